@@ -1,0 +1,37 @@
+"""Build and test abdominal CT organ segmentation.
+
+Each operation of the ``abdomenct`` command is a function here. They are imported on first use, because Slicer loads
+this package without torch.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULE_OF = {
+    "AbdomenCTError": "core.errors",
+    "UsageError": "core.errors",
+    "Progress": "core.progress",
+    "Volume": "core.volume",
+    "load_scheme": "core.scheme",
+    "read_scan": "core.files",
+    "read_labels": "core.files",
+    "write_labels": "core.files",
+    "init_project": "core.project.create",
+    "list_models": "core.models.store",
+    "remove_model": "core.models.store",
+    "add_model": "learning.models",
+    "download_model": "learning.models",
+    "segment": "learning.segmenting",
+    "train": "learning.training",
+    "demo": "learning.demo",
+    "doctor": "learning.doctor",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'abdomenct' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"abdomenct.{_MODULE_OF[name]}"), name)

@@ -1,0 +1,1 @@
+"""The ``abdomenct`` command: arguments, progress and exit codes."""

@@ -1,0 +1,26 @@
+"""What the commands' parsers share."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any
+
+from abdomenct.cli.printers import PRINTERS
+from abdomenct.core.progress import Progress
+
+Commands = Any  # argparse does not export the type of add_subparsers().
+Run = Callable[[Namespace, Progress], bool]  # True if all the work was done.
+
+
+def add_command(commands: Commands, name: str, summary: str, run: Run) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    parser.add_argument("--progress", choices=PRINTERS, default="text", help="json prints one event a line")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_group(commands: Commands, name: str, summary: str) -> Commands:
+    return commands.add_parser(name, help=summary).add_subparsers(required=True, metavar="ACTION")
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto")

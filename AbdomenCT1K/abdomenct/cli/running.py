@@ -1,0 +1,72 @@
+"""The commands that run a network: demo, doctor, segment and train."""
+
+from argparse import Namespace
+from collections import Counter
+
+import abdomenct
+from abdomenct.cli.arguments import Commands, add_command, add_device
+from abdomenct.core.models.catalogue import DEFAULT_MODEL
+from abdomenct.core.presets import PRESETS
+from abdomenct.core.progress import Progress
+
+
+def add_commands(commands: Commands) -> None:
+    demo = add_command(commands, "demo", "segment one scan with the starter model and draw the result", _demo)
+    demo.add_argument("scan", nargs="?", metavar="SCAN", help="default: a public sample, or a phantom when offline")
+    demo.add_argument("-o", "--output", metavar="DIR", default="abdomenct-demo", help="default: %(default)s")
+
+    add_command(commands, "doctor", "prove that this computer can segment, and say what to fix", _doctor)
+
+    segment = add_command(commands, "segment", "segment a scan or a folder of scans", _segment)
+    segment.add_argument(
+        "scans", metavar="INPUT", help="a NIfTI, NRRD or MHA file, a DICOM folder, or a folder of them"
+    )
+    segment.add_argument("-o", "--output", required=True, help="a .nii.gz or .seg.nrrd file, or a folder")
+    segment.add_argument("--model", metavar="NAME_OR_FOLDER", default=DEFAULT_MODEL, help="default: %(default)s")
+    segment.add_argument("--locator", metavar="NAME|none", help="the coarse model that finds the organs first")
+    segment.add_argument("--format", default="nii.gz", help="in an output folder: nii.gz (default), seg.nrrd, ...")
+    segment.add_argument("--overwrite", action="store_true", help="replace every existing output, edited ones too")
+    add_device(segment)
+
+    train = add_command(commands, "train", "train an nnU-Net model on a project, or resume its training", _train)
+    train.add_argument("project", metavar="PROJECT")
+    train.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model's folder")
+    train.add_argument("--preset", choices=PRESETS, help="default: quick with a CUDA GPU, otherwise cpu")
+    train.add_argument("--epochs", type=int, help="in place of the preset's number")
+    add_device(train)
+
+
+def _demo(arguments: Namespace, progress: Progress) -> bool:
+    abdomenct.demo(arguments.scan, arguments.output, progress)
+    return True
+
+
+def _doctor(_arguments: Namespace, progress: Progress) -> bool:
+    return all(check.passed for check in abdomenct.doctor(progress))
+
+
+def _segment(arguments: Namespace, progress: Progress) -> bool:
+    results = abdomenct.segment(
+        arguments.scans,
+        arguments.output,
+        arguments.model,
+        arguments.locator,
+        arguments.device,
+        arguments.format,
+        arguments.overwrite,
+        progress,
+    )
+    counts = Counter(result.status for result in results)
+    if len(results) > 1:
+        failed = ", ".join(result.case for result in results if result.status == "failed")
+        summary = ", ".join(f"{counts[status]} {status}" for status in ("segmented", "skipped", "failed"))
+        progress.result(f"{summary}: {failed}" if failed else summary, counts=counts)
+    return not counts["failed"]
+
+
+def _train(arguments: Namespace, progress: Progress) -> bool:
+    folder = abdomenct.train(
+        arguments.project, arguments.output, arguments.preset, arguments.epochs, arguments.device, progress
+    )
+    progress.result(f"The model is in {folder}, with its loss curve in loss.png.", model=str(folder))
+    return True

@@ -1,0 +1,108 @@
+"""The one place that reads scans and labels, and the one that writes them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import dicom, itk, nifti, seg_nrrd
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.limits import UnreadableError
+from abdomenct.core.hounsfield import checked_ct
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.volume import GeometryError, Volume
+
+WRITABLE_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".mha")
+_STAMP_FIELD = "AbdomenCT_Stamp"
+
+
+def read_scan(path: Path | str) -> Volume:
+    """A CT in Hounsfield units, from a volume file or a DICOM folder. Anything else is refused."""
+    return checked_ct(read_volume(path), str(path))
+
+
+def read_volume(path: Path | str) -> Volume:
+    """The voxels as stored, with no check on what they mean."""
+    with _reading(Path(path)):
+        return _only_layer(_read(Path(path))[0])
+
+
+def read_labels(path: Path | str, scheme: LabelScheme) -> Volume:
+    """Labels as uint8 in the scheme's values. Those of a .seg.nrrd are found by each segment's organ."""
+    return read_stamped_labels(Path(path), scheme)[0]
+
+
+def read_stamped_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, str]:
+    """Labels, and the stamp that ``write_labels`` left in their header."""
+    with _reading(path):
+        layers, fields = _read(path)
+        if seg_nrrd.is_segmentation(fields):
+            labels = seg_nrrd.labels_from_segments(layers, fields, scheme)
+        else:
+            labels = _in_scheme(_only_layer(layers), scheme)
+    return labels, fields.get(_STAMP_FIELD, "")
+
+
+def write_labels(path: Path | str, labels: Volume, scheme: LabelScheme, stamp: str = "") -> None:
+    """``stamp`` is up to 79 ASCII characters that travel in the header."""
+    path = Path(path)
+    fields = seg_nrrd.segment_fields(labels, scheme) if volume_ending(path) == ".seg.nrrd" else {}
+    _write(path, labels, fields | ({_STAMP_FIELD: stamp} if stamp else {}))
+
+
+def write_volume(path: Path | str, volume: Volume) -> None:
+    _write(Path(path), volume, {})
+
+
+def _write(path: Path, volume: Volume, fields: dict[str, str]) -> None:
+    ending = volume_ending(path)
+    if ending not in WRITABLE_ENDINGS:
+        raise UsageError(f"{path} is of no format that can be written; end it in {', '.join(WRITABLE_ENDINGS)}.")
+    with atomic_file(path) as partial:
+        if ending.startswith(".nii"):
+            nifti.write_nifti(partial, volume, fields.get(_STAMP_FIELD, ""))
+        else:
+            itk.write_image(partial, volume, fields)
+
+
+def _read(path: Path) -> tuple[list[Volume], dict[str, str]]:
+    if not path.exists():
+        raise UnreadableError("it does not exist", "check the path")
+    if path.is_dir():
+        return [dicom.read_series(path)], {}
+    ending = volume_ending(path)
+    if not ending:
+        raise UnreadableError("it is not a NIfTI, NRRD or MHA file", "for DICOM, give the folder that holds the slices")
+    if ending.startswith(".nii"):
+        volume, description = nifti.read_nifti(path)
+        return [volume], {_STAMP_FIELD: description}
+    return itk.read_layers(path)
+
+
+def _only_layer(layers: list[Volume]) -> Volume:
+    if len(layers) > 1:
+        raise UnreadableError("it has several values in each voxel (colours, phases or layers)", "export one volume")
+    return layers[0]
+
+
+def _in_scheme(labels: Volume, scheme: LabelScheme) -> Volume:
+    known = {NOT_ANNOTATED, *(organ.value for organ in scheme.organs)}
+    unknown = [value for value in np.unique(labels.voxels_kji[labels.voxels_kji != 0]).tolist() if value not in known]
+    if unknown:
+        listed = ", ".join(f"{value:g}" for value in unknown[:5]) + (" and more" if len(unknown) > 5 else "")
+        cause = f"it holds values ({listed}) that are no organs of the scheme {scheme.name}"
+        raise UnreadableError(cause, "check that it is a label map of that scheme")
+    return labels.with_voxels(labels.voxels_kji.astype(np.uint8, copy=False))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError as error:
+        raise AbdomenCTError(f"{path} cannot be used: {error}.") from error
+    except GeometryError as error:
+        raise AbdomenCTError(f"{path} cannot be used: {error}; resample it onto a regular 3D grid.") from error

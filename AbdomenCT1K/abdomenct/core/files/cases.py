@@ -1,0 +1,59 @@
+"""Which cases a folder holds, and what they are called."""
+
+import os
+from pathlib import Path
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.files.dicom import dicom_files
+
+VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
+
+
+def volume_ending(path: Path) -> str:
+    """The file's ending in lower case, or nothing if it is not a volume's."""
+    return next((ending for ending in VOLUME_ENDINGS if path.name.lower().endswith(ending)), "")
+
+
+def case_name(path: Path) -> str:
+    return path.resolve().name if path.is_dir() else name_without_ending(path.name)
+
+
+def name_without_ending(file_name: str) -> str:
+    """Drops nnU-Net's channel number too."""
+    return file_name[: len(file_name) - len(volume_ending(Path(file_name)))].removesuffix("_0000")
+
+
+def is_one_scan(path: Path) -> bool:
+    """Whether a path is a file or one DICOM folder, and not a folder of cases."""
+    return not path.is_dir() or _case_paths(path) == [path]
+
+
+def find_cases(path: Path, leave_out: Path | None = None) -> dict[str, Path]:
+    """Each volume file and DICOM folder at any depth under ``path``, by case name. A file is its own one case."""
+    if not path.exists():
+        raise UsageError(f"{path} does not exist; check the path.")
+    cases: dict[str, Path] = {}
+    by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
+    for found in _case_paths(path) if path.is_dir() else [path]:
+        if leave_out and found.resolve().is_relative_to(leave_out.resolve()):
+            continue
+        # Exports repeat series folder names under each patient, so a series is named by its whole path.
+        nested_series = found.is_dir() and found != path
+        name = "_".join(found.relative_to(path).parts) if nested_series else case_name(found)
+        if (other := by_folded_name.setdefault(name.casefold(), found)) != found:
+            raise UsageError(f"{other} and {found} are both case '{name}'; rename or move one of them.")
+        cases[name] = found
+    if not cases:
+        raise UsageError(f"{path} holds no NIfTI, NRRD, MHA or DICOM files; check the path.")
+    return cases
+
+
+def _case_paths(folder: Path) -> list[Path]:
+    paths = []
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")
+        files = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        paths += [file for file in files if volume_ending(file)]
+        if any(not volume_ending(file) for file in files) and dicom_files(Path(parent)):
+            paths.append(Path(parent))
+    return paths

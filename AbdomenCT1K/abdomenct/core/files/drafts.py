@@ -1,0 +1,54 @@
+"""Label files that a model wrote, told apart from those that a person has worked on.
+
+The stamp in a draft's header names what it was made from and what its voxels were. Being in the file, it is written
+in the same atomic step.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files import read_stamped_labels, read_volume, write_labels
+from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.volume import Volume
+
+_MARK = "abdomenct-draft"
+_DIGITS = 24
+
+
+@dataclass(frozen=True)
+class Draft:
+    labels: Volume
+    origin: str
+
+
+def draft_origin(scan_path: Path, model_fingerprints: list[str]) -> str:
+    """Changes when the scan's files or the models do."""
+    digest = hashlib.sha256(" ".join(model_fingerprints).encode())
+    for path in dicom_files(scan_path) if scan_path.is_dir() else [scan_path]:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    if volume_ending(scan_path) in (".nhdr", ".mhd"):  # These keep their voxels in another file.
+        digest.update(read_volume(scan_path).fingerprint().encode())
+    return digest.hexdigest()[:_DIGITS]
+
+
+def write_draft(path: Path, draft: Draft, scheme: LabelScheme) -> None:
+    write_labels(path, draft.labels, scheme, _stamp(draft))
+
+
+def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
+    """None if the file was edited since, or is anything else."""
+    try:
+        labels, stamp = read_stamped_labels(path, scheme)
+    except AbdomenCTError:
+        return None
+    draft = Draft(labels, stamp.removeprefix(f"{_MARK} ")[:_DIGITS])
+    return draft if stamp == _stamp(draft) else None
+
+
+def _stamp(draft: Draft) -> str:
+    return f"{_MARK} {draft.origin} {hashlib.sha256(draft.labels.voxels_kji.tobytes()).hexdigest()[:_DIGITS]}"

@@ -1,0 +1,15 @@
+"""What every reader refuses, and how it says so."""
+
+MAX_VOXELS = 2**31  # 1024 x 1024 x 2048
+
+
+class UnreadableError(Exception):
+    """A cause and a remedy, for a caller that knows the file's name to make a sentence of."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}; {remedy}")
+
+
+def check_voxel_count(count: int) -> None:
+    if count > MAX_VOXELS:
+        raise UnreadableError(f"it claims {count:,} voxels, over the limit of {MAX_VOXELS:,}", "crop it to the abdomen")

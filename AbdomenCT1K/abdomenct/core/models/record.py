@@ -1,0 +1,41 @@
+"""What a model needs beside nnU-Net's own files."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.volume import directions_of
+
+FORMAT_VERSION = 1
+RECORD_FILE = "abdomenct-model.json"
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    configuration: str  # Which of the plans' configurations was trained.
+    orientation: str  # Of the files that nnU-Net's reader handed to training.
+    scheme: LabelScheme
+    class_organs: dict[str, str]  # Class name to organ name. Every other class is background.
+    description: str = ""
+    # Fingerprints and not names, because models get shared and a file's name can identify a patient.
+    training_scans: list[str] = field(default_factory=list)
+    training: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        directions_of(self.orientation)
+        if unknown := set(self.class_organs.values()) - {organ.name for organ in self.scheme.organs}:
+            raise ValueError(f"{min(unknown)} is no organ of its scheme")
+
+    def write(self, folder: Path) -> None:
+        write_record(folder / RECORD_FILE, FORMAT_VERSION, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelRecord":
+        stored = read_record(folder / RECORD_FILE, FORMAT_VERSION)
+        try:
+            return cls(scheme=LabelScheme.from_json(stored.pop("scheme")), **stored)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise AbdomenCTError(f"{folder / RECORD_FILE} is damaged ({error}); add the model again.") from error

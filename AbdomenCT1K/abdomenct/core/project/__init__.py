@@ -1,0 +1,1 @@
+"""A project: a plain folder of cases and the revisions of their labels."""

@@ -1,0 +1,126 @@
+"""Voxels and their place in the patient, validated once."""
+
+import hashlib
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # Its own inverse.
+_POSITIVE, _NEGATIVE = "RAS", "LPI"
+# Headers round their directions; beyond this cosine between two axes, the grid really is sheared.
+_MAX_SHEAR = 0.005
+_SAME_GRID_VOXELS = 0.1
+
+
+class GeometryError(ValueError):
+    """The message is a clause, for a caller that knows the file's name to complete."""
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A scan or its labels. The array is indexed [k, j, i]; the matrix takes (i, j, k, 1) to RAS millimetres."""
+
+    voxels_kji: Array
+    ijk_to_ras: Array
+
+    def __post_init__(self) -> None:
+        if self.voxels_kji.ndim != 3 or self.voxels_kji.size == 0:
+            raise GeometryError(f"it is not a 3D volume (its size is {self.voxels_kji.shape[::-1]})")
+        matrix = np.array(self.ijk_to_ras, dtype=np.float64)
+        if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.linalg.norm(matrix[:3, :3], axis=0).all():
+            raise GeometryError("its voxel size or position is missing")
+        matrix.flags.writeable = False
+        object.__setattr__(self, "ijk_to_ras", matrix)
+        if np.abs(self.directions_ras.T @ self.directions_ras - np.eye(3)).max() > _MAX_SHEAR:
+            raise GeometryError("its grid is sheared, as by a tilted gantry")
+
+    @property
+    def spacing_ijk_mm(self) -> Array:
+        return np.asarray(np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0))
+
+    @property
+    def spacing_kji_mm(self) -> Array:
+        return self.spacing_ijk_mm[::-1]
+
+    @property
+    def directions_ras(self) -> Array:
+        """Unit vectors along i, j and k, as columns."""
+        return np.asarray(self.ijk_to_ras[:3, :3] / self.spacing_ijk_mm)
+
+    @property
+    def voxel_ml(self) -> float:
+        return float(np.prod(self.spacing_ijk_mm)) / 1000
+
+    @property
+    def orientation(self) -> str:
+        """The side of the patient that i, j and k each run towards, such as ``LPS``."""
+        return "".join(
+            (_POSITIVE if self.directions_ras[world, axis] > 0 else _NEGATIVE)[world]
+            for axis, world in enumerate(_nearest_axes(self.directions_ras))
+        )
+
+    def with_voxels(self, voxels_kji: Array) -> "Volume":
+        if voxels_kji.shape != self.voxels_kji.shape:
+            raise GeometryError(f"an array of {voxels_kji.shape} does not fit a grid of {self.voxels_kji.shape}")
+        return Volume(voxels_kji, self.ijk_to_ras)
+
+    def reoriented(self, orientation: str) -> "Volume":
+        """A view with its axes swapped and flipped. No voxel moves in the patient."""
+        return self._turned_towards(directions_of(orientation))
+
+    def aligned_to(self, other: "Volume") -> "Volume":
+        """This volume in the voxel order of ``other``, whose grid it must share."""
+        turned = self._turned_towards(other.directions_ras)
+        if turned.voxels_kji.shape != other.voxels_kji.shape:
+            raise GeometryError(f"their sizes differ ({_size(turned)} against {_size(other)} voxels)")
+        apart = np.linalg.solve(other.ijk_to_ras, turned.ijk_to_ras @ other._corners_ijk()) - other._corners_ijk()
+        if np.abs(apart).max() > _SAME_GRID_VOXELS:
+            raise GeometryError(f"their positions or spacings differ, by up to {np.abs(apart).max():.1f} voxels")
+        return other.with_voxels(turned.voxels_kji)
+
+    def fingerprint(self) -> str:
+        """Identifies the voxels, whatever file type and voxel order they were stored in."""
+        voxels_kji = self.reoriented("RAS").voxels_kji
+        digest = hashlib.sha256(repr(voxels_kji.shape).encode())
+        for axial in voxels_kji:
+            digest.update(np.rint(axial.astype(np.float32)).astype("<i4").tobytes())
+        return digest.hexdigest()
+
+    def _corners_ijk(self) -> Array:
+        ends = [(0, size - 1) for size in self.voxels_kji.shape[::-1]]
+        return np.array([(*corner, 1) for corner in itertools.product(*ends)], dtype=np.float64).T
+
+    def _turned_towards(self, directions_ras: Array) -> "Volume":
+        cosines = self.directions_ras.T @ directions_ras
+        sources = _nearest_axes(cosines)
+        voxels_ijk = self.voxels_kji.T.transpose(sources)
+        new_to_old = np.zeros((4, 4))
+        new_to_old[3, 3] = 1
+        for axis, source in enumerate(sources):
+            new_to_old[source, axis] = np.sign(cosines[source, axis])
+            if cosines[source, axis] < 0:
+                new_to_old[source, 3] = voxels_ijk.shape[axis] - 1
+                voxels_ijk = np.flip(voxels_ijk, axis)
+        return Volume(voxels_ijk.T, self.ijk_to_ras @ new_to_old)
+
+
+def directions_of(orientation: str) -> Array:
+    """The RAS unit vectors, as columns, of a code such as ``LPS``."""
+    letters = _POSITIVE + _NEGATIVE
+    if sorted(letters.find(letter) % 3 if letter in letters else -1 for letter in orientation) != [0, 1, 2]:
+        raise GeometryError(f"'{orientation}' is not an orientation such as RAS or LPS")
+    return np.hstack([np.eye(3), -np.eye(3)])[:, [letters.index(letter) for letter in orientation]]
+
+
+def _nearest_axes(cosines: Array) -> tuple[int, ...]:
+    """For each column, the row that it mostly follows, with no row used twice."""
+    return max(itertools.permutations(range(3)), key=lambda rows: float(np.abs(cosines[rows, (0, 1, 2)]).sum()))
+
+
+def _size(volume: Volume) -> str:
+    return "x".join(str(size) for size in volume.voxels_kji.shape[::-1])

@@ -1,0 +1,131 @@
+"""A model: an nnU-Net folder, and how it meets a scan and a label scheme."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.models.record import RECORD_FILE, ModelRecord
+from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
+from abdomenct.core.volume import GeometryError, directions_of
+from abdomenct.learning.nnunet.folder import NnUNetFolder
+from abdomenct.learning.nnunet.plans import Plans, UnsupportedPlansError
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    folder: NnUNetFolder
+    record: ModelRecord
+    plans: Plans
+    organs: list[Organ]  # Those of the scheme that it segments.
+    channel_groups: list[list[int]]  # The network's channels for the background, then for each organ.
+
+    @classmethod
+    def assemble(cls, name: str, folder: NnUNetFolder, record: ModelRecord) -> "Model":
+        with _reading(folder):
+            channels: dict[str | None, list[int]] = {None: [] if folder.has_regions else [0]}
+            for class_name, channel in folder.class_channels.items():
+                organ_name = record.class_organs.get(class_name)
+                if organ_name or not folder.has_regions:
+                    channels.setdefault(organ_name, []).append(channel)
+            organs = [organ for organ in record.scheme.organs if organ.name in channels]
+            groups = [sorted(channels[name]) for name in (None, *(organ.name for organ in organs))]
+            plans = Plans.parse(folder.plans, record.configuration)
+        if not organs:
+            raise UsageError(
+                f"No class of {folder.path} is named like an organ of the scheme {record.scheme.name}; "
+                "map them with 'abdomenct models add PATH --class CLASS=ORGAN'."
+            )
+        return cls(name, folder, record, plans, organs, groups)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that would change the labels."""
+        record = self.record
+        settings = [record.configuration, record.orientation, self.channel_groups, [it.value for it in self.organs]]
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        for path in self.folder.files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    @property
+    def unused_classes(self) -> list[str]:
+        return [name for name in self.folder.class_channels if name not in self.record.class_organs]
+
+
+def open_model(
+    name: str,
+    path: Path,
+    orientation: str | None = None,
+    scheme: LabelScheme | None = None,
+    class_organs: Mapping[str, str] | None = None,
+) -> Model:
+    """The model in a folder. What the caller states is added to what the folder records."""
+    folder = NnUNetFolder.find(path)
+    stored = ModelRecord.read(folder.path) if (folder.path / RECORD_FILE).is_file() else None
+    orientation = _orientation(folder, stored.orientation if stored else folder.recorded_orientation, orientation)
+    with _reading(folder):
+        if stored and scheme is None:
+            scheme, mapped = stored.scheme, stored.class_organs
+        else:
+            scheme = scheme or load_scheme()
+            mapped = {name: organ.name for name in folder.class_channels if (organ := scheme.find(name))}
+        mapped = mapped | _stated_classes(folder, scheme, class_organs or {})
+        if stored:
+            record = replace(stored, scheme=scheme, class_organs=mapped)
+        else:
+            from abdomenct.learning.nnunet.network import trained_configuration  # Imports torch.
+
+            description = str(folder.plans.get("dataset_name", ""))
+            record = ModelRecord(trained_configuration(folder), orientation, scheme, mapped, description)
+    return Model.assemble(name, folder, record)
+
+
+def _orientation(folder: NnUNetFolder, recorded: str | None, stated: str | None) -> str:
+    if stated is None:
+        if recorded is None:
+            raise UsageError(
+                f"{folder.path} does not record the orientation that it was trained in; state that of its training "
+                "files once, with 'abdomenct models add PATH --orientation CODE' (such as RAS or LPS)."
+            )
+        return recorded
+    stated = stated.upper()
+    try:
+        directions_of(stated)
+    except GeometryError as error:
+        raise UsageError(f"{error}; give one letter each of R/L, A/P and S/I.") from error
+    if recorded not in (None, stated):
+        raise UsageError(f"{folder.path} records that it was trained in {recorded}, not {stated}; leave that out.")
+    return stated
+
+
+def _stated_classes(folder: NnUNetFolder, scheme: LabelScheme, stated: Mapping[str, str]) -> dict[str, str]:
+    mapped = {}
+    for class_name, organ_name in stated.items():
+        if class_name not in folder.class_channels:
+            raise UsageError(
+                f"{folder.path} has no class '{class_name}'; choose from {', '.join(folder.class_channels)}."
+            )
+        if (organ := scheme.find(organ_name)) is None:
+            listed = ", ".join(organ.name for organ in scheme.organs)
+            raise UsageError(f"The scheme {scheme.name} has no organ '{organ_name}'; choose from {listed}.")
+        mapped[class_name] = organ.name
+    return mapped
+
+
+@contextmanager
+def _reading(folder: NnUNetFolder) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedPlansError as error:
+        raise AbdomenCTError(f"{folder.path} cannot be run: {error}; choose another model.") from error
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise AbdomenCTError(
+            f"{folder.path} has a plans.json or dataset.json that is incomplete ({error!r}); copy the model again."
+        ) from error

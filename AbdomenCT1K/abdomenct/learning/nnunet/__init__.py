@@ -1,0 +1,1 @@
+"""The one package that knows nnU-Net's folders, plans, checkpoints and environment variables."""

@@ -1,0 +1,120 @@
+"""Augmented training patches for the small network, cheap enough to make on the cores that train it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional
+
+from abdomenct.core.volume import Array
+
+_CACHED_CASES = 64
+
+
+@dataclass(frozen=True)
+class Window:
+    """nnU-Net's CT normalisation."""
+
+    low_hu: float
+    high_hu: float
+    mean_hu: float
+    std_hu: float
+
+
+class PatchSampler:
+    """An endless iterator of batches, as nnU-Net's trainer takes them."""
+
+    def __init__(
+        self, dataset: Any, patch_kji: list[int], batch_size: int, scale_count: int, window: Window, seed: int
+    ) -> None:
+        self._dataset = dataset
+        self._patch_kji = np.array(patch_kji)
+        self._batch_size = batch_size
+        self._scale_count = scale_count
+        self._window = window
+        self._case = lru_cache(_CACHED_CASES)(self._load_case)
+        self.reseed(seed)
+
+    def reseed(self, *seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+        self._noise = torch.Generator().manual_seed(int(self._random.integers(2**31)))
+
+    def __next__(self) -> dict[str, Any]:
+        # The first patch always holds an organ. The others must also teach what the rest of a body looks like.
+        patches = [self._patch(on_organ=index == 0 or self._chance(0.4)) for index in range(self._batch_size)]
+        scans, labels = (torch.cat(parts) for parts in zip(*patches, strict=True))
+        steps = [2**scale for scale in range(self._scale_count)]
+        targets = [labels[..., step // 2 :: step, step // 2 :: step, step // 2 :: step].contiguous() for step in steps]
+        return {"data": scans, "target": targets}
+
+    def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array]]:
+        scan, labels, _, properties = self._dataset.load_case(name)
+        scan_hu = torch.from_numpy(scan[:])[None] * self._window.std_hu + self._window.mean_hu
+        organs_kji = [places[:, 1:] for places in properties["class_locations"].values() if len(places)]
+        return scan_hu, torch.from_numpy(labels[:])[None].clamp(min=0).float(), organs_kji
+
+    def _patch(self, on_organ: bool) -> tuple[Tensor, Tensor]:
+        scan_hu, labels, organs_kji = self._case(str(self._random.choice(self._dataset.identifiers)))
+        shape_kji = np.array(scan_hu.shape[2:])
+        if on_organ and organs_kji:
+            places_kji = organs_kji[self._random.integers(len(organs_kji))]
+            centre_kji = self._random.choice(places_kji) + self._random.uniform(-0.3, 0.3, 3) * self._patch_kji
+        else:
+            centre_kji = self._random.uniform(0, shape_kji)
+        inset_kji = np.minimum(0.35 * self._patch_kji, shape_kji / 2)
+        grid = self._sampling_grid(np.clip(centre_kji, inset_kji, shape_kji - inset_kji), shape_kji)
+        # Labels are sampled one up, so that 0 marks what lies outside the scan.
+        labels = functional.grid_sample(labels + 1, grid, mode="nearest", align_corners=False).long()
+        outside, labels = labels == 0, (labels - 1).clamp_(min=0)
+        scan_hu = functional.grid_sample(scan_hu, grid, padding_mode="border", align_corners=False)
+        scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels))
+        scan = (scan_hu.clamp_(self._window.low_hu, self._window.high_hu) - self._window.mean_hu) / self._window.std_hu
+        return scan.masked_fill_(outside, 0), labels  # Prediction pads with 0 too.
+
+    def _sampling_grid(self, centre_kji: Array, shape_kji: Array) -> Tensor:
+        """Another patient's build and pose: a turn, a stretch and a smooth warp."""
+        turn = Rotation.from_rotvec(self._random.normal(0, (10, 6, 6)), degrees=True).as_matrix()
+        stretch = np.exp(self._random.normal(0, 0.09) + self._random.normal(0, 0.07, 3))
+        knots_kji = np.stack(
+            np.meshgrid(*(np.linspace(-size / 2, size / 2, 6) for size in self._patch_kji), indexing="ij"), -1
+        )
+        knots_kji = (knots_kji * stretch) @ turn.T + centre_kji
+        knots_kji += self._random.normal(0, self._random.uniform(0, 2.5), knots_kji.shape)
+        knots_ijk = torch.tensor((2 * knots_kji / shape_kji - 1)[..., ::-1].copy(), dtype=torch.float32)
+        return self._spread(knots_ijk.permute(3, 0, 1, 2)[None]).permute(0, 2, 3, 4, 1)
+
+    def _vary_contrast(self, scan_hu: Tensor, labels: Tensor) -> Tensor:
+        """Another contrast phase, and organs that are fatty, enhanced or patchy."""
+        if self._chance(0.6):
+            enhancement_hu = (scan_hu - 40).clamp_(0, self._window.high_hu)
+            scan_hu = scan_hu + enhancement_hu * self._random.uniform(-0.6, 0.6)
+        if self._chance(0.5):
+            shifts_hu = torch.tensor([0, *self._random.normal(0, 16, int(labels.max()))], dtype=torch.float32)
+            scan_hu = scan_hu + shifts_hu[labels]
+        if self._chance(0.3):
+            patchiness = self._spread(torch.randn((1, 1, 8, 10, 10), generator=self._noise))
+            scan_hu = scan_hu + patchiness * (labels > 0) * self._random.uniform(0, 25)
+        return scan_hu * float(np.exp(self._random.normal(0, 0.08))) + self._random.normal(0, 10)
+
+    def _vary_scanner(self, scan_hu: Tensor) -> Tensor:
+        """Thick slices and noise. nnU-Net resamples without smoothing, so a thin-slice scan keeps all its noise."""
+        if self._chance(0.3):
+            size_kji = scan_hu.shape[2:]
+            slice_count = round(size_kji[0] * self._random.uniform(0.45, 0.8))
+            thick = functional.interpolate(scan_hu, (slice_count, *size_kji[1:]), mode="trilinear")
+            scan_hu = functional.interpolate(
+                thick, size_kji, mode="nearest-exact" if self._chance(0.6) else "trilinear"
+            )
+        if self._chance(0.7):
+            scan_hu = scan_hu + torch.randn(scan_hu.shape, generator=self._noise) * abs(self._random.normal(0, 18))
+        return scan_hu
+
+    def _spread(self, knots: Tensor) -> Tensor:
+        return functional.interpolate(knots, self._patch_kji.tolist(), mode="trilinear", align_corners=True)
+
+    def _chance(self, probability: float) -> bool:
+        return bool(self._random.random() < probability)

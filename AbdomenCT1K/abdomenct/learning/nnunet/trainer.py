@@ -1,0 +1,89 @@
+"""nnU-Net's trainer, one epoch at a time, with checkpoints that are atomic and hold no code."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.learning.nnunet.checkpoint import load_checkpoint
+
+
+class Trainer(nnUNetTrainer):  # type: ignore[misc]
+    """Set ``num_epochs``, ``num_iterations_per_epoch`` and ``mirror``; then call ``run_epoch`` while ``running``.
+
+    It trains on every case, so nnU-Net's validation would only score the training data and is left out.
+    """
+
+    mirror = False
+
+    @classmethod
+    def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> "Trainer":
+        plans = copy.deepcopy(plans) | {"continue_training": False}
+        return cls(plans, configuration, "all", dataset, torch.device(device))
+
+    def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple[Any, ...]:
+        *others, mirror_axes = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        return (*others, mirror_axes if self.mirror else None)
+
+    def plot_network_architecture(self) -> None:
+        """Left out: it needs a package that nnU-Net does not install."""
+
+    @contextmanager
+    def running(self, checkpoint: Path) -> Iterator[None]:
+        """Takes up from the checkpoint if there is one, and stops the augmentation workers however it ends."""
+        self.losses: list[float] = []
+        self.initialize()
+        if checkpoint.exists():
+            self._resume(load_checkpoint(checkpoint))
+        try:
+            self.on_train_start()
+            yield
+        finally:
+            for loader in (self.dataloader_train, self.dataloader_val):
+                if hasattr(loader, "_finish"):
+                    loader._finish()
+
+    def run_epoch(self) -> Iterator[float]:
+        """Yields the share of the whole training that is done, after each batch."""
+        self.on_train_epoch_start()
+        losses = []
+        for batch in range(1, self.num_iterations_per_epoch + 1):
+            losses.append(float(self.train_step(next(self.dataloader_train))["loss"]))
+            yield (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
+        self.losses.append(float(np.mean(losses)))
+        self.current_epoch += 1
+
+    def save_state(self, path: Path) -> None:
+        scaler_state = self.grad_scaler.state_dict() if self.grad_scaler else None
+        extras = {"optimizer_state": self.optimizer.state_dict(), "grad_scaler_state": scaler_state}
+        self._save(path, extras | {"losses": self.losses})
+
+    def save_weights(self, path: Path) -> None:
+        """What nnU-Net's own predictor needs, and no more."""
+        self._plain_network().to("cpu", memory_format=torch.contiguous_format)
+        self._save(path, {"trainer_name": "nnUNetTrainer", "inference_allowed_mirroring_axes": None})
+
+    def _save(self, path: Path, extras: dict[str, Any]) -> None:
+        checkpoint = {
+            "network_weights": self._plain_network().state_dict(),
+            "init_args": {"configuration": self.configuration_name},
+        }
+        with atomic_file(path) as partial, partial.open("wb") as file:
+            torch.save(checkpoint | extras, file)
+
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
+        self._plain_network().load_state_dict(checkpoint["network_weights"])
+        self.optimizer.load_state_dict(checkpoint["optimizer_state"])
+        if self.grad_scaler and checkpoint["grad_scaler_state"]:
+            self.grad_scaler.load_state_dict(checkpoint["grad_scaler_state"])
+        self.losses = checkpoint["losses"]
+        self.current_epoch = len(self.losses)
+
+    def _plain_network(self) -> Any:
+        return getattr(self.network, "_orig_mod", self.network)  # torch.compile wraps it.

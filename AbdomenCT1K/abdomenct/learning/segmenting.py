@@ -1,0 +1,157 @@
+"""Segmenting a scan or a folder of them into label files."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
+from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending
+from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, write_draft
+from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import load_scheme
+from abdomenct.core.volume import Volume
+from abdomenct.learning.devices import choose_device
+from abdomenct.learning.inference.predictor import Predictor
+from abdomenct.learning.model import Model
+from abdomenct.learning.models import load_model
+
+_COARSE_SPACING_MM = 3.0
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: str
+    output: Path
+    status: Literal["segmented", "skipped", "failed"]
+    volumes_ml: dict[str, float] = field(default_factory=dict)
+    error: str = ""
+
+
+def segment(
+    scans: Path | str,
+    output: Path | str,
+    model: Path | str = DEFAULT_MODEL,
+    locator: Path | str | None = None,
+    device: str = "auto",
+    file_format: str = "nii.gz",
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> list[CaseResult]:
+    """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
+
+    ``locator`` is a model, ``"none"``, or None for the one that suits the model.
+    """
+    scans, output = Path(scans), Path(output)
+    one_scan = is_one_scan(scans)
+    cases = _plan_outputs(scans, output, one_scan, file_format)
+    scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
+    device = choose_device(device, progress)
+    chosen = load_model(model, progress.part(0, 0.04))
+    locator = locator or _usual_locator(chosen)
+    locating = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.04, 0.05))
+    run = _Run(chosen, locating, device, overwrite)
+
+    results = []
+    for index, (case, (scan_path, labels_path)) in enumerate(cases.items()):
+        prefix = "" if one_scan else f"{case} ({index + 1} of {len(cases)}): "
+        part = progress.part(0.05, 1).part(index / len(cases), (index + 1) / len(cases), prefix)
+        try:
+            result = run.segment_case(case, scan_path, labels_path, scan, part)
+        except _ModelError:
+            raise
+        except Exception as error:
+            if one_scan:
+                raise
+            result = CaseResult(case, labels_path, "failed", error=describe(error))
+        _report(result, progress)
+        results.append(result)
+    return results
+
+
+class _ModelError(AbdomenCTError):
+    """Would fail every case alike, so it ends the run."""
+
+
+class _Run:
+    def __init__(self, model: Model, locator: Model | None, device: str, overwrite: bool) -> None:
+        self._predictor = Predictor(model, device, locator)
+        self._overwrite = overwrite
+        self._fingerprints = [it.fingerprint for it in (model, locator) if it]
+        # An organ that the model cannot segment must not look like one that it found absent.
+        self._scheme = replace(model.record.scheme, organs=tuple(model.organs))
+        self._whole_scheme = model.record.scheme
+
+    def segment_case(
+        self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
+    ) -> CaseResult:
+        origin = draft_origin(scan_path, self._fingerprints)
+        if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
+            return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
+        progress.update("Reading the scan")
+        scan = scan or read_scan(scan_path)
+        try:
+            self._predictor.load(progress)
+        except Exception as error:
+            raise _ModelError(describe(error)) from error
+        labels = self._predictor.predict(scan, progress)
+        self._replaceable_draft(output)  # Someone may have saved there while the network ran.
+        write_draft(output, Draft(labels, origin), self._scheme)
+        volumes_ml = self._scheme.volumes_ml(labels)
+        if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
+            progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")
+        return CaseResult(case, output, "segmented", volumes_ml)
+
+    def _replaceable_draft(self, output: Path) -> Draft | None:
+        """The draft that is at ``output``, if any. Anything else there could be someone's drawing, and is an error."""
+        if self._overwrite or not output.exists():
+            return None
+        if draft := read_untouched_draft(output, self._whole_scheme):
+            return draft
+        raise AbdomenCTError(
+            f"{output} was edited or made elsewhere, so it is kept; choose another output, or give --overwrite."
+        )
+
+
+def _plan_outputs(scans: Path, output: Path, one_scan: bool, file_format: str) -> dict[str, tuple[Path, Path]]:
+    """Each case's scan and label file."""
+    if f".{file_format}" not in WRITABLE_ENDINGS:
+        raise UsageError(f"'{file_format}' is not a format; choose from {', '.join(e[1:] for e in WRITABLE_ENDINGS)}.")
+    if not scans.exists():
+        raise UsageError(f"{scans} does not exist; check the path.")
+    if one_scan and output.suffix and not output.is_dir():
+        if volume_ending(output) not in WRITABLE_ENDINGS:
+            raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
+        cases = {case_name(scans): (scans, output)}
+    elif output.is_file() or volume_ending(output):
+        raise UsageError(f"{output} is a file's name, but a folder is needed there; name a folder.")
+    elif not one_scan and output.resolve() == scans.resolve():
+        raise UsageError(f"{output} is the folder of the scans; choose another for the labels.")
+    else:
+        inside = not one_scan and output.resolve().is_relative_to(scans.resolve())
+        found = find_cases(scans, leave_out=output if inside else None)
+        cases = {case: (path, output / f"{case}.{file_format}") for case, path in found.items()}
+    for scan_path, labels_path in cases.values():
+        if labels_path.exists() and scan_path.exists() and labels_path.samefile(scan_path):
+            raise UsageError(f"{labels_path} is the scan itself; choose another output.")
+    return cases
+
+
+def _usual_locator(model: Model) -> str:
+    if model.name in CATALOGUE:
+        return CATALOGUE[model.name].locator
+    if min(model.plans.spacing_mm) >= _COARSE_SPACING_MM:  # As coarse as a locator itself.
+        return NO_LOCATOR
+    known = load_scheme()
+    return STARTER if all(known.find(organ.name) for organ in model.organs) else NO_LOCATOR
+
+
+def _report(result: CaseResult, progress: Progress) -> None:
+    data = {"case": result.case, "output": str(result.output), "status": result.status}
+    if result.status == "failed":
+        progress.error(f"{result.case}: {result.error}", **data)
+        return
+    volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
+    note = " (done earlier, skipped)" if result.status == "skipped" else ""
+    progress.result(f"{result.case}: {volumes}{note}", **data, volumes_ml=result.volumes_ml)

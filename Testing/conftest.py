@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from abdomenct.cli.main import main
+
+os.environ["ITK_GLOBAL_DEFAULT_THREADER"] = "Platform"  # ITK's thread pool can crash MRML at exit.
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("ABDOMENCT_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip("the real scans are neither at ../shared/data nor at $ABDOMENCT_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_home(tmp_path_factory):
+    """No test sees the user's models, and none can reach beyond this computer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ABDOMENCT_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("ABDOMENCT_MIRROR", tmp_path_factory.mktemp("empty_mirror").as_uri())
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the command in this process. Returns its exit status, standard output and standard error."""
+
+    def run_command(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run_command
