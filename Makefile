@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SLICER ?= Slicer
+MODULES := AbdomenCT1K AbdomenCT1KSegment
 BIN := .venv/bin
 READY := .venv/.installed
 
@@ -23,3 +24,10 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest
+
+# The tests get an empty home and mirror, so they neither touch your models nor download any.
+test-slicer: $(READY)
+	rm -rf build/slicer-home && mkdir -p build/slicer-home
+	ABDOMENCT_PYTHON="$(CURDIR)/$(BIN)/python" ABDOMENCT_HOME="$(CURDIR)/build/slicer-home" \
+	ABDOMENCT_MIRROR="file:///no-downloads" "$(SLICER)" --no-splash --disable-settings --ignore-slicerrc \
+	--additional-module-paths $(MODULES:%="$(CURDIR)/%") --python-script "$(CURDIR)/Testing/Slicer/run_tests.py"

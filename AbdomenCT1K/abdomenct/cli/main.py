@@ -1,6 +1,7 @@
 """The entry point. It imports nothing heavy, so that ``--help`` is instant."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -35,7 +36,8 @@ def main(argv: list[str] | None = None) -> int:
     # A scheduler's or Slicer's request to stop then clears away partial files, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return EXIT_DONE if arguments.run(arguments, progress) else EXIT_FAILED
+        with contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
+            return EXIT_DONE if arguments.run(arguments, progress) else EXIT_FAILED
     except KeyboardInterrupt:
         progress.error("Stopped; run the same command again to go on.")
         return EXIT_FAILED

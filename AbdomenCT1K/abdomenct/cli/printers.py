@@ -14,7 +14,7 @@ _LOG_INTERVAL_S = 5
 
 class JsonPrinter:
     def __init__(self) -> None:
-        self._stdout = sys.stdout  # Training redirects sys.stdout to a log.
+        self._stdout = sys.stdout  # Taken before it is redirected.
 
     def __call__(self, event: Event) -> None:
         fraction = {} if event.fraction is None else {"fraction": round(event.fraction, 4)}

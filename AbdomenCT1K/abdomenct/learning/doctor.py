@@ -59,7 +59,8 @@ def _packages() -> str:
             importlib.import_module(module)
         except Exception as error:
             raise AbdomenCTError(
-                f"{package} cannot be imported ({error}); run 'pip install .' in the project's folder with this Python."
+                f"{package} cannot be imported ({error}); press 'Set up engine' in Slicer, or run 'pip install .' in "
+                "the project's folder with this Python."
             ) from error
     return ", ".join([f"Python {platform.python_version()}", *(f"{it} {version(it)}" for it in _MODULES_OF_PACKAGE)])
 

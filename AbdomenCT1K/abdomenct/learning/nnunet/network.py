@@ -50,7 +50,7 @@ def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path:
     checkpoint = load_checkpoint(checkpoint_path)
     try:
         with warnings.catch_warnings(action="ignore"):  # nnU-Net announces that it converts old plans.
-            manager = PlansManager(copy.deepcopy(folder.plans))
+            manager = PlansManager({"label_manager": "LabelManager"} | copy.deepcopy(folder.plans))
             architecture = manager.get_configuration(configuration_name).configuration["architecture"]
         settings, to_import = architecture["arch_kwargs"], architecture["_kw_requires_import"]
         if checkpoint.get("trainer_name") == "nnUNetTrainerBN":

@@ -14,7 +14,7 @@ from abdomenct.core.files.atomic import atomic_file
 from abdomenct.learning.nnunet.checkpoint import load_checkpoint
 
 
-class Trainer(nnUNetTrainer):  # type: ignore[misc]
+class Trainer(nnUNetTrainer):
     """Set ``num_epochs``, ``num_iterations_per_epoch`` and ``mirror``; then call ``run_epoch`` while ``running``.
 
     It trains on every case, so nnU-Net's validation would only score the training data and is left out.

@@ -58,17 +58,13 @@ class Workspace:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Points nnU-Net at this workspace, and sends what it prints to a log."""
-        settings = {f"nnUNet_{name}": str(self.folder.resolve() / name) for name in ("raw", "preprocessed", "results")}
-        settings["nnUNet_wandb_enabled"] = "0"  # Nothing about a training leaves the machine.
-        before = {name: os.environ[name] for name in settings if name in os.environ}
-        os.environ.update(settings)
-        try:
-            with (self.folder / "nnunet.log").open("a", encoding="utf-8") as log, redirect_stdout(log):
-                yield
-        finally:
-            for name in settings:
-                del os.environ[name]
-            os.environ.update(before)
+        paths = {f"nnUNet_{name}": str(self.folder.resolve() / name) for name in ("raw", "preprocessed", "results")}
+        with (
+            _environment(**paths, nnUNet_wandb_enabled="0"),  # Nothing about a training leaves the machine.
+            (self.folder / "nnunet.log").open("a", encoding="utf-8") as log,
+            redirect_stdout(log),
+        ):
+            yield
 
     def add_case(self, index: int, scan: Volume, labels: Volume, scheme: LabelScheme) -> None:
         # nnU-Net wants classes numbered without gaps, which a scheme's values need not be.
@@ -103,14 +99,15 @@ class Workspace:
     def _plan(self, preset: Preset) -> dict[str, Any]:
         extractor = DatasetFingerprintExtractor(_DATASET, _WORKERS, verbose=False)
         extractor.show_progress_bar = False
-        if preset.small_network:
-            extractor.num_foreground_voxels_for_intensitystats = 1e6  # Its window is fixed, so these go unused.
+        # nnU-Net draws 100 million voxels however few the cases, which for a handful takes longer than the rest.
+        extractor.num_foreground_voxels_for_intensitystats = min(1e8, 1e6 * len(extractor.dataset))
         extractor.run(overwrite_existing=True)
         spacing_mm = [preset.spacing_mm] * 3 if preset.spacing_mm else None
         (self.preprocessed / "nnUNetPlans.json").unlink(missing_ok=True)
-        ExperimentPlanner(
-            _DATASET, overwrite_target_spacing=spacing_mm, suppress_transpose=bool(spacing_mm)
-        ).plan_experiment()
+        with _environment(nnUNet_n_proc_DA="1"):  # Training takes 0 to mean no workers, but the planner fails on it.
+            ExperimentPlanner(
+                _DATASET, overwrite_target_spacing=spacing_mm, suppress_transpose=bool(spacing_mm)
+            ).plan_experiment()
         plans = read_json(self.preprocessed / "nnUNetPlans.json")
         plans["configurations"] = {CONFIGURATION: plans["configurations"][CONFIGURATION]}
         if preset.small_network:
@@ -135,3 +132,15 @@ class Workspace:
         with ThreadPoolExecutor(_WORKERS) as pool:
             for done, _ in enumerate(pool.map(preprocess, files), 1):
                 progress.update(f"Preprocessed {done} of {len(files)} scans", done / len(files))
+
+
+@contextmanager
+def _environment(**settings: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)

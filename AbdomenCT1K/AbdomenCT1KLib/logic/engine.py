@@ -1,0 +1,49 @@
+"""The Python environment that runs the networks, apart from Slicer's own."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import abdomenct
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.home import home_folder
+from AbdomenCT1KLib.logic.job import Command, Job
+
+_PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """``environment`` must be free of Slicer's paths, which break another Python: see ``startupEnvironment``."""
+
+    python: str
+    environment: Mapping[str, str]
+
+    @property
+    def is_set_up(self) -> bool:
+        return Path(self.python).is_file()
+
+    def command(self, *arguments: str) -> Command:
+        if not self.is_set_up:
+            cause = f"The engine's Python is not at {self.python}" if self.python else "The engine is not set up"
+            raise AbdomenCTError(f"{cause}; press 'Set up engine', or choose an existing Python.")
+        # The extension's own copy of the package runs, so the two can never be of different releases.
+        settings = {"PYTHONPATH": str(_PACKAGE_PARENT), "PYTHONUTF8": "1"}
+        environment = {name: value for name, value in self.environment.items() if name != "PYTHONHOME"} | settings
+        if "ABDOMENCT_HOME" in os.environ:
+            environment["ABDOMENCT_HOME"] = str(home_folder().absolute())
+        python = str(Path(self.python).absolute())  # Not resolved: a virtual environment's Python is a link.
+        return Command([python, "-m", "abdomenct", *arguments, "--progress", "json"], environment)
+
+    def start_doctor(self) -> Job:
+        command = self.command("doctor")
+        return Job().start([command])
+
+
+def shell_line(arguments: Sequence[str]) -> str:
+    """An engine command as a person would type it."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(["abdomenct", *arguments])

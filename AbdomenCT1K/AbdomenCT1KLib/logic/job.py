@@ -1,0 +1,180 @@
+"""Running commands as child processes without blocking Slicer."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from abdomenct.core.errors import AbdomenCTError, describe
+
+_GRACE_S = 2.0
+_POLL_S = 0.05
+# A network takes every core, so it runs at a low priority to leave the window responsive.
+_NICENESS = 10
+_WINDOWS_FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
+
+State = Literal["running", "done", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    title: str = "Starting the engine"
+
+
+class Job:
+    """Commands that run one after another, in a scratch folder that goes when the job ends.
+
+    Nothing happens between calls of ``poll``, so ``finish`` runs on the caller's thread and may touch the scene::
+
+        job = Job().start([command], finish=load_the_result)
+        while job.poll() == "running":
+            show(job.message, job.fraction)
+    """
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="abdomenct-"))
+        self.state: State = "running"
+        self.message = ""
+        self.fraction: float | None = None
+        self.results: list[dict[str, Any]] = []
+        self.warnings: list[str] = []
+        self.errors: list[str] = []
+        self.log = ""  # What the commands printed beside their events.
+        self.value: Any = None  # What ``finish`` returned.
+        self._waiting: list[Command] = []
+        self._finish: Callable[[], Any] = lambda: None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._events_read_bytes = 0
+
+    def start(self, commands: Sequence[Command], finish: Callable[[], Any] = lambda: None) -> "Job":
+        self._waiting, self._finish = list(commands), finish
+        self._advance()
+        return self
+
+    def poll(self) -> State:
+        if self.state == "running" and self._process:
+            exit_code = self._process.poll()
+            self._read_events()
+            if exit_code == 0:
+                self._advance()
+            elif exit_code is not None:
+                self.fail(None if self.errors else self._explain(exit_code))
+        return self.state
+
+    def wait(self) -> State:
+        """Blocks until the job ends, for batch mode."""
+        try:
+            while self.poll() == "running":
+                time.sleep(_POLL_S)
+        finally:
+            self.cancel()
+        return self.state
+
+    def result(self) -> Any:
+        """Waits, and returns the value or raises the error."""
+        if self.wait() != "done":
+            raise AbdomenCTError(" ".join(self.errors) or "The job was cancelled.")
+        return self.value
+
+    def cancel(self) -> None:
+        """Ends the command and every process that it started."""
+        self._end("cancelled")
+
+    def fail(self, message: str | None) -> None:
+        self.errors += [message] if message else []
+        self._end("failed")
+
+    def _advance(self) -> None:
+        try:
+            if self._waiting:
+                self._launch(self._waiting.pop(0))
+            else:
+                self.value = self._finish()
+                self._end("done")
+        except Exception as error:
+            self.fail(describe(error))
+
+    def _launch(self, command: Command) -> None:
+        self.message, self.fraction = command.title, None
+        # Files, not pipes: a full pipe would stall the child whenever Slicer is busy.
+        with (self.folder / "events").open("ab") as events, (self.folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                command.arguments,
+                env=command.environment,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=events,
+                stderr=log,
+                start_new_session=True,
+                creationflags=_WINDOWS_FLAGS,
+            )
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):  # It has ended already, or Slicer's own priority is lower still.
+                os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+
+    def _read_events(self) -> None:
+        with (self.folder / "events").open("rb") as events:
+            events.seek(self._events_read_bytes)
+            whole_lines = [line for line in events if line.endswith(b"\n")]
+        self._events_read_bytes += sum(map(len, whole_lines))
+        for line in whole_lines:
+            try:
+                event = json.loads(line)
+                self._take(event["event"], event)
+            except (KeyError, TypeError, ValueError):  # pip and uv print plain text.
+                self.log += line.decode(errors="replace")
+
+    def _take(self, kind: str, event: dict[str, Any]) -> None:
+        if kind == "progress":
+            self.message, self.fraction = event["message"], event["fraction"]
+        elif kind == "result":
+            self.results.append(event)
+        else:
+            (self.errors if kind == "error" else self.warnings).append(event["message"])
+
+    def _standard_error(self) -> str:
+        with contextlib.suppress(OSError):
+            return (self.folder / "log").read_text(encoding="utf-8", errors="replace")
+        return ""
+
+    def _explain(self, exit_code: int) -> str:
+        if exit_code == -9:
+            return (
+                "The engine was killed, most likely for lack of memory; close other programs or choose a smaller model."
+            )
+        last_lines = " ".join(line.strip() for line in self._standard_error().strip().splitlines()[-4:])
+        return f"{self.message}: failed with status {exit_code}. {last_lines}".strip()
+
+    def _end(self, state: State) -> None:
+        if self.state != "running":
+            return
+        self.state = state
+        if self._process and state != "done":
+            _end_process_tree(self._process)
+        self.log += self._standard_error()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _end_process_tree(process: "subprocess.Popen[bytes]") -> None:
+    if sys.platform == "win32":
+        if process.poll() is None:
+            command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
+            subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW, check=False)
+    else:
+        # The first signal lets the engine clear away partial files; the second takes whatever ignored it.
+        for request in (signal.SIGTERM, signal.SIGKILL):
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, request)
+                process.wait(_GRACE_S)
+    process.wait()

@@ -1,0 +1,67 @@
+"""Setting up, choosing and checking the engine."""
+
+import ctk
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.engine_setup import start_setup
+from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.panels.job_view import JobView, text_label
+from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, remember
+
+
+class EngineBox:
+    def __init__(self) -> None:
+        self.widget = ctk.ctkCollapsibleButton()
+        self.widget.text = _("Engine")
+        self.setup_button = qt.QPushButton(_("Set up engine"))
+        self.setup_button.toolTip = _("Download PyTorch and nnU-Net into an environment of their own, once.")
+        # A line edit and not a file dialog, which would follow a virtual environment's link to the bare Python.
+        self.python_edit = qt.QLineEdit()
+        self.python_edit.placeholderText = _("Path of a Python that has nnU-Net and OpenVINO")
+        self.check_button = qt.QPushButton(_("Check"))
+        self.check_button.toolTip = _("Run a real operation on each device, and say what to fix.")
+        self.report_label = text_label()
+        self.job_view = JobView(self.refresh)
+
+        layout = qt.QGridLayout(self.widget)
+        introduction = _("Models run in a separate Python, so Slicer's own packages never change.")
+        layout.addWidget(text_label(introduction), 0, 0, 1, 3)
+        layout.addWidget(self.setup_button, 1, 0, 1, 3)
+        layout.addWidget(qt.QLabel(_("Python:")), 2, 0)
+        layout.addWidget(self.python_edit, 2, 1)
+        layout.addWidget(self.check_button, 2, 2)
+        layout.addWidget(self.job_view.widget, 3, 0, 1, 3)
+        layout.addWidget(self.report_label, 4, 0, 1, 3)
+
+        self.setup_button.connect("clicked()", self._set_up)
+        self.check_button.connect("clicked()", self._check)
+        self.python_edit.connect("textEdited(QString)", self._choose_python)
+        self.widget.collapsed = current_engine().is_set_up
+
+    def refresh(self) -> None:
+        engine, idle = current_engine(), not self.job_view.busy
+        if not self.python_edit.hasFocus():
+            self.python_edit.text = engine.python
+        self.setup_button.enabled = self.python_edit.enabled = idle
+        self.check_button.enabled = idle and bool(engine.python)
+        self.report_label.visible = idle and bool(self.report_label.text)
+
+    def _choose_python(self, path: str) -> None:
+        remember(ENGINE_PYTHON, path.strip().strip('"'))  # Windows copies a path with quotes.
+        self.refresh()
+
+    def _set_up(self) -> None:
+        self.job_view.run(lambda: start_setup(slicer.util.startupEnvironment()), self._use_new_engine)
+
+    def _use_new_engine(self, job: Job) -> None:
+        if job.state == "done":
+            self._choose_python(job.value)
+            self._check()
+
+    def _check(self) -> None:
+        self.job_view.run(current_engine().start_doctor, self._show_report)
+
+    def _show_report(self, job: Job) -> None:
+        self.report_label.text = "\n".join(result["message"] for result in job.results)

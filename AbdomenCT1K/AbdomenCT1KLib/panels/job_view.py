@@ -1,0 +1,98 @@
+"""A running job's progress bar, Cancel button and outcome."""
+
+import logging
+from collections.abc import Callable
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.job import Job
+
+_POLL_MS = 100
+
+
+def text_label(text: str = "") -> qt.QLabel:
+    """Wraps, can be copied, and shows a file's name as text whatever it contains."""
+    label = qt.QLabel(text)
+    label.textFormat = qt.Qt.PlainText
+    label.wordWrap = True
+    label.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)  # A long path must not widen the panel.
+    return label
+
+
+class JobView:
+    """Runs one job at a time. ``on_change`` is called when one starts or ends."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.job: Job | None = None
+        self._on_change = on_change
+        self._on_end: Callable[[Job], None] = lambda _job: None
+        self.widget = qt.QWidget()
+        self.progress_bar = qt.QProgressBar()
+        self.cancel_button = qt.QPushButton(_("Cancel"))
+        self.status_label = text_label()
+        layout = qt.QGridLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.progress_bar, 0, 0)
+        layout.addWidget(self.cancel_button, 0, 1)
+        layout.addWidget(self.status_label, 1, 0, 1, 2)
+        self._timer = qt.QTimer()
+        self._timer.interval = _POLL_MS
+        self._timer.timeout.connect(self._poll)
+        self.cancel_button.connect("clicked()", self.cancel)
+        slicer.app.connect("aboutToQuit()", self.cancel)
+        self._show_running(False)
+        self.say("")
+
+    @property
+    def busy(self) -> bool:
+        return self.job is not None
+
+    def run(self, start: Callable[[], Job], on_end: Callable[[Job], None]) -> None:
+        with reported_to(self.complain):
+            self.job, self._on_end = start(), on_end
+            self._show_running(True)
+            self._timer.start()
+            self._on_change()
+            self._poll()
+
+    def cancel(self) -> None:
+        if self.job:
+            self.job.cancel()
+            self._poll()
+
+    def say(self, text: str) -> None:
+        self.status_label.styleSheet = ""
+        self.status_label.text = text
+        self.status_label.visible = bool(text)
+
+    def complain(self, text: str) -> None:
+        self.say(text)
+        self.status_label.styleSheet = "color: #d9412e;"
+
+    def _poll(self) -> None:
+        job = self.job
+        if job is None:
+            return
+        if job.poll() == "running":
+            self.progress_bar.maximum = 0 if job.fraction is None else 100  # 0 shows a bar that only moves.
+            self.progress_bar.value = round(100 * (job.fraction or 0))
+            self.say(job.message)
+            return
+        self.job = None
+        self._timer.stop()
+        self._show_running(False)
+        if job.state == "failed":
+            logging.getLogger(__name__).info("The failed job printed:\n%s", job.log)
+            self.complain("\n".join(job.errors))
+        else:
+            self.say(_("Cancelled.") if job.state == "cancelled" else "\n".join(job.warnings))
+        with reported_to(self.complain):
+            self._on_end(job)
+        self._on_change()
+
+    def _show_running(self, running: bool) -> None:
+        self.progress_bar.visible = self.cancel_button.visible = running

@@ -1,0 +1,22 @@
+"""What Slicer remembers between sessions."""
+
+import os
+
+import qt
+import slicer
+
+from AbdomenCT1KLib.logic.engine import Engine
+
+ENGINE_PYTHON = "EnginePython"
+
+
+def recall(key: str, default: str = "") -> str:
+    return str(qt.QSettings().value(f"AbdomenCT1K/{key}", default))
+
+
+def remember(key: str, value: str) -> None:
+    qt.QSettings().setValue(f"AbdomenCT1K/{key}", value)
+
+
+def current_engine() -> Engine:
+    return Engine(os.environ.get("ABDOMENCT_PYTHON") or recall(ENGINE_PYTHON), slicer.util.startupEnvironment())

@@ -1,0 +1,28 @@
+"""Showing a scan and its organs in the slice and 3D views."""
+
+import slicer
+
+from AbdomenCT1KLib.logic.scene import Node, centre_ras
+
+_ABDOMINAL_WINDOW_HU, _ABDOMINAL_LEVEL_HU = 400, 40
+
+
+def show_organs(volume_node: Node, segmentation_node: Node) -> None:
+    layout_manager = slicer.app.layoutManager()
+    if layout_manager is None:  # Batch mode has no views.
+        return
+    volume_node.CreateDefaultDisplayNodes()
+    display = volume_node.GetDisplayNode()
+    if display.GetAutoWindowLevel():  # A window that the user chose stays.
+        display.SetAutoWindowLevel(False)
+        display.SetWindowLevel(_ABDOMINAL_WINDOW_HU, _ABDOMINAL_LEVEL_HU)
+    slicer.util.setSliceViewerLayers(background=volume_node, fit=True)
+    if centre := centre_ras(segmentation_node):
+        for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+            slice_node.JumpSliceByOffsetting(*centre)
+    for index in range(layout_manager.threeDViewCount):
+        view = layout_manager.threeDWidget(index).threeDView()
+        view.resetFocalPoint()
+        view.resetCamera()
+        view.cameraNode().GetCamera().Dolly(1.6)  # The reset leaves room for the whole scan.
+        view.cameraNode().ResetClippingRange()

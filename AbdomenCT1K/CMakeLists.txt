@@ -1,0 +1,106 @@
+set(MODULE_NAME AbdomenCT1K)
+
+# A file that is not listed is not shipped. Testing/test_packaging.py keeps these lists equal to the tree.
+set(MODULE_PYTHON_SCRIPTS
+  AbdomenCT1K.py
+  AbdomenCT1KLib/__init__.py
+  AbdomenCT1KLib/logic/__init__.py
+  AbdomenCT1KLib/logic/engine.py
+  AbdomenCT1KLib/logic/engine_setup.py
+  AbdomenCT1KLib/logic/failures.py
+  AbdomenCT1KLib/logic/job.py
+  AbdomenCT1KLib/logic/scene.py
+  AbdomenCT1KLib/panels/__init__.py
+  AbdomenCT1KLib/panels/engine_box.py
+  AbdomenCT1KLib/panels/job_view.py
+  AbdomenCT1KLib/panels/settings.py
+  AbdomenCT1KLib/panels/views.py
+  abdomenct/__init__.py
+  abdomenct/__main__.py
+  abdomenct/cli/__init__.py
+  abdomenct/cli/arguments.py
+  abdomenct/cli/main.py
+  abdomenct/cli/models.py
+  abdomenct/cli/printers.py
+  abdomenct/cli/project.py
+  abdomenct/cli/running.py
+  abdomenct/core/__init__.py
+  abdomenct/core/cleanup.py
+  abdomenct/core/download.py
+  abdomenct/core/errors.py
+  abdomenct/core/files/__init__.py
+  abdomenct/core/files/atomic.py
+  abdomenct/core/files/cases.py
+  abdomenct/core/files/dicom.py
+  abdomenct/core/files/drafts.py
+  abdomenct/core/files/itk.py
+  abdomenct/core/files/limits.py
+  abdomenct/core/files/nifti.py
+  abdomenct/core/files/records.py
+  abdomenct/core/files/seg_nrrd.py
+  abdomenct/core/home.py
+  abdomenct/core/hounsfield.py
+  abdomenct/core/models/__init__.py
+  abdomenct/core/models/archive.py
+  abdomenct/core/models/catalogue.py
+  abdomenct/core/models/record.py
+  abdomenct/core/models/store.py
+  abdomenct/core/phantom.py
+  abdomenct/core/presets.py
+  abdomenct/core/progress.py
+  abdomenct/core/project/__init__.py
+  abdomenct/core/project/cases_table.py
+  abdomenct/core/project/create.py
+  abdomenct/core/project/project.py
+  abdomenct/core/project/training_cases.py
+  abdomenct/core/resampling.py
+  abdomenct/core/sample.py
+  abdomenct/core/scheme.py
+  abdomenct/core/terminology.py
+  abdomenct/core/volume.py
+  abdomenct/learning/__init__.py
+  abdomenct/learning/demo.py
+  abdomenct/learning/devices.py
+  abdomenct/learning/doctor.py
+  abdomenct/learning/inference/__init__.py
+  abdomenct/learning/inference/network_grid.py
+  abdomenct/learning/inference/openvino_network.py
+  abdomenct/learning/inference/predictor.py
+  abdomenct/learning/inference/tiling.py
+  abdomenct/learning/inference/torch_network.py
+  abdomenct/learning/loss_curve.py
+  abdomenct/learning/model.py
+  abdomenct/learning/models.py
+  abdomenct/learning/nnunet/__init__.py
+  abdomenct/learning/nnunet/checkpoint.py
+  abdomenct/learning/nnunet/folder.py
+  abdomenct/learning/nnunet/muon.py
+  abdomenct/learning/nnunet/network.py
+  abdomenct/learning/nnunet/patches.py
+  abdomenct/learning/nnunet/plans.py
+  abdomenct/learning/nnunet/small_trainer.py
+  abdomenct/learning/nnunet/trainer.py
+  abdomenct/learning/nnunet/workspace.py
+  abdomenct/learning/overlay.py
+  abdomenct/learning/segmenting.py
+  abdomenct/learning/training.py
+  )
+
+set(MODULE_PYTHON_RESOURCES
+  AbdomenCT1KLib/engine-requirements.txt
+  Resources/Icons/AbdomenCT1K.png
+  abdomenct/core/schemes/abdomenct1k.json
+  abdomenct/core/schemes/flare22.json
+  abdomenct/py.typed
+  abdomenct/starter/abdomenct-model.json
+  abdomenct/starter/dataset.json
+  abdomenct/starter/fold_all/checkpoint_final.pth
+  abdomenct/starter/plans.json
+  )
+
+slicerMacroBuildScriptedModule(
+  NAME ${MODULE_NAME}
+  SCRIPTS ${MODULE_PYTHON_SCRIPTS}
+  RESOURCES ${MODULE_PYTHON_RESOURCES}
+  WITH_GENERIC_TESTS
+  )

@@ -1,0 +1,1 @@
+"""The AbdomenCT1KSegment module's logic and panel."""

@@ -1,0 +1,107 @@
+"""Choosing a volume and a model, and drafting."""
+
+import ctk
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.scene import Node
+from AbdomenCT1KLib.panels.job_view import JobView, text_label
+from AbdomenCT1KLib.panels.settings import current_engine, recall, remember
+from AbdomenCT1KLib.panels.views import show_organs
+from AbdomenCT1KSegmentLib.logic.drafting import Drafting, DraftSettings
+
+
+class DraftBox:
+    def __init__(self, drafting: Drafting) -> None:
+        self._drafting = drafting
+        self.widget = qt.QWidget()
+        self.volume_selector = slicer.qMRMLNodeComboBox()
+        self.volume_selector.nodeTypes = ["vtkMRMLScalarVolumeNode"]
+        self.volume_selector.showChildNodeTypes = False  # Label maps are a kind of scalar volume.
+        self.volume_selector.addEnabled = self.volume_selector.removeEnabled = False
+        self.volume_selector.setMRMLScene(slicer.mrmlScene)
+        self.model_selector = qt.QComboBox()
+        self.model_label = text_label()
+        self.segment_button = qt.QPushButton(_("Segment"))
+        self.segment_button.minimumHeight = 32
+        self.job_view = JobView(self.update)
+        self.volumes_label = text_label()
+        self.locator_selector = qt.QComboBox()
+        self.locator_selector.toolTip = _("The coarse model that finds the organs, so that the model runs only there.")
+        self.device_selector = qt.QComboBox()
+        self.device_selector.addItems(["auto", "cpu", "cuda", "mps"])
+        self.command_edit = qt.QLineEdit()
+        self.command_edit.readOnly = True
+        self.command_edit.toolTip = _("The same draft from a shell. Copy it to run it elsewhere.")
+
+        advanced = ctk.ctkCollapsibleGroupBox()
+        advanced.title, advanced.collapsed = _("Advanced"), True
+        advanced_form = qt.QFormLayout(advanced)
+        advanced_form.addRow(_("Locator:"), self.locator_selector)
+        advanced_form.addRow(_("Device:"), self.device_selector)
+        advanced_form.addRow(_("Command:"), self.command_edit)
+        form = qt.QFormLayout(self.widget)
+        form.setContentsMargins(0, 0, 0, 0)
+        form.addRow(_("CT:"), self.volume_selector)
+        form.addRow(_("Model:"), self.model_selector)
+        for row in (self.model_label, self.segment_button, self.job_view.widget, self.volumes_label, advanced):
+            form.addRow(row)
+
+        self.refresh_models()
+        self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
+        for selector in (self.model_selector, self.locator_selector, self.device_selector):
+            selector.connect("currentIndexChanged(int)", lambda _index: self.update())
+        self.segment_button.connect("clicked()", self._segment)
+
+    @property
+    def settings(self) -> DraftSettings:
+        model, locator = (selector.currentData or "" for selector in (self.model_selector, self.locator_selector))
+        return DraftSettings(model, locator, self.device_selector.currentText)
+
+    def refresh_models(self) -> None:
+        chosen = self.settings
+        self.model_selector.clear()
+        for index, model in enumerate(self._drafting.models()):
+            download = _("{name} ({size} MB download)").format(name=model.name, size=model.download_mb)
+            self.model_selector.addItem(model.name if model.installed else download, model.name)
+            self.model_selector.setItemData(index, model.description, qt.Qt.StatusTipRole)
+        self.model_selector.currentIndex = max(0, self.model_selector.findData(chosen.model or recall("Model")))
+        self.locator_selector.clear()
+        self.locator_selector.addItem(_("to suit the model"), "")
+        for name in self._drafting.locators():
+            self.locator_selector.addItem(name, name)
+        self.locator_selector.currentIndex = max(0, self.locator_selector.findData(chosen.locator))
+        self.update()
+
+    def update(self) -> None:
+        volume_node, idle = self.volume_selector.currentNode(), not self.job_view.busy
+        self.segment_button.enabled = idle and volume_node is not None
+        self.volume_selector.enabled = self.model_selector.enabled = idle
+        self.volumes_label.visible = idle and bool(self.volumes_label.text)
+        self.model_label.text = (
+            self.model_selector.itemData(self.model_selector.currentIndex, qt.Qt.StatusTipRole) or ""
+        )
+        self.command_edit.text = self._drafting.shell_command(volume_node, self.settings)
+        self.command_edit.cursorPosition = 0
+
+    def _on_volume_changed(self, _node: Node) -> None:
+        self.volumes_label.text = ""  # They were another scan's.
+        self.update()
+
+    def _segment(self) -> None:
+        volume_node, settings = self.volume_selector.currentNode(), self.settings
+        remember("Model", settings.model)
+        self.volumes_label.text = ""
+        self.job_view.run(
+            lambda: self._drafting.start(volume_node, settings, current_engine()),
+            lambda job: self._show_draft(job, volume_node),
+        )
+
+    def _show_draft(self, job: Job, volume_node: Node) -> None:
+        self.refresh_models()  # The model may have been downloaded.
+        if job.state == "done":
+            volumes_ml = job.results[-1]["volumes_ml"]
+            self.volumes_label.text = "\n".join(f"{name}: {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
+            show_organs(volume_node, job.value)

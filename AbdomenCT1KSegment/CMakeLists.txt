@@ -1,0 +1,22 @@
+set(MODULE_NAME AbdomenCT1KSegment)
+
+# A file that is not listed is not shipped. Testing/test_packaging.py keeps these lists equal to the tree.
+set(MODULE_PYTHON_SCRIPTS
+  AbdomenCT1KSegment.py
+  AbdomenCT1KSegmentLib/__init__.py
+  AbdomenCT1KSegmentLib/logic/__init__.py
+  AbdomenCT1KSegmentLib/logic/drafting.py
+  AbdomenCT1KSegmentLib/panels/__init__.py
+  AbdomenCT1KSegmentLib/panels/draft_box.py
+  )
+
+set(MODULE_PYTHON_RESOURCES
+  Resources/Icons/AbdomenCT1KSegment.png
+  )
+
+slicerMacroBuildScriptedModule(
+  NAME ${MODULE_NAME}
+  SCRIPTS ${MODULE_PYTHON_SCRIPTS}
+  RESOURCES ${MODULE_PYTHON_RESOURCES}
+  WITH_GENERIC_TESTS
+  )

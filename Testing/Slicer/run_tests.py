@@ -1,0 +1,28 @@
+"""Run by ``make test-slicer`` inside Slicer. $ABDOMENCT_TESTS narrows the tests by a pattern of file names."""
+
+import os
+import sys
+import traceback
+import unittest
+from pathlib import Path
+
+import qt
+import slicer
+
+TESTS = Path(__file__).parent
+
+
+def run_tests():
+    passed = False
+    try:
+        suite = unittest.defaultTestLoader.discover(str(TESTS), os.environ.get("ABDOMENCT_TESTS", "test_*.py"))
+        result = unittest.TextTestRunner(sys.__stderr__, verbosity=2).run(suite)
+        passed = result.wasSuccessful() and result.testsRun > 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        slicer.util.exit(0 if passed else 1)
+
+
+# Modules finish their set-up only once the event loop runs, which --testing would never reach.
+qt.QTimer.singleShot(0, run_tests)

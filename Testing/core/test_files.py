@@ -1,0 +1,200 @@
+import gzip
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_scan, write_labels
+from abdomenct.core.files import write_volume
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.cases import find_cases
+from abdomenct.core.scheme import LabelScheme, Organ
+from support.volumes import ORIENTATIONS, grid, noise_labels, noise_scan, save_as_dicom, save_with_nibabel
+
+SCHEME = load_scheme()
+
+
+def assert_same(volume, expected):
+    assert np.array_equal(volume.voxels_kji, expected.voxels_kji)
+    assert np.allclose(volume.ijk_to_ras, expected.ijk_to_ras, atol=1e-4)
+
+
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
+@pytest.mark.parametrize("ending", [".nii", ".nii.gz", ".nrrd", ".mha", ".seg.nrrd"])
+def test_written_labels_read_back_and_lie_where_simpleitk_expects(tmp_path, orientation, ending):
+    labels = noise_labels(noise_scan(ijk_to_ras=grid(orientation, tilt_degrees=(5, -8, 3))))
+    path = tmp_path / f"fall ü 肝{ending}"
+    write_labels(path, labels, SCHEME)
+
+    image = sitk.ReadImage(str(path))
+    assert np.array_equal(sitk.GetArrayFromImage(image), labels.voxels_kji)
+    corner_lps = image.TransformIndexToPhysicalPoint((11, 9, 5))
+    assert np.allclose(np.multiply(corner_lps, (-1, -1, 1)), (labels.ijk_to_ras @ [11, 9, 5, 1])[:3], atol=1e-3)
+    assert_same(read_labels(path, SCHEME), labels)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
+def test_both_nifti_forms_are_written_and_either_is_enough_to_read(tmp_path, orientation):
+    scan = noise_scan(ijk_to_ras=grid(orientation, tilt_degrees=(4, 9, -2)))
+    write_volume(tmp_path / "ours.nii", scan)
+    image = nibabel.load(tmp_path / "ours.nii")
+    assert np.allclose(image.get_qform(), scan.ijk_to_ras, atol=1e-3)
+    assert np.allclose(image.get_sform(), scan.ijk_to_ras, atol=1e-4)
+
+    image = nibabel.Nifti1Image(scan.voxels_kji.T, None)
+    image.set_qform(scan.ijk_to_ras, code=1)
+    nibabel.save(image, tmp_path / "qform.nii")
+    assert_same(read_scan(tmp_path / "qform.nii"), scan)
+
+
+def test_nifti_variants_give_the_clean_scan(tmp_path):
+    scan = noise_scan()
+    voxels, affine = scan.voxels_kji.T, scan.ijk_to_ras
+    scaled = nibabel.Nifti1Image(((voxels + 1024) * 2).astype(np.uint16), affine)
+    scaled.header.set_slope_inter(0.5, -1024)
+    metres = nibabel.Nifti1Image(voxels, np.diag([0.001, 0.001, 0.001, 1]) @ affine)
+    metres.header.set_xyzt_units("meter")
+    variants = [
+        scaled,
+        metres,
+        nibabel.Nifti2Image(voxels, affine),
+        nibabel.Nifti1Image(voxels[..., None].astype(np.float64), affine),
+        nibabel.Nifti1Image(voxels, affine, nibabel.Nifti1Header(endianness=">"), dtype=np.int16),
+    ]
+    for index, image in enumerate(variants):
+        nibabel.save(image, tmp_path / "scan.nii.gz")
+        assert_same(read_scan((tmp_path / "scan.nii.gz").rename(tmp_path / f"Scan.{index}.NII.GZ")), scan)
+
+
+def test_nan_padding_is_air_not_water(tmp_path):
+    voxels_kji = noise_scan().voxels_kji.astype(np.float32)
+    voxels_kji[:, 0] = np.nan
+    scan = read_scan(save_with_nibabel(tmp_path / "scan.nii", Volume(voxels_kji, grid())))
+    assert (scan.voxels_kji[:, 0] == -1024).all()
+
+
+def test_a_slight_shear_is_kept_and_a_real_one_refused(tmp_path):
+    for shear, name in ((0.001, "slight.nii"), (0.05, "real.nii")):
+        affine = grid()
+        affine[1, 2] = shear * 2.5
+        nibabel.save(nibabel.Nifti1Image(noise_scan().voxels_kji.T, affine), tmp_path / name)
+    write_labels(tmp_path / "labels.nii", noise_labels(read_scan(tmp_path / "slight.nii")), SCHEME)
+
+    assert np.array_equal(nibabel.load(tmp_path / "labels.nii").affine, nibabel.load(tmp_path / "slight.nii").affine)
+    assert sitk.ReadImage(str(tmp_path / "labels.nii")).GetSize() == (12, 10, 6)
+    with pytest.raises(AbdomenCTError, match=r"real\.nii.*sheared"):
+        read_scan(tmp_path / "real.nii")
+
+
+def test_an_unknown_or_ambiguous_orientation_is_never_guessed(tmp_path):
+    voxels = noise_scan().voxels_kji.T
+    nibabel.save(nibabel.Nifti1Image(voxels, None), tmp_path / "none.nii")
+    both = nibabel.Nifti1Image(voxels, grid("LPS"))
+    both.set_qform(grid("RPS"), code=1, update_affine=False)
+    nibabel.save(both, tmp_path / "both.nii")
+    header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 6 10 12\nspacings: 1 1 1\nendian: little\nencoding: raw\n\n"
+    (tmp_path / "none.nrrd").write_bytes(header.encode() + voxels.tobytes())
+    for name in ("none.nii", "both.nii", "none.nrrd"):
+        with pytest.raises(AbdomenCTError, match="which way the patient lies"):
+            read_scan(tmp_path / name)
+
+
+@pytest.mark.parametrize("ending", [".nii", ".nii.gz", ".nrrd", ".mha"])
+@pytest.mark.parametrize("kept_share", [0, 0.02, 0.6, 0.995])
+def test_a_file_cut_short_is_refused(tmp_path, ending, kept_share):
+    path = tmp_path / f"scan{ending}"
+    write_volume(path, noise_scan((20, 30, 30)))
+    content = path.read_bytes()
+    path.write_bytes(content[: int(len(content) * kept_share)])
+    with pytest.raises(AbdomenCTError, match=path.name):
+        read_scan(path)
+
+
+def test_a_wrong_gzip_checksum_is_refused(tmp_path):
+    content = bytearray(gzip.compress(save_with_nibabel(tmp_path / "scan.nii", noise_scan()).read_bytes(), 0))
+    content[-20] ^= 1
+    (tmp_path / "scan.nii.gz").write_bytes(content)
+    with pytest.raises(AbdomenCTError, match="damaged"):
+        read_scan(tmp_path / "scan.nii.gz")
+
+
+def test_a_header_that_claims_too_much_is_refused_before_reading(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30000, 30000, 30000))
+    header["vox_offset"] = 352
+    (tmp_path / "huge.nii").write_bytes(header.binaryblock)
+    with pytest.raises(AbdomenCTError, match="over the limit"):
+        read_scan(tmp_path / "huge.nii")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("formats/mr.nii.gz", "an MR"),
+        ("formats/totalsegmentator_seg.nii.gz", "a label map"),
+        ("cohort/labels/hcc_011.nii.gz", "a label map"),
+        ("formats/Segmentation.seg.nrrd", "a label map"),
+        ("cohort/cases.csv", "not a NIfTI"),
+    ],
+)
+def test_what_is_not_a_ct_gets_one_sentence(data, name, cause):
+    with pytest.raises(AbdomenCTError, match=cause) as raised:
+        read_scan(data / name)
+    assert str(raised.value).startswith(str(data / name))
+    assert ". " not in str(raised.value)
+
+
+def test_every_real_ct_is_accepted_and_equals_nibabel(data):
+    for path in [*data.glob("cohort/images/*"), data / "sample/example_ct.nii.gz"]:
+        image = nibabel.load(path)
+        assert_same(read_scan(path), Volume(np.asarray(image.dataobj).T, image.affine))
+    assert read_scan(data / "formats/CTChest4.nrrd").voxels_kji.min() < -1000
+
+
+def test_a_rescaled_ct_is_refused(tmp_path, data):
+    scan = read_scan(data / "cohort/images/crlm_1004_0000.nii.gz")
+    hu = scan.voxels_kji.astype(np.float32)
+    for rescaled in (hu + 1024, np.round((hu.clip(-160, 240) + 160) * 255 / 400), (hu - hu.mean()) / hu.std()):
+        with pytest.raises(AbdomenCTError, match="not in Hounsfield units"):
+            read_scan(save_with_nibabel(tmp_path / "scan.nii", scan.with_voxels(rescaled)))
+
+
+def test_segments_map_by_organ_and_not_by_value(tmp_path):
+    labels = noise_labels(noise_scan())
+    names = ["Pancreas", "left kidney", "kidney_right", "Liver"]
+    other = LabelScheme("other", tuple(Organ(value, name, (1, 2, 3)) for value, name in enumerate(names, 1)))
+    write_labels(tmp_path / "case.seg.nrrd", labels, other)
+    read = read_labels(tmp_path / "case.seg.nrrd", SCHEME)
+    assert np.array_equal(read.voxels_kji, np.array([0, 4, 2, 2, 1])[labels.voxels_kji])
+
+
+def test_an_unknown_segment_or_value_is_refused(tmp_path, data):
+    with pytest.raises(AbdomenCTError, match="no organ of the scheme"):
+        read_labels(data / "formats/SegmentationOverlapping.seg.nrrd", SCHEME)
+    with pytest.raises(AbdomenCTError, match=r"values \(5, 6"):
+        read_labels(data / "formats/totalsegmentator_seg.nii.gz", SCHEME)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "labels.nii"
+    path.write_text("old")
+    with pytest.raises(OSError, match=r"labels\.nii"), atomic_file(path) as partial:
+        partial.write_text("half")
+        raise OSError(28, "No space left on device")
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_cases_are_found_at_any_depth_and_never_confused(tmp_path):
+    save_with_nibabel(tmp_path / "part1/Case_00001_0000.nii.gz", noise_scan())
+    (tmp_path / "part1/._Case_00001_0000.nii.gz").write_text("macOS")
+    (tmp_path / "notes.txt").write_text("not a scan")
+    for patient in ("a", "b"):
+        save_as_dicom(tmp_path / patient / "series", noise_scan())
+    assert sorted(find_cases(tmp_path)) == ["Case_00001", "a_series", "b_series"]
+
+    write_volume(tmp_path / "case_00001.nrrd", noise_scan())
+    with pytest.raises(AbdomenCTError, match="are both case"):
+        find_cases(tmp_path)

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from abdomenct import UsageError, load_scheme
+from abdomenct.core.terminology import organ_of_entry, terminology_entry
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "flare22"),
+    [
+        ("Liver", 1, 1),
+        ("kidney_left", 2, 13),
+        ("RightKidney", 2, 2),
+        ("kidney_cyst_right", 2, 2),
+        ("kidney", 2, None),
+        ("adrenal_gland_left", None, 8),
+        ("liver_vessels", None, None),
+        ("portal_vein_and_splenic_vein", None, None),
+    ],
+)
+def test_names_find_their_organ(name, default, flare22):
+    found = [load_scheme(scheme).find(name) for scheme in ("abdomenct1k", "flare22")]
+    assert [organ and organ.value for organ in found] == [default, flare22]
+
+
+def test_each_organ_is_found_again_by_its_terminology():
+    for scheme in (load_scheme(), load_scheme("flare22")):
+        assert tuple(organ_of_entry(terminology_entry(organ), scheme) for organ in scheme.organs) == scheme.organs
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"value": 1}, "share a value"),
+        ({"value": 255}, "1 to 254"),
+        ({"name": "Liver"}, "share a value or a name"),
+        ({"colour_rgb": [0.5, 0, 0]}, "colour"),
+        ({"color": 1}, "color"),
+    ],
+)
+def test_a_faulty_scheme_is_refused_with_its_cause(tmp_path, change, cause):
+    organs = [
+        {"value": 1, "name": "liver", "colour_rgb": [1, 2, 3]},
+        {"value": 7, "name": "aorta", "colour_rgb": [9, 9, 9]},
+    ]
+    path = tmp_path / "mine.json"
+    path.write_text(json.dumps({"name": "mine", "organs": organs}), encoding="utf-8-sig")
+    assert load_scheme(path).find("Aorta").value == 7
+
+    path.write_text(json.dumps({"name": "mine", "organs": [organs[0], organs[1] | change]}))
+    with pytest.raises(UsageError, match=cause):
+        load_scheme(path)

@@ -1,0 +1,210 @@
+import hashlib
+import http.server
+import json
+import shutil
+import threading
+import zipfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+from abdomenct import list_models
+from abdomenct.core.models import archive
+from abdomenct.core.models.catalogue import CATALOGUE
+from abdomenct.learning.models import load_model
+from support.nnunet_models import TOTALSEGMENTATOR_TRAINING, tiny_plans, write_model, write_totalsegmentator_291
+from support.volumes import noise_scan, save_with_nibabel
+
+DEFAULT, LOCATOR = CATALOGUE["totalsegmentator"], CATALOGUE["totalsegmentator-6mm"]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def scan(tmp_path):
+    return save_with_nibabel(tmp_path / "scan.nii.gz", noise_scan((10, 30, 30)))
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def copyfile(self, source, output):
+        self.server.requests.append(self.path)
+        output.write(source.read()[: self.server.cut_at])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    (tmp_path / "served").mkdir()
+    with http.server.HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
+        server.folder, server.cut_at, server.requests = tmp_path / "served", None, []
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("ABDOMENCT_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
+
+
+def zipped(model_folder, destination):
+    """With the data set's folder at the top, as TotalSegmentator publishes them."""
+    top = model_folder.parent
+    with zipfile.ZipFile(destination / f"{top.name}.zip", "w") as output:
+        for path in top.rglob("*"):
+            output.write(path, path.relative_to(top.parent))
+        output.writestr(f"__MACOSX/{top.name}/._plans.json", "resource fork")
+    return Path(output.filename)
+
+
+def tiny_zip(published, tmp_path, destination):
+    plans = tiny_plans(reader="NibabelIO")
+    return zipped(
+        write_model(tmp_path / published.dataset / TOTALSEGMENTATOR_TRAINING, plans, background_bias=100), destination
+    )
+
+
+def installed():
+    return [model.name for model in list_models() if model.installed]
+
+
+def test_the_default_model_and_its_locator_download_on_first_use(run, server, scan, tmp_path, data, monkeypatch):
+    zipped(write_totalsegmentator_291(tmp_path, data), server.folder)
+    checksum = hashlib.sha256(tiny_zip(LOCATOR, tmp_path, server.folder).read_bytes()).hexdigest()
+    monkeypatch.setitem(CATALOGUE, LOCATOR.name, replace(LOCATOR, sha256=checksum))
+
+    status, out, _ = run("segment", scan, "-o", tmp_path / "labels.nii.gz", "--device", "cpu", "--progress", "json")
+
+    events = [json.loads(line) for line in out.splitlines()]
+    assert status == 0
+    assert events[-1]["volumes_ml"] == {"liver": 0, "kidney": 0, "spleen": 0, "pancreas": 0}
+    assert sum(f"Downloading {DEFAULT.dataset}" in event["message"] for event in events) > 10
+    assert load_model(DEFAULT.name).channel_groups[1:] == [[5], [2, 3, 23, 24], [1], [7]]
+    assert server.requests == [f"/{DEFAULT.dataset}.zip", f"/{LOCATOR.dataset}.zip"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("absent", "404"), ("cut", "cut short"), ("login page", "not a usable model")]
+)
+def test_a_failed_download_names_the_ways_on_and_a_second_try_works(run, server, scan, tmp_path, home, fault, cause):
+    good = tiny_zip(DEFAULT, tmp_path, tmp_path)
+    if fault != "absent":
+        (server.folder / good.name).write_bytes(good.read_bytes() if fault == "cut" else b"<html>")
+    server.cut_at = 1000
+
+    status, _, err = run("segment", scan, "-o", tmp_path / "labels.nii.gz")
+
+    assert status == 1
+    assert all(words in err for words in (cause, DEFAULT.url, "models add", "--model starter"))
+    assert not (tmp_path / "labels.nii.gz").exists()
+    assert not list(home.iterdir())
+    server.cut_at = None
+    shutil.copy(good, server.folder)
+    assert run("models", "download", DEFAULT.name)[0] == 0
+    assert DEFAULT.name in installed()
+
+
+def test_a_wrong_checksum_is_refused(run, server, tmp_path):
+    tiny_zip(LOCATOR, tmp_path, server.folder)
+    status, _, err = run("models", "download", LOCATOR.name)
+    assert (status, installed()) == (1, ["starter"])
+    assert "wrong checksum" in err
+
+
+def test_a_published_zip_added_by_hand_takes_its_name_and_orientation(run, tmp_path):
+    renamed = tiny_zip(DEFAULT, tmp_path, tmp_path).rename(tmp_path / "download (1).zip")
+    assert run("models", "add", renamed)[0] == 0
+    assert load_model(DEFAULT.name).record.orientation == "RAS"
+
+
+def test_an_unrecorded_orientation_is_asked_for_once(run, scan, tmp_path):
+    folder = write_model(tmp_path / "mine", tiny_plans(reader="SimpleITKIO"))
+    for command in (("segment", scan, "-o", tmp_path / "a.nii", "--model", folder), ("models", "add", folder)):
+        status, _, err = run(*command)
+        assert status == 2
+        assert "--orientation" in err
+
+    status, out, _ = run("models", "add", folder, "--orientation", "lps", "--class", "stomach=liver")
+
+    assert status == 0
+    assert "kidney: kidney_right, LeftKidney" in out
+    assert (load_model("mine").record.orientation, load_model("mine").channel_groups[1]) == ("LPS", [4, 5])
+    assert run("models", "remove", "mine")[0] == 0
+    assert (installed(), (folder / "plans.json").exists()) == (["starter"], True)
+
+
+@pytest.mark.parametrize("name", ["..", "../home", "starter", "absent"])
+def test_remove_deletes_nothing_else(run, home, name):
+    (home / "models").mkdir(parents=True)
+    assert run("models", "remove", name)[0] == 2
+    assert (home / "models").is_dir()
+    assert installed() == ["starter"]
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_checkpoint_cannot_run_code(run, tmp_path):
+    folder = write_model(tmp_path / "model", tiny_plans())
+    torch.save({"network_weights": Payload(tmp_path / "ran"), "init_args": {}}, folder / "fold_0/checkpoint_final.pth")
+    status, _, err = run("models", "add", folder)
+    assert (status, (tmp_path / "ran").exists()) == (1, False)
+    assert "could run code" in err
+
+
+@pytest.mark.parametrize(
+    "name", ["dynamic_network_architectures.architectures.unet.PlainConvUNet", "torch.nn.LeakyReLU"]
+)
+def test_plans_cannot_run_code(run, tmp_path, monkeypatch, name):
+    (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    plans = write_model(tmp_path / "model", tiny_plans()) / "plans.json"
+    plans.write_text(plans.read_text().replace(name, "planted." + name.rpartition(".")[2]))
+    assert run("models", "add", plans.parent)[0] == 1
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("member", ["../../escaped.json", "..\\escaped.json", "/escaped.json", "C:/escaped.json"])
+def test_a_zip_cannot_write_outside_its_folder(run, tmp_path, member):
+    with zipfile.ZipFile(tmp_path / "model.zip", "w") as output:
+        output.writestr(member, "{}")
+    status, _, err = run("models", "add", tmp_path / "model.zip")
+    assert (status, list(tmp_path.rglob("*escaped*"))) == (1, [])
+    assert "outside its folder" in err
+
+
+def test_a_zip_that_unpacks_too_large_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1000)
+    assert "unpacks to over" in run("models", "add", tiny_zip(DEFAULT, tmp_path, tmp_path))[2]
+
+
+@pytest.mark.parametrize(
+    ("plans", "dataset", "cause"),
+    [
+        (tiny_plans(previous_stage="3d_lowres"), None, "cascade"),
+        (tiny_plans(normalization_schemes=["CTNormalization"] * 2), None, "2 images"),
+        (tiny_plans(), {"labels": {"background": 0, "lung": 1}}, "--class CLASS=ORGAN"),
+    ],
+)
+def test_a_model_that_cannot_be_run_says_why(run, tmp_path, plans, dataset, cause):
+    status, _, err = run("models", "add", write_model(tmp_path / "model", plans, dataset))
+    assert status != 0
+    assert cause in err
+
+
+def test_a_damaged_checkpoint_is_not_installed(run, tmp_path):
+    checkpoint = write_model(tmp_path / "model", tiny_plans(), folds=(0, 1)) / "fold_1/checkpoint_final.pth"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    status, _, err = run("models", "add", tmp_path / "model")
+    assert (status, installed()) == (1, ["starter"])
+    assert str(checkpoint) in err

@@ -1,0 +1,86 @@
+"""Drafting on a real MRML scene, with the real engine as a child process."""
+
+import numpy as np
+import pytest
+import slicer
+import slicer.util
+import vtk
+
+import abdomenct
+from abdomenct.core.files import write_volume
+from abdomenct.core.phantom import make_phantom
+from AbdomenCT1KLib.logic.scene import centre_ras
+from AbdomenCT1KSegmentLib.logic.drafting import Drafting, DraftSettings
+from support.mrml import add_volume, labels_of
+from support.volumes import grid, noise_labels, noise_scan
+
+STARTER = DraftSettings("starter", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def phantom(tmp_path_factory):
+    """The scan, and the labels that the shell gives it."""
+    folder = tmp_path_factory.mktemp("phantom")
+    scan = make_phantom()[0].reoriented("LAS")
+    write_volume(folder / "scan.nii", scan)
+    [result] = abdomenct.segment(folder / "scan.nii", folder / "labels.nii", "starter", device="cpu")
+    return scan, abdomenct.read_labels(result.output, abdomenct.load_scheme())
+
+
+def test_a_draft_has_named_coloured_coded_segments_with_the_shells_voxels(scene, engine, phantom):
+    scan, expected = phantom
+    volume_node = add_volume(scene, scan)
+
+    node = Drafting(scene).start(volume_node, STARTER, engine).result()
+
+    segmentation = node.GetSegmentation()
+    segments = [segmentation.GetNthSegment(index) for index in range(segmentation.GetNumberOfSegments())]
+    assert [segment.GetName() for segment in segments] == ["liver", "kidney", "spleen", "pancreas"]
+    assert np.allclose(np.multiply(segments[2].GetColor(), 255), (157, 108, 162), atol=0.01)
+    assert "SCT^15776009^Pancreas" in segments[3].GetTerminology()
+    assert all(segment.GetRepresentation("Closed surface").GetNumberOfPoints() for segment in segments)
+    assert np.array_equal(labels_of(node, volume_node), expected.voxels_kji)
+    assert node.GetModifiedSinceRead()
+    assert np.abs(centre_ras(node)).max() < 40
+
+
+def test_a_volume_that_a_transform_turns_upright_is_drafted_upright(scene, engine, phantom):
+    scan, expected = phantom
+    half_turn = np.array([[-1, 0, 0, 30], [0, -1, 0, 10], [0, 0, 1, -50], [0, 0, 0, 1.0]])
+    volume_node = add_volume(scene, abdomenct.Volume(scan.voxels_kji, np.linalg.inv(half_turn) @ scan.ijk_to_ras))
+    transform = scene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    transform.SetMatrixTransformToParent(slicer.util.vtkMatrixFromArray(half_turn))
+    volume_node.SetAndObserveTransformNodeID(transform.GetID())
+
+    node = Drafting(scene).start(volume_node, STARTER, engine).result()
+
+    assert node.GetParentTransformNode() is transform
+    assert np.array_equal(labels_of(node, volume_node), expected.voxels_kji)
+
+
+def test_a_bent_volume_and_a_label_map_are_refused_by_their_names(scene, engine):
+    with pytest.raises(abdomenct.AbdomenCTError, match=r"^CT is (a label map|not in Hounsfield)"):
+        Drafting(scene).start(add_volume(scene, noise_labels(noise_scan())), STARTER, engine)
+    bend = scene.AddNewNodeByClass("vtkMRMLTransformNode")
+    bend.SetAndObserveTransformToParent(vtk.vtkThinPlateSplineTransform())
+    volume_node = add_volume(scene, noise_scan())
+    volume_node.SetAndObserveTransformNodeID(bend.GetID())
+    with pytest.raises(abdomenct.AbdomenCTError, match="harden"):
+        Drafting(scene).start(volume_node, STARTER, engine)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda node: node.GetScene().RemoveNode(node), lambda node: node.SetOrigin(9, 9, 9)]
+)
+def test_a_draft_is_not_laid_on_a_volume_that_changed_meanwhile(scene, engine, change):
+    volume_node = add_volume(scene, noise_scan(ijk_to_ras=grid("RAS")))
+    job = Drafting(scene).start(volume_node, STARTER, engine)
+    change(volume_node)
+    with pytest.raises(abdomenct.AbdomenCTError, match="removed or changed"):
+        job.result()
+    assert scene.GetNumberOfNodesByClass("vtkMRMLSegmentationNode") == 0
+
+
+def test_the_engines_error_reaches_the_caller(scene, engine):
+    with pytest.raises(abdomenct.AbdomenCTError, match="totalsegmentator could not be downloaded"):
+        Drafting(scene).start(add_volume(scene, noise_scan()), DraftSettings(), engine).result()

@@ -1,0 +1,80 @@
+import os
+import sys
+import time
+import venv
+
+import psutil
+import pytest
+
+from abdomenct import AbdomenCTError
+from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.job import Command, Job
+
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(60)"
+WITH_A_WORKER = f"""
+import json, os, subprocess, sys, time
+worker = subprocess.Popen([sys.executable, "-c", {STUBBORN!r}], stdout=subprocess.PIPE)
+worker.stdout.readline()
+print(json.dumps({{"event": "result", "pids": [os.getpid(), worker.pid]}}), flush=True)
+time.sleep(60)
+"""
+
+
+def python(script):
+    return Command([sys.executable, "-c", script], os.environ)
+
+
+def started_tree():
+    job = Job().start([python(WITH_A_WORKER)])
+    while job.poll() == "running" and not job.results:
+        time.sleep(0.02)
+    return job, [psutil.Process(pid) for pid in job.results[0]["pids"]]
+
+
+def all_end(processes):
+    return all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(processes, timeout=2)[1])
+
+
+def test_cancel_ends_the_whole_process_tree_and_removes_the_scratch_folder():
+    job, processes = started_tree()
+    job.cancel()
+    assert (job.poll(), job.folder.exists()) == ("cancelled", False)
+    assert all_end(processes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no out-of-memory killer")
+def test_a_killed_engine_is_reported_and_leaves_no_worker():
+    job, processes = started_tree()
+    processes[0].kill()
+    with pytest.raises(AbdomenCTError, match="lack of memory"):
+        job.result()
+    assert all_end(processes)
+
+
+def test_events_survive_noise_and_arriving_in_pieces():
+    script = r"""
+import sys, time
+sys.stdout.buffer.write(b'\xff noise\n42\n{"event": "warning", "mess'); sys.stdout.flush(); time.sleep(0.2)
+print('age": "gr\\u00fcn"}')
+"""
+    job = Job().start([python(script), python("pass")], finish=lambda: "loaded")
+    assert (job.result(), job.warnings) == ("loaded", ["grün"])
+
+
+def test_a_failed_command_stops_the_rest_and_shows_its_last_words(tmp_path):
+    job = Job().start([python("raise SystemExit('no such wheel')"), python(f"open({str(tmp_path / 'ran')!r}, 'w')")])
+    with pytest.raises(AbdomenCTError, match="no such wheel"):
+        job.result()
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_engine_that_is_not_set_up_says_what_to_do():
+    with pytest.raises(AbdomenCTError, match="Set up engine"):
+        Engine("", {}).start_doctor()
+
+
+def test_a_python_without_the_packages_is_told_apart(tmp_path):
+    venv.create(tmp_path)
+    bare = tmp_path / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    with pytest.raises(AbdomenCTError, match="numpy cannot be imported"):
+        Engine(str(bare), os.environ).start_doctor().result()
