@@ -51,9 +51,7 @@ def main():
         }
     stock_s, stock_gb = runs["stock nnU-Net"]
     for name, (seconds, peak_gb) in runs.items():
-        print(
-            f"{name:22} {seconds:6.1f} s (1/{stock_s / seconds:.1f})  {peak_gb:.2f} GB ({peak_gb / stock_gb:.2f} of stock)"
-        )
+        print(f"{name:22} {seconds:6.1f} s (1/{stock_s / seconds:.1f})  {peak_gb:.2f} GB ({peak_gb / stock_gb:.0%})")
 
 
 if __name__ == "__main__":

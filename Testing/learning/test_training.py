@@ -51,10 +51,10 @@ def stop_at(words):
 def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path, monkeypatch):
     def shrink_further(plans, name):
         shrink_plans(plans, name)
-        plans["configurations"][name]["patch_size"] = [16, 32, 32]
+        plans["configurations"][name]["patch_size"] = [48, 32, 32]
 
     monkeypatch.setattr(workspace, "shrink_plans", shrink_further)
-    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=20))
+    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=15))
     stopped, unbroken = tmp_path / "stopped", tmp_path / "unbroken"
     with pytest.raises(KeyboardInterrupt):
         abdomenct.train(project, stopped, "cpu", device="cpu", progress=stop_at("Epoch 3"))

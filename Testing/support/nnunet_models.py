@@ -39,7 +39,7 @@ def tiny_plans(
     if old:
         configuration |= {
             "UNet_class_name": network,
-            "UNet_base_num_features": 4,
+            "UNet_base_num_features": 6,
             "unet_max_num_features": 8,
             "n_conv_per_stage_encoder": [1, 1, 1],
             "n_conv_per_stage_decoder": [1, 1],

@@ -19,6 +19,7 @@ _FREEZE_NORM_AFTER = 0.75
 def shrink_plans(plans: dict[str, Any], configuration_name: str) -> None:
     """Replaces the planner's network and window."""
     configuration = plans["configurations"][configuration_name]
+    # The deepest stage must stay 3 slices thick: below that, torch's bfloat16 gradients on a CPU are garbage.
     configuration.update(patch_size=[48, 64, 64], batch_size=2, batch_dice=True)
     configuration["architecture"]["arch_kwargs"].update(
         n_stages=5,
