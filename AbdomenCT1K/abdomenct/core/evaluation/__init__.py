@@ -1,0 +1,1 @@
+"""Scoring segmentations against a reference: metrics, pairing, statistics and tables."""
