@@ -12,7 +12,7 @@ from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import volume_ending
 from abdomenct.core.files.limits import UnreadableError
 from abdomenct.core.hounsfield import checked_ct
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import GeometryError, Volume
 
 WRITABLE_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".mha")
@@ -37,13 +37,24 @@ def read_labels(path: Path | str, scheme: LabelScheme) -> Volume:
 
 def read_stamped_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, str]:
     """Labels, and the stamp that ``write_labels`` left in their header."""
+    labels, fields = _read_labels(path, scheme)
+    return labels, fields.get(_STAMP_FIELD, "")
+
+
+def read_annotation(path: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
+    """Labels, and the organs that the file speaks of: in a .seg.nrrd those with a segment, even an empty one."""
+    labels, fields = _read_labels(path, scheme)
+    return labels, seg_nrrd.segment_organs(fields, scheme) if seg_nrrd.is_segmentation(fields) else set(scheme.organs)
+
+
+def _read_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, dict[str, str]]:
     with _reading(path):
         layers, fields = _read(path)
         if seg_nrrd.is_segmentation(fields):
             labels = seg_nrrd.labels_from_segments(layers, fields, scheme)
         else:
             labels = _in_scheme(_only_layer(layers), scheme)
-    return labels, fields.get(_STAMP_FIELD, "")
+    return labels, fields
 
 
 def write_labels(path: Path | str, labels: Volume, scheme: LabelScheme, stamp: str = "") -> None:
@@ -90,6 +101,8 @@ def _only_layer(layers: list[Volume]) -> Volume:
 
 def _in_scheme(labels: Volume, scheme: LabelScheme) -> Volume:
     known = {NOT_ANNOTATED, *(organ.value for organ in scheme.organs)}
+    if labels.voxels_kji.dtype == np.uint8 and known.issuperset(range(1, int(labels.voxels_kji.max()) + 1)):
+        return labels  # The usual file needs no list of its values, which takes as long as reading it.
     unknown = [value for value in np.unique(labels.voxels_kji[labels.voxels_kji != 0]).tolist() if value not in known]
     if unknown:
         listed = ", ".join(f"{value:g}" for value in unknown[:5]) + (" and more" if len(unknown) > 5 else "")

@@ -1,6 +1,7 @@
 """The header fields that make an NRRD file a Slicer segmentation."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -56,6 +57,14 @@ def labels_from_segments(layers: list[Volume], fields: dict[str, str], scheme: L
             raise UnreadableError(f"its segment '{name}' overlaps another organ", "remove the overlap")
         labels_kji[mask] = organ.value
     return layers[0].with_voxels(labels_kji)
+
+
+def segment_organs(fields: dict[str, str], scheme: LabelScheme) -> set[Organ]:
+    organs = set()
+    for prefix in _segment_prefixes(fields):
+        with suppress(UnreadableError):  # An empty segment may have any name.
+            organs.add(_organ_of_segment(fields.get(prefix + "Name", ""), fields.get(prefix + "Tags", ""), scheme))
+    return organs
 
 
 def _segment_prefixes(fields: dict[str, str]) -> list[str]:
