@@ -1,0 +1,92 @@
+"""Reading label files that number their organs in another tool's way."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import read_annotation, read_volume
+from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
+from abdomenct.core.volume import Volume
+
+_BACKGROUND = "background"
+# Task "total" of TotalSegmentator 2. Its other classes are no organs of the shipped schemes.
+_TOTALSEGMENTATOR = dict.fromkeys(range(1, 118), _BACKGROUND) | {
+    1: "spleen", 2: "right kidney", 3: "left kidney", 4: "gallbladder", 5: "liver", 6: "stomach", 7: "pancreas",
+    8: "right adrenal gland", 9: "left adrenal gland", 15: "esophagus", 19: "duodenum", 23: "left kidney cyst",
+    24: "right kidney cyst", 52: "aorta", 63: "inferior vena cava",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class LabelValues:
+    """What the values in some files mean. Without ``organ_of_value`` they are the scheme's own."""
+
+    name: str
+    scheme: LabelScheme
+    organ_of_value: dict[int, Organ | None] | None = None
+
+    @property
+    def organs(self) -> set[Organ]:
+        """The organs that such a file can hold."""
+        if self.organ_of_value is None:
+            return set(self.scheme.organs)
+        return {organ for organ in self.organ_of_value.values() if organ}
+
+    def read(self, path: Path) -> tuple[Volume, set[Organ]]:
+        """Labels in the scheme's values, and the organs that the file speaks of."""
+        if self.organ_of_value is None or volume_ending(path) == ".seg.nrrd":  # Segments go by name, never by value.
+            return read_annotation(path, self.scheme)
+        stored = read_volume(path)
+        filled = stored.voxels_kji != 0
+        values, places = np.unique(stored.voxels_kji[filled], return_inverse=True)
+        new_value = {NOT_ANNOTATED: NOT_ANNOTATED}
+        new_value |= {value: organ.value if organ else 0 for value, organ in self.organ_of_value.items()}
+        if unknown := [value for value in values.tolist() if value not in new_value]:
+            raise AbdomenCTError(
+                f"{path} cannot be used: it holds the value {unknown[0]:g}, which is not among the labels "
+                f"'{self.name}'; say what each of its values means."
+            )
+        labels_kji = np.zeros(filled.shape, np.uint8)
+        labels_kji[filled] = np.array([new_value[value] for value in values.tolist()], np.uint8)[places]
+        return stored.with_voxels(labels_kji), self.organs
+
+
+def label_values(text: str | None, scheme: LabelScheme) -> LabelValues:
+    """From ``totalsegmentator``, a scheme's name or file, or a list such as ``1=kidney,2=background``."""
+    if text is None:
+        return LabelValues(scheme.name, scheme)
+    if text.lower() == "totalsegmentator":
+        names = _TOTALSEGMENTATOR
+    elif "=" in text and not Path(text).is_file():
+        names = _listed_names(text, scheme)
+    else:
+        names = _scheme_names(text)
+    return LabelValues(text, scheme, {value: scheme.find(name) for value, name in names.items()})
+
+
+def _scheme_names(text: str) -> dict[int, str]:
+    try:
+        return {organ.value: organ.name for organ in load_scheme(text).organs}
+    except UsageError as error:
+        if Path(text).is_file():
+            raise
+        raise UsageError(
+            f"'{text}' does not say what label values mean; give totalsegmentator, a scheme such as flare22, a "
+            "scheme's JSON file, or a list such as 1=liver,2=background."
+        ) from error
+
+
+def _listed_names(text: str, scheme: LabelScheme) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*([1-9][0-9]*)\s*=\s*(.+?)\s*", item)
+        if not match or int(match[1]) in names:
+            raise UsageError(f"'{item}' in '{text}' is not a new VALUE=ORGAN; give each value from 1 up only once.")
+        if match[2].lower() != _BACKGROUND and not scheme.find(match[2]):
+            raise UsageError(f"'{match[2]}' is no organ of the scheme {scheme.name}; name one, or {_BACKGROUND}.")
+        names[int(match[1])] = match[2]
+    return names

@@ -1,0 +1,50 @@
+"""Finding the file that belongs to each reference case."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.files.cases import case_name, find_cases, is_one_scan
+from abdomenct.core.progress import SILENT, Progress
+
+Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.
+
+_NAMES_SHOWN = 10
+
+
+def case_files(cases: Cases) -> dict[str, Path]:
+    if isinstance(cases, Mapping):
+        return {name: Path(path) for name, path in cases.items()}
+    return find_cases(Path(cases))
+
+
+def paired_files(
+    reference: Cases, reference_files: Mapping[str, Path], others: Cases, progress: Progress = SILENT
+) -> dict[str, Path]:
+    """The files of ``others`` under the names of their reference cases. Two single files pair whatever their names."""
+    files = case_files(others)
+    if _is_one_case(reference) and _is_one_case(others):
+        return dict(zip(reference_files, files.values(), strict=True))
+    if files.keys().isdisjoint(reference_files):
+        raise UsageError(
+            f"No case in {describe_cases(others)} is named like one in {describe_cases(reference)}; "
+            "give the files of a case one name."
+        )
+    if strays := [name for name in files if name not in reference_files]:
+        progress.warn(f"{describe_cases(others)} has cases with no reference, which are not scored: {some_of(strays)}.")
+    return {name: files[name] for name in reference_files if name in files}
+
+
+def describe_cases(cases: Cases, short: bool = False) -> str:
+    if isinstance(cases, Mapping):
+        return "the file list"
+    return case_name(Path(cases)) if short else str(cases)
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _is_one_case(cases: Cases) -> bool:
+    return not isinstance(cases, Mapping) and is_one_scan(Path(cases))

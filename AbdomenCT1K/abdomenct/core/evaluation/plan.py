@@ -1,0 +1,153 @@
+"""What is to be scored against what. Every mistake in a request shows here, before any work starts."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.annotated import is_annotated_column, listed_organs, stated_organs
+from abdomenct.core.evaluation.label_values import LabelValues, label_values
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files, some_of
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
+
+Table = Mapping[str, Mapping[str, str]]  # Each case's columns, by lower-case heading.
+
+SCHEME_TOLERANCE = "scheme"
+_MOST_GROUPS_UNASKED = 10
+
+
+@dataclass(frozen=True)
+class Method:
+    """A model's or a rater's segmentations. ``labels`` says what their values mean, if not the scheme's organs."""
+
+    predictions: Cases
+    name: str = ""
+    labels: str | None = None
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    source: str
+    paths: dict[str, Path]
+    values: LabelValues
+
+
+@dataclass(frozen=True)
+class Plan:
+    scheme: LabelScheme
+    tolerances_mm: dict[Organ, float]  # Of the organs to score.
+    reference: LabelFiles
+    methods: dict[str, LabelFiles]
+    stated_organs: dict[str, set[Organ]]  # Of the cases whose annotated organs the table lists.
+    groups: dict[str, dict[str, str]]  # For each column to break the scores down by, each case's cell.
+    scans: dict[str, Path]
+
+
+def plan_evaluation(
+    reference: Cases,
+    prediction: Cases | Sequence[Method],
+    tolerance: float | str = PAPER_TOLERANCE_MM,
+    *,
+    scheme: LabelScheme | Path | str | None = None,
+    organs: Sequence[str] | None = None,
+    cases: Table | Path | str | None = None,
+    by: Sequence[str] = (),
+    scans: Cases | None = None,
+    reference_labels: str | None = None,
+    progress: Progress = SILENT,
+) -> Plan:
+    """``tolerance`` is in millimetres, or ``"scheme"`` for each organ's own. No label file is read yet."""
+    scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)
+    references = LabelFiles(describe_cases(reference), case_files(reference), label_values(reference_labels, scheme))
+    chosen = references.values.organs
+    if organs is not None:
+        chosen = listed_organs(organs if isinstance(organs, str) else ",".join(organs), scheme, "--organs")
+    if not chosen:
+        raise UsageError(f"No organ of the scheme {scheme.name} is left to score; check --organs and the labels.")
+    tolerances_mm = {organ: _tolerance_mm(tolerance, organ) for organ in scheme.organs if organ in chosen}
+
+    methods = {}
+    for name, method in _named_methods(prediction).items():
+        paths = paired_files(reference, references.paths, method.predictions, progress)
+        methods[name] = LabelFiles(describe_cases(method.predictions), paths, label_values(method.labels, scheme))
+    for files in (references, *methods.values()):
+        if lacking := ", ".join(organ.name for organ in tolerances_mm if organ not in files.values.organs):
+            raise UsageError(
+                f"The labels '{files.values.name}' of {files.source} have no value for {lacking}; "
+                "name the organs to score with --organs."
+            )
+
+    table = _table(cases, references.paths, progress)
+    source = "the cases table" if isinstance(cases, Mapping) else cases
+    stated = {case: stated_organs(columns, scheme, f"case {case} of {source}") for case, columns in table.items()}
+    return Plan(
+        scheme,
+        tolerances_mm,
+        references,
+        methods,
+        {case: listed for case, listed in stated.items() if listed is not None},
+        _groups(table, by),
+        {} if scans is None else paired_files(reference, references.paths, scans),
+    )
+
+
+def _tolerance_mm(tolerance: float | str, organ: Organ) -> float:
+    if tolerance == SCHEME_TOLERANCE:
+        return float(organ.nsd_tolerance_mm)
+    try:
+        if 0 < float(tolerance) < math.inf:
+            return float(tolerance)
+    except ValueError:
+        pass
+    raise UsageError(f"'{tolerance}' is not a tolerance; give millimetres above 0, such as 1.5, or 'scheme'.")
+
+
+def _named_methods(prediction: Cases | Sequence[Method]) -> dict[str, Method]:
+    methods = [Method(prediction)] if isinstance(prediction, Path | str | Mapping) else prediction
+    for naming in (lambda cases: describe_cases(cases, short=True), describe_cases):
+        named = {method.name or naming(method.predictions): method for method in methods}
+        if named and len(named) == len(methods):
+            return named
+    raise UsageError("The methods cannot be told apart; give each a --name of its own.")
+
+
+def _table(cases: Table | Path | str | None, names: Collection[str], progress: Progress) -> Table:
+    """The row of every reference case."""
+    if cases is None:
+        return {}
+    if not isinstance(cases, Mapping) and not Path(cases).is_file():
+        raise UsageError(f"{cases} does not exist or is not a file; check the path.")
+    table = cases if isinstance(cases, Mapping) else read_cases_table(Path(cases))
+    source = "The cases table" if isinstance(cases, Mapping) else cases
+    unlisted = [name for name in names if name not in table]
+    if len(unlisted) == len(names):
+        raise UsageError(f"{source} names no case of the reference; put the label files' names in its 'case' column.")
+    if unlisted:
+        progress.warn(f"{source} has no row for {some_of(unlisted)}.")
+    return {name: table.get(name, {}) for name in names}
+
+
+def _groups(table: Table, by: Sequence[str]) -> dict[str, dict[str, str]]:
+    headings = dict.fromkeys(heading for columns in table.values() for heading in columns)
+    cells = {heading: _column(table, heading) for heading in headings}
+    if unknown := [heading for heading in by if heading.lower() not in cells]:
+        remedy = f"choose from {', '.join(cells)}" if cells else "give a table that has it with --cases"
+        raise UsageError(f"There is no column '{unknown[0]}' to break the scores down by; {remedy}.")
+    if by:
+        return {heading.lower(): cells[heading.lower()] for heading in by}
+    return {
+        heading: column
+        for heading, column in cells.items()
+        if 1 < len(set(column.values())) <= _MOST_GROUPS_UNASKED and not is_annotated_column(heading)
+    }
+
+
+def _column(table: Table, heading: str) -> dict[str, str]:
+    """Each case's cell. ``Portal`` and ``portal`` are one group, in the spelling that comes first."""
+    spellings: dict[str, str] = {}
+    cells = {case: columns.get(heading, "") for case, columns in table.items()}
+    return {case: spellings.setdefault(cell.casefold(), cell) for case, cell in cells.items()}

@@ -1,0 +1,125 @@
+"""A whole evaluation: from a plan to the files in its folder.
+
+With only what Slicer bundles::
+
+    evaluation = run_evaluation(plan_evaluation("labels", "predictions"), "results")
+    evaluation.statistics("pancreas", "nsd").mean
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from abdomenct import __version__
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.evaluation import tables
+from abdomenct.core.evaluation.annotated import COLUMN
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.evaluation.plan import Plan
+from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worker_count
+from abdomenct.core.evaluation.statistics import Comparison, Statistics, Summary, compare_methods, summarise
+from abdomenct.core.files.results_folder import ResultsFolder
+from abdomenct.core.progress import SILENT, Progress
+
+SCORES_FILE, REPORT_FILE, RECORD_FILE = "scores.csv", "report.html", "evaluation.json"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    plan: Plan
+    scores: list[Score]
+    problems: list[Problem]
+    partly_annotated: list[str]
+    summaries: list[Summary]
+    comparisons: list[Comparison]
+
+    @property
+    def organs(self) -> list[str]:
+        """Those that were scored in some case."""
+        return list(dict.fromkeys(summary.organ for summary in self.summaries if not summary.by))
+
+    def statistics(self, organ: str, metric: str, method: str | None = None) -> Statistics:
+        """Over all cases, of the first method unless another is named."""
+        overall = {(it.organ, it.metric, it.method): it.statistics for it in self.summaries if not it.by}
+        return overall[organ, metric, method or next(iter(self.plan.methods))]
+
+    def caveats(self) -> list[str]:
+        """What a reader must know before quoting a mean."""
+        total, sentences = len(self.plan.reference.paths), []
+        failed = Counter(problem.method for problem in self.problems if problem.kind != "unusable reference")
+        for method, count in failed.items():
+            sentences.append(
+                f"{method} has no usable prediction for {count} of {total} cases: these score 0 in DSC and NSD, and "
+                "are not in the means of HD95 and ASSD."
+            )
+        if unread := {problem.case for problem in self.problems if problem.kind == "unusable reference"}:
+            sentences.append(f"The reference is unusable in {len(unread)} of {total} cases: these are in no mean.")
+        if self.partly_annotated:
+            sentences.append(
+                f"The reference is only partly annotated in {len(self.partly_annotated)} of {total} cases: their "
+                "scores and volumes are those of the annotated part."
+            )
+        for organ in self.plan.tolerances_mm:
+            volumes_ml = {score.case: score.metrics.reference_ml for score in self.scores if score.organ == organ.name}
+            if unscored := total - len(volumes_ml):
+                sentences.append(f"The {organ.name} is not annotated, and not scored, in {unscored} of {total} cases.")
+            if absent := list(volumes_ml.values()).count(0):
+                sentences.append(
+                    f"The reference has no {organ.name} in {absent} of {total} cases: these score 1 if none is "
+                    f"predicted and 0 otherwise; if it was never annotated, say so with --organs or {COLUMN}."
+                )
+        return sentences
+
+
+def run_evaluation(
+    plan: Plan,
+    output: Path | str,
+    *,
+    flare21: bool = False,
+    report: Callable[[Evaluation, Progress], str] | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: Progress = SILENT,
+) -> Evaluation:
+    """Scores the cases and writes the tables, and the page that ``report`` makes. Check the result's ``problems``."""
+    workers = worker_count(workers)
+    if flare21 and (len(plan.methods) > 1 or set(plan.tolerances_mm.values()) != {PAPER_TOLERANCE_MM}):
+        raise UsageError("FLARE21's table holds one method at 1 mm; give one PREDICTION and no other --tolerance.")
+    # Each file, whether this run writes it, and how.
+    files: dict[str, tuple[bool, Callable[[Evaluation], str]]] = {
+        "problems.csv": (True, lambda it: tables.problems_csv(it.problems)),
+        SCORES_FILE: (True, lambda it: tables.scores_csv(it.scores)),
+        "summary.csv": (True, lambda it: tables.summary_csv(it.summaries)),
+        "comparison.csv": (len(plan.methods) > 1, lambda it: tables.comparison_csv(it.comparisons)),
+        "flare21.csv": (flare21, lambda it: tables.flare21_csv(plan, it.scores)),
+    }
+    wanted = {name: make for name, (is_wanted, make) in files.items() if is_wanted}
+    if report:
+        wanted[REPORT_FILE] = lambda it: report(it, progress.part(0.85, 1))
+    folder = ResultsFolder(Path(output), RECORD_FILE, _settings(plan))
+    folder.begin(wanted, [*files, REPORT_FILE], overwrite)
+
+    scored = score_cases(plan, workers, progress.part(0, 0.85 if report else 1))
+    if not scored.rows:
+        raise AbdomenCTError(
+            f"{plan.reference.source} has no organ annotated; check --organs, --reference-labels and {COLUMN}."
+        )
+    summaries, comparisons = summarise(plan, scored.rows), compare_methods(plan, scored.rows)
+    evaluation = Evaluation(plan, scored.rows, scored.problems, scored.partly_annotated, summaries, comparisons)
+    for name, make in wanted.items():
+        folder.write(name, make(evaluation))
+    for caveat in evaluation.caveats():
+        progress.warn(caveat)
+    return evaluation
+
+
+def _settings(plan: Plan) -> dict[str, Any]:
+    return {
+        "abdomenct": __version__,
+        "scheme": plan.scheme.name,
+        "nsd_tolerances_mm": {organ.name: mm for organ, mm in plan.tolerances_mm.items()},
+        "reference": {"source": plan.reference.source, "labels": plan.reference.values.name},
+        "methods": {name: {"source": it.source, "labels": it.values.name} for name, it in plan.methods.items()},
+    }

@@ -1,0 +1,127 @@
+"""Scoring every case of a plan, several at a time."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.evaluation.annotated import evident_organs
+from abdomenct.core.evaluation.metrics import Metrics, compare_labels
+from abdomenct.core.evaluation.plan import LabelFiles, Plan
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.volume import GeometryError, Volume
+
+_MOST_WORKERS_UNASKED = 8  # Each holds a case in memory.
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    method: str
+    case: str
+    organ: str
+    metrics: Metrics
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A missing or unusable prediction scores 0. With an unusable reference, the case's scores are undefined."""
+
+    method: str
+    case: str
+    kind: Literal["missing prediction", "unusable prediction", "unusable reference"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Scores:
+    rows: list[Score] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    partly_annotated: list[str] = field(default_factory=list)  # Cases whose reference holds 255.
+
+
+def score_cases(plan: Plan, workers: int | None = None, progress: Progress = SILENT) -> Scores:
+    """A row for each method, case and annotated organ. A bad case is reported, not raised. Nothing is written."""
+    cases, scores = list(plan.reference.paths), Scores()
+    progress.update(f"Scoring {len(cases)} cases" if len(cases) > 1 else f"Scoring {cases[0]}")
+    for done, scored in enumerate(in_threads(lambda case: _score_case(plan, case), cases, workers), 1):
+        scores.rows.extend(scored.rows)
+        scores.problems.extend(scored.problems)
+        scores.partly_annotated.extend(scored.partly_annotated)
+        for case, message in dict.fromkeys((problem.case, problem.message) for problem in scored.problems):
+            progress.error(f"{case}: {message}", case=case)
+        progress.update(f"Scored {done} of {len(cases)} cases", done / len(cases))
+    return scores
+
+
+def worker_count(workers: int | None) -> int:
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _MOST_WORKERS_UNASKED)
+    if workers < 1:
+        raise UsageError(f"{workers} is not a number of workers; give 1 or more.")
+    return workers
+
+
+def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], workers: int | None) -> Iterator[_Result]:
+    """The results in order. Threads, because Slicer cannot start worker processes; zlib and numpy free the GIL."""
+    with ThreadPoolExecutor(worker_count(workers)) as pool:
+        yield from pool.map(work, items)
+
+
+def read_prediction(files: LabelFiles, case: str, reference: Volume) -> Volume:
+    """A method's labels in the voxel order of the case's reference."""
+    path = files.paths[case]
+    try:
+        prediction = files.values.read(path)[0].aligned_to(reference)
+    except GeometryError as error:
+        raise AbdomenCTError(f"{path} is not on its reference's grid: {error}; resample it onto that grid.") from error
+    if prediction.voxels_kji.max() == NOT_ANNOTATED and (
+        (reference.voxels_kji[prediction.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
+    ):
+        raise AbdomenCTError(
+            f"{path} holds {NOT_ANNOTATED} (not annotated) where its reference is annotated; complete it, or say what "
+            f"{NOT_ANNOTATED} means with --prediction-labels."
+        )
+    return prediction
+
+
+def _score_case(plan: Plan, case: str) -> Scores:
+    try:
+        reference, spoken_of = plan.reference.values.read(plan.reference.paths[case])
+    except Exception as error:
+        organs = [organ for organ in plan.tolerances_mm if organ in plan.stated_organs.get(case, plan.tolerances_mm)]
+        return Scores(
+            [Score(method, case, organ.name, Metrics()) for method in plan.methods for organ in organs],
+            [Problem(method, case, "unusable reference", describe(error)) for method in plan.methods],
+        )
+    annotated = plan.stated_organs[case] if case in plan.stated_organs else evident_organs(reference, spoken_of)
+    tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated}
+    scores = Scores(partly_annotated=[case] if reference.voxels_kji.max() == NOT_ANNOTATED else [])
+    for method in plan.methods if tolerances_mm else ():
+        outcome = _compare(plan, method, case, reference, tolerances_mm)
+        if isinstance(outcome, Problem):
+            scores.problems.append(outcome)
+            # Zero even for an organ that the patient lacks: no answer is not the right answer.
+            volumes_ml = plan.scheme.volumes_ml(reference)
+            outcome = {organ.name: Metrics(0.0, 0.0, reference_ml=volumes_ml[organ.name]) for organ in tolerances_mm}
+        scores.rows.extend(Score(method, case, organ, metrics) for organ, metrics in outcome.items())
+    return scores
+
+
+def _compare(
+    plan: Plan, method: str, case: str, reference: Volume, tolerances_mm: dict[Organ, float]
+) -> dict[str, Metrics] | Problem:
+    files = plan.methods[method]
+    if case not in files.paths:
+        message = f"{files.source} has no prediction of this name, so the case scores 0; add one."
+        return Problem(method, case, "missing prediction", message)
+    try:
+        return compare_labels(reference, read_prediction(files, case, reference), tolerances_mm)
+    except Exception as error:
+        return Problem(method, case, "unusable prediction", describe(error))

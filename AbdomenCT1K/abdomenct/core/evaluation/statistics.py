@@ -1,0 +1,124 @@
+"""Summaries of scores over cases, and paired comparisons of methods."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from abdomenct.core.evaluation.metrics import METRICS
+from abdomenct.core.evaluation.plan import Plan
+from abdomenct.core.evaluation.scoring import Score
+from abdomenct.core.volume import Array
+
+_BATCHES, _RESAMPLES_A_BATCH = 100, 50  # In batches, so that a large cohort needs little memory.
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of the ``n`` defined values. The interval is the mean's; it and the SD need two values."""
+
+    n: int
+    undefined: int
+    mean: float = math.nan
+    sd: float = math.nan
+    median: float = math.nan
+    ci95_low: float = math.nan
+    ci95_high: float = math.nan
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Over the cases whose column ``by`` holds ``group``, or over all cases if ``by`` is empty."""
+
+    method: str
+    by: str
+    group: str
+    organ: str
+    metric: str
+    statistics: Statistics
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """``difference`` is the method's score less the baseline's, case by case."""
+
+    method: str
+    baseline: str
+    organ: str
+    metric: str
+    difference: Statistics
+    p: float
+    p_holm: float = math.nan
+
+
+def statistics_of(values: ArrayLike) -> Statistics:
+    """The SD is the sample's. The interval is a percentile bootstrap, seeded so that equal values give equal bounds."""
+    everything = np.asarray(values, np.float64)
+    defined = np.sort(everything[~np.isnan(everything)])
+    n, undefined = len(defined), len(everything) - len(defined)
+    if n < 2:
+        only = float(defined[0]) if n else math.nan
+        return Statistics(n, undefined, mean=only, median=only)
+    random = np.random.default_rng(0)
+    means = [defined[random.integers(n, size=(_RESAMPLES_A_BATCH, n))].mean(axis=1) for _ in range(_BATCHES)]
+    numbers = (defined.mean(), defined.std(ddof=1), np.median(defined), *np.percentile(means, (2.5, 97.5)))
+    return Statistics(n, undefined, *map(float, numbers))
+
+
+def summarise(plan: Plan, scores: Sequence[Score]) -> list[Summary]:
+    """Over all cases first, then for each group of each of the plan's breakdowns."""
+    summaries = []
+    for by, group_of_case in {"": {}, **plan.groups}.items():
+        members = defaultdict(list)
+        for score in scores:
+            members[group_of_case.get(score.case, ""), score.organ, score.method].append(score)
+        groups = sorted({group for group, _, _ in members})
+        for group, organ, method, metric in itertools.product(groups, plan.tolerances_mm, plan.methods, METRICS):
+            if rows := members.get((group, organ.name, method)):
+                summaries.append(Summary(method, by, group, organ.name, metric, statistics_of(_column(rows, metric))))
+    return summaries
+
+
+def compare_methods(plan: Plan, scores: Sequence[Score]) -> list[Comparison]:
+    """Each later method against the first. Holm's correction spans the organs and methods of one metric."""
+    baseline, *others = plan.methods
+    rows = defaultdict(list)
+    for score in sorted(scores, key=lambda score: score.case):
+        rows[score.method, score.organ].append(score)
+    comparisons = []
+    for metric in METRICS:
+        family = []
+        for method, organ in itertools.product(others, plan.tolerances_mm):
+            differences = _column(rows[method, organ.name], metric) - _column(rows[baseline, organ.name], metric)
+            if differences.size:
+                p = signed_rank_p(differences)
+                family.append(Comparison(method, baseline, organ.name, metric, statistics_of(differences), p))
+        adjusted = holm_adjusted([comparison.p for comparison in family])
+        comparisons += [replace(comparison, p_holm=p) for comparison, p in zip(family, adjusted, strict=True)]
+    return comparisons
+
+
+def signed_rank_p(differences: Array) -> float:
+    """Wilcoxon's two-sided test, without the undefined and the zero differences."""
+    from scipy.stats import wilcoxon  # Slow to import, and one method does not need it.
+
+    defined = differences[~np.isnan(differences)]
+    if len(defined) < 2:
+        return math.nan
+    return float(wilcoxon(defined[defined != 0]).pvalue) if np.count_nonzero(defined) > 1 else 1.0
+
+
+def holm_adjusted(p_values: Sequence[float]) -> list[float]:
+    order = sorted((index for index, p in enumerate(p_values) if not math.isnan(p)), key=p_values.__getitem__)
+    adjusted, highest = [math.nan] * len(p_values), 0.0
+    for rank, index in enumerate(order):
+        adjusted[index] = highest = min(1.0, max(highest, (len(order) - rank) * p_values[index]))
+    return adjusted
+
+
+def _column(scores: Iterable[Score], metric: str) -> Array:
+    return np.array([getattr(score.metrics, metric) for score in scores], np.float64)
