@@ -1,0 +1,44 @@
+"""Filling in the report's template."""
+
+from pathlib import Path
+
+import jinja2
+
+from abdomenct import __version__
+from abdomenct.core.evaluation import formatting
+from abdomenct.core.evaluation.run import Evaluation
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.learning.report import figures
+from abdomenct.learning.report.worst_cases import worst_scores, worst_slices
+
+
+def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: int | None = None) -> str:
+    progress.update("Writing the report")
+    plan, worst = evaluation.plan, worst_scores(evaluation)
+    drawn = [score for scores in worst.values() for score in scores] if plan.scans else []
+    slices = worst_slices(plan, drawn, workers, progress.part(0, 0.7))
+    legend = {"reference": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR}
+    if any(axial.not_annotated.any() for axial in slices.values()):
+        legend["not annotated"] = figures.NOT_ANNOTATED_COLOUR
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        version=__version__,
+        evaluation=evaluation,
+        plan=plan,
+        organs=evaluation.organs,
+        tolerances_mm={organ.name: mm for organ, mm in plan.tolerances_mm.items()},
+        summaries={(it.by, it.group, it.organ, it.method, it.metric): it.statistics for it in evaluation.summaries},
+        comparisons={(it.organ, it.method, it.metric): it for it in evaluation.comparisons},
+        worst=worst,
+        pictures={key: (axial.index, figures.slice_picture(axial)) for key, axial in slices.items()},
+        violins=figures.violins(evaluation),
+        colours=figures.method_colours(evaluation),
+        legend=legend,
+        text=formatting,
+    )
