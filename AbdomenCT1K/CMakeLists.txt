@@ -19,6 +19,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/__main__.py
   abdomenct/cli/__init__.py
   abdomenct/cli/arguments.py
+  abdomenct/cli/evaluate.py
   abdomenct/cli/main.py
   abdomenct/cli/models.py
   abdomenct/cli/printers.py
@@ -28,6 +29,19 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/cleanup.py
   abdomenct/core/download.py
   abdomenct/core/errors.py
+  abdomenct/core/evaluation/__init__.py
+  abdomenct/core/evaluation/annotated.py
+  abdomenct/core/evaluation/element_areas.py
+  abdomenct/core/evaluation/formatting.py
+  abdomenct/core/evaluation/label_values.py
+  abdomenct/core/evaluation/metrics.py
+  abdomenct/core/evaluation/pairing.py
+  abdomenct/core/evaluation/plan.py
+  abdomenct/core/evaluation/run.py
+  abdomenct/core/evaluation/scoring.py
+  abdomenct/core/evaluation/statistics.py
+  abdomenct/core/evaluation/surfaces.py
+  abdomenct/core/evaluation/tables.py
   abdomenct/core/files/__init__.py
   abdomenct/core/files/atomic.py
   abdomenct/core/files/cases.py
@@ -37,7 +51,9 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/files/limits.py
   abdomenct/core/files/nifti.py
   abdomenct/core/files/records.py
+  abdomenct/core/files/results_folder.py
   abdomenct/core/files/seg_nrrd.py
+  abdomenct/core/files/spreadsheet.py
   abdomenct/core/home.py
   abdomenct/core/hounsfield.py
   abdomenct/core/models/__init__.py
@@ -62,6 +78,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/demo.py
   abdomenct/learning/devices.py
   abdomenct/learning/doctor.py
+  abdomenct/learning/evaluating.py
   abdomenct/learning/inference/__init__.py
   abdomenct/learning/inference/network_grid.py
   abdomenct/learning/inference/openvino_network.py
@@ -82,6 +99,10 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/nnunet/trainer.py
   abdomenct/learning/nnunet/workspace.py
   abdomenct/learning/overlay.py
+  abdomenct/learning/report/__init__.py
+  abdomenct/learning/report/figures.py
+  abdomenct/learning/report/page.py
+  abdomenct/learning/report/worst_cases.py
   abdomenct/learning/segmenting.py
   abdomenct/learning/training.py
   )
@@ -91,6 +112,7 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Icons/AbdomenCT1K.png
   abdomenct/core/schemes/abdomenct1k.json
   abdomenct/core/schemes/flare22.json
+  abdomenct/learning/report/report.html
   abdomenct/py.typed
   abdomenct/starter/abdomenct-model.json
   abdomenct/starter/dataset.json
