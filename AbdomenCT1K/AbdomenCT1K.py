@@ -5,7 +5,11 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 from slicer.i18n import translate
-from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadableModuleWidget
+from slicer.ScriptedLoadableModule import (
+    ScriptedLoadableModule,
+    ScriptedLoadableModuleTest,
+    ScriptedLoadableModuleWidget,
+)
 
 
 class AbdomenCT1K(ScriptedLoadableModule):
@@ -14,26 +18,51 @@ class AbdomenCT1K(ScriptedLoadableModule):
         parent.title = _("AbdomenCT-1K")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Segmentation")]
         parent.contributors = ["The AbdomenCT-1K for 3D Slicer developers"]
-        parent.helpText = _("Set up the engine that runs the models. For research only.")
+        parent.helpText = _("Make a project of CT scans, work through its cases, and review them. For research only.")
         parent.acknowledgementText = _("Follows Ma et al., AbdomenCT-1K (arXiv:2010.14808). Built on nnU-Net.")
         slicer.app.connect("startupCompleted()", register_sample)
 
 
 class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
+        from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.project_box import ProjectBox
+        from AbdomenCT1KLib.panels.review_box import ReviewBox
+        from AbdomenCT1KLib.panels.worklist_box import WorklistBox
 
         super().setup()
-        self.engine_box = EngineBox()
-        self.engine_box.widget.collapsed = False
-        self.layout.addWidget(self.engine_box.widget)
-        self.layout.addStretch(1)
+        actions = shared_actions()
+        self.project_box, self.worklist_box = ProjectBox(actions), WorklistBox(actions)
+        self.review_box, self.engine_box = ReviewBox(actions), EngineBox()
+        for box in (self.project_box, self.worklist_box, self.review_box, self.engine_box):
+            self.layout.addWidget(box.widget, int(box is self.worklist_box))
 
     def enter(self) -> None:
+        self.project_box.update()
+        self.worklist_box.count_states()
+        self.review_box.update()
         self.engine_box.refresh()
 
     def cleanup(self) -> None:
+        self.project_box.job_view.cancel()
         self.engine_box.job_view.cancel()
+
+
+class AbdomenCT1KTest(ScriptedLoadableModuleTest):
+    def runTest(self) -> None:
+        self.test_a_case_is_submitted_with_its_voxels_unchanged()
+
+    def test_a_case_is_submitted_with_its_voxels_unchanged(self) -> None:
+        from AbdomenCT1KLib.logic.self_test import phantom_desk
+        from AbdomenCT1KLib.logic.vocabulary import State
+
+        with phantom_desk(slicer.mrmlScene) as desk:
+            session = desk.resume()
+            session.save(State.SUBMITTED)
+            history = session.case.history
+            self.assertEqual([revision.state for revision in history.all()], [State.IN_PROGRESS, State.SUBMITTED])
+            self.assertEqual(history.labels(1).fingerprint(), history.labels(2).fingerprint())
 
 
 def register_sample() -> None:

@@ -4,17 +4,33 @@ set(MODULE_NAME AbdomenCT1K)
 set(MODULE_PYTHON_SCRIPTS
   AbdomenCT1K.py
   AbdomenCT1KLib/__init__.py
+  AbdomenCT1KLib/batch.py
   AbdomenCT1KLib/logic/__init__.py
+  AbdomenCT1KLib/logic/autosaver.py
+  AbdomenCT1KLib/logic/case_scene.py
+  AbdomenCT1KLib/logic/desk.py
   AbdomenCT1KLib/logic/engine.py
   AbdomenCT1KLib/logic/engine_setup.py
   AbdomenCT1KLib/logic/failures.py
   AbdomenCT1KLib/logic/job.py
+  AbdomenCT1KLib/logic/project_jobs.py
   AbdomenCT1KLib/logic/scene.py
+  AbdomenCT1KLib/logic/segments.py
+  AbdomenCT1KLib/logic/self_test.py
+  AbdomenCT1KLib/logic/session.py
+  AbdomenCT1KLib/logic/vocabulary.py
+  AbdomenCT1KLib/logic/work.py
   AbdomenCT1KLib/panels/__init__.py
+  AbdomenCT1KLib/panels/actions.py
   AbdomenCT1KLib/panels/engine_box.py
   AbdomenCT1KLib/panels/job_view.py
+  AbdomenCT1KLib/panels/project_box.py
+  AbdomenCT1KLib/panels/questions.py
+  AbdomenCT1KLib/panels/review_box.py
   AbdomenCT1KLib/panels/settings.py
   AbdomenCT1KLib/panels/views.py
+  AbdomenCT1KLib/panels/widgets.py
+  AbdomenCT1KLib/panels/worklist_box.py
   abdomenct/__init__.py
   abdomenct/__main__.py
   abdomenct/cli/__init__.py
@@ -26,14 +42,14 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/cli/project.py
   abdomenct/cli/running.py
   abdomenct/core/__init__.py
+  abdomenct/core/annotated.py
   abdomenct/core/cleanup.py
   abdomenct/core/download.py
+  abdomenct/core/drawing.py
   abdomenct/core/errors.py
   abdomenct/core/evaluation/__init__.py
-  abdomenct/core/evaluation/annotated.py
   abdomenct/core/evaluation/element_areas.py
   abdomenct/core/evaluation/formatting.py
-  abdomenct/core/evaluation/label_values.py
   abdomenct/core/evaluation/metrics.py
   abdomenct/core/evaluation/pairing.py
   abdomenct/core/evaluation/plan.py
@@ -46,10 +62,13 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/files/atomic.py
   abdomenct/core/files/cases.py
   abdomenct/core/files/dicom.py
+  abdomenct/core/files/dicom_seg.py
   abdomenct/core/files/drafts.py
   abdomenct/core/files/itk.py
+  abdomenct/core/files/label_values.py
   abdomenct/core/files/limits.py
   abdomenct/core/files/nifti.py
+  abdomenct/core/files/nnunet_dataset.py
   abdomenct/core/files/records.py
   abdomenct/core/files/results_folder.py
   abdomenct/core/files/seg_nrrd.py
@@ -65,10 +84,22 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/presets.py
   abdomenct/core/progress.py
   abdomenct/core/project/__init__.py
+  abdomenct/core/project/adding.py
+  abdomenct/core/project/autosaves.py
   abdomenct/core/project/cases_table.py
-  abdomenct/core/project/create.py
+  abdomenct/core/project/changes.py
+  abdomenct/core/project/checking.py
+  abdomenct/core/project/claims.py
+  abdomenct/core/project/exporting.py
+  abdomenct/core/project/imported_labels.py
+  abdomenct/core/project/layouts.py
+  abdomenct/core/project/patients.py
   abdomenct/core/project/project.py
+  abdomenct/core/project/revisions.py
+  abdomenct/core/project/status.py
   abdomenct/core/project/training_cases.py
+  abdomenct/core/project/unimported.py
+  abdomenct/core/project/worklist.py
   abdomenct/core/resampling.py
   abdomenct/core/sample.py
   abdomenct/core/scheme.py
@@ -99,6 +130,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/nnunet/trainer.py
   abdomenct/learning/nnunet/workspace.py
   abdomenct/learning/overlay.py
+  abdomenct/learning/project_drafting.py
   abdomenct/learning/report/__init__.py
   abdomenct/learning/report/figures.py
   abdomenct/learning/report/page.py
@@ -126,3 +158,7 @@ slicerMacroBuildScriptedModule(
   RESOURCES ${MODULE_PYTHON_RESOURCES}
   WITH_GENERIC_TESTS
   )
+
+if(BUILD_TESTING)
+  slicer_add_python_unittest(SCRIPT ${MODULE_NAME}.py)
+endif()

@@ -8,6 +8,7 @@ from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModule,
     ScriptedLoadableModuleLogic,
+    ScriptedLoadableModuleTest,
     ScriptedLoadableModuleWidget,
 )
 from slicer.util import VTKObservationMixin
@@ -18,9 +19,9 @@ class AbdomenCT1KSegment(ScriptedLoadableModule):
         super().__init__(parent)
         parent.title = _("AbdomenCT-1K Segment")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Segmentation")]
-        parent.dependencies = ["AbdomenCT1K", "Segmentations"]
+        parent.dependencies = ["AbdomenCT1K", "Segmentations", "SegmentEditor"]
         parent.contributors = ["The AbdomenCT-1K for 3D Slicer developers"]
-        parent.helpText = _("Draft the liver, kidneys, spleen and pancreas of a CT with nnU-Net. For research only.")
+        parent.helpText = _("Draft the abdominal organs of a CT with nnU-Net, and correct them. For research only.")
         parent.acknowledgementText = _("Built on nnU-Net. The default model is TotalSegmentator's.")
 
 
@@ -30,22 +31,34 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         VTKObservationMixin.__init__(self)
 
     def setup(self) -> None:
+        from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.review_box import ReviewBox
         from AbdomenCT1KSegmentLib.logic.drafting import Drafting
+        from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
+        from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
 
         super().setup()
         self.logic = AbdomenCT1KSegmentLogic()
-        self.draft_box = DraftBox(Drafting(slicer.mrmlScene))
+        actions = shared_actions()
+        self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
+        self.draft_box = DraftBox(Drafting(slicer.mrmlScene), actions, self.editor_box.edit)
         self.engine_box = EngineBox()
-        self.layout.addWidget(self.draft_box.widget)
-        self.layout.addWidget(self.engine_box.widget)
-        self.layout.addStretch(1)
+        for box in (self.case_bar, self.review_box, self.engine_box, self.draft_box):
+            self.layout.addWidget(box.widget)
+        self.layout.addWidget(self.editor_box.editor, 1)
         self.addObserver(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent, self._on_scene_closing)
 
     def enter(self) -> None:
+        self.case_bar.update()
+        self.review_box.update()
         self.draft_box.refresh_models()
         self.engine_box.refresh()
+        self.editor_box.enter()
+
+    def exit(self) -> None:
+        self.editor_box.exit()
 
     def cleanup(self) -> None:
         self.removeObservers()
@@ -54,12 +67,36 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()
+        self.editor_box.edit(None, None)
 
 
 class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):
     def segment(self, volume_node: Any, **settings: str) -> Any:
         """Blocks, and returns a new segmentation node. ``settings`` are ``model``, ``locator`` and ``device``."""
+        from AbdomenCT1KLib.logic.engine import DraftSettings
         from AbdomenCT1KLib.panels.settings import current_engine
-        from AbdomenCT1KSegmentLib.logic.drafting import Drafting, DraftSettings
+        from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 
         return Drafting(slicer.mrmlScene).start(volume_node, DraftSettings(**settings), current_engine()).result()
+
+
+class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):
+    def runTest(self) -> None:
+        self.test_a_segment_deleted_and_added_again_keeps_its_organs_value()
+
+    def test_a_segment_deleted_and_added_again_keeps_its_organs_value(self) -> None:
+        from AbdomenCT1KLib.logic.self_test import phantom_desk
+
+        with phantom_desk(slicer.mrmlScene) as desk:
+            session = desk.resume()
+            node, volume_node = session.nodes.segmentation_node, session.nodes.volume_node
+            segmentation = node.GetSegmentation()
+            liver_id = segmentation.GetSegmentIdBySegmentName("liver")
+            liver_kji = slicer.util.arrayFromSegmentBinaryLabelmap(node, liver_id, volume_node)
+            liver_kji[: len(liver_kji) // 2] = 0
+            segmentation.RemoveSegment(liver_id)
+            slicer.util.updateSegmentBinaryLabelmapFromArray(
+                liver_kji, node, segmentation.AddEmptySegment("", "Liver"), volume_node
+            )
+            session.save()
+            self.assertTrue(((session.case.history.labels(2).voxels_kji == 1) == (liver_kji > 0)).all())

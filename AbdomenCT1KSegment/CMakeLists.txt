@@ -7,7 +7,9 @@ set(MODULE_PYTHON_SCRIPTS
   AbdomenCT1KSegmentLib/logic/__init__.py
   AbdomenCT1KSegmentLib/logic/drafting.py
   AbdomenCT1KSegmentLib/panels/__init__.py
+  AbdomenCT1KSegmentLib/panels/case_bar.py
   AbdomenCT1KSegmentLib/panels/draft_box.py
+  AbdomenCT1KSegmentLib/panels/editor_box.py
   )
 
 set(MODULE_PYTHON_RESOURCES
@@ -20,3 +22,7 @@ slicerMacroBuildScriptedModule(
   RESOURCES ${MODULE_PYTHON_RESOURCES}
   WITH_GENERIC_TESTS
   )
+
+if(BUILD_TESTING)
+  slicer_add_python_unittest(SCRIPT ${MODULE_NAME}.py)
+endif()

@@ -44,7 +44,7 @@ class SegmentPanelTest(PanelTest):
         for organ, expected_ml in load_scheme().volumes_ml(reference).items():
             found_ml = np.count_nonzero(labels_kji == load_scheme().find(organ).value) * scan.voxel_ml
             self.assertAlmostEqual(found_ml / expected_ml, 1, delta=0.25)
-            self.assertIn(f"{organ}: {found_ml:.0f} ml", self.box.volumes_label.text)
+            self.assertIn(f"{organ} {found_ml:.0f} ml", self.box.volumes_label.text)
         entry = slicer.vtkSlicerTerminologyEntry()
         liver = node.GetSegmentation().GetNthSegment(0)
         self.assertTrue(slicer.modules.terminologies.logic().DeserializeTerminologyEntry(liver.GetTerminology(), entry))

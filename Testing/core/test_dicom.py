@@ -4,7 +4,8 @@ import pytest
 import SimpleITK as sitk
 
 from abdomenct import AbdomenCTError, read_scan
-from support.volumes import ORIENTATIONS, grid, noise_scan, save_as_dicom
+from support.noise import ORIENTATIONS, grid, noise_scan
+from support.volumes import save_as_dicom
 
 
 @pytest.mark.parametrize("series", ["crlm_1004", "jpeg2000"])

@@ -6,11 +6,12 @@ import pytest
 import SimpleITK as sitk
 
 from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_scan, write_labels
-from abdomenct.core.files import write_volume
+from abdomenct.core.files import read_annotation, write_volume
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import find_cases
 from abdomenct.core.scheme import LabelScheme, Organ
-from support.volumes import ORIENTATIONS, grid, noise_labels, noise_scan, save_as_dicom, save_with_nibabel
+from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan
+from support.volumes import save_as_dicom, save_with_nibabel
 
 SCHEME = load_scheme()
 
@@ -168,6 +169,31 @@ def test_segments_map_by_organ_and_not_by_value(tmp_path):
     write_labels(tmp_path / "case.seg.nrrd", labels, other)
     read = read_labels(tmp_path / "case.seg.nrrd", SCHEME)
     assert np.array_equal(read.voxels_kji, np.array([0, 4, 2, 2, 1])[labels.voxels_kji])
+
+
+def test_a_part_of_an_organ_does_not_annotate_the_whole(tmp_path):
+    names = ["left kidney", "liver tumour", "Spleen", "pancreas"]
+    parts = LabelScheme("parts", tuple(Organ(value, name, (1, 2, 3)) for value, name in enumerate(names, 1)))
+    write_labels(tmp_path / "case.seg.nrrd", noise_labels(noise_scan()), parts)
+    assert {organ.name for organ in read_annotation(tmp_path / "case.seg.nrrd", SCHEME)[1]} == {"spleen", "pancreas"}
+
+
+def test_unannotated_voxels_survive_a_segmentation_file(tmp_path):
+    labels = noise_labels(noise_scan())
+    labels.voxels_kji[::2] = 255
+    write_labels(tmp_path / "case.seg.nrrd", labels, SCHEME)
+    assert_same(read_labels(tmp_path / "case.seg.nrrd", SCHEME), labels)
+
+
+def test_a_segmentation_cropped_to_its_segments_reads_on_the_scans_grid(tmp_path):
+    labels = noise_scan().with_voxels(np.pad(noise_labels(noise_scan((3, 4, 5))).voxels_kji, [(1, 2), (6, 0), (3, 4)]))
+    write_labels(tmp_path / "case.seg.nrrd", labels, SCHEME)
+    whole = sitk.ReadImage(str(tmp_path / "case.seg.nrrd"))
+    cropped = whole[3:8, 6:10, 1:4]
+    for key in whole.GetMetaDataKeys():
+        cropped.SetMetaData(key, whole.GetMetaData(key))
+    sitk.WriteImage(cropped, str(tmp_path / "case.seg.nrrd"))
+    assert_same(read_labels(tmp_path / "case.seg.nrrd", SCHEME), labels)
 
 
 def test_an_unknown_segment_or_value_is_refused(tmp_path, data):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from abdomenct.core.volume import GeometryError, Volume
-from support.volumes import grid, noise_scan
+from support.noise import grid, noise_scan
 
 ALL_ORIENTATIONS = [
     "".join(letters) for axes in itertools.permutations(["RL", "AP", "SI"]) for letters in itertools.product(*axes)

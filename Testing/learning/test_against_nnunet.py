@@ -18,7 +18,8 @@ from abdomenct.learning.inference.torch_network import TorchNetwork
 from abdomenct.learning.model import open_model
 from abdomenct.learning.nnunet.plans import Plans
 from support.nnunet_models import CLASSES, ORGAN_OF_CLASS, stock_predict, tiny_plans, write_model
-from support.volumes import grid, save_with_nibabel
+from support.noise import grid
+from support.volumes import save_with_nibabel
 
 TORCH_RESAMPLING = {
     f"resampling_fn_{kind}{suffix}": value

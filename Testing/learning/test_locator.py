@@ -10,7 +10,7 @@ from abdomenct.learning.inference.tiling import tiles_over
 from abdomenct.learning.model import Model
 from abdomenct.learning.nnunet.plans import Plans
 from support.nnunet_models import tiny_plans
-from support.volumes import grid
+from support.noise import grid
 
 LIVER = np.s_[20:60, 8:20, 6:20]
 RIGHT_KIDNEY, LEFT_KIDNEY = np.s_[12:18, 22:28, 8:14], np.s_[90:96, 22:28, 46:52]
@@ -62,11 +62,13 @@ def test_the_region_widens_along_an_organ_that_the_locator_cut_short(monkeypatch
     assert tiles < segment(monkeypatch, truth, None)[1] / 3
 
 
-@pytest.mark.parametrize("mistake", ["nothing", "one kidney missed", "an empty corner"])
+@pytest.mark.parametrize("mistake", ["nothing", "one kidney missed", "a stray for a kidney", "an empty corner"])
 def test_organs_outside_the_located_region_are_found(monkeypatch, mistake):
     truth = abdomen(ectopic_kidney=True)
     located = np.zeros_like(truth)
-    if mistake == "one kidney missed":
+    if mistake == "a stray for a kidney":
+        truth[12:16, 22:25, 16:20] = 2
+    if "kidney" in mistake:
         located[:70] = truth[:70]
     elif mistake == "an empty corner":
         located[110:, :8, :8] = 1

@@ -16,7 +16,8 @@ from abdomenct.core.models import archive
 from abdomenct.core.models.catalogue import CATALOGUE
 from abdomenct.learning.models import load_model
 from support.nnunet_models import TOTALSEGMENTATOR_TRAINING, tiny_plans, write_model, write_totalsegmentator_291
-from support.volumes import noise_scan, save_with_nibabel
+from support.noise import noise_scan
+from support.volumes import save_with_nibabel
 
 DEFAULT, LOCATOR = CATALOGUE["totalsegmentator"], CATALOGUE["totalsegmentator-6mm"]
 
@@ -129,7 +130,7 @@ def test_an_unrecorded_orientation_is_asked_for_once(run, scan, tmp_path):
         assert status == 2
         assert "--orientation" in err
 
-    status, out, _ = run("models", "add", folder, "--orientation", "lps", "--class", "stomach=liver")
+    status, out, _ = run("models", "add", folder, "--orientation", scan, "--class", "stomach=liver")
 
     assert status == 0
     assert "kidney: kidney_right, LeftKidney" in out
@@ -194,6 +195,8 @@ def test_a_zip_that_unpacks_too_large_is_refused(run, tmp_path, monkeypatch):
         (tiny_plans(previous_stage="3d_lowres"), None, "cascade"),
         (tiny_plans(normalization_schemes=["CTNormalization"] * 2), None, "2 images"),
         (tiny_plans(), {"labels": {"background": 0, "lung": 1}}, "--class CLASS=ORGAN"),
+        (tiny_plans(), {"labels": {"background": 0, "liver_tumor": 1, "kidney_left": 2}}, "--class CLASS=ORGAN"),
+        (tiny_plans(), {"labels": {"background": 0, "liver": 1, "tumor": 2}}, "--class tumor=ORGAN"),
     ],
 )
 def test_a_model_that_cannot_be_run_says_why(run, tmp_path, plans, dataset, cause):

@@ -9,7 +9,8 @@ import pytest
 import abdomenct
 from abdomenct.core.models.store import converted_folder
 from support.nnunet_models import tiny_plans, write_model
-from support.volumes import noise_scan, save_as_dicom, save_with_nibabel
+from support.noise import noise_scan
+from support.volumes import save_as_dicom, save_with_nibabel
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,16 @@ def test_a_case_is_finished_only_for_its_own_scan_and_model(scans, tmp_path, fil
         "c": "skipped",
         "d": "skipped",
     }
-    assert set(statuses(scans, tmp_path / "out", "second", file_format=file_format).values()) == {"segmented"}
+    assert set(statuses(scans, tmp_path / "out", "second", file_format=file_format).values()) == {"failed"}
+
+    (scans / "a_0000.nii.gz").write_bytes(b"broken")
+    assert statuses(scans, tmp_path / "out", "second", file_format=file_format, overwrite=True)["c"] == "segmented"
+    assert not (tmp_path / f"out/a.{file_format}").exists()
+
+
+def test_a_patients_folder_with_one_series_is_one_scan(models, tmp_path):
+    save_as_dicom(tmp_path / "patient/study/series", noise_scan((10, 30, 30)))
+    assert statuses(tmp_path / "patient", tmp_path / "labels.nii.gz") == {"series": "segmented"}
 
 
 def test_edited_labels_are_never_replaced_unasked(scans, tmp_path):

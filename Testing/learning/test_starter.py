@@ -14,7 +14,8 @@ from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.model import open_model
 from support.nnunet_models import stock_predict
-from support.volumes import ORIENTATIONS, dsc, load_as_ras, organ_dscs, save_as_dicom, save_with_nibabel
+from support.noise import ORIENTATIONS
+from support.volumes import dsc, load_as_ras, organ_dscs, save_as_dicom, save_with_nibabel
 
 
 def cohort(data, split):

@@ -13,7 +13,8 @@ from abdomenct.learning.devices import choose_device
 from abdomenct.learning.nnunet import workspace
 from abdomenct.learning.nnunet.small_trainer import shrink_plans
 from support.nnunet_models import stock_predict
-from support.volumes import dsc, grid, load_as_ras, save_with_nibabel
+from support.noise import grid
+from support.volumes import dsc, load_as_ras, save_with_nibabel
 
 SCHEME = {
     "name": "gaps",
@@ -35,9 +36,8 @@ def project(tmp_path, monkeypatch):
         for folder, voxels in (("images", hu.astype(np.int16)), ("labels", labels)):
             save_with_nibabel(tmp_path / folder / f"{seed}.nii.gz", Volume(voxels, grid("LPS", (3, 3, 3))), orientation)
     (tmp_path / "scheme.json").write_text(json.dumps(SCHEME))
-    return abdomenct.init_project(
-        tmp_path / "project", tmp_path / "images", tmp_path / "labels", scheme=tmp_path / "scheme.json"
-    ).folder
+    source = abdomenct.Source(tmp_path / "images", tmp_path / "labels")
+    return abdomenct.init_project(tmp_path / "project", source, tmp_path / "scheme.json").project.folder
 
 
 def stop_at(words):

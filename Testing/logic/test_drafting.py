@@ -9,10 +9,11 @@ import vtk
 import abdomenct
 from abdomenct.core.files import write_volume
 from abdomenct.core.phantom import make_phantom
+from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import centre_ras
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting, DraftSettings
+from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 from support.mrml import add_volume, labels_of
-from support.volumes import grid, noise_labels, noise_scan
+from support.noise import grid, noise_labels, noise_scan
 
 STARTER = DraftSettings("starter", device="cpu")
 

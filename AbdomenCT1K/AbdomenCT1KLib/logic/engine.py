@@ -11,9 +11,35 @@ from pathlib import Path
 import abdomenct
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
+from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL
+from abdomenct.core.models.store import is_installed
 from AbdomenCT1KLib.logic.job import Command, Job
 
 _PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class DraftSettings:
+    model: str = DEFAULT_MODEL  # A name or a folder.
+    locator: str = ""  # Empty for the one that suits the model.
+    device: str = "auto"
+
+    @property
+    def arguments(self) -> list[str]:
+        locator = ["--locator", _name_or_absolute(self.locator)] if self.locator else []
+        return ["--model", _name_or_absolute(self.model), *locator, "--device", self.device]
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether drafting would download nothing."""
+        usual_locator = CATALOGUE[self.model].locator if self.model in CATALOGUE else ""
+        return all(is_installed(name) for name in (self.model, self.locator or usual_locator) if name in CATALOGUE)
+
+
+def _name_or_absolute(model: str) -> str:
+    # The engine runs in a scratch folder, where a relative path would point nowhere.
+    is_folder = Path(model).is_dir() and not (model in CATALOGUE or is_installed(model))
+    return str(Path(model).absolute()) if is_folder else model
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from abdomenct.core.home import home_folder
 from AbdomenCT1KLib.logic.job import Command, Job
 
 _REQUIREMENTS = Path(__file__).parents[1] / "engine-requirements.txt"
+# To uv, a build for the wrong GPU satisfies the requirement as well as the right one.
+_FRESH_TORCH = ("--reinstall-package", "torch", "--reinstall-package", "torchvision")
 
 
 def start_setup(startup_environment: Mapping[str, str]) -> Job:
@@ -33,7 +35,7 @@ def start_setup(startup_environment: Mapping[str, str]) -> Job:
             "Step 2 of 3, making a Python environment",
         ),
         Command(
-            [uv, "pip", "install", "--python", python, "--requirements", str(_REQUIREMENTS)],
+            [uv, "pip", "install", "--python", python, "--requirements", str(_REQUIREMENTS), *_FRESH_TORCH],
             environment,
             "Step 3 of 3, installing PyTorch and nnU-Net (up to 3 GB)",
         ),

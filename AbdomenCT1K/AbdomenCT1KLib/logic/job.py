@@ -8,21 +8,18 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.errors import describe
+from AbdomenCT1KLib.logic.work import State, Work
 
 _GRACE_S = 2.0
-_POLL_S = 0.05
 # A network takes every core, so it runs at a low priority to leave the window responsive.
 _NICENESS = 10
 _WINDOWS_FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
-
-State = Literal["running", "done", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Command:
     title: str = "Starting the engine"
 
 
-class Job:
+class Job(Work):
     """Commands that run one after another, in a scratch folder that goes when the job ends.
 
     Nothing happens between calls of ``poll``, so ``finish`` runs on the caller's thread and may touch the scene::
@@ -43,15 +40,9 @@ class Job:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.folder = Path(tempfile.mkdtemp(prefix="abdomenct-"))
-        self.state: State = "running"
-        self.message = ""
-        self.fraction: float | None = None
-        self.results: list[dict[str, Any]] = []
-        self.warnings: list[str] = []
-        self.errors: list[str] = []
-        self.log = ""  # What the commands printed beside their events.
-        self.value: Any = None  # What ``finish`` returned.
+        self.exit_code: int | None = None
         self._waiting: list[Command] = []
         self._finish: Callable[[], Any] = lambda: None
         self._process: subprocess.Popen[bytes] | None = None
@@ -64,34 +55,19 @@ class Job:
 
     def poll(self) -> State:
         if self.state == "running" and self._process:
-            exit_code = self._process.poll()
+            exit_code = self.exit_code = self._process.poll()
             self._read_events()
             if exit_code == 0:
                 self._advance()
             elif exit_code is not None:
-                self.fail(None if self.errors else self._explain(exit_code))
+                self._fail(None if self.errors else self._explain(exit_code))
         return self.state
-
-    def wait(self) -> State:
-        """Blocks until the job ends, for batch mode."""
-        try:
-            while self.poll() == "running":
-                time.sleep(_POLL_S)
-        finally:
-            self.cancel()
-        return self.state
-
-    def result(self) -> Any:
-        """Waits, and returns the value or raises the error."""
-        if self.wait() != "done":
-            raise AbdomenCTError(" ".join(self.errors) or "The job was cancelled.")
-        return self.value
 
     def cancel(self) -> None:
         """Ends the command and every process that it started."""
         self._end("cancelled")
 
-    def fail(self, message: str | None) -> None:
+    def _fail(self, message: str | None) -> None:
         self.errors += [message] if message else []
         self._end("failed")
 
@@ -103,7 +79,7 @@ class Job:
                 self.value = self._finish()
                 self._end("done")
         except Exception as error:
-            self.fail(describe(error))
+            self._fail(describe(error))
 
     def _launch(self, command: Command) -> None:
         self.message, self.fraction = command.title, None
@@ -131,17 +107,9 @@ class Job:
         for line in whole_lines:
             try:
                 event = json.loads(line)
-                self._take(event["event"], event)
+                self._take(event)
             except (KeyError, TypeError, ValueError):  # pip and uv print plain text.
                 self.log += line.decode(errors="replace")
-
-    def _take(self, kind: str, event: dict[str, Any]) -> None:
-        if kind == "progress":
-            self.message, self.fraction = event["message"], event["fraction"]
-        elif kind == "result":
-            self.results.append(event)
-        else:
-            (self.errors if kind == "error" else self.warnings).append(event["message"])
 
     def _standard_error(self) -> str:
         with contextlib.suppress(OSError):

@@ -1,6 +1,5 @@
-"""Between the scene's nodes and the engine's volumes and files."""
+"""Between the scene's nodes and the engine's volumes."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,38 +27,36 @@ def node_to_world(node: Node) -> Array:
     return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
 
 
+def ijk_to_local(volume_node: Node) -> Array:
+    """The volume's own matrix, without the transforms above it."""
+    matrix = vtk.vtkMatrix4x4()
+    volume_node.GetIJKToRASMatrix(matrix)
+    return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
+
+
+def nodes_of_class(scene: Scene, class_name: str) -> list[Node]:
+    return [scene.GetNthNodeByClass(index, class_name) for index in range(scene.GetNumberOfNodesByClass(class_name))]
+
+
+def remove_node(node: Node) -> None:
+    """With its display and storage nodes, which a scene alone would leave behind."""
+    if scene := node.GetScene():
+        helpers = [node.GetNthDisplayNode(index) for index in range(node.GetNumberOfDisplayNodes())]
+        for it in (node, *helpers, node.GetStorageNode()):
+            if it and scene.IsNodePresent(it):
+                scene.RemoveNode(it)
+
+
 def volume_from_node(node: Node) -> Volume:
     """The volume as the views show it. It shares its voxels with the node."""
     if node is None or node.GetImageData() is None:
         raise AbdomenCTError("No CT is chosen; load one and choose it.")
-    ijk_to_ras = vtk.vtkMatrix4x4()
-    node.GetIJKToRASMatrix(ijk_to_ras)
     try:
-        return Volume(
-            slicer.util.arrayFromVolume(node), node_to_world(node) @ slicer.util.arrayFromVTKMatrix(ijk_to_ras)
-        )
+        return Volume(slicer.util.arrayFromVolume(node), node_to_world(node) @ ijk_to_local(node))
     except GeometryError as error:
         raise AbdomenCTError(
             f"{node.GetName()} cannot be used: {error}; resample it onto a regular 3D grid."
         ) from error
-
-
-def load_segmentation(scene: Scene, path: Path, name: str, volume_node: Node, volume_to_world: Array) -> Node:
-    """A new node from a .seg.nrrd in world coordinates, tied to its volume so that the two move together."""
-    node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", scene.GenerateUniqueName(name))
-    storage = slicer.vtkMRMLSegmentationStorageNode()
-    storage.SetScene(scene)
-    storage.SetFileName(str(path))
-    node.CreateDefaultDisplayNodes()
-    if not storage.ReadData(node):
-        scene.RemoveNode(node)
-        raise AbdomenCTError(f"Slicer could not read the labels in {path}; check the free disk space.")
-    if not np.array_equal(volume_to_world, np.eye(4)):
-        node.ApplyTransformMatrix(slicer.util.vtkMatrixFromArray(np.linalg.inv(volume_to_world)))
-    node.SetAndObserveTransformNodeID(volume_node.GetTransformNodeID())
-    node.SetReferenceImageGeometryParameterFromVolumeNode(volume_node)
-    node.StorableModified()  # Its file is about to go, so Slicer must count it as unsaved.
-    return node
 
 
 def show_surfaces(segmentation_node: Node) -> None:
@@ -71,14 +68,7 @@ def show_surfaces(segmentation_node: Node) -> None:
 
 
 def centre_ras(segmentation_node: Node) -> list[float] | None:
-    """The middle of the segments' surfaces; None if all are empty."""
-    bounds = vtk.vtkBoundingBox()
-    for segment_id in segmentation_node.GetSegmentation().GetSegmentIDs():
-        surface = segmentation_node.GetClosedSurfaceInternalRepresentation(segment_id)
-        if surface and surface.GetNumberOfPoints():
-            bounds.AddBounds(surface.GetBounds())
-    if not bounds.IsValid():
-        return None
-    centre = [0.0] * 3
-    bounds.GetCenter(centre)
-    return list((node_to_world(segmentation_node) @ [*centre, 1])[:3])
+    """The middle of the segments' voxels; None if all are empty."""
+    bounds = [0.0] * 6
+    segmentation_node.GetRASBounds(bounds)
+    return None if bounds[0] > bounds[1] else list(np.reshape(bounds, (3, 2)).mean(axis=1))

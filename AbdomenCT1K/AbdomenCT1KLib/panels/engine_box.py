@@ -1,20 +1,19 @@
 """Setting up, choosing and checking the engine."""
 
-import ctk
 import qt
 import slicer
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.engine_setup import start_setup
-from AbdomenCT1KLib.logic.job import Job
-from AbdomenCT1KLib.panels.job_view import JobView, text_label
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, remember
+from AbdomenCT1KLib.panels.widgets import section, text_label
 
 
 class EngineBox:
     def __init__(self) -> None:
-        self.widget = ctk.ctkCollapsibleButton()
-        self.widget.text = _("Engine")
+        self.widget = section(_("Engine"))
         self.setup_button = qt.QPushButton(_("Set up engine"))
         self.setup_button.toolTip = _("Download PyTorch and nnU-Net into an environment of their own, once.")
         # A line edit and not a file dialog, which would follow a virtual environment's link to the bare Python.
@@ -55,7 +54,7 @@ class EngineBox:
     def _set_up(self) -> None:
         self.job_view.run(lambda: start_setup(slicer.util.startupEnvironment()), self._use_new_engine)
 
-    def _use_new_engine(self, job: Job) -> None:
+    def _use_new_engine(self, job: Work) -> None:
         if job.state == "done":
             self._choose_python(job.value)
             self._check()
@@ -63,5 +62,5 @@ class EngineBox:
     def _check(self) -> None:
         self.job_view.run(current_engine().start_doctor, self._show_report)
 
-    def _show_report(self, job: Job) -> None:
+    def _show_report(self, job: Work) -> None:
         self.report_label.text = "\n".join(result["message"] for result in job.results)

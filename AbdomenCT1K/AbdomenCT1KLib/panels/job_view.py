@@ -8,28 +8,19 @@ import slicer
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.widgets import show_text, text_label
 
-_POLL_MS = 100
-
-
-def text_label(text: str = "") -> qt.QLabel:
-    """Wraps, can be copied, and shows a file's name as text whatever it contains."""
-    label = qt.QLabel(text)
-    label.textFormat = qt.Qt.PlainText
-    label.wordWrap = True
-    label.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
-    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)  # A long path must not widen the panel.
-    return label
+_POLL_MS = 25
 
 
 class JobView:
     """Runs one job at a time. ``on_change`` is called when one starts or ends."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.job: Job | None = None
+        self.job: Work | None = None
         self._on_change = on_change
-        self._on_end: Callable[[Job], None] = lambda _job: None
+        self._on_end: Callable[[Work], None] = lambda _job: None
         self.widget = qt.QWidget()
         self.progress_bar = qt.QProgressBar()
         self.cancel_button = qt.QPushButton(_("Cancel"))
@@ -51,7 +42,7 @@ class JobView:
     def busy(self) -> bool:
         return self.job is not None
 
-    def run(self, start: Callable[[], Job], on_end: Callable[[Job], None]) -> None:
+    def run(self, start: Callable[[], Work], on_end: Callable[[Work], None]) -> None:
         with reported_to(self.complain):
             self.job, self._on_end = start(), on_end
             self._show_running(True)
@@ -65,13 +56,10 @@ class JobView:
             self._poll()
 
     def say(self, text: str) -> None:
-        self.status_label.styleSheet = ""
-        self.status_label.text = text
-        self.status_label.visible = bool(text)
+        show_text(self.status_label, text)
 
     def complain(self, text: str) -> None:
-        self.say(text)
-        self.status_label.styleSheet = "color: #d9412e;"
+        show_text(self.status_label, text, is_trouble=True)
 
     def _poll(self) -> None:
         job = self.job

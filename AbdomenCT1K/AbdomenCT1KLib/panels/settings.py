@@ -5,9 +5,10 @@ import os
 import qt
 import slicer
 
-from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 
-ENGINE_PYTHON = "EnginePython"
+ENGINE_PYTHON, MODEL, LOCATOR, DEVICE = "EnginePython", "Model", "Locator", "Device"
+PROJECT, PERSON, DRAFT_AHEAD = "Project", "Person", "DraftAhead"
 
 
 def recall(key: str, default: str = "") -> str:
@@ -16,6 +17,11 @@ def recall(key: str, default: str = "") -> str:
 
 def remember(key: str, value: str) -> None:
     qt.QSettings().setValue(f"AbdomenCT1K/{key}", value)
+
+
+def draft_settings() -> DraftSettings:
+    usual = DraftSettings()
+    return DraftSettings(recall(MODEL, usual.model), recall(LOCATOR), recall(DEVICE, usual.device))
 
 
 def current_engine() -> Engine:

@@ -17,12 +17,18 @@ def show_organs(volume_node: Node, segmentation_node: Node) -> None:
         display.SetAutoWindowLevel(False)
         display.SetWindowLevel(_ABDOMINAL_WINDOW_HU, _ABDOMINAL_LEVEL_HU)
     slicer.util.setSliceViewerLayers(background=volume_node, fit=True)
-    if centre := centre_ras(segmentation_node):
-        for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
-            slice_node.JumpSliceByOffsetting(*centre)
+    jump_to(centre_ras(segmentation_node))
     for index in range(layout_manager.threeDViewCount):
         view = layout_manager.threeDWidget(index).threeDView()
         view.resetFocalPoint()
         view.resetCamera()
         view.cameraNode().GetCamera().Dolly(1.6)  # The reset leaves room for the whole scan.
         view.cameraNode().ResetClippingRange()
+
+
+def jump_to(place_ras: list[float] | None) -> None:
+    for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode") if place_ras else ():
+        slice_node.JumpSliceByOffsetting(*place_ras or ())
+        # A view between two slices would paint on whichever rounding chooses.
+        if slice_logic := slicer.app.applicationLogic().GetSliceLogic(slice_node):
+            slice_logic.SnapSliceOffsetToIJK()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from abdomenct.cli.printers import PRINTERS
+from abdomenct.core.models.catalogue import DEFAULT_MODEL
 from abdomenct.core.progress import Progress
 
 Commands = Any  # argparse does not export the type of add_subparsers().
@@ -20,6 +21,12 @@ def add_command(commands: Commands, name: str, summary: str, run: Run) -> Argume
 
 def add_group(commands: Commands, name: str, summary: str) -> Commands:
     return commands.add_parser(name, help=summary).add_subparsers(required=True, metavar="ACTION")
+
+
+def add_model_choice(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="NAME_OR_FOLDER", default=DEFAULT_MODEL, help="default: %(default)s")
+    parser.add_argument("--locator", metavar="NAME|none", help="the coarse model that finds the organs first")
+    add_device(parser)
 
 
 def add_device(parser: ArgumentParser) -> None:

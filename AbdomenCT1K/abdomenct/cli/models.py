@@ -15,7 +15,11 @@ def add_commands(commands: Commands) -> None:
     add = add_command(actions, "add", "install a copy of an nnU-Net v2 model", _add)
     add.add_argument("path", metavar="PATH", help="a model's folder or zip")
     add.add_argument("--name", help="default: from PATH")
-    add.add_argument("--orientation", metavar="CODE", help="of its training files, such as RAS or LPS")
+    add.add_argument(
+        "--orientation",
+        metavar="SCAN_OR_CODE",
+        help="one of its training scans, or the sides that its axes run towards: RAS is ITK-SNAP's LPI",
+    )
     add.add_argument("--scheme", metavar="NAME_OR_FILE", help="the label scheme to map its classes to")
     add.add_argument(
         "--class",

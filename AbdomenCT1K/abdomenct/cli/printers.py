@@ -5,9 +5,11 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from abdomenct.core.progress import Event
+from abdomenct.core.progress import Event, Progress
 
 _LOG_INTERVAL_S = 5
 
@@ -17,9 +19,7 @@ class JsonPrinter:
         self._stdout = sys.stdout  # Taken before it is redirected.
 
     def __call__(self, event: Event) -> None:
-        fraction = {} if event.fraction is None else {"fraction": round(event.fraction, 4)}
-        line = json.dumps({"event": event.kind, "message": event.message, **fraction, **event.data})
-        print(line, file=self._stdout, flush=True)
+        print(json.dumps(event.to_json()), file=self._stdout, flush=True)
 
 
 class TextPrinter:
@@ -54,6 +54,15 @@ class TextPrinter:
         if line or self._line_width:
             print(f"\r{line:{self._line_width}}\r", end="", file=sys.stderr, flush=True)
         self._line_width = len(line)
+
+
+def summarise_cases(results: Sequence[Any], progress: Progress) -> bool:
+    """Counts the cases by status and names those that failed. True if none did."""
+    counts = Counter(result.status for result in results)
+    failed = ", ".join(result.case for result in results if result.status == "failed")
+    summary = ", ".join(f"{counts[status]} {status}" for status in ("segmented", "skipped", "failed"))
+    progress.result(f"{summary}: {failed}" if failed else summary, counts=counts)
+    return not failed
 
 
 PRINTERS: dict[str, Callable[[], Callable[[Event], None]]] = {

@@ -1,29 +1,96 @@
 """``abdomenct project``."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import abdomenct
-from abdomenct.cli.arguments import Commands, add_command, add_group
+from abdomenct.cli.arguments import Commands, Run, add_command, add_group, add_model_choice
+from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.progress import Progress
+
+_STATES = ("drafted", "in-progress", "submitted", "approved", "sent-back")
 
 
 def add_commands(commands: Commands) -> None:
-    actions = add_group(commands, "project", "make a project of scans and labels")
-    init = add_command(actions, "init", "make a project; the scans stay where they are", _init)
-    init.add_argument("folder", metavar="DIR")
-    init.add_argument("--images", metavar="DIR", required=True)
-    init.add_argument("--labels", metavar="DIR", help="label files named like their scans")
-    init.add_argument("--cases", metavar="CSV", help="a table with a 'case' column, and any others such as 'split'")
+    actions = add_group(commands, "project", "make, check, draft and export an annotation project")
+
+    def add_action(name: str, summary: str, run: Run) -> ArgumentParser:
+        parser = add_command(actions, name, summary, run)
+        parser.add_argument("folder", metavar="DIR", help="the project's folder")
+        return parser
+
+    init = add_action("init", "make a project; the scans stay where they are", _init)
     init.add_argument("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22 or a JSON file")
+    for parser in (init, add_action("add", "add cases, labels or columns, or find moved scans again", _add)):
+        parser.add_argument("--images", metavar="DIR", required=True, help="a folder of scans, or a whole data set")
+        parser.add_argument("--labels", metavar="DIR", help="label files named like their scans")
+        parser.add_argument("--cases", metavar="CSV", help="a table with a 'case' column, and any others")
+        parser.add_argument("--label-values", metavar="LABELS", help="such as totalsegmentator or 1=kidney,2=kidney")
+        parser.add_argument("--organs", help="the organs that the labels annotate, if not all: liver,spleen")
+        parser.add_argument("--state", choices=_STATES[:4], default="submitted", help="default: %(default)s")
+    add_action("check", "find faults in the scans and labels", _check)
+    add_action("status", "count the cases by state and person", _status)
+    draft = add_action("draft", "segment the unlabelled cases with a model", _draft)
+    draft.add_argument("--case", dest="cases", metavar="NAME", action="append", help="only this one; may be repeated")
+    add_model_choice(draft)
+    export = add_action("export", "write the labels for other tools", _export)
+    export.add_argument("-o", "--output", required=True, help="a new folder; for volumes, a new .csv file")
+    layouts = ("abdomenct1k", "nnunet", "seg-nrrd", "dicom-seg", "volumes")
+    export.add_argument("--format", choices=layouts, default=layouts[0], help="default: %(default)s")
+    export.add_argument("--state", choices=_STATES, action="append", help="default: submitted and approved")
+
+
+def _source(arguments: Namespace) -> Any:
+    state = arguments.state.replace("-", " ")
+    return abdomenct.Source(
+        arguments.images, arguments.labels, arguments.cases, arguments.label_values, arguments.organs, state
+    )
 
 
 def _init(arguments: Namespace, progress: Progress) -> bool:
-    project = abdomenct.init_project(
-        arguments.folder, arguments.images, arguments.labels, arguments.cases, arguments.scheme, progress
+    return _report_added(
+        abdomenct.init_project(arguments.folder, _source(arguments), arguments.scheme, progress), progress
     )
-    cases = project.cases()
-    labelled = sum(1 for case in cases if case.labels_path)
-    progress.result(
-        f"{arguments.folder}: {len(cases)} cases, {labelled} labelled.", cases=len(cases), labelled=labelled
-    )
+
+
+def _add(arguments: Namespace, progress: Progress) -> bool:
+    return _report_added(abdomenct.add_cases(arguments.folder, _source(arguments), progress), progress)
+
+
+def _report_added(added: Any, progress: Progress) -> bool:
+    cases, labelled = len(added.new_cases), len(added.labelled)
+    progress.result(f"Added {cases} cases, and the labels of {labelled}.", cases=cases, labelled=labelled)
+    return not added.failed
+
+
+def _check(arguments: Namespace, progress: Progress) -> bool:
+    problems = abdomenct.check_project(arguments.folder, progress)
+    progress.result(f"Problems found: {len(problems)}.", problems=len(problems))
+    return not problems
+
+
+def _status(arguments: Namespace, progress: Progress) -> bool:
+    status = abdomenct.project_status(arguments.folder)
+    for state, count in status.cases_by_state.items():
+        progress.result(f"{state:12}{count:6}", state=state, cases=count)
+    for name, person in sorted(status.people.items()):
+        counts = ", ".join(f"{count} {state}" for state, count in sorted(person.cases_by_state.items()))
+        hours = person.seconds_spent / 3600
+        progress.result(f"{name}: {counts}; {hours:.1f} h", person=name, cases=person.cases_by_state, hours=hours)
+    if status.collisions:
+        progress.warn(f"Two people saved these cases at once; compare their revisions: {', '.join(status.collisions)}.")
     return True
+
+
+def _draft(arguments: Namespace, progress: Progress) -> bool:
+    results = abdomenct.draft_project(
+        arguments.folder, arguments.model, arguments.locator, arguments.device, arguments.cases, progress
+    )
+    return summarise_cases(results, progress)
+
+
+def _export(arguments: Namespace, progress: Progress) -> bool:
+    states = [state.replace("-", " ") for state in arguments.state or ("submitted", "approved")]
+    exported = abdomenct.export_project(arguments.folder, arguments.output, arguments.format, states, progress)
+    progress.result(f"Exported {len(exported.cases)} cases to {arguments.output}.", cases=len(exported.cases))
+    return not exported.failed

@@ -1,11 +1,10 @@
 """The commands that run a network: demo, doctor, segment and train."""
 
 from argparse import Namespace
-from collections import Counter
 
 import abdomenct
-from abdomenct.cli.arguments import Commands, add_command, add_device
-from abdomenct.core.models.catalogue import DEFAULT_MODEL
+from abdomenct.cli.arguments import Commands, add_command, add_device, add_model_choice
+from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.presets import PRESETS
 from abdomenct.core.progress import Progress
 
@@ -22,11 +21,10 @@ def add_commands(commands: Commands) -> None:
         "scans", metavar="INPUT", help="a NIfTI, NRRD or MHA file, a DICOM folder, or a folder of them"
     )
     segment.add_argument("-o", "--output", required=True, help="a .nii.gz or .seg.nrrd file, or a folder")
-    segment.add_argument("--model", metavar="NAME_OR_FOLDER", default=DEFAULT_MODEL, help="default: %(default)s")
-    segment.add_argument("--locator", metavar="NAME|none", help="the coarse model that finds the organs first")
+    segment.add_argument("--scheme", metavar="NAME_OR_FILE", help="the label scheme, in place of the model's own")
     segment.add_argument("--format", default="nii.gz", help="in an output folder: nii.gz (default), seg.nrrd, ...")
     segment.add_argument("--overwrite", action="store_true", help="replace every existing output, edited ones too")
-    add_device(segment)
+    add_model_choice(segment)
 
     train = add_command(commands, "train", "train an nnU-Net model on a project, or resume its training", _train)
     train.add_argument("project", metavar="PROJECT")
@@ -54,14 +52,10 @@ def _segment(arguments: Namespace, progress: Progress) -> bool:
         arguments.device,
         arguments.format,
         arguments.overwrite,
+        arguments.scheme,
         progress,
     )
-    counts = Counter(result.status for result in results)
-    if len(results) > 1:
-        failed = ", ".join(result.case for result in results if result.status == "failed")
-        summary = ", ".join(f"{counts[status]} {status}" for status in ("segmented", "skipped", "failed"))
-        progress.result(f"{summary}: {failed}" if failed else summary, counts=counts)
-    return not counts["failed"]
+    return results[0].status != "failed" if len(results) == 1 else summarise_cases(results, progress)
 
 
 def _train(arguments: Namespace, progress: Progress) -> bool:

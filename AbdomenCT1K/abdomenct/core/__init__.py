@@ -1,1 +1,1 @@
-"""Everything that needs only what Slicer bundles: numpy, scipy, SimpleITK and pydicom."""
+"""Everything that needs only what Slicer bundles: numpy, scipy, SimpleITK, pydicom and highdicom."""

@@ -27,7 +27,9 @@ def count_whole_organs(labels: Array, spacing_mm: Array, organ: Organ) -> int:
     if box is None:
         return 0
     _, volumes_ml = _pieces(labels[box] == organ.value, spacing_mm)
-    return min(organ.count, int(np.count_nonzero(volumes_ml[1:] >= organ.smallest_ml)))
+    # A small piece beside one kidney is more likely a stray than the other kidney.
+    least_ml = max(organ.smallest_ml, _LARGE_SHARE * volumes_ml.max())
+    return min(organ.count, int(np.count_nonzero(volumes_ml[1:] >= least_ml)))
 
 
 def _pieces(mask: Array, spacing_mm: Array) -> tuple[Array, Array]:

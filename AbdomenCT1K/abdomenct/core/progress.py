@@ -14,6 +14,10 @@ class Event:
     fraction: float | None = None
     data: dict[str, Any] = field(default_factory=dict)
 
+    def to_json(self) -> dict[str, Any]:
+        fraction = {} if self.fraction is None else {"fraction": round(self.fraction, 4)}
+        return {"event": self.kind, "message": self.message, **fraction, **self.data}
+
 
 @dataclass(frozen=True)
 class Progress:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,23 @@ from abdomenct.core.volume import Volume
 DEFAULT_SCHEME = "abdomenct1k"
 NOT_ANNOTATED = 255
 SIDE_CODES = {"left": "7771000", "right": "24028007"}
+_ABBREVIATIONS = {"l": "left", "r": "right", "lk": "left kidney", "rk": "right kidney"}
+# In AbdomenCT-1K an organ's label includes its lesions.
+_LESION_WORDS = {word + ending for word in ("tumor", "tumour", "cancer", "lesion", "cyst") for ending in ("", "s")} | {
+    "mass",
+    "masses",
+}
 _SHIPPED = Path(__file__).parent / "schemes"
 
 
 def name_key(name: str) -> frozenset[str]:
     """What ``kidney_left``, ``Left kidney`` and ``LeftKidney`` have in common."""
-    return frozenset(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return frozenset(part for word in words for part in _ABBREVIATIONS.get(word, word).split())
+
+
+def is_lesion_of_unknown_organ(name: str) -> bool:
+    return bool(name_key(name)) and name_key(name) <= _LESION_WORDS
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,18 @@ class LabelScheme:
 
     def find(self, name: str) -> Organ | None:
         """The organ that a segment or a model's class of this name belongs to."""
-        return next((organ for organ in self.organs if name_key(name) in organ.name_keys), None)
+        keys = (name_key(name), name_key(name) - _LESION_WORDS)
+        return next((organ for key in keys for organ in self.organs if key in organ.name_keys), None)
+
+    def covered_by(self, names: Iterable[str]) -> set[Organ]:
+        """The organs that these names make up whole. The left kidney is not the kidneys, nor a tumour its liver."""
+        keys = {name_key(name) for name in names}
+        covered = set()
+        for organ in self.organs:
+            sides = {key.intersection(SIDE_CODES) for key in keys & organ.name_keys}
+            if sides and (not organ.paired or frozenset() in sides or len(sides) == 2):
+                covered.add(organ)
+        return covered
 
     def volumes_ml(self, labels: Volume) -> dict[str, float]:
         return {

@@ -1,10 +1,47 @@
-"""Organs as the terminology strings that Slicer keeps on segments."""
+"""Organs as Slicer's segments: their names, colours and terminology strings, and the way back."""
 
-from abdomenct.core.scheme import SIDE_CODES, LabelScheme, Organ
+from dataclasses import dataclass
+
+from abdomenct.core.scheme import NOT_ANNOTATED, SIDE_CODES, LabelScheme, Organ, name_key
+from abdomenct.core.volume import Array
 
 _CONTEXT = "Segmentation category and type - 3D Slicer General Anatomy list"
 _CATEGORY = "SCT^123037004^Anatomical Structure"
 _NO_CODE = "^^"
+_TISSUE_CODE = "85756007"  # What Slicer gives a new segment, so it says nothing.
+
+
+@dataclass(frozen=True)
+class SegmentStyle:
+    value: int
+    name: str
+    colour_fractions: tuple[float, float, float]
+    terminology: str = ""
+
+    @classmethod
+    def of(cls, organ: Organ) -> "SegmentStyle":
+        return cls(organ.value, organ.name, organ.colour_fractions, terminology_entry(organ))
+
+
+NOT_ANNOTATED_SEGMENT = SegmentStyle(NOT_ANNOTATED, "not annotated", (0.5, 0.5, 0.5))
+
+
+def segment_styles(scheme: LabelScheme, labels_kji: Array) -> list[SegmentStyle]:
+    """One for each organ, and one for the voxels that are not annotated if there are any."""
+    rest = [NOT_ANNOTATED_SEGMENT] if labels_kji.max() == NOT_ANNOTATED else []
+    return [*map(SegmentStyle.of, scheme.organs), *rest]
+
+
+def value_of_segment(name: str, entry: str, scheme: LabelScheme) -> int | None:
+    """By its name or its terminology. None if neither is an organ's, or if the two disagree."""
+    if name_key(name) == name_key(NOT_ANNOTATED_SEGMENT.name):
+        return NOT_ANNOTATED
+    named, coded = scheme.find(name), organ_of_entry(entry, scheme)
+    if named is None:
+        return coded.value if coded else None
+    code, side = _codes(entry)
+    agrees = code in ("", _TISSUE_CODE) or coded == named or (code == named.snomed_code and not side)
+    return named.value if agrees or not (coded or named.snomed_code) else None
 
 
 def terminology_entry(organ: Organ) -> str:
@@ -17,10 +54,23 @@ def terminology_entry(organ: Organ) -> str:
 
 
 def organ_of_entry(entry: str, scheme: LabelScheme) -> Organ | None:
+    code, side = _codes(entry)
+    found = [
+        organ
+        for organ in scheme.organs
+        if code and organ.snomed_code == code and SIDE_CODES.get(organ.side, side) == side
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def whole_name(name: str, entry: str, scheme: LabelScheme) -> str:
+    """A segment's name or, where only its terminology is an organ's, the name and side that the codes give."""
+    organ = None if scheme.find(name) else organ_of_entry(entry, scheme)
+    side = next((side for side, code in SIDE_CODES.items() if code == _codes(entry)[1]), "")
+    return f"{side} {organ.name}" if organ else name
+
+
+def _codes(entry: str) -> tuple[str, str]:
+    """Those of the structure and of its side."""
     codes = [part.split("^")[1] for part in entry.split("~")[2:4] if "^" in part]
-    if len(codes) < 2 or not codes[0]:
-        return None
-    for organ in scheme.organs:
-        if organ.snomed_code == codes[0] and (not organ.side or SIDE_CODES[organ.side] == codes[1]):
-            return organ
-    return None
+    return (codes[0], codes[1]) if len(codes) == 2 else ("", "")

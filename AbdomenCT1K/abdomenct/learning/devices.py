@@ -1,14 +1,15 @@
 """Choosing a device, and proving that it works."""
 
 import importlib.metadata
-import os
 import platform
 import shutil
 import sys
+from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.progress import SILENT, Progress
 
+_REINSTALL = "press 'Set up engine', or run 'uv pip install --reinstall --torch-backend auto .' in the project's folder"
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
@@ -33,8 +34,8 @@ def installed_gpu() -> str | None:
     """The kind of GPU that this computer seems to have. It looks without importing torch, which takes seconds."""
     if sys.platform == "darwin":
         return "mps" if platform.machine() == "arm64" else None
-    driver_paths = ("/proc/driver/nvidia", "/dev/dxg", "/dev/kfd")  # Linux, WSL and ROCm.
-    return "cuda" if shutil.which("nvidia-smi") or any(map(os.path.exists, driver_paths)) else None
+    has_nvidia_driver = shutil.which("nvidia-smi") or Path("/proc/driver/nvidia").exists()
+    return "cuda" if has_nvidia_driver or "rocm" in importlib.metadata.version("torch") else None
 
 
 def gpu_fault(device: str) -> str | None:
@@ -45,7 +46,7 @@ def gpu_fault(device: str) -> str | None:
     if device == "mps" and not torch.backends.mps.is_available():
         return f"{build} finds no Apple GPU; use an arm64 Python on a Mac with Apple silicon"
     if device == "cuda" and not torch.backends.cuda.is_built():
-        return f"{build} was built without CUDA; reinstall it with 'uv pip install torch --torch-backend auto'"
+        return f"{build} was built without CUDA; {_REINSTALL}"
     if device == "cuda" and not torch.cuda.is_available():
         return f"{build} finds no GPU with a driver for CUDA {torch.version.cuda}; install or update NVIDIA's driver"
     # A build without kernels for a new card passes every check above and fails at its first operation.
@@ -58,4 +59,4 @@ def gpu_fault(device: str) -> str | None:
         cause = str(error).strip().partition("\n")[0]
     if cause is None:
         return None
-    return f"{build} cannot run on this GPU ({cause}); reinstall it with 'uv pip install torch --torch-backend auto'"
+    return f"{build} cannot run on this GPU ({cause}); {_REINSTALL}"

@@ -9,11 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import read_volume
 from abdomenct.core.models.record import RECORD_FILE, ModelRecord
-from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.learning.nnunet.folder import NnUNetFolder
 from abdomenct.learning.nnunet.plans import Plans, UnsupportedPlansError
+
+_BACKGROUND = "background"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,23 @@ class Model:
                 "map them with 'abdomenct models add PATH --class CLASS=ORGAN'."
             )
         return cls(name, folder, record, plans, organs, groups)
+
+    @property
+    def scheme(self) -> LabelScheme:
+        """Only the organs that it segments: one that it cannot must not look like one that it found absent."""
+        return replace(self.record.scheme, organs=tuple(self.organs))
+
+    def in_scheme(self, scheme: LabelScheme) -> "Model":
+        """Each class goes by the organ that it was mapped to, or else by its own name."""
+        if scheme == self.record.scheme:
+            return self
+        whole = scheme.covered_by(self.record.class_organs.values())
+        mapped = _classes_by_name(self.folder, scheme) | {
+            name: organ.name
+            for name, organ_name in self.record.class_organs.items()
+            if (organ := scheme.find(organ_name)) and organ in whole
+        }
+        return Model.assemble(self.name, self.folder, replace(self.record, scheme=scheme, class_organs=mapped))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,8 +95,16 @@ def open_model(
             scheme, mapped = stored.scheme, stored.class_organs
         else:
             scheme = scheme or load_scheme()
-            mapped = {name: organ.name for name in folder.class_channels if (organ := scheme.find(name))}
-        mapped = mapped | _stated_classes(folder, scheme, class_organs or {})
+            mapped = _classes_by_name(folder, scheme)
+        stated = _stated_classes(folder, scheme, class_organs or {})
+        mapped = {name: organ for name, organ in (mapped | stated).items() if organ != _BACKGROUND}
+        undecided = [name for name in folder.class_channels if name not in stated and is_lesion_of_unknown_organ(name)]
+        # As background, a tumour would leave a hole in its organ. A region lies inside its organ's already.
+        if undecided and not (stored or folder.has_regions):
+            raise UsageError(
+                f"{folder.path} does not say which organ its class '{undecided[0]}' is part of; state it once, with "
+                f"'abdomenct models add PATH --class {undecided[0]}=ORGAN' (or ={_BACKGROUND})."
+            )
         if stored:
             record = replace(stored, scheme=scheme, class_organs=mapped)
         else:
@@ -87,19 +115,25 @@ def open_model(
     return Model.assemble(name, folder, record)
 
 
+def _classes_by_name(folder: NnUNetFolder, scheme: LabelScheme) -> dict[str, str]:
+    whole = scheme.covered_by(folder.class_channels)
+    return {name: organ.name for name in folder.class_channels if (organ := scheme.find(name)) and organ in whole}
+
+
 def _orientation(folder: NnUNetFolder, recorded: str | None, stated: str | None) -> str:
     if stated is None:
         if recorded is None:
             raise UsageError(
-                f"{folder.path} does not record the orientation that it was trained in; state that of its training "
-                "files once, with 'abdomenct models add PATH --orientation CODE' (such as RAS or LPS)."
+                f"{folder.path} does not record the orientation that it was trained in; name one of its "
+                "training scans once, with 'abdomenct models add PATH --orientation SCAN'."
             )
         return recorded
-    stated = stated.upper()
+    # ITK-SNAP and MHA headers name the side that each axis comes from, so a file is safer than a code.
+    stated = read_volume(stated).orientation if Path(stated).is_file() else stated.upper()
     try:
         directions_of(stated)
     except GeometryError as error:
-        raise UsageError(f"{error}; give one letter each of R/L, A/P and S/I.") from error
+        raise UsageError(f"{error}; name one of the training scans instead.") from error
     if recorded not in (None, stated):
         raise UsageError(f"{folder.path} records that it was trained in {recorded}, not {stated}; leave that out.")
     return stated
@@ -112,10 +146,11 @@ def _stated_classes(folder: NnUNetFolder, scheme: LabelScheme, stated: Mapping[s
             raise UsageError(
                 f"{folder.path} has no class '{class_name}'; choose from {', '.join(folder.class_channels)}."
             )
-        if (organ := scheme.find(organ_name)) is None:
+        organ = scheme.find(organ_name)
+        if organ is None and organ_name != _BACKGROUND:
             listed = ", ".join(organ.name for organ in scheme.organs)
             raise UsageError(f"The scheme {scheme.name} has no organ '{organ_name}'; choose from {listed}.")
-        mapped[class_name] = organ.name
+        mapped[class_name] = organ.name if organ else _BACKGROUND
     return mapped
 
 

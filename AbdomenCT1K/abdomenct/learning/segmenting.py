@@ -1,16 +1,16 @@
 """Segmenting a scan or a folder of them into label files."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
-from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending
+from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, write_draft
 from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.scheme import load_scheme
+from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
 from abdomenct.learning.devices import choose_device
 from abdomenct.learning.inference.predictor import Predictor
@@ -37,6 +37,7 @@ def segment(
     device: str = "auto",
     file_format: str = "nii.gz",
     overwrite: bool = False,
+    scheme: Path | str | None = None,
     progress: Progress = SILENT,
 ) -> list[CaseResult]:
     """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
@@ -44,14 +45,14 @@ def segment(
     ``locator`` is a model, ``"none"``, or None for the one that suits the model.
     """
     scans, output = Path(scans), Path(output)
+    if volume_ending(output) and scans.is_dir() and len(found := volume_paths(scans)) == 1 and found[0].is_dir():
+        scans = found[0]  # A patient's folder, with its one series further down.
     one_scan = is_one_scan(scans)
     cases = _plan_outputs(scans, output, one_scan, file_format)
     scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
-    device = choose_device(device, progress)
-    chosen = load_model(model, progress.part(0, 0.04))
-    locator = locator or _usual_locator(chosen)
-    locating = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.04, 0.05))
-    run = _Run(chosen, locating, device, overwrite)
+    chosen_scheme = load_scheme(scheme) if scheme else None
+    predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05))
+    run = _Run(predictor, overwrite)
 
     results = []
     for index, (case, (scan_path, labels_path)) in enumerate(cases.items()):
@@ -65,9 +66,20 @@ def segment(
             if one_scan:
                 raise
             result = CaseResult(case, labels_path, "failed", error=describe(error))
-        _report(result, progress)
+        report_case(result, predictor.model.scheme, progress)
         results.append(result)
     return results
+
+
+def open_predictor(
+    model: Path | str, locator: Path | str | None, device: str, scheme: LabelScheme | None, progress: Progress
+) -> Predictor:
+    """Downloads the model and its locator if need be."""
+    device = choose_device(device, progress)
+    chosen = load_model(model, progress.part(0, 0.8))
+    chosen = chosen.in_scheme(scheme) if scheme else chosen
+    locator = locator or _usual_locator(chosen)
+    return Predictor(chosen, device, None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1)))
 
 
 class _ModelError(AbdomenCTError):
@@ -75,20 +87,26 @@ class _ModelError(AbdomenCTError):
 
 
 class _Run:
-    def __init__(self, model: Model, locator: Model | None, device: str, overwrite: bool) -> None:
-        self._predictor = Predictor(model, device, locator)
+    def __init__(self, predictor: Predictor, overwrite: bool) -> None:
+        self._predictor = predictor
         self._overwrite = overwrite
-        self._fingerprints = [it.fingerprint for it in (model, locator) if it]
-        # An organ that the model cannot segment must not look like one that it found absent.
-        self._scheme = replace(model.record.scheme, organs=tuple(model.organs))
-        self._whole_scheme = model.record.scheme
+        self._scheme = predictor.model.scheme
 
     def segment_case(
         self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
     ) -> CaseResult:
-        origin = draft_origin(scan_path, self._fingerprints)
+        origin = draft_origin(scan_path, self._predictor.fingerprints)
         if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
             return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
+        if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
+            if earlier and not earlier.shares_models_with(origin):
+                raise AbdomenCTError(f"{output} was made by another model; choose another output, or give --overwrite.")
+            if (
+                self._overwrite
+                and output.exists()
+                and read_untouched_draft(output, self._predictor.model.record.scheme)
+            ):
+                output.unlink()
         progress.update("Reading the scan")
         scan = scan or read_scan(scan_path)
         try:
@@ -107,7 +125,7 @@ class _Run:
         """The draft that is at ``output``, if any. Anything else there could be someone's drawing, and is an error."""
         if self._overwrite or not output.exists():
             return None
-        if draft := read_untouched_draft(output, self._whole_scheme):
+        if draft := read_untouched_draft(output, self._predictor.model.record.scheme):
             return draft
         raise AbdomenCTError(
             f"{output} was edited or made elsewhere, so it is kept; choose another output, or give --overwrite."
@@ -147,11 +165,13 @@ def _usual_locator(model: Model) -> str:
     return STARTER if all(known.find(organ.name) for organ in model.organs) else NO_LOCATOR
 
 
-def _report(result: CaseResult, progress: Progress) -> None:
+def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> None:
     data = {"case": result.case, "output": str(result.output), "status": result.status}
     if result.status == "failed":
         progress.error(f"{result.case}: {result.error}", **data)
         return
     volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
     note = " (done earlier, skipped)" if result.status == "skipped" else ""
-    progress.result(f"{result.case}: {volumes}{note}", **data, volumes_ml=result.volumes_ml)
+    progress.result(
+        f"{result.case}: {(volumes + note).strip()}", **data, volumes_ml=result.volumes_ml, scheme=scheme.to_json()
+    )

@@ -15,8 +15,8 @@ from abdomenct.core.files.records import read_record, write_json, write_record
 from abdomenct.core.models.record import RECORD_FILE, ModelRecord
 from abdomenct.core.presets import PRESETS, Preset
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.project import Case, open_project
-from abdomenct.core.project.training_cases import read_training_case, training_cases
+from abdomenct.core.project.project import open_project
+from abdomenct.core.project.training_cases import LabelledCase, training_cases
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.learning.devices import choose_device
 from abdomenct.learning.loss_curve import write_loss_curve
@@ -48,7 +48,7 @@ def train(
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
     device = choose_device(device, progress)
     recipe = _recipe(preset or ("quick" if device == "cuda" else "cpu"), epochs)
-    cases = training_cases(opened)
+    cases = training_cases(opened, progress.part(0, 0))
     if device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
 
@@ -78,15 +78,15 @@ def _recipe(preset: str, epochs: int | None) -> Preset:
 
 
 def _prepare(
-    workspace: Workspace, cases: list[Case], scheme: LabelScheme, recipe: Preset, progress: Progress
+    workspace: Workspace, cases: list[LabelledCase], scheme: LabelScheme, recipe: Preset, progress: Progress
 ) -> list[str]:
     """Preprocesses the cases, or checks that a stopped run had the same ones. Returns the scans' fingerprints."""
     run: dict[str, Any] = {"recipe": asdict(recipe), "scans": [], "labels": []}
     if not workspace.is_prepared:
         shutil.rmtree(workspace.raw, ignore_errors=True)
-    for index, case in enumerate(cases):
-        progress.update(f"Reading {case.name}", 0.3 * index / len(cases))
-        scan, labels = read_training_case(case, scheme)
+    for index, labelled in enumerate(cases):
+        progress.update(f"Reading {labelled.case.name}", 0.3 * index / len(cases))
+        scan, labels = labelled.read_complete()
         run["scans"].append(scan.fingerprint())
         run["labels"].append(labels.fingerprint())
         if not workspace.is_prepared:

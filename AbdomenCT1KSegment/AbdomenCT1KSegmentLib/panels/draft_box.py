@@ -1,22 +1,29 @@
 """Choosing a volume and a model, and drafting."""
 
+from collections.abc import Callable
+from dataclasses import astuple
+
 import ctk
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import Node
-from AbdomenCT1KLib.panels.job_view import JobView, text_label
-from AbdomenCT1KLib.panels.settings import current_engine, recall, remember
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, remember
 from AbdomenCT1KLib.panels.views import show_organs
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting, DraftSettings
+from AbdomenCT1KLib.panels.widgets import section, text_label
+from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 
 
 class DraftBox:
-    def __init__(self, drafting: Drafting) -> None:
-        self._drafting = drafting
-        self.widget = qt.QWidget()
+    def __init__(self, drafting: Drafting, actions: Actions, edit: Callable[[Node, Node], None]) -> None:
+        self._drafting, self._actions, self._edit = drafting, actions, edit
+        self._session: object = None
+        self.widget = section(_("Draft"))
         self.volume_selector = slicer.qMRMLNodeComboBox()
         self.volume_selector.nodeTypes = ["vtkMRMLScalarVolumeNode"]
         self.volume_selector.showChildNodeTypes = False  # Label maps are a kind of scalar volume.
@@ -43,7 +50,6 @@ class DraftBox:
         advanced_form.addRow(_("Device:"), self.device_selector)
         advanced_form.addRow(_("Command:"), self.command_edit)
         form = qt.QFormLayout(self.widget)
-        form.setContentsMargins(0, 0, 0, 0)
         form.addRow(_("CT:"), self.volume_selector)
         form.addRow(_("Model:"), self.model_selector)
         for row in (self.model_label, self.segment_button, self.job_view.widget, self.volumes_label, advanced):
@@ -52,8 +58,10 @@ class DraftBox:
         self.refresh_models()
         self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
         for selector in (self.model_selector, self.locator_selector, self.device_selector):
-            selector.connect("currentIndexChanged(int)", lambda _index: self.update())
+            selector.connect("currentIndexChanged(int)", lambda _index: self._on_choice())
         self.segment_button.connect("clicked()", self._segment)
+        actions.listeners.append(lambda _name: self._follow_case())
+        self._follow_case()
 
     @property
     def settings(self) -> DraftSettings:
@@ -61,47 +69,71 @@ class DraftBox:
         return DraftSettings(model, locator, self.device_selector.currentText)
 
     def refresh_models(self) -> None:
-        chosen = self.settings
+        chosen = draft_settings()
+        self._listing = True
         self.model_selector.clear()
         for index, model in enumerate(self._drafting.models()):
             download = _("{name} ({size} MB download)").format(name=model.name, size=model.download_mb)
             self.model_selector.addItem(model.name if model.installed else download, model.name)
             self.model_selector.setItemData(index, model.description, qt.Qt.StatusTipRole)
-        self.model_selector.currentIndex = max(0, self.model_selector.findData(chosen.model or recall("Model")))
+        self.model_selector.currentIndex = max(0, self.model_selector.findData(chosen.model))
         self.locator_selector.clear()
         self.locator_selector.addItem(_("to suit the model"), "")
         for name in self._drafting.locators():
             self.locator_selector.addItem(name, name)
         self.locator_selector.currentIndex = max(0, self.locator_selector.findData(chosen.locator))
+        self.device_selector.currentText = chosen.device
+        self._listing = False
         self.update()
 
     def update(self) -> None:
         volume_node, idle = self.volume_selector.currentNode(), not self.job_view.busy
         self.segment_button.enabled = idle and volume_node is not None
-        self.volume_selector.enabled = self.model_selector.enabled = idle
+        session = self._actions.desk.session
+        self.volume_selector.enabled, self.model_selector.enabled = idle and session is None, idle
         self.volumes_label.visible = idle and bool(self.volumes_label.text)
         self.model_label.text = (
             self.model_selector.itemData(self.model_selector.currentIndex, qt.Qt.StatusTipRole) or ""
         )
-        self.command_edit.text = self._drafting.shell_command(volume_node, self.settings)
+        self.command_edit.text = self._drafting.shell_command(volume_node, self.settings, session)
         self.command_edit.cursorPosition = 0
 
     def _on_volume_changed(self, _node: Node) -> None:
         self.volumes_label.text = ""  # They were another scan's.
         self.update()
 
-    def _segment(self) -> None:
-        volume_node, settings = self.volume_selector.currentNode(), self.settings
-        remember("Model", settings.model)
-        self.volumes_label.text = ""
-        self.job_view.run(
-            lambda: self._drafting.start(volume_node, settings, current_engine()),
-            lambda job: self._show_draft(job, volume_node),
-        )
+    def _on_choice(self) -> None:
+        if not self._listing:
+            for key, value in zip((MODEL, LOCATOR, DEVICE), astuple(self.settings), strict=True):
+                remember(key, value)
+            self.update()
 
-    def _show_draft(self, job: Job, volume_node: Node) -> None:
+    def _follow_case(self) -> None:
+        session = self._actions.desk.session
+        if session is not self._session:
+            self._session = session
+            self.job_view.cancel()  # Its draft was for another scan.
+            self.job_view.say("")
+            if session:
+                self.volume_selector.setCurrentNode(session.nodes.volume_node)
+                self.widget.collapsed = session.revision is not None
+            self.update()
+
+    def _segment(self) -> None:
+        volume_node, session = self.volume_selector.currentNode(), self._actions.desk.session
+        self.volumes_label.text = ""
+
+        def start() -> Work:
+            if session:
+                return self._drafting.start_on_case(session, self.settings, current_engine())
+            return self._drafting.start(volume_node, self.settings, current_engine())
+
+        self.job_view.run(start, lambda job: self._show_draft(job, volume_node))
+
+    def _show_draft(self, job: Work, volume_node: Node) -> None:
         self.refresh_models()  # The model may have been downloaded.
         if job.state == "done":
             volumes_ml = job.results[-1]["volumes_ml"]
-            self.volumes_label.text = "\n".join(f"{name}: {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
+            self.volumes_label.text = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
+            self._edit(volume_node, job.value)
             show_organs(volume_node, job.value)

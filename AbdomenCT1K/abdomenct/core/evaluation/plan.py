@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from abdomenct.core.annotated import is_annotated_column, listed_organs, stated_organs
 from abdomenct.core.errors import UsageError
-from abdomenct.core.evaluation.annotated import is_annotated_column, listed_organs, stated_organs
-from abdomenct.core.evaluation.label_values import LabelValues, label_values
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files, some_of
+from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct import __version__
+from abdomenct.core.annotated import COLUMN
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation import tables
-from abdomenct.core.evaluation.annotated import COLUMN
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worker_count

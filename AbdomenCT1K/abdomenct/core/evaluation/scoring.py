@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from abdomenct.core.annotated import evident_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
-from abdomenct.core.evaluation.annotated import evident_organs
 from abdomenct.core.evaluation.metrics import Metrics, compare_labels
 from abdomenct.core.evaluation.plan import LabelFiles, Plan
 from abdomenct.core.progress import SILENT, Progress

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -32,14 +32,31 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which then becomes ``path``. That must be absent or empty."""
+def folder_aside(path: Path) -> Iterator[Path]:
+    """Yields a hidden folder beside ``path``, which is removed unless the caller renames it."""
     partial = _aside(path)
     partial.mkdir()
     try:
         yield partial
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which then becomes ``path``. That must be absent or empty."""
+    with folder_aside(path) as partial:
+        yield partial
         if path.is_dir():
             path.rmdir()
         partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the folder's names survive a power cut. Windows and some shares cannot, and do not need to."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

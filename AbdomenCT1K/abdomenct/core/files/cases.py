@@ -1,6 +1,7 @@
 """Which cases a folder holds, and what they are called."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
@@ -25,30 +26,38 @@ def name_without_ending(file_name: str) -> str:
 
 def is_one_scan(path: Path) -> bool:
     """Whether a path is a file or one DICOM folder, and not a folder of cases."""
-    return not path.is_dir() or _case_paths(path) == [path]
+    return not path.is_dir() or volume_paths(path) == [path]
 
 
 def find_cases(path: Path, leave_out: Path | None = None) -> dict[str, Path]:
     """Each volume file and DICOM folder at any depth under ``path``, by case name. A file is its own one case."""
     if not path.exists():
         raise UsageError(f"{path} does not exist; check the path.")
-    cases: dict[str, Path] = {}
-    by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
-    for found in _case_paths(path) if path.is_dir() else [path]:
-        if leave_out and found.resolve().is_relative_to(leave_out.resolve()):
-            continue
-        # Exports repeat series folder names under each patient, so a series is named by its whole path.
-        nested_series = found.is_dir() and found != path
-        name = "_".join(found.relative_to(path).parts) if nested_series else case_name(found)
-        if (other := by_folded_name.setdefault(name.casefold(), found)) != found:
-            raise UsageError(f"{other} and {found} are both case '{name}'; rename or move one of them.")
-        cases[name] = found
+    paths = volume_paths(path) if path.is_dir() else [path]
+    kept = [found for found in paths if not (leave_out and found.resolve().is_relative_to(leave_out.resolve()))]
+    cases = by_unique_name((name_under(path, found), found) for found in kept)
     if not cases:
         raise UsageError(f"{path} holds no NIfTI, NRRD, MHA or DICOM files; check the path.")
     return cases
 
 
-def _case_paths(folder: Path) -> list[Path]:
+def name_under(root: Path, path: Path) -> str:
+    # Exports repeat series folder names under each patient, so a series is named by its whole path.
+    return "_".join(path.relative_to(root).parts) if path.is_dir() and path != root else case_name(path)
+
+
+def by_unique_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    cases: dict[str, Path] = {}
+    by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
+    for name, path in named_paths:
+        if (other := by_folded_name.setdefault(name.casefold(), path)) != path:
+            raise UsageError(f"{other} and {path} are both case '{name}'; rename or move one of them.")
+        cases[name] = path
+    return cases
+
+
+def volume_paths(folder: Path) -> list[Path]:
+    """Each volume file and DICOM folder at any depth."""
     paths = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")

@@ -37,13 +37,22 @@ def dicom_files(folder: Path) -> list[Path]:
     ]
 
 
+def slice_paths(folder: Path) -> list[Path]:
+    """The file of each slice of the volume that ``read_series`` gives."""
+    return [found.path for found in _sorted_slices(folder)]
+
+
 def read_series(folder: Path) -> Volume:
-    slices = _one_ct_series([found for path in dicom_files(folder) if (found := _read_header(path))])
-    normal = np.cross(*slices[0].axes_lps_mm)
-    slices.sort(key=lambda found: float(found.position_lps_mm @ normal))
+    slices = _sorted_slices(folder)
     ijk_to_ras = RAS_TO_LPS @ _ijk_to_lps(slices)
     check_voxel_count(len(slices) * slices[0].size_ji[0] * slices[0].size_ji[1])
     return Volume(np.stack([_read_pixels(found) for found in slices]), ijk_to_ras)
+
+
+def _sorted_slices(folder: Path) -> list[_Slice]:
+    slices = _one_ct_series([found for path in dicom_files(folder) if (found := _read_header(path))])
+    normal = np.cross(*slices[0].axes_lps_mm)
+    return sorted(slices, key=lambda found: float(found.position_lps_mm @ normal))
 
 
 def _read_header(path: Path) -> _Slice | None:

@@ -17,6 +17,7 @@ from abdomenct.core.volume import Volume
 
 _MARK = "abdomenct-draft"
 _DIGITS = 24
+_MODEL_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,20 @@ class Draft:
     labels: Volume
     origin: str
 
+    def shares_models_with(self, origin: str) -> bool:
+        return self.origin[:_MODEL_DIGITS] == origin[:_MODEL_DIGITS]
+
 
 def draft_origin(scan_path: Path, model_fingerprints: list[str]) -> str:
     """Changes when the scan's files or the models do."""
-    digest = hashlib.sha256(" ".join(model_fingerprints).encode())
+    models = hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
+    digest = hashlib.sha256()
     for path in dicom_files(scan_path) if scan_path.is_dir() else [scan_path]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     if volume_ending(scan_path) in (".nhdr", ".mhd"):  # These keep their voxels in another file.
         digest.update(read_volume(scan_path).fingerprint().encode())
-    return digest.hexdigest()[:_DIGITS]
+    return (models + digest.hexdigest())[:_DIGITS]
 
 
 def write_draft(path: Path, draft: Draft, scheme: LabelScheme) -> None:

@@ -33,6 +33,8 @@ def read_cases_table(path: Path) -> dict[str, dict[str, str]]:
 
 def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The headings, and the filled rows below them with their line numbers."""
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist; check the path.")
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         for delimiter in _DELIMITERS:

@@ -1,56 +1,147 @@
-"""Opening a project and reading its cases. docs/formats.md describes the folder."""
+"""Opening a project and finding its cases. docs/formats.md describes the folder."""
 
+import getpass
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files.records import read_json, read_record
+from abdomenct.core.files import read_scan
+from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.records import read_json, read_record, write_json
+from abdomenct.core.project.claims import Claim, claimed_by, take_claim
+from abdomenct.core.project.revisions import History
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.volume import GeometryError, Volume
 
 FORMAT_VERSION = 1
 PROJECT_FILE = "project.json"
 CASE_FILE = "case.json"
-REVISION_FILE = "revision.json"
-LABELS_FILE = "labels.nii.gz"
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    folder: Path
-    columns: dict[str, str]
-    scan_candidates: tuple[Path, ...]
-
-    @property
-    def scan_path(self) -> Path:
-        for path in self.scan_candidates:
-            if path.exists():
-                return path
-        raise AbdomenCTError(f"The scan of {self.name} is no longer at {self.scan_candidates[-1]}; put it back there.")
-
-    @property
-    def labels_path(self) -> Path | None:
-        """The newest revision's labels."""
-        return max(self.folder.glob(f"revisions/[0-9]*/{LABELS_FILE}"), default=None)
+def current_person() -> str:
+    return os.environ.get("ABDOMENCT_USER") or getpass.getuser()
 
 
 @dataclass(frozen=True)
 class Project:
     folder: Path
+    identifier: str
     scheme: LabelScheme
 
-    def cases(self) -> list[Case]:
-        return [self._read_case(path) for path in sorted(self.folder.glob(f"cases/[!.]*/{CASE_FILE}"))]
+    def case(self, name: str) -> "Case":
+        if Path(name).name != name or not Case(self, name).exists:
+            raise UsageError(f"{self.folder} has no case '{name}'; check the name, and that the folder can be reached.")
+        return Case(self, name)
 
-    def _read_case(self, path: Path) -> Case:
-        stored = read_json(path)
+    def cases(self) -> list["Case"]:
+        names = sorted(path.name for path in (self.folder / "cases").iterdir() if not path.name.startswith("."))
+        return [case for name in names if (case := Case(self, name)).exists]
+
+
+@dataclass(frozen=True)
+class Case:
+    project: Project
+    name: str
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.project.folder / "cases" / self.name
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / CASE_FILE).is_file()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return dict(self._stored["columns"])
+
+    @property
+    def history(self) -> History:
+        return History(self.name, self.folder / "revisions", self.project.scheme)
+
+    @property
+    def claimed_by(self) -> str:
+        return claimed_by(self.folder / "claims")
+
+    def claim(self, person: str) -> Claim:
+        return take_claim(self.folder / "claims", self.name, person)
+
+    @property
+    def scan_path(self) -> Path:
         # The relative path survives a move of both folders; the absolute one, a move of the project alone.
-        candidates = (self.folder / stored["scan_relative"], Path(stored["scan_absolute"]))
-        return Case(path.parent.name, path.parent, stored["columns"], candidates)
+        relative = Path(os.path.normpath(self.project.folder / self._stored["scan_relative"]))
+        absolute = Path(self._stored["scan_absolute"])
+        # After a move, another data set's scan of the same name may lie at the relative path.
+        if relative.exists() and _size_bytes(relative) == self._stored["scan_bytes"]:
+            return relative
+        if absolute.exists():
+            return absolute
+        raise AbdomenCTError(
+            f"The scan of {self.name} is no longer at {absolute}; give its new folder to 'abdomenct project add'."
+        )
+
+    def is_scan(self, path: Path) -> bool:
+        """Whether a file is this case's scan, perhaps moved or copied."""
+        try:
+            here = self.scan_path
+        except AbdomenCTError:
+            return _size_bytes(path) == self.scan_bytes
+        return here.samefile(path) or read_scan(path).fingerprint() == self.scan_fingerprint()
+
+    def labels_on(self, scan: Volume, number: int) -> Volume:
+        """A revision's labels in the scan's voxel order."""
+        try:
+            return self.history.labels(number).aligned_to(scan)
+        except GeometryError as error:
+            raise AbdomenCTError(
+                f"The labels of {self.name} do not fit {self.scan_path}: {error}; add the right ones with "
+                "'abdomenct project add'."
+            ) from error
+
+    def scan_fingerprint(self, scan: Volume | None = None) -> str:
+        """Remembered while the file stays as it is, since it takes reading the scan."""
+        cache, path = self.folder / "fingerprint.json", self.scan_path
+        stamp = [_size_bytes(path), int(path.stat().st_mtime)]
+        with suppress(AbdomenCTError, KeyError, OSError):
+            if scan is None and (remembered := read_json(cache))["stamp"] == stamp:
+                return str(remembered["fingerprint"])
+        fingerprint = (scan or read_scan(path)).fingerprint()
+        with suppress(OSError):  # The project may be read-only.
+            write_json(cache, {"stamp": stamp, "fingerprint": fingerprint})
+        return fingerprint
+
+    def store(self, scan_path: Path, columns: dict[str, str]) -> "Case":
+        """Makes the case, or changes where its scan is and what its columns say."""
+        scan_path = scan_path.resolve()
+        same_drive = scan_path.drive == self.project.folder.drive
+        relative = Path(os.path.relpath(scan_path, self.project.folder)) if same_drive else scan_path
+        places = {"scan_relative": relative.as_posix(), "scan_absolute": str(scan_path)}
+        write_json(self.folder / CASE_FILE, places | {"scan_bytes": _size_bytes(scan_path), "columns": columns})
+        return Case(self.project, self.name)
+
+    @property
+    def scan_bytes(self) -> int:
+        return int(self._stored["scan_bytes"])
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        return read_json(self.folder / CASE_FILE)
 
 
 def open_project(folder: Path | str) -> Project:
     folder = Path(folder)
     if not (folder / PROJECT_FILE).is_file():
         raise UsageError(f"{folder} is not a project; make one with 'abdomenct project init'.")
-    return Project(folder, LabelScheme.from_json(read_record(folder / PROJECT_FILE, FORMAT_VERSION)["scheme"]))
+    stored = read_record(folder / PROJECT_FILE, FORMAT_VERSION)
+    try:
+        return Project(folder.resolve(), stored["id"], LabelScheme.from_json(stored["scheme"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise AbdomenCTError(f"{folder / PROJECT_FILE} is damaged ({error}); restore it from a good copy.") from error
+
+
+def _size_bytes(scan_path: Path) -> int:
+    return sum(path.stat().st_size for path in (dicom_files(scan_path) if scan_path.is_dir() else [scan_path]))

@@ -1,44 +1,71 @@
 """Which of a project's cases may train a model."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_labels, read_scan
+from abdomenct.core.files import read_scan
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.patients import patient_groups
 from abdomenct.core.project.project import Case, Project
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
-from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.core.project.revisions import FINISHED_STATES, Revision, State
+from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.volume import Volume
 
 
-def training_cases(project: Project) -> list[Case]:
-    """The labelled cases; where the project has a ``split`` column, only those of its ``train`` split."""
+@dataclass(frozen=True)
+class LabelledCase:
+    case: Case
+    revision: Revision
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every organ is annotated. If not, the labels would teach that an organ is background."""
+        return len(self.revision.annotated_organs) == len(self.case.project.scheme.organs)
+
+    def read(self) -> tuple[Volume, Volume]:
+        """The scan, and its labels in the same voxel order."""
+        scan = read_scan(self.case.scan_path)
+        return scan, self.case.labels_on(scan, self.revision.number)
+
+    def read_complete(self) -> tuple[Volume, Volume]:
+        scan, labels = self.read()
+        if labels.voxels_kji.max() == NOT_ANNOTATED:
+            raise AbdomenCTError(
+                f"{self.case.name} has voxels marked as not annotated (255); complete its labels first."
+            )
+        return scan, labels
+
+
+def labelled_cases(cases: list[Case], states: Collection[State] = FINISHED_STATES) -> list[LabelledCase]:
+    return [
+        LabelledCase(case, latest) for case in cases if (latest := case.history.latest()) and latest.state in states
+    ]
+
+
+def split_of(case: Case) -> str:
+    return case.columns.get("split", "").lower().removesuffix("ing")
+
+
+def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
+    """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     cases = project.cases()
-    has_split = any(_split(case) for case in cases)
-    chosen = [case for case in cases if case.labels_path and (not has_split or _split(case) in ("train", "training"))]
+    has_split = any(split_of(case) for case in cases)
+    finished = labelled_cases([case for case in cases if not has_split or split_of(case) == "train"])
+    if partial := [it.case.name for it in finished if not it.is_whole]:
+        progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
+    chosen = [it for it in finished if it.is_whole]
     if not chosen:
-        which = "labelled case whose split is 'train'" if has_split else "labelled case"
-        raise UsageError(f"{project.folder} has no {which}; make the project with such cases.")
-    tested = {case.columns.get("patient"): case for case in cases if _split(case) in ("test", "testing")}
-    for case in chosen:
-        if (patient := case.columns.get("patient")) and patient in tested:
+        which = " and whose split is 'train'" if has_split else ""
+        raise UsageError(
+            f"{project.folder} has no submitted or approved case with every organ{which}; add or label some."
+        )
+    trained = {it.case.name for it in chosen}
+    tested = {case.name for case in cases if split_of(case) not in ("train", "unlabelled", "unlabeled", "")}
+    for names in patient_groups([case for case in cases if case.name in trained | tested], progress) if tested else []:
+        if trained.intersection(names) and tested.intersection(names):
             raise UsageError(
-                f"{case.name} (train) and {tested[patient].name} (test) are one patient's; put them in the same split."
+                f"{min(trained.intersection(names))} (train) and {min(tested.intersection(names))} (held out) are one "
+                "patient's or the same scan; put them in the same split."
             )
     return chosen
-
-
-def read_training_case(case: Case, scheme: LabelScheme) -> tuple[Volume, Volume]:
-    """The scan, and its labels in the same voxel order."""
-    if case.labels_path is None:
-        raise AbdomenCTError(f"{case.name} has no labels; label it or leave it out of training.")
-    scan = read_scan(case.scan_path)
-    try:
-        labels = read_labels(case.labels_path, scheme).aligned_to(scan)
-    except GeometryError as error:
-        raise AbdomenCTError(
-            f"The labels of {case.name} do not fit {case.scan_path}: {error}; replace them."
-        ) from error
-    if (labels.voxels_kji == NOT_ANNOTATED).any():
-        raise AbdomenCTError(f"{case.name} has voxels marked as not annotated (255); complete its labels first.")
-    return scan, labels
-
-
-def _split(case: Case) -> str:
-    return case.columns.get("split", "").lower()

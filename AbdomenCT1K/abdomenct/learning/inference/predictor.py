@@ -25,6 +25,10 @@ class Predictor:
         self._locator = Predictor(locator, device) if locator else None
         self._network: Network | None = None
 
+    @property
+    def fingerprints(self) -> list[str]:
+        return [self.model.fingerprint, *(self._locator.fingerprints if self._locator else [])]
+
     def load(self, progress: Progress = SILENT) -> Network:
         if self._locator:
             self._locator.load(progress)

@@ -1,6 +1,7 @@
 """nnU-Net's trainer, one epoch at a time, with checkpoints that are atomic and hold no code."""
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,10 @@ class Trainer(nnUNetTrainer):
         *others, mirror_axes = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         return (*others, mirror_axes if self.mirror else None)
 
+    def _do_i_compile(self) -> bool:
+        # nnU-Net compiles by default, which fails at the first batch on a computer without a C compiler.
+        return "nnUNet_compile" in os.environ and bool(super()._do_i_compile())
+
     def plot_network_architecture(self) -> None:
         """Left out: it needs a package that nnU-Net does not install."""
 
@@ -38,16 +43,16 @@ class Trainer(nnUNetTrainer):
     def running(self, checkpoint: Path) -> Iterator[None]:
         """Takes up from the checkpoint if there is one, and stops the augmentation workers however it ends."""
         self.losses: list[float] = []
+        torch.backends.cudnn.benchmark = True  # As nnU-Net's own entry point sets it.
         self.initialize()
         if checkpoint.exists():
             self._resume(load_checkpoint(checkpoint))
         try:
             self.on_train_start()
+            _stop_workers(self.dataloader_val)
             yield
         finally:
-            for loader in (self.dataloader_train, self.dataloader_val):
-                if hasattr(loader, "_finish"):
-                    loader._finish()
+            _stop_workers(self.dataloader_train)
 
     def run_epoch(self) -> Iterator[float]:
         """Yields the share of the whole training that is done, after each batch."""
@@ -87,3 +92,8 @@ class Trainer(nnUNetTrainer):
 
     def _plain_network(self) -> Any:
         return getattr(self.network, "_orig_mod", self.network)  # torch.compile wraps it.
+
+
+def _stop_workers(loader: Any) -> None:
+    if hasattr(loader, "_finish"):
+        loader._finish()

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from abdomenct.core.files import write_volume
+from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.presets import Preset
 from abdomenct.core.progress import Progress
@@ -67,24 +67,13 @@ class Workspace:
             yield
 
     def add_case(self, index: int, scan: Volume, labels: Volume, scheme: LabelScheme) -> None:
-        # nnU-Net wants classes numbered without gaps, which a scheme's values need not be.
-        class_of_value = np.zeros(256, np.uint8)
-        class_of_value[[organ.value for organ in scheme.organs]] = range(1, len(scheme.organs) + 1)
         write_volume(self.raw / "imagesTr" / f"case_{index:05d}_0000.nii.gz", scan)
-        write_volume(
-            self.raw / "labelsTr" / f"case_{index:05d}.nii.gz", scan.with_voxels(class_of_value[labels.voxels_kji])
-        )
+        write_volume(self.raw / "labelsTr" / f"case_{index:05d}.nii.gz", as_classes(labels, scheme))
 
     def prepare(self, case_count: int, scheme: LabelScheme, preset: Preset, progress: Progress) -> None:
         """Has nnU-Net plan and preprocess the cases that were added."""
         names = [f"case_{index:05d}" for index in range(case_count)]
-        dataset = {
-            "channel_names": {"0": "CT"},
-            "labels": {"background": 0} | {organ.name: index for index, organ in enumerate(scheme.organs, 1)},
-            "numTraining": case_count,
-            "file_ending": ".nii.gz",
-            "overwrite_image_reader_writer": "NibabelIOWithReorient",
-        }
+        dataset = dataset_json(scheme, case_count)
         # Listing the files here saves nnU-Net from opening a process pool to find them.
         files = {
             name: {"images": [f"imagesTr/{name}_0000.nii.gz"], "label": f"labelsTr/{name}.nii.gz"} for name in names

@@ -28,13 +28,12 @@ class LabelValues:
     name: str
     scheme: LabelScheme
     organ_of_value: dict[int, Organ | None] | None = None
+    whole_organs: frozenset[Organ] = frozenset()
 
     @property
     def organs(self) -> set[Organ]:
-        """The organs that such a file can hold."""
-        if self.organ_of_value is None:
-            return set(self.scheme.organs)
-        return {organ for organ in self.organ_of_value.values() if organ}
+        """The organs that such a file can hold whole."""
+        return set(self.scheme.organs if self.organ_of_value is None else self.whole_organs)
 
     def read(self, path: Path) -> tuple[Volume, set[Organ]]:
         """Labels in the scheme's values, and the organs that the file speaks of."""
@@ -65,7 +64,8 @@ def label_values(text: str | None, scheme: LabelScheme) -> LabelValues:
         names = _listed_names(text, scheme)
     else:
         names = _scheme_names(text)
-    return LabelValues(text, scheme, {value: scheme.find(name) for value, name in names.items()})
+    organ_of_value = {value: scheme.find(name) for value, name in names.items()}
+    return LabelValues(text, scheme, organ_of_value, frozenset(scheme.covered_by(names.values())))
 
 
 def _scheme_names(text: str) -> dict[int, str]:

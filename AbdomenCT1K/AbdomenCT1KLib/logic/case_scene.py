@@ -1,0 +1,161 @@
+"""One case's nodes in the scene, and the way back to its scan's own voxel order."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import slicer.util
+import vtk
+from vtk.util import numpy_support
+
+from abdomenct.core.drawing import Drawing, Segment, Slices
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.terminology import SegmentStyle, segment_styles
+from abdomenct.core.volume import Array, Volume
+from AbdomenCT1KLib.logic.scene import Node, Scene, ijk_to_local, node_to_world, remove_node
+from AbdomenCT1KLib.logic.segments import (
+    add_segmentation,
+    lies_on_grid,
+    read_drawing,
+    restyle,
+    write_drawing,
+    write_masks,
+)
+
+
+class CaseScene:
+    """Labels go in and out by voxel index, never by resampling, so no voxel can change on the way.
+
+    Slicer is shown a square, right-handed grid: a left-handed one turns its surfaces inside out, and its tools expect
+    no shear.
+    """
+
+    def __init__(self, scene: Scene, name: str, scan: Volume, scheme: LabelScheme) -> None:
+        self.scene, self.scan, self.scheme = scene, scan, scheme
+        self._k_step = 1 if np.linalg.det(scan.directions_ras) > 0 else -1
+        self._ijk_to_ras = _shown_matrix(scan, self._k_step)
+        self.volume_node = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", name)
+        self.volume_node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(self._ijk_to_ras))
+        image = vtk.vtkImageData()
+        image.SetDimensions(scan.voxels_kji.shape[::-1])
+        image.GetPointData().SetScalars(numpy_support.numpy_to_vtk(scan.voxels_kji[:: self._k_step].ravel(), deep=True))
+        self.volume_node.SetAndObserveImageData(image)
+        self.segmentation_node = add_segmentation(self.volume_node, f"{name} labels")
+        self._overlay_node: Node = None
+
+    @property
+    def is_in_scene(self) -> bool:
+        return all(self.scene.IsNodePresent(node) for node in (self.volume_node, self.segmentation_node))
+
+    def drawing(self) -> Drawing:
+        return read_drawing(self.segmentation_node, self._grid_of_segments(), self.scan.voxels_kji.shape)
+
+    def labels(self) -> tuple[Volume, dict[str, Slices]]:
+        """On the scan's own grid, with each organ's drawn slices."""
+        self._check_in_place()
+        drawing = self.drawing()
+        return self.on_scan(drawing.labels(self.scheme)), self._turn_slices(drawing.drawn_slices(self.scheme))
+
+    def on_scan(self, shown_kji: Array) -> Volume:
+        """From the volume node's voxel order to the scan's."""
+        return self.scan.with_voxels(shown_kji[:: self._k_step])
+
+    def show_drawing(self, drawing: Drawing) -> None:
+        if drawing.shape_kji != self.scan.voxels_kji.shape:
+            raise AbdomenCTError("The unsaved work was drawn on a scan of another size; discard it.")
+        self.segmentation_node.GetSegmentation().RemoveAllSegments()
+        write_drawing(self.segmentation_node, drawing, ijk_to_local(self.volume_node))
+
+    def show_labels(self, labels: Volume, drawn: Mapping[str, Slices]) -> None:
+        styles = segment_styles(self.scheme, labels.voxels_kji)
+        self.show_drawing(Drawing.of_labels(labels.voxels_kji[:: self._k_step], styles, self._turn_slices(drawn)))
+
+    def replace_organs(self, shown_kji: Array, organs: Collection[Organ]) -> None:
+        """From labels in the volume node's voxel order. Every other segment stays as it is."""
+        segmentation, values = self.segmentation_node.GetSegmentation(), {organ.value for organ in organs}
+        for segment in self.drawing().segments:
+            if segment.value_in(self.scheme) in values:
+                segmentation.RemoveSegment(segment.identifier)
+        drawing = Drawing.of_labels(shown_kji, [SegmentStyle.of(it) for it in self.scheme.organs if it in organs], {})
+        # A segment that was renamed to another organ still has its first identifier.
+        segments = [
+            replace(it, identifier=_unused(it.identifier, segmentation.GetSegmentIDs())) for it in drawing.segments
+        ]
+        write_drawing(self.segmentation_node, replace(drawing, segments=segments), ijk_to_local(self.volume_node))
+
+    def assign(self, segment: Segment, organ: Organ | None) -> None:
+        """Says which organ a segment is; None removes it."""
+        segmentation = self.segmentation_node.GetSegmentation()
+        if organ:
+            restyle(segmentation.GetSegment(segment.identifier), SegmentStyle.of(organ))
+        else:
+            segmentation.RemoveSegment(segment.identifier)
+
+    def settle_overlap(self, winner: Segment, loser: Segment) -> None:
+        drawing = self.drawing()
+        now = {segment.identifier: segment for segment in drawing.segments}
+        rest = drawing.mask(now[loser.identifier]) & ~drawing.mask(now[winner.identifier])
+        write_masks(self.segmentation_node, drawing, [(now[loser.identifier], rest)], self._grid_of_segments())
+
+    def show_overlay(self, name: str, labels: Volume, styles: Iterable[SegmentStyle]) -> Node:
+        """Something to look at beside the labels. It is never saved."""
+        self.hide_overlay()
+        self._overlay_node = add_segmentation(self.volume_node, name)
+        drawing = Drawing.of_labels(labels.voxels_kji[:: self._k_step], styles, {})
+        write_drawing(self._overlay_node, drawing, ijk_to_local(self.volume_node))
+        return self._overlay_node
+
+    def hide_overlay(self) -> None:
+        if self._overlay_node:
+            remove_node(self._overlay_node)
+            self._overlay_node = None
+
+    def remove(self) -> None:
+        self.hide_overlay()
+        for node in (self.segmentation_node, self.volume_node):
+            remove_node(node)
+
+    def _grid_of_segments(self) -> Array:
+        """The volume's, unless a transform was hardened on the volume alone."""
+        current = ijk_to_local(self.volume_node)
+        stayed = not lies_on_grid(self.segmentation_node, current) and lies_on_grid(
+            self.segmentation_node, self._ijk_to_ras
+        )
+        return self._ijk_to_ras if stayed else current
+
+    def _check_in_place(self) -> None:
+        volume, segments, name = self.volume_node, self.segmentation_node, self.volume_node.GetName()
+        if volume.GetTransformNodeID() != segments.GetTransformNodeID() and not np.allclose(
+            node_to_world(volume), node_to_world(segments)
+        ):
+            raise AbdomenCTError(f"{name} and its labels are under different transforms; put both under one, or none.")
+        current = ijk_to_local(volume)
+        resampled = volume.GetImageData().GetDimensions()[::-1] != self.scan.voxels_kji.shape
+        if resampled or not (np.allclose(current, self._ijk_to_ras) or lies_on_grid(segments, current)):
+            raise AbdomenCTError(
+                f"{name} was moved or resampled apart from its labels; open it again, and take the unsaved work back."
+            )
+
+    def _turn_slices(self, drawn: Mapping[str, Slices]) -> dict[str, Slices]:
+        """Between the scan's voxel order and the one shown, either way."""
+        order_k = range(len(self.scan.voxels_kji))[:: self._k_step]
+        return {
+            name: {
+                axis: sorted(order_k[it] if axis == "k" else it for it in indices) for axis, indices in slices.items()
+            }
+            for name, slices in drawn.items()
+        }
+
+
+def _unused(identifier: str, taken: Collection[str]) -> str:
+    return _unused(f"{identifier}_", taken) if identifier in taken else identifier
+
+
+def _shown_matrix(scan: Volume, k_step: int) -> Array:
+    flip = np.diag([1.0, 1.0, k_step, 1.0])
+    flip[2, 3] = len(scan.voxels_kji) - 1 if k_step < 0 else 0
+    ijk_to_ras = scan.ijk_to_ras @ flip
+    left, _, right = np.linalg.svd(ijk_to_ras[:3, :3] / scan.spacing_ijk_mm)
+    ijk_to_ras[:3, :3] = left @ right * scan.spacing_ijk_mm
+    return ijk_to_ras

@@ -1,0 +1,159 @@
+"""The open project and the open case, which all the modules share."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.project.claims import ClaimedError
+from abdomenct.core.project.project import current_person, open_project
+from abdomenct.core.project.revisions import State
+from abdomenct.core.project.worklist import Worklist
+from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.project_jobs import start_drafting
+from AbdomenCT1KLib.logic.scene import Scene
+from AbdomenCT1KLib.logic.session import LoadedCase, Session
+from AbdomenCT1KLib.logic.work import Task
+
+_DRAFT_AHEAD = 3
+
+
+class Desk:
+    """Nothing happens in the background except in ``tick``::
+
+    desk = Desk(scene)
+    desk.open_project("study")
+    desk.resume().save(State.SUBMITTED)
+    desk.step(+1)
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.worklist: Worklist | None = None
+        self.session: Session | None = None
+        self.draft_ahead: Callable[[], tuple[DraftSettings, Engine] | None] = lambda: None
+        self.on_case_changed: Callable[[str], None] = lambda _name: None  # Its row, or what is shown of it.
+        self.drafting_trouble = ""
+        self._reading: tuple[str, Task] | None = None
+        self._drafting: Job | None = None
+        self._drafts_seen = 0
+        self._tried_drafting: set[str] = set()
+
+    def open_project(self, folder: Path | str, person: str = "") -> Worklist:
+        worklist = Worklist(open_project(folder), person.strip() or current_person())
+        self.close()
+        self.worklist = worklist
+        return worklist
+
+    def open_case(self, name: str) -> Session:
+        """The case that was open is saved and closed, but only once the new one has been read."""
+        worklist = self._needed_worklist()
+        if self.session and self.session.case.name == name:
+            self.close_case()
+        case = worklist.project.case(name)
+        claim = case.claim(worklist.person)
+        try:
+            loaded = LoadedCase.read(case, self._take_read_ahead(name))
+            self.close_case()
+        except BaseException:
+            claim.release()
+            raise
+        self.session = Session(self.scene, loaded, worklist.person, claim)
+        worklist.move_to(name)
+        self.refresh_case(name)
+        self._work_ahead()
+        return self.session
+
+    def resume(self) -> Session:
+        """Opens the case at which this person stopped, or else the first."""
+        worklist = self._needed_worklist()
+        if worklist.current in worklist.rows:
+            with suppress(ClaimedError):
+                return self.open_case(worklist.current)
+        return self.step(+1)
+
+    def step(self, direction: int) -> Session:
+        """Opens the next or the previous case that nobody else has open."""
+        worklist = self._needed_worklist()
+        for name in worklist.following(direction):
+            try:
+                return self.open_case(name)
+            except ClaimedError:
+                self.refresh_case(name)
+            except AbdomenCTError:
+                worklist.current = name  # A case that cannot be opened must not bar the way to the rest.
+                raise
+        raise AbdomenCTError(f"The worklist shows no {'later' if direction > 0 else 'earlier'} case that is free.")
+
+    def refresh_case(self, name: str) -> None:
+        self._needed_worklist().refresh_case(name)
+        self.on_case_changed(name)
+
+    def close_case(self) -> None:
+        if session := self.session:
+            session.close()
+            self.session = None
+            self.refresh_case(session.case.name)
+
+    def close(self) -> None:
+        self.close_case()
+        if self._drafting:
+            self._drafting.cancel()
+        self._take_read_ahead("")
+        self.worklist, self._drafting, self.drafting_trouble, self._tried_drafting = None, None, "", set()
+
+    def tick(self) -> None:
+        if self.session and not self.session.nodes.is_in_scene:  # The user deleted one of its nodes.
+            self.close_case()
+        if self.session:
+            self.session.tick()
+        if self._reading:
+            self._reading[1].poll()
+        if self._drafting:
+            self._follow_drafting(self._drafting)
+
+    def _needed_worklist(self) -> Worklist:
+        if self.worklist is None:
+            raise AbdomenCTError("No project is open; open or make one in the AbdomenCT-1K module.")
+        return self.worklist
+
+    def _take_read_ahead(self, name: str) -> LoadedCase | None:
+        reading, self._reading = self._reading, None
+        if reading and reading[0] == name and reading[1].wait() == "done":
+            return reading[1].value  # type: ignore[no-any-return]
+        return None  # A read of another case ends by itself; one that failed is repeated for its error.
+
+    def _work_ahead(self) -> None:
+        worklist = self._needed_worklist()
+        upcoming = list(itertools.islice(worklist.following(), _DRAFT_AHEAD))
+        if upcoming and not self._reading:
+            self._reading = upcoming[0], Task(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))
+        unlabelled = [
+            name
+            for name in (worklist.current, *upcoming)
+            if worklist.rows[name]["State"] == State.UNLABELLED and name not in self._tried_drafting
+        ]
+        if unlabelled and not self._drafting and (choice := self.draft_ahead()):
+            settings, engine = choice
+            if engine.is_set_up and settings.is_installed:  # No download starts unasked.
+                self._tried_drafting.update(unlabelled)
+                self._drafting, self._drafts_seen = (
+                    start_drafting(worklist.project.folder, settings, engine, unlabelled),
+                    0,
+                )
+
+    def _follow_drafting(self, job: Job) -> None:
+        running = job.poll() == "running"
+        arrived, self._drafts_seen = job.results[self._drafts_seen :], len(job.results)
+        for name in [result["case"] for result in arrived if "case" in result]:
+            session = self.session
+            if session and session.case.name == name and not (session.revision or session.is_modified):
+                session.reload()
+            self.refresh_case(name)
+        if not running:
+            self._drafting = None
+            self.drafting_trouble = f"Drafting ahead failed: {job.errors[0]}" if job.errors else ""
+            if self.session:
+                self._work_ahead()

@@ -1,0 +1,28 @@
+"""A project for the modules' self-tests, which need no data, engine or network."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from abdomenct.core.files import write_volume
+from abdomenct.core.phantom import make_phantom
+from abdomenct.core.project.adding import Source, init_project
+from abdomenct.core.project.revisions import State
+from AbdomenCT1KLib.logic.desk import Desk
+from AbdomenCT1KLib.logic.scene import Scene
+
+
+@contextmanager
+def phantom_desk(scene: Scene) -> Iterator[Desk]:
+    """A desk of its own, with a project of one labelled phantom open."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder, volume in zip(("images", "labels"), make_phantom(), strict=True):
+            write_volume(Path(scratch, "data", folder, "phantom.nii"), volume)
+        init_project(Path(scratch, "project"), Source(Path(scratch, "data"), state=State.IN_PROGRESS))
+        desk = Desk(scene)
+        desk.open_project(Path(scratch, "project"))
+        try:
+            yield desk
+        finally:
+            desk.close()

@@ -1,0 +1,241 @@
+"""One person's work on one open case."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.files import read_scan
+from abdomenct.core.project.autosaves import Autosave, Unsaved, autosaves_of
+from abdomenct.core.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
+from abdomenct.core.project.claims import RENEWAL_S, Claim
+from abdomenct.core.project.project import Case
+from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
+from abdomenct.core.scheme import Organ
+from abdomenct.core.terminology import SegmentStyle
+from abdomenct.core.volume import Array, Volume
+from AbdomenCT1KLib.logic.autosaver import Autosaver
+from AbdomenCT1KLib.logic.case_scene import CaseScene
+from AbdomenCT1KLib.logic.scene import Scene, nodes_of_class
+from AbdomenCT1KLib.logic.segments import edit_stamp
+
+_IDLE_AFTER_S = 120  # Longer without an edit or a move of the views is a break, not work.
+_CHANGE_STYLES = (
+    SegmentStyle(ADDED, "added", (0.1, 0.9, 0.2)),
+    SegmentStyle(REMOVED, "removed", (1.0, 0.1, 0.1)),
+    SegmentStyle(RELABELLED, "relabelled", (0.2, 0.6, 1.0)),
+)
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    """What takes time to read. It needs no scene, so it can be read ahead on a thread."""
+
+    case: Case
+    scan: Volume
+    revision: Revision | None
+    labels: Volume
+
+    @classmethod
+    def read(cls, case: Case, earlier: "LoadedCase | None" = None) -> "LoadedCase":
+        revision = case.history.latest()
+        if earlier and earlier.revision == revision:
+            return earlier
+        scan = earlier.scan if earlier else read_scan(case.scan_path)
+        empty = scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8))
+        return cls(case, scan, revision, case.labels_on(scan, revision.number) if revision else empty)
+
+
+class Session:
+    def __init__(self, scene: Scene, loaded: LoadedCase, person: str, claim: Claim) -> None:
+        self.case, self.person, self._claim = loaded.case, person, claim
+        self.scan_path = loaded.case.scan_path
+        self.scheme = loaded.case.project.scheme
+        self.nodes = CaseScene(scene, loaded.case.name, loaded.scan, self.scheme)
+        self.recoverable = autosaves_of(loaded.case)
+        self._autosaver = Autosaver(loaded.case, self._unsaved)
+        self.save_undo: Callable[[], None] = lambda: None  # The editor that shows the case sets it.
+        self._seconds_spent = 0.0
+        self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
+        self._activity: object = None
+        self._claim_trouble = ""
+        self._show(loaded)
+        self._sent_back = loaded.case.history.open_send_back()
+
+    @property
+    def is_modified(self) -> bool:
+        return edit_stamp(self.nodes.segmentation_node) != self._saved_stamp
+
+    @property
+    def state(self) -> State:
+        return self.revision.state if self.revision else State.UNLABELLED
+
+    @property
+    def trouble(self) -> str:
+        """What the person should know now, or nothing."""
+        return self._autosaver.trouble or self._claim_trouble
+
+    @property
+    def correction_asked(self) -> str:
+        """The reviewer's comment, for as long as it is being worked on."""
+        asked = self._sent_back
+        return f"{asked.author}: {asked.comment}" if asked else ""
+
+    def unsettled_organs(self) -> list[Organ]:
+        """Those of which it is not known whether their label, perhaps an empty one, is complete."""
+        annotated = self._annotated(self.nodes.labels()[0], ())
+        return [organ for organ in self.scheme.organs if organ.name not in annotated]
+
+    def save(
+        self, state: State = State.IN_PROGRESS, comment: str = "", complete: Collection[Organ] = ()
+    ) -> Revision | None:
+        """Adds a revision, unless there is nothing new. ``complete`` settles organs, such as an absent spleen."""
+        if state == State.SENT_BACK and not comment.strip():
+            raise AbdomenCTError(f"{self.case.name} cannot be sent back without a comment; say what to correct.")
+        stamp = edit_stamp(self.nodes.segmentation_node)
+        labels, drawn = self.nodes.labels()
+        unchanged = np.array_equal(labels.voxels_kji, self._saved.voxels_kji)
+        if unchanged and self.revision:  # Whatever was drafted or taken back in between has left no trace.
+            self._parent, self._model = self.revision.number, self.revision.model
+        nothing_new = unchanged and drawn == (self.revision.drawn_slices if self.revision else {})
+        stored = None
+        if not (nothing_new and state == State.IN_PROGRESS):
+            revision = replace(
+                self._revision_of(labels, unchanged, complete), comment=comment.strip(), drawn_slices=drawn
+            )
+            only_drafted = state == State.IN_PROGRESS and revision.origin == Origin.MODEL and not drawn
+            stored = self._store(replace(revision, state=State.DRAFTED if only_drafted else state), labels, nothing_new)
+        self._saved_stamp = stamp
+        self._autosaver.clear()
+        return stored
+
+    def keep_work(self) -> None:
+        """Saves without asking anything. Where that cannot be done, the work is offered back at the next opening."""
+        if self.is_modified:
+            try:
+                self.save()
+            except AbdomenCTError:
+                if not self._autosaver.write_now():
+                    raise
+                self._autosaver = Autosaver(self.case, self._unsaved)  # Later edits must not replace that file.
+
+    def take_draft(self, shown_kji: Array, organs: Collection[Organ], model: str) -> None:
+        """The edits that it covers are kept first, since undo reaches back only so far."""
+        self.keep_work()
+        self.save_undo()
+        self.nodes.replace_organs(shown_kji, organs)
+        self._model = model
+        self._draft_fingerprint = self.nodes.on_scan(shown_kji).fingerprint()
+
+    def recover(self, autosave: Autosave) -> None:
+        self.keep_work()
+        unsaved = autosave.read()
+        self.save_undo()
+        self.nodes.show_drawing(unsaved.drawing)
+        self._parent = unsaved.parent  # So that anyone's save since then counts as a collision.
+        self._model, self._draft_fingerprint = unsaved.model, unsaved.draft_fingerprint
+        self._seconds_spent += unsaved.seconds_spent
+        self._autosaver.adopt(autosave)
+        self.recoverable.remove(autosave)
+
+    def discard(self, autosave: Autosave) -> None:
+        autosave.discard()
+        self.recoverable.remove(autosave)
+
+    def restore(self, number: int) -> None:
+        self.keep_work()
+        self.case.history.restore(number, self._parent, self.person)
+        self.reload()
+
+    def reload(self) -> None:
+        """Shows the newest revision."""
+        self.keep_work()
+        self.save_undo()
+        self._show(LoadedCase.read(self.case, LoadedCase(self.case, self.nodes.scan, self.revision, self._saved)))
+
+    def compare(self, earlier: int, later: int) -> Changes:
+        """Lays the differences between two revisions over the views."""
+        before, after = (self.case.labels_on(self.nodes.scan, number) for number in (earlier, later))
+        changes = compare_revisions(before, after, self.scheme)
+        self.nodes.show_overlay(f"Changes from {earlier} to {later}", changes.kinds, _CHANGE_STYLES)
+        return changes
+
+    def tick(self) -> None:
+        """Call often. It counts the time spent, autosaves and renews the claim."""
+        now_s, stamp = time.monotonic(), edit_stamp(self.nodes.segmentation_node)
+        views = nodes_of_class(self.nodes.scene, "vtkMRMLSliceNode")
+        if (activity := (stamp, [view.GetMTime() for view in views])) != self._activity:
+            self._activity, self._active_at_s = activity, now_s
+        if max(now_s - self._active_at_s, now_s - self._ticked_at_s) < _IDLE_AFTER_S:
+            self._seconds_spent += now_s - self._ticked_at_s
+        self._ticked_at_s = now_s
+        self._autosaver.tick(stamp if stamp != self._saved_stamp else None)
+        if now_s - self._renewed_at_s > RENEWAL_S:
+            self._renewed_at_s = now_s
+            self._renew_claim()
+
+    def close(self) -> None:
+        """Raises, and stays open, only if the work can be kept nowhere."""
+        self.keep_work()
+        self._autosaver.clear()
+        self._claim.release()
+        self.nodes.remove()
+
+    def _show(self, loaded: LoadedCase) -> None:
+        self.revision, self._saved = loaded.revision, loaded.labels
+        self._parent = loaded.revision.number if loaded.revision else 0
+        self._model = loaded.revision.model if loaded.revision else ""
+        self._draft_fingerprint = ""
+        self.nodes.show_labels(loaded.labels, loaded.revision.drawn_slices if loaded.revision else {})
+        self._saved_stamp = edit_stamp(self.nodes.segmentation_node)
+
+    def _unsaved(self) -> Unsaved:
+        return Unsaved(self.nodes.drawing(), self._parent, self._seconds_spent, self._model, self._draft_fingerprint)
+
+    def _revision_of(self, labels: Volume, unchanged: bool, complete: Collection[Organ]) -> Revision:
+        if unchanged and self.revision:
+            origin = self.revision.origin
+        else:
+            untouched = self._draft_fingerprint and labels.fingerprint() == self._draft_fingerprint
+            origin = Origin.MODEL if untouched else Origin.EDITED
+        same_model = self.revision and (unchanged or not self._draft_fingerprint)
+        model_fingerprint = self.revision.model_fingerprint if self.revision and same_model else ""
+        annotated, seconds_spent = self._annotated(labels, complete), round(self._seconds_spent, 1)
+        return Revision(
+            self.person, self.state, origin, annotated, self._parent, self._model, model_fingerprint, seconds_spent
+        )
+
+    def _store(self, revision: Revision, labels: Volume, only_a_verdict: bool) -> Revision:
+        history = self.case.history
+        try:
+            stored = (history.save_if_current if only_a_verdict else history.save)(revision, labels)
+        except OSError as error:
+            kept = "is kept on this computer" if self._autosaver.write_now() else "is only in this window"
+            raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
+        self.revision, self._parent, self._saved, self._seconds_spent = stored, stored.number, labels, 0.0
+        if stored.state in FINISHED_STATES:
+            self._sent_back = None
+        return stored
+
+    def _annotated(self, labels: Volume, complete: Collection[Organ]) -> list[str]:
+        """An organ counts once it is drawn. An empty or partly imported one takes a person's word."""
+        before = self.revision.annotated_organs if self.revision else []
+        now_ml, saved_ml = self.scheme.volumes_ml(labels), self.scheme.volumes_ml(self._saved)
+
+        def is_annotated(name: str) -> bool:
+            has, had = now_ml[name] > 0, saved_ml[name] > 0
+            return has if has != had else name in before
+
+        return [organ.name for organ in self.scheme.organs if organ in complete or is_annotated(organ.name)]
+
+    def _renew_claim(self) -> None:
+        try:
+            if not self._claim.renew():
+                self._claim = self.case.claim(self.person)
+            self._claim_trouble = ""
+        except AbdomenCTError:
+            self._claim_trouble = f"{self.case.claimed_by} has opened this case too. If you both save, both are kept."
+        except OSError:
+            self._claim_trouble = "The project's folder cannot be reached. Your work is being kept on this computer."

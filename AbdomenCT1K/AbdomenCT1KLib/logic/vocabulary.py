@@ -1,0 +1,22 @@
+"""The engine's plain types and helpers that panels show or catch."""
+
+from abdomenct.core.drawing import OverlapError, UnknownSegmentError
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.project.changes import revisions_to_compare
+from abdomenct.core.project.project import current_person
+from abdomenct.core.project.revisions import Revision, State
+from abdomenct.core.project.worklist import View
+from abdomenct.core.scheme import DEFAULT_SCHEME, Organ
+
+__all__ = [
+    "DEFAULT_SCHEME",
+    "AbdomenCTError",
+    "Organ",
+    "OverlapError",
+    "Revision",
+    "State",
+    "UnknownSegmentError",
+    "View",
+    "current_person",
+    "revisions_to_compare",
+]

@@ -1,0 +1,194 @@
+"""What the buttons and shortcuts of every panel do to the one desk that they share."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.desk import Desk
+from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.session import Session
+from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, State
+from AbdomenCT1KLib.panels import questions
+from AbdomenCT1KLib.panels.settings import (
+    DRAFT_AHEAD,
+    PERSON,
+    PROJECT,
+    current_engine,
+    draft_settings,
+    recall,
+    remember,
+)
+from AbdomenCT1KLib.panels.views import show_organs
+
+NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS = "Ctrl+N", "Ctrl+P", "Ctrl+Shift+S", "Ctrl+Return"
+_TICK_MS = 40
+
+
+class Actions:
+    def __init__(self) -> None:
+        self.desk = Desk(slicer.mrmlScene)
+        self.desk.draft_ahead = _draft_ahead
+        self.desk.on_case_changed = self._notify
+        self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
+        self.trouble = ""
+        self._acting = False
+        self._modified = False
+        self._timer = qt.QTimer()
+        self._timer.interval = _TICK_MS
+        self._timer.timeout.connect(self._tick)
+        self._shortcuts = self._install_shortcuts()
+        # Ahead of other observers, while the nodes are still whole.
+        slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
+        slicer.app.connect("aboutToQuit()", self._on_quit)
+
+    def open_project(self, folder: str) -> None:
+        with self.acting():
+            self._leave_case()
+            self.desk.open_project(folder, recall(PERSON))
+            remember(PROJECT, folder)
+            self._timer.start()
+            for shortcut in self._shortcuts:
+                shortcut.enabled = True
+            self._notify(None)
+
+    def refresh_worklist(self) -> None:
+        with self.acting():
+            if self.desk.worklist:
+                self.desk.worklist.refresh()
+                self._notify(None)
+
+    def open_case(self, name: str) -> None:
+        self._change_case(lambda: self.desk.open_case(name))
+
+    def resume(self) -> None:
+        self._change_case(self.desk.resume)
+
+    def step(self, direction: int) -> None:
+        self._change_case(lambda: self.desk.step(direction))
+
+    def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
+        """Whether it was saved as asked."""
+        with self.acting():
+            return self.desk.session is not None and self._save(self.desk.session, state, comment)
+        return False
+
+    def finish(self, state: State, comment: str = "") -> bool:
+        """Submits, approves or sends back, and goes on to the next case if there is one."""
+        saved = self.save(state, comment)
+        if saved and self.desk.worklist and next(self.desk.worklist.following(), None):
+            self.step(+1)
+        return saved
+
+    def restore(self, number: int) -> None:
+        with self.acting():
+            if session := self.desk.session:
+                self._leave_case()
+                session.restore(number)
+                self.desk.refresh_case(session.case.name)
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """A failure gets a dialog, because one that goes unseen can cost work."""
+        outer, self._acting = self._acting, True
+        try:
+            with reported_to(questions.tell), suppress(questions.CancelledError):
+                yield
+        finally:
+            self._acting = outer
+            self._notify("")
+
+    def _save(self, session: Session, state: State, comment: str = "") -> bool:
+        questions.settle_segments(session)
+        complete = questions.complete_organs(session) if state in (State.SUBMITTED, State.APPROVED) else []
+        stored = session.save(state, comment, complete)
+        self.desk.refresh_case(session.case.name)
+        if stored and stored.collided_with:
+            message = _(
+                "{person} saved {case} while you worked. Both are kept: theirs as revision {theirs}, "
+                "yours as {yours}. Compare them under Review."
+            )
+            person = session.case.history.revision(stored.collided_with).author
+            questions.tell(
+                message.format(person=person, case=session.case.name, theirs=stored.collided_with, yours=stored.number)
+            )
+            return False
+        return True
+
+    def _leave_case(self) -> None:
+        session = self.desk.session
+        if session and session.is_modified:
+            try:
+                self._save(session, State.IN_PROGRESS)
+            except AbdomenCTError as error:
+                questions.ask(str(error), [_("Go on, and keep it as unsaved work")], _("Stay"))
+
+    def _change_case(self, open_case: Callable[[], Session]) -> None:
+        with self.acting():
+            self._leave_case()
+            with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
+                session = open_case()
+                if slicer.util.mainWindow():
+                    slicer.util.selectModule("AbdomenCT1KSegment")
+                show_organs(session.nodes.volume_node, session.nodes.segmentation_node)
+            questions.offer_unsaved_work(session)
+
+    def _tick(self) -> None:
+        before, self.trouble = (self.trouble, self._modified), ""
+        # While a question is open, the case must stay the one that it is about.
+        with reported_to(self._note_trouble):
+            if not self._acting:
+                self.desk.tick()
+            elif self.desk.session:
+                self.desk.session.tick()
+        session = self.desk.session
+        self.trouble = self.trouble or (session and session.trouble) or self.desk.drafting_trouble
+        self._modified = bool(session and session.is_modified)
+        if (self.trouble, self._modified) != before:
+            self._notify("")
+
+    def _note_trouble(self, message: str) -> None:
+        self.trouble = message
+
+    def _notify(self, case_name: str | None) -> None:
+        for listener in self.listeners:
+            listener(case_name)
+
+    def _on_scene_closing(self, *_event: Any) -> None:
+        with reported_to(self._note_trouble):  # If the work can be kept nowhere yet, each tick tries again.
+            self.desk.close_case()
+
+    def _on_quit(self) -> None:
+        self._timer.stop()
+        self.listeners.clear()
+        with reported_to(questions.tell):
+            self.desk.close()
+
+    def _install_shortcuts(self) -> list[qt.QShortcut]:
+        actions: dict[str, Callable[[], object]] = {
+            NEXT_KEYS: lambda: self.step(+1),
+            PREVIOUS_KEYS: lambda: self.step(-1),
+            SAVE_KEYS: self.save,
+            SUBMIT_KEYS: lambda: self.finish(State.SUBMITTED),
+        }
+        shortcuts = []
+        for keys, action in actions.items() if slicer.util.mainWindow() else ():
+            shortcut = qt.QShortcut(qt.QKeySequence(keys), slicer.util.mainWindow())
+            shortcut.enabled = shortcut.autoRepeat = False  # A held key must not submit case after case.
+            shortcut.connect("activated()", lambda action=action: action())
+            shortcuts.append(shortcut)
+        return shortcuts
+
+
+@functools.cache
+def shared_actions() -> Actions:
+    return Actions()
+
+
+def _draft_ahead() -> tuple[DraftSettings, Engine] | None:
+    return (draft_settings(), current_engine()) if recall(DRAFT_AHEAD, "yes") == "yes" else None

@@ -1,0 +1,163 @@
+"""Opening, making, checking, drafting and exporting a project."""
+
+from pathlib import Path
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic import project_jobs
+from AbdomenCT1KLib.logic.engine import shell_line
+from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, current_person
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import (
+    DRAFT_AHEAD,
+    PERSON,
+    PROJECT,
+    current_engine,
+    draft_settings,
+    recall,
+    remember,
+)
+from AbdomenCT1KLib.panels.widgets import button, path_edit, row, section
+
+
+class ProjectBox:
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self.job_view = JobView(self.update)
+        self.folder_edit = path_edit(placeholder=_("An existing project, or a new folder"))
+        self.folder_edit.currentPath = recall(PROJECT)
+        self.person_edit = qt.QLineEdit(recall(PERSON))
+        self.person_edit.placeholderText = current_person()
+        self.person_edit.toolTip = _("Recorded with each save. It takes effect when a project is opened.")
+        self.person_edit.connect("textChanged(QString)", lambda name: remember(PERSON, name))
+        self.open_button = button(_("Open"), _("Show the project's worklist."), self._open)
+        self.report_view = qt.QPlainTextEdit()
+        self.report_view.readOnly, self.report_view.maximumHeight, self.report_view.visible = True, 110, False
+
+        self.widget = qt.QWidget()
+        form = qt.QFormLayout(self.widget)
+        form.setContentsMargins(0, 0, 0, 0)
+        folder_row = row(self.folder_edit, self.open_button)
+        folder_row.setStretch(0, 1)
+        form.addRow(_("Project:"), folder_row)
+        form.addRow(_("Your name:"), self.person_edit)
+        self.adding_section, self.tools_section = self._adding_section(), self._tools_section()
+        for part in (self.adding_section, self.tools_section, self.job_view.widget, self.report_view):
+            form.addRow(part)
+        actions.listeners.append(lambda name: self.update() if name is None else None)
+        self.update()
+
+    def update(self) -> None:
+        worklist, idle = self._actions.desk.worklist, not self.job_view.busy
+        self.open_button.enabled = self.adding_section.enabled = idle
+        self.tools_section.enabled = idle and worklist is not None
+        arguments = project_jobs.draft_arguments(self._folder, draft_settings()) if worklist else []
+        self.command_edit.text = shell_line(arguments) if arguments else ""
+
+    @property
+    def _folder(self) -> Path:
+        worklist = self._actions.desk.worklist
+        assert worklist  # The tools are disabled without one.
+        return worklist.project.folder
+
+    def _adding_section(self) -> qt.QWidget:
+        self.images_edit = path_edit(placeholder=_("A folder of scans, or a whole data set"))
+        self.labels_edit = path_edit(placeholder=_("Optional"))
+        self.table_edit = path_edit(folder=False, placeholder=_("Optional CSV with a 'case' column"))
+        self.values_edit = qt.QLineEdit()
+        self.values_edit.placeholderText = _("If not the scheme's: 1=kidney,2=kidney")
+        self.scheme_selector = qt.QComboBox()
+        self.scheme_selector.editable = True
+        self.scheme_selector.addItems([DEFAULT_SCHEME, "flare22"])
+        self.scheme_selector.toolTip = _("The organs of a new project: a shipped scheme, or the path of your own.")
+        self.add_button = button(_("Make project, or add to it"), _("The scans stay where they are."), self._add)
+        made = section(_("New project or cases"), collapsed=bool(recall(PROJECT)))
+        form = qt.QFormLayout(made)
+        form.addRow(_("Scans:"), self.images_edit)
+        form.addRow(_("Labels:"), self.labels_edit)
+        form.addRow(_("Label values:"), self.values_edit)
+        form.addRow(_("Cases table:"), self.table_edit)
+        form.addRow(_("Scheme:"), self.scheme_selector)
+        form.addRow(self.add_button)
+        return made
+
+    def _tools_section(self) -> qt.QWidget:
+        self.check_button = button(_("Check"), _("Find faults in the scans and labels."), self._check)
+        self.draft_button = button(
+            _("Draft all"), _("Segment every unlabelled case with the model last chosen."), self._draft
+        )
+        ahead_box = qt.QCheckBox(_("Draft the next cases while I work"))
+        ahead_box.checked = recall(DRAFT_AHEAD, "yes") == "yes"
+        ahead_box.connect("toggled(bool)", lambda checked: remember(DRAFT_AHEAD, "yes" if checked else "no"))
+        self.command_edit = qt.QLineEdit()
+        self.command_edit.readOnly = True
+        self.command_edit.toolTip = _("'Draft all' from a shell. Copy it to run it elsewhere.")
+        self.output_edit = path_edit(placeholder=_("A new folder; for volumes, a new .csv file"))
+        self.layout_selector = qt.QComboBox()
+        self.layout_selector.addItems(project_jobs.EXPORT_LAYOUTS)
+        self.approved_box = qt.QCheckBox(_("Approved only"))
+        self.approved_box.toolTip = _("Otherwise submitted cases are exported too. Drafts never are.")
+        self.export_button = button(_("Export"), _("Write the labels for other tools."), self._export)
+        made = section(_("Check, draft and export"), collapsed=True)
+        form = qt.QFormLayout(made)
+        form.addRow(row(self.check_button, self.draft_button))
+        form.addRow(ahead_box)
+        form.addRow(_("Command:"), self.command_edit)
+        form.addRow(_("Export to:"), self.output_edit)
+        form.addRow(row(self.layout_selector, self.approved_box, self.export_button))
+        return made
+
+    def _open(self) -> None:
+        self._actions.open_project(self.folder_edit.currentPath)
+
+    def _add(self) -> None:
+        folder = self.folder_edit.currentPath
+
+        def open_it(work: Work) -> None:
+            if work.state == "done":
+                self._report(work, _("Cases added: {count}.").format(count=len(work.value.new_cases)))
+                self.adding_section.collapsed = True
+                self._actions.open_project(folder)
+
+        self.job_view.run(
+            lambda: project_jobs.start_adding(
+                folder,
+                self.scheme_selector.currentText,
+                images=self.images_edit.currentPath,
+                labels=self.labels_edit.currentPath,
+                cases=self.table_edit.currentPath,
+                label_values=self.values_edit.text,
+            ),
+            open_it,
+        )
+
+    def _check(self) -> None:
+        self.job_view.run(
+            lambda: project_jobs.start_check(self._folder),
+            lambda work: self._report(work, _("Problems found: {count}.").format(count=len(work.results))),
+        )
+
+    def _draft(self) -> None:
+        def show(work: Work) -> None:
+            self._report(work, "")
+            self._actions.refresh_worklist()
+
+        self.job_view.run(lambda: project_jobs.start_drafting(self._folder, draft_settings(), current_engine()), show)
+
+    def _export(self) -> None:
+        choices = self.output_edit.currentPath, self.layout_selector.currentText, self.approved_box.checked
+        self.job_view.run(
+            lambda: project_jobs.start_export(self._folder, *choices),
+            lambda work: self._report(
+                work, work.value and _("Cases exported: {count}.").format(count=len(work.value.cases))
+            ),
+        )
+
+    def _report(self, work: Work, summary: str) -> None:
+        done = work.state == "done"
+        lines = [*([summary, *work.errors] if done else []), *(result["message"] for result in work.results)]
+        self.report_view.plainText = "\n".join(line for line in lines if line)
+        self.report_view.visible = bool(self.report_view.plainText)

@@ -1,0 +1,84 @@
+"""What is put to the user because it must not be guessed."""
+
+from collections.abc import Sequence
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.session import Session
+from AbdomenCT1KLib.logic.vocabulary import Organ, OverlapError, UnknownSegmentError
+
+
+class CancelledError(Exception):
+    """The user closed a question without answering it."""
+
+
+def ask(question: str, answers: Sequence[str], cancel: str = "") -> int:
+    """The index of the answer."""
+    box = _message_box(qt.QMessageBox.Question, question)
+    buttons = [box.addButton(answer.replace("&", "&&"), qt.QMessageBox.ActionRole) for answer in answers]
+    # The default, so that a stray Return decides nothing.
+    box.setDefaultButton(box.addButton(cancel or _("Cancel"), qt.QMessageBox.RejectRole))
+    box.exec_()
+    chosen = [index for index, button in enumerate(buttons) if button == box.clickedButton()]
+    box.deleteLater()
+    if not chosen:
+        raise CancelledError
+    return chosen[0]
+
+
+def tell(message: str) -> None:
+    box = _message_box(qt.QMessageBox.Warning, message)
+    box.exec_()
+    box.deleteLater()
+
+
+def settle_segments(session: Session) -> None:
+    """Asks until the segments are labels: each one organ's, and none over another."""
+    while True:
+        try:
+            session.nodes.labels()
+            return
+        except UnknownSegmentError as error:
+            question = _("Which organ is the segment '{name}'?").format(name=error.segment.style.name)
+            organs: list[Organ | None] = [*session.scheme.organs, None]
+            answer = ask(question, [organ.name if organ else _("Remove it") for organ in organs])
+            session.save_undo()
+            session.nodes.assign(error.segment, organs[answer])
+        except OverlapError as error:
+            answer = ask(str(error), [segment.style.name for segment in error.segments])
+            session.save_undo()
+            session.nodes.settle_overlap(error.segments[answer], error.segments[1 - answer])
+
+
+def complete_organs(session: Session) -> list[Organ]:
+    """Asks of each organ in doubt whether it is absent or whole, or just not annotated."""
+    volumes_ml = session.scheme.volumes_ml(session.nodes.labels()[0])
+    complete = []
+    for organ in session.unsettled_organs():
+        if volumes_ml[organ.name]:
+            question, answers = _("Is the label of the {organ} complete?"), [_("Complete"), _("Only a part")]
+        else:
+            question = _("No {organ} is drawn. Is it absent from this scan, or not annotated?")
+            answers = [_("Absent"), _("Not annotated")]
+        if ask(question.format(organ=organ.name), answers) == 0:
+            complete.append(organ)
+    return complete
+
+
+def offer_unsaved_work(session: Session) -> None:
+    for autosave in list(session.recoverable):
+        question = _("{case} has unsaved work from {time}.").format(
+            case=session.case.name, time=f"{autosave.time:%Y-%m-%d %H:%M}"
+        )
+        if ask(question, [_("Take it back"), _("Discard it")], _("Decide later")) == 0:
+            session.recover(autosave)
+            return
+        session.discard(autosave)
+
+
+def _message_box(icon: int, text: str) -> qt.QMessageBox:
+    box = qt.QMessageBox(slicer.util.mainWindow())
+    box.icon, box.windowTitle, box.textFormat, box.text = icon, _("AbdomenCT-1K"), qt.Qt.PlainText, text
+    return box

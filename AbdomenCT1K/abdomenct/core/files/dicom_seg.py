@@ -1,0 +1,74 @@
+"""Writing labels as a DICOM Segmentation of their series."""
+
+import warnings
+from pathlib import Path
+
+import highdicom
+import pydicom
+from pydicom.sr.coding import Code
+
+from abdomenct import __version__
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.dicom import slice_paths
+from abdomenct.core.files.nnunet_dataset import as_classes
+from abdomenct.core.scheme import SIDE_CODES, LabelScheme, Organ
+from abdomenct.core.volume import Volume
+
+_PRODUCT = "AbdomenCT-1K for 3D Slicer"
+_STRUCTURE = Code("123037004", "SCT", "Anatomical Structure")
+# The standard lets these be empty but not absent, and de-identification often removes them.
+_MAY_BE_EMPTY = (
+    "PatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+)
+
+
+def write_dicom_seg(path: Path, labels: Volume, scheme: LabelScheme, series_folder: Path, method: str) -> None:
+    """``labels`` are in the voxel order that reading the series gives. ``method`` is DICOM's algorithm type."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They quote patient fields.
+            sources = [pydicom.dcmread(file, stop_before_pixels=True) for file in slice_paths(series_folder)]
+            for keyword in _MAY_BE_EMPTY:
+                sources[0].setdefault(keyword, "")
+            segmentation = highdicom.seg.Segmentation(
+                sources,
+                as_classes(labels, scheme).voxels_kji,
+                "BINARY",
+                [_describe(number, organ, method) for number, organ in enumerate(scheme.organs, 1)],
+                series_instance_uid=highdicom.UID(),
+                series_number=300,
+                sop_instance_uid=highdicom.UID(),
+                instance_number=1,
+                manufacturer=_PRODUCT,
+                manufacturer_model_name="abdomenct",
+                software_versions=__version__,
+                device_serial_number="0",
+                series_description="Abdominal organs",
+            )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise AbdomenCTError(
+            f"{series_folder} lacks fields that a DICOM-SEG must refer to; choose another layout."
+        ) from error
+    with atomic_file(path) as partial:
+        segmentation.save_as(partial)
+
+
+def _describe(number: int, organ: Organ, method: str) -> highdicom.seg.SegmentDescription:
+    kind = Code(organ.snomed_code, "SCT", organ.snomed_meaning or organ.name) if organ.snomed_code else _STRUCTURE
+    family = Code("123110", "DCM", "Artificial Intelligence")
+    algorithm = None if method == "MANUAL" else highdicom.AlgorithmIdentificationSequence("nnU-Net", family, "2")
+    colour = highdicom.color.CIELabColor.from_rgb(*organ.colour_rgb)
+    description = highdicom.seg.SegmentDescription(
+        number, organ.name, _STRUCTURE, kind, method, algorithm, display_color=colour
+    )
+    if organ.side:
+        side = highdicom.sr.CodedConcept(SIDE_CODES[organ.side], "SCT", organ.side.title())
+        description.SegmentedPropertyTypeCodeSequence[0].SegmentedPropertyTypeModifierCodeSequence = [side]
+    return description

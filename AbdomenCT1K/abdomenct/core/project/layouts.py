@@ -1,0 +1,112 @@
+"""Finding the scans and labels in a data set as people keep or download it."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.files.cases import by_unique_name, case_name, name_under, volume_ending, volume_paths
+from abdomenct.core.scheme import LabelScheme
+
+_LABEL_FOLDER = re.compile(r"(train|test|val\w*)?[ _-]?(mask|label|seg|segmentation)s?(tr|ts|va)?", re.IGNORECASE)
+# In a folder for each case, the files are named for what they are and the folder for the case.
+_SCAN_NAMES = ("ct", "image", "imaging", "scan", "volume")
+_LABEL_NAMES = ("label", "labels", "mask", "seg", "segmentation", "combined_labels")
+_SPLIT_OF_FOLDER = {"imagestr": "train", "trainimage": "train", "imagests": "test", "testimage": "test"}
+
+
+@dataclass
+class Layout:
+    scans: dict[str, Path]
+    splits: dict[str, str]
+    label_maps: dict[str, Path] = field(default_factory=dict)
+    masks: dict[str, dict[Path, str]] = field(default_factory=lambda: defaultdict(dict))  # With what each shows.
+    strays: dict[str, Path] = field(default_factory=dict)  # Labels that belong to no scan.
+    dataset_file: Path | None = None  # nnU-Net's or the Decathlon's, which says what the values mean.
+    values_unknown: bool = False  # Named as KiTS names them, where 1 is the kidney and not the liver.
+
+
+def find_layout(images: Path, labels: Path | None, scheme: LabelScheme, leave_out: Path) -> Layout:
+    """Without a folder of labels, those that lie among the scans are used."""
+    labels_apart = labels is not None and labels.resolve() != images.resolve()
+    label_paths = _volumes(labels, leave_out) if labels and labels_apart else []
+    elsewhere = {path.resolve() for path in label_paths}
+    among_scans = [path for path in _volumes(images, leave_out) if path.resolve() not in elsewhere]
+    scan_paths = _scans_among(images, among_scans, scheme)
+    if not scan_paths:
+        raise UsageError(f"{images} holds no NIfTI, NRRD, MHA or DICOM scans; check the path.")
+    scans = by_unique_name((_scan_name(images, path), path) for path in scan_paths)
+    splits = {name: split for name, path in scans.items() if (split := _SPLIT_OF_FOLDER.get(path.parent.name.lower()))}
+    layout = Layout(scans, splits)
+
+    label_paths = label_paths if labels_apart else sorted(set(among_scans) - set(scan_paths))
+    _pair_labels(layout, [path for path in label_paths if path.is_file()], scheme)
+    if labels and not (layout.label_maps or layout.masks):
+        raise UsageError(f"No file in {labels} is named like a scan in {images}; give the labels their scans' names.")
+    described = {
+        path.parents[1] / "dataset.json" for path in label_paths if path.parent.name in ("labelsTr", "labelsTs")
+    }
+    if len(described := {path for path in described if path.is_file()}) > 1:
+        raise UsageError(f"{labels or images} holds several data sets, each with its own values; add one at a time.")
+    layout.dataset_file = min(described, default=None)
+    return layout
+
+
+def _volumes(root: Path, leave_out: Path) -> list[Path]:
+    if not root.exists():
+        raise UsageError(f"{root} does not exist; check the path.")
+    return [
+        path
+        for path in (volume_paths(root) if root.is_dir() else [root])
+        if not path.resolve().is_relative_to(leave_out)
+    ]
+
+
+def _scans_among(root: Path, paths: list[Path], scheme: LabelScheme) -> list[Path]:
+    case_folders = {path.parent for path in paths if case_name(path).lower() in _SCAN_NAMES and path.is_file()}
+
+    def is_scan(path: Path) -> bool:
+        if path.parent in case_folders:
+            return case_name(path).lower() in _SCAN_NAMES
+        in_label_folder = any(_LABEL_FOLDER.fullmatch(part) for part in path.relative_to(root).parts[:-1])
+        return not (in_label_folder or volume_ending(path) == ".seg.nrrd" or scheme.find(case_name(path)))
+
+    return [path for path in paths if is_scan(path)]
+
+
+def _scan_name(root: Path, path: Path) -> str:
+    if path.is_file() and case_name(path).lower() in _SCAN_NAMES and path != root:
+        return case_name(path.parent)
+    return name_under(root, path)
+
+
+def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None:
+    label_maps = []
+    for path in paths:
+        name = case_name(path)
+        folder_case = next((parent.name for parent in path.parents[:2] if parent.name in layout.scans), None)
+        prefix_case, suffix = _case_and_suffix(name, layout.scans)
+        case, rest = (
+            (name, "") if name in layout.scans else (prefix_case, suffix) if prefix_case else (folder_case, name)
+        )
+        if case is None:
+            layout.strays.setdefault(path.parent.name if scheme.find(name) else name, path)
+        elif not rest or rest.lower() in _LABEL_NAMES or volume_ending(path) == ".seg.nrrd":
+            label_maps.append((case, path))
+            layout.values_unknown |= rest == name and volume_ending(path) != ".seg.nrrd" and case != name
+        elif scheme.find(rest):
+            layout.masks[case][path] = rest
+        elif not folder_case:  # In a case's own folder, it is the mask of a structure outside the scheme.
+            layout.strays[name] = path
+    # Where a case has both, its masks say by their names what the label map's values leave open.
+    layout.label_maps = by_unique_name((case, path) for case, path in label_maps if case not in layout.masks)
+    layout.values_unknown &= bool(layout.label_maps)
+
+
+def _case_and_suffix(name: str, scans: dict[str, Path]) -> tuple[str | None, str]:
+    """Splits ``case_7_liver`` after the longest name of a scan."""
+    for separator in reversed(list(re.finditer(r"[_.\- ]", name))):
+        if name[: separator.start()] in scans:
+            return name[: separator.start()], name[separator.end() :]
+    return None, ""

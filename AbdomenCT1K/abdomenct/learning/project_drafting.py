@@ -1,0 +1,58 @@
+"""Drafting a project's unlabelled cases."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from abdomenct.core.errors import describe
+from abdomenct.core.files import read_scan
+from abdomenct.core.models.catalogue import DEFAULT_MODEL
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.project import Case, current_person, open_project
+from abdomenct.core.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.learning.inference.predictor import Predictor
+from abdomenct.learning.segmenting import CaseResult, open_predictor, report_case
+
+
+def draft_project(
+    folder: Path | str,
+    model: Path | str = DEFAULT_MODEL,
+    locator: Path | str | None = None,
+    device: str = "auto",
+    cases: Sequence[str] | None = None,
+    progress: Progress = SILENT,
+) -> list[CaseResult]:
+    """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
+    project = open_project(folder)
+    named = project.cases() if cases is None else [project.case(name) for name in cases]
+    unlabelled = [case for case in named if not case.history.numbers()]
+    if not unlabelled:
+        return []
+    predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05))
+    predictor.load(progress.part(0.05, 0.05))
+    results = []
+    for index, case in enumerate(unlabelled):
+        prefix = f"{case.name} ({index + 1} of {len(unlabelled)}): "
+        part = progress.part(0.05, 1).part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix)
+        try:
+            result = _draft_case(case, predictor, part)
+        except OvertakenError:
+            result = CaseResult(case.name, case.folder, "skipped")
+        except Exception as error:
+            result = CaseResult(case.name, case.folder, "failed", error=describe(error))
+        report_case(result, predictor.model.scheme, progress)
+        results.append(result)
+    return results
+
+
+def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> CaseResult:
+    if case.history.numbers():  # Hours may have passed since the list was made.
+        raise OvertakenError
+    labels = predictor.predict(read_scan(case.scan_path), progress)
+    volumes_ml = predictor.model.scheme.volumes_ml(labels)
+    # That a model found no spleen does not show that there is none; a person says so on submitting.
+    found = [name for name, volume_ml in volumes_ml.items() if volume_ml]
+    draft = Revision(
+        current_person(), State.DRAFTED, Origin.MODEL, found, 0, predictor.model.name, predictor.model.fingerprint
+    )
+    stored = case.history.save_if_current(draft, labels)
+    return CaseResult(case.name, case.history.labels_path(stored.number), "segmented", volumes_ml)

@@ -1,0 +1,43 @@
+"""The open case, with Save, Submit and Next at hand."""
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.vocabulary import State
+from AbdomenCT1KLib.panels.actions import NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS, Actions
+from AbdomenCT1KLib.panels.widgets import button, row, show_text, text_label
+
+
+class CaseBar:
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self.case_label, self.comment_label, self.trouble_label = text_label(), text_label(), text_label()
+        self.case_label.styleSheet = "font-weight: bold;"
+        leave = _("Save this case and open another ({keys}).")
+        self.previous_button = button(_("Previous"), leave.format(keys=PREVIOUS_KEYS), lambda: actions.step(-1))
+        self.next_button = button(_("Next"), leave.format(keys=NEXT_KEYS), lambda: actions.step(+1))
+        self.save_button = button(_("Save"), _("Add a revision ({keys}).").format(keys=SAVE_KEYS), actions.save)
+        tip = _("Hand the case in for review, and open the next ({keys}).").format(keys=SUBMIT_KEYS)
+        self.submit_button = button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
+
+        self.widget = qt.QWidget()
+        layout = qt.QVBoxLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for label in (self.case_label, self.comment_label, self.trouble_label):
+            layout.addWidget(label)
+        layout.addLayout(row(self.previous_button, self.save_button, self.submit_button, self.next_button))
+        actions.listeners.append(lambda _name: self.update())
+        self.update()
+
+    def update(self) -> None:
+        worklist, session = self._actions.desk.worklist, self._actions.desk.session
+        self.widget.visible = worklist is not None
+        self.save_button.enabled = self.submit_button.enabled = session is not None
+        show_text(self.trouble_label, self._actions.trouble, is_trouble=True)
+        show_text(self.comment_label, session.correction_asked if session else "")
+        if not (worklist and session):
+            self.case_label.text = _("No case is open.")
+            return
+        name = session.case.name
+        place = f" ({worklist.row_number[name] + 1}/{len(worklist.shown)})" if name in worklist.row_number else ""
+        self.case_label.text = f"{name}{place}: {session.state}" + (_(", not saved yet") if session.is_modified else "")

@@ -1,0 +1,125 @@
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from abdomenct import AbdomenCTError
+from abdomenct.core.project.revisions import State
+from abdomenct.core.project.worklist import View, Worklist
+from AbdomenCT1KLib.logic import session as session_module
+from AbdomenCT1KLib.logic.desk import Desk
+from AbdomenCT1KLib.logic.engine import DraftSettings
+from AbdomenCT1KLib.logic.work import Task
+from support.mrml import paint
+from support.noise import noise_labels, noise_scan
+from support.projects import edit, small_project
+
+NAMES = ["case_1", "case_2", "case_10", "case_11"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "cases.csv").write_text("case,phase\ncase_1,portal\ncase_2,Arterial\ncase_10,portal\ncase_11,late\n")
+    return small_project(tmp_path, NAMES[:3], NAMES[3:], cases=tmp_path / "cases.csv")
+
+
+@pytest.fixture
+def desk(scene, project):
+    desk = Desk(scene)
+    desk.open_project(project.folder, "ann")
+    yield desk
+    desk.close()
+
+
+def test_the_worklist_sorts_filters_searches_and_survives_a_damaged_case(project):
+    (project.case("case_2").history.folder / "000001/revision.json").write_text("{")
+    worklist = Worklist(project, "ann")
+    assert (worklist.shown, worklist.rows["case_2"]["State"]) == (NAMES, "unreadable")
+    for view, shown in [
+        (View(state="unlabelled"), ["case_11"]),
+        (View(search="PORTAL 10"), ["case_10"]),
+        (View(sort_by="phase", descending=True, search="case_1"), ["case_1", "case_10", "case_11"]),
+    ]:
+        worklist.show(view)
+        assert worklist.shown == shown
+
+
+def test_next_skips_a_claimed_case_gets_past_a_broken_one_and_resumes(desk, project, scene):
+    project.case("case_2").claim("bob")
+    project.case("case_10").scan_path.write_bytes(b"broken")
+    assert desk.resume().case.name == "case_1"
+    with pytest.raises(AbdomenCTError, match="case_10"):
+        desk.step(+1)
+    assert (desk.session.case.name, project.case("case_10").claimed_by) == ("case_1", "")
+    assert desk.step(+1).case.name == "case_11"
+    assert desk.worklist.rows["case_2"]["Note"] == "open by bob"
+    with pytest.raises(AbdomenCTError, match="no later case"):
+        desk.step(+1)
+
+    desk.open_project(project.folder, "ann")
+    assert desk.resume().case.name == "case_11"
+
+
+def test_next_goes_on_from_a_case_that_left_the_filter(desk):
+    desk.worklist.show(View(state="submitted"))
+    desk.open_case("case_2").save(State.APPROVED)
+    desk.worklist.refresh()
+    assert desk.step(+1).case.name == "case_10"
+
+
+def test_a_case_that_was_read_ahead_opens_at_its_newest_revision(desk, project):
+    desk.open_case("case_1")
+    desk._reading[1].wait()
+    project.case("case_2").history.save(edit("bob", 1), noise_labels(noise_scan(), 9))
+    assert np.array_equal(desk.step(+1).nodes.labels()[0].voxels_kji, noise_labels(noise_scan(), 9).voxels_kji)
+
+
+def test_changing_case_leaves_no_node_behind(desk, scene):
+    desk.open_case("case_1").compare(1, 1)
+    desk.close_case()
+    count = scene.GetNumberOfNodes()
+    for name in NAMES * 3:
+        paint(desk.open_case(name), "liver", np.s_[1, 2, 3])
+    desk.close_case()
+    assert scene.GetNumberOfNodes() == count
+
+
+def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(desk, engine):
+    desk.draft_ahead = lambda: (DraftSettings("starter", device="cpu"), engine)
+    session = desk.open_case("case_11")
+    while session.revision is None and not desk.drafting_trouble:
+        desk.tick()
+        time.sleep(0.05)
+    assert (session.state, session.revision.model, desk.worklist.rows["case_11"]["By"]) == (
+        "drafted",
+        "starter",
+        "starter",
+    )
+
+
+def test_drafting_ahead_starts_no_download(desk, engine):
+    desk.draft_ahead = lambda: (DraftSettings(), engine)
+    desk.open_case("case_11")
+    assert desk._drafting is None
+
+
+def test_time_counts_while_someone_works_and_not_over_a_break(desk, monkeypatch):
+    clock = SimpleNamespace(now_s=0.0)
+    monkeypatch.setattr(session_module, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    session = desk.open_case("case_11")
+    for clock.now_s in range(0, 3600, 10):
+        if clock.now_s <= 100:
+            paint(session, "liver", np.s_[1, 2, clock.now_s // 10])
+        desk.tick()
+    assert session.save().seconds_spent == 210
+
+
+def test_a_cancelled_task_stops_at_its_next_report():
+    def count(progress):
+        while True:
+            progress.update("counting")
+
+    task = Task(count, finish=pytest.fail)
+    task.cancel()
+    assert task.poll() == "cancelled"

@@ -1,0 +1,230 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from abdomenct import (
+    AbdomenCTError,
+    Source,
+    UsageError,
+    add_cases,
+    check_project,
+    init_project,
+    load_scheme,
+    open_project,
+)
+from abdomenct.core.files import read_scan, read_volume, write_labels, write_volume
+from abdomenct.core.files.drafts import Draft, write_draft
+from abdomenct.core.project.training_cases import training_cases
+from abdomenct.core.scheme import LabelScheme
+from support.noise import noise_labels, noise_scan
+from support.projects import ORGANS, edit, small_project
+from support.volumes import save_as_dicom
+
+SCAN = noise_scan()
+LABELS = noise_labels(SCAN)
+
+
+def put(folder, files):
+    for seed, (name, volume) in enumerate(files.items()):
+        write_volume(folder / name, volume or noise_scan(seed=seed))
+
+
+def contents(project):
+    """Each case's annotated organs, or None if it has no labels."""
+    return {case.name: (latest := case.history.latest()) and latest.annotated_organs for case in project.cases()}
+
+
+def init(tmp_path, **source):
+    return init_project(tmp_path / "project", Source(tmp_path / "data", **source)).project
+
+
+def labels_of(project, name):
+    return project.case(name).history.labels(1).voxels_kji
+
+
+def mask(*values):
+    return SCAN.with_voxels(np.isin(LABELS.voxels_kji, values).astype(np.uint8))
+
+
+def test_abdomenct1k_as_downloaded(tmp_path):
+    put(
+        tmp_path / "data",
+        {
+            "AbdomenCT-1K-ImagePart1/AbdomenCT-1K-ImagePart1/Case_00001_0000.nii.gz": None,
+            "AbdomenCT-1K-ImagePart2/Case_00401_0000.nii.gz": None,
+            "AbdomenCT-1K-ImagePart3/inner/Case_01062_0000.nii.gz": None,
+            "Mask/Case_00001.nii.gz": LABELS,
+            "Mask/Case_01062.nii.gz": LABELS,
+        },
+    )
+    assert contents(init(tmp_path)) == {"Case_00001": ORGANS, "Case_00401": None, "Case_01062": ORGANS}
+
+
+def test_an_nnunet_data_set_is_mapped_by_its_class_names(tmp_path):
+    put(
+        tmp_path / "data", {"imagesTr/a_0000.nii.gz": None, "labelsTr/a.nii.gz": LABELS, "imagesTs/b_0000.nii.gz": None}
+    )
+    classes = {"background": 0, "spleen": 1, "right kidney": 2, "left kidney": 3, "gall bladder": 4}
+    (tmp_path / "data/dataset.json").write_text(json.dumps({"labels": classes}))
+    project = init(tmp_path)
+    assert contents(project) == {"a": ["kidney", "spleen"], "b": None}
+    assert np.array_equal(labels_of(project, "a"), np.array([0, 3, 2, 2, 0])[LABELS.voxels_kji])
+    assert [case.columns["split"] for case in project.cases()] == ["train", "test"]
+
+
+def test_a_decathlon_tumour_is_not_guessed(tmp_path):
+    labels = SCAN.with_voxels(LABELS.voxels_kji % 3)
+    put(tmp_path / "data", {"imagesTr/pancreas_001.nii.gz": None, "labelsTr/pancreas_001.nii.gz": labels})
+    (tmp_path / "data/dataset.json").write_text('{"labels": {"0": "background", "1": "pancreas", "2": "cancer"}}')
+    with pytest.raises(UsageError, match="--label-values 1=pancreas,2=ORGAN"):
+        init(tmp_path)
+    project = init(tmp_path, label_values="1=pancreas,2=pancreas")
+    assert contents(project) == {"pancreas_001": ["pancreas"]}
+    assert np.array_equal(labels_of(project, "pancreas_001"), 4 * (labels.voxels_kji > 0))
+
+
+def test_kits_values_are_not_taken_for_the_schemes(tmp_path):
+    put(tmp_path / "data", {"case_0/imaging.nii.gz": None, "case_0/segmentation.nii.gz": mask(2)})
+    with pytest.raises(UsageError, match="--label-values"):
+        init(tmp_path)
+    assert contents(init(tmp_path, label_values="1=kidney")) == {"case_0": ["kidney"]}
+
+
+@pytest.mark.parametrize(
+    ("scan", "pattern"),
+    [
+        ("s1/ct.nii.gz", "s1/segmentations/{}.nii.gz"),
+        ("images/s1.nii.gz", "labels/s1/{}.nii"),
+        ("s1.nrrd", "masks/s1_{}.nii.gz"),
+    ],
+)
+def test_one_mask_for_each_organ(tmp_path, scan, pattern):
+    masks = {"liver": mask(1), "kidney_left": mask(2), "kidney_right": mask(3), "aorta": mask(4)}
+    put(tmp_path / "data", {scan: None} | {pattern.format(name): volume for name, volume in masks.items()})
+    project = init(tmp_path)
+    assert contents(project) == {"s1": ["liver", "kidney"]}
+    assert np.array_equal(labels_of(project, "s1"), np.array([0, 1, 2, 2, 0])[LABELS.voxels_kji])
+
+
+def test_folders_of_dicom_series(tmp_path):
+    save_as_dicom(tmp_path / "data/p1/venous", SCAN)
+    save_as_dicom(tmp_path / "data/p2/venous", noise_scan(seed=1))
+    put(tmp_path / "labels", {"p1_venous.nii.gz": LABELS})
+    assert contents(init(tmp_path, labels=tmp_path / "labels")) == {"p1_venous": ORGANS, "p2_venous": None}
+
+
+def test_partly_annotated_cases_and_drafts_never_train(tmp_path):
+    put(
+        tmp_path / "data", {f"{name}.nii.gz": None for name in "abcd"} | {f"labels/{name}.nii": LABELS for name in "ab"}
+    )
+    write_labels(tmp_path / "data/labels/c.seg.nrrd", mask(1), LabelScheme("one", load_scheme().organs[:1]))
+    write_draft(tmp_path / "data/labels/d.nii.gz", Draft(LABELS, "0" * 24), load_scheme())
+    (tmp_path / "cases.csv").write_text("case,annotated_organs\na,\nb,liver\nc,\nd,\n")
+    project = init(tmp_path, cases=tmp_path / "cases.csv")
+    assert contents(project) == {"a": ORGANS, "b": ["liver"], "c": ["liver"], "d": ORGANS}
+    assert (project.case("d").history.latest().state, project.case("d").history.latest().origin) == ("drafted", "model")
+    assert [labelled.case.name for labelled in training_cases(project)] == ["a"]
+
+
+@pytest.mark.parametrize("table", ["case,patient,split\na,P,train\nb,p,val\n", "case,split\na,train\ncopy,test\n"])
+def test_a_patient_or_a_scan_on_both_sides_of_the_split_stops_training(tmp_path, table):
+    put(
+        tmp_path / "data",
+        {"a.nii.gz": SCAN, "b.nii.gz": None, "copy.nrrd": SCAN.reoriented("IPL"), "labels/a.nii": LABELS},
+    )
+    (tmp_path / "cases.csv").write_text(table)
+    with pytest.raises(UsageError, match="one patient's or the same scan"):
+        training_cases(init(tmp_path, cases=tmp_path / "cases.csv"))
+
+
+def test_adding_again_changes_nothing_and_never_covers_work(run, tmp_path):
+    project = small_project(tmp_path)
+    project.case("a").history.save(edit("ann", 1), LABELS)
+    command = ("project", "add", project.folder, "--images", tmp_path / "images", "--labels", tmp_path / "labels")
+    assert "Added 0 cases, and the labels of 0" in run(*command)[1]
+
+    put(tmp_path / "labels", {f"{name}.nii.gz": noise_labels(SCAN, 7) for name in "abc"})
+    shutil.copy(tmp_path / "images/a_0000.nii.gz", tmp_path / "images/d.nii.gz")
+    status, _, err = run(*command)
+
+    assert status == 0
+    assert "a has been worked on" in err
+    assert "a and d are the same scan" in err
+    assert [case.history.numbers() for case in project.cases()] == [[1, 2], [1, 2], [1], []]
+    with pytest.raises(UsageError, match="already holds a project"):
+        init_project(project.folder, Source(tmp_path / "images"))
+
+
+def test_another_scan_cannot_take_a_cases_name(tmp_path):
+    project = small_project(tmp_path)
+    put(tmp_path / "more", {"a.nii.gz": noise_scan(seed=9)})
+    with pytest.raises(UsageError, match="not the scan that the project has"):
+        add_cases(project.folder, Source(tmp_path / "more"))
+
+
+def test_a_project_opens_after_any_move(tmp_path):
+    small_project(tmp_path / "first")
+    (tmp_path / "first").rename(tmp_path / "both moved")
+    assert (
+        open_project(tmp_path / "both moved/project").case("a").scan_path
+        == tmp_path / "both moved/images/a_0000.nii.gz"
+    )
+
+    (tmp_path / "both moved/images").rename(tmp_path / "scans moved")
+    put(tmp_path / "both moved/images", {"a_0000.nii.gz": noise_scan((7, 9, 9))})
+    with pytest.raises(AbdomenCTError, match="project add"):
+        _ = open_project(tmp_path / "both moved/project").case("a").scan_path
+    add_cases(tmp_path / "both moved/project", Source(tmp_path / "scans moved"))
+
+    alone = shutil.move(tmp_path / "both moved/project", tmp_path / "deep/down/project")
+    assert open_project(alone).case("a").scan_path == tmp_path / "scans moved/a_0000.nii.gz"
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    path = small_project(tmp_path).folder / "project.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(AbdomenCTError, match="newer release"):
+        open_project(path.parent)
+
+
+def test_check_finds_each_kind_of_fault(run, tmp_path):
+    tissue = SCAN.with_voxels(np.where(LABELS.voxels_kji > 0, np.int16(60), SCAN.voxels_kji))
+    scans = {
+        "good.nii": tissue,
+        "twin.nrrd": tissue.reoriented("RAS"),
+        "placeholder.nii": noise_scan(ijk_to_ras=np.eye(4), seed=1),
+        "offset.nii": SCAN.with_voxels(SCAN.voxels_kji + 1024),
+    } | {f"{name}.nii": None for name in ("grid", "values", "elsewhere", "cut")}
+    labels = dict.fromkeys(("good", "elsewhere", "stray"), LABELS)
+    labels |= {"grid": noise_labels(noise_scan((5, 10, 12))), "values": SCAN.with_voxels(LABELS.voxels_kji * 3)}
+    put(tmp_path / "data", scans | {f"labels/{name}.nii": volume for name, volume in labels.items()})
+    assert run("project", "init", tmp_path / "project", "--images", tmp_path / "data")[0] == 1
+    (tmp_path / "data/cut.nii").write_bytes(b"")
+
+    assert {problem.case: problem.kind for problem in check_project(tmp_path / "project")} == {
+        "stray": "labels without a scan",
+        "values": "unusable labels",
+        "grid": "mismatched grid",
+        "twin": "duplicate scan",
+        "placeholder": "placeholder spacing",
+        "offset": "not Hounsfield units",
+        "elsewhere": "labels off their scan",
+        "cut": "unreadable scan",
+    }
+    assert run("project", "check", tmp_path / "project")[0] == 1
+
+
+def test_check_passes_the_real_cohort_and_notices_real_labels_on_the_wrong_scan(data, tmp_path):
+    cohort = init_project(tmp_path / "cohort", Source(data / "cohort")).project
+    assert sum(organs == ORGANS for organs in contents(cohort).values()) == 15
+    assert check_project(cohort.folder) == []
+
+    scan, labels = (
+        read_scan(data / "sample/example_ct.nii.gz"),
+        read_volume(data / "formats/totalsegmentator_seg.nii.gz"),
+    )
+    put(tmp_path / "data", {"a.nii": labels.with_voxels(scan.voxels_kji[:30]), "labels/a.nii": labels})
+    [problem] = check_project(init(tmp_path, label_values="totalsegmentator").folder)
+    assert problem.kind == "labels off their scan"
