@@ -4,7 +4,7 @@ MODULES := AbdomenCT1K AbdomenCT1KSegment
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test lint test-slicer
+.PHONY: setup demo test lint test-slicer speed-slicer
 
 setup: $(READY)
 
@@ -25,9 +25,12 @@ lint: $(READY)
 test: lint
 	$(BIN)/pytest
 
-# The tests get an empty home and mirror, so they neither touch your models nor download any.
-test-slicer: $(READY)
+test-slicer: SCRIPT := Testing/Slicer/run_tests.py
+speed-slicer: SCRIPT := Testing/Speed/worklist_speed.py
+
+# Slicer gets an empty home and mirror, so it neither touches your models nor downloads any.
+test-slicer speed-slicer: $(READY)
 	rm -rf build/slicer-home && mkdir -p build/slicer-home
 	ABDOMENCT_PYTHON="$(CURDIR)/$(BIN)/python" ABDOMENCT_HOME="$(CURDIR)/build/slicer-home" \
 	ABDOMENCT_MIRROR="file:///no-downloads" "$(SLICER)" --no-splash --disable-settings --ignore-slicerrc \
-	--additional-module-paths $(MODULES:%="$(CURDIR)/%") --python-script "$(CURDIR)/Testing/Slicer/run_tests.py"
+	--additional-module-paths $(MODULES:%="$(CURDIR)/%") --python-script "$(CURDIR)/$(SCRIPT)"

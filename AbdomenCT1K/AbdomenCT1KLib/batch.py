@@ -35,7 +35,7 @@ def draft(argv: list[str]) -> int:
             time.sleep(_POLL_S)
     finally:
         job.cancel()
-    sys.stderr.writelines(f"{message}\n" for message in (*job.warnings, *job.errors))
+    sys.stderr.write("".join(f"{message}\n" for message in (*job.warnings, *job.errors)))
     return 0 if job.state == "done" else 2 if job.exit_code == 2 else 1
 
 

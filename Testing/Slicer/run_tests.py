@@ -1,4 +1,4 @@
-"""Run by ``make test-slicer`` inside Slicer. $ABDOMENCT_TESTS narrows the tests by a pattern of file names."""
+"""Run by ``make test-slicer`` inside Slicer. $ABDOMENCT_TESTS keeps only the tests with that text in their names."""
 
 import os
 import sys
@@ -15,7 +15,8 @@ TESTS = Path(__file__).parent
 def run_tests():
     passed = False
     try:
-        suite = unittest.defaultTestLoader.discover(str(TESTS), os.environ.get("ABDOMENCT_TESTS", "test_*.py"))
+        unittest.defaultTestLoader.testNamePatterns = [f"*{os.environ.get('ABDOMENCT_TESTS', '')}*"]
+        suite = unittest.defaultTestLoader.discover(str(TESTS))
         result = unittest.TextTestRunner(sys.__stderr__, verbosity=2).run(suite)
         passed = result.wasSuccessful() and result.testsRun > 0
     except Exception:

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import unittest
+from contextlib import contextmanager
 from pathlib import Path
 
 import qt
@@ -19,16 +20,66 @@ needs_data = unittest.skipUnless(
 )
 
 
+def slicer_command(script, *arguments, main_window=True):
+    """Another Slicer, with the same modules."""
+    modules = ["--additional-module-paths", *(str(path.parent) for path in TESTING.parent.glob("*/CMakeLists.txt"))]
+    options = [
+        "--no-splash",
+        "--disable-settings",
+        "--ignore-slicerrc",
+        *(modules if main_window else ["--no-main-window"]),
+    ]
+    return [slicer.app.launcherExecutableFilePath, *options, "--python-script", str(script), *map(str, arguments)]
+
+
 class PanelTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         slicer.mrmlScene.Clear()
         self.addCleanup(slicer.mrmlScene.Clear)
+        self.arrange_window()
+
+    @staticmethod
+    def arrange_window():
         window = slicer.util.mainWindow()
         window.resize(1366, 768)  # A laptop's screen.
         window.findChild(qt.QDockWidget, "PanelDockWidget").minimumWidth = 430
         slicer.util.setDataProbeVisible(False)
         slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+
+    @staticmethod
+    def paint_dot(editor, segment_name, point_ras, diameter_mm):
+        """A click of the real Paint effect in the axial view."""
+        editor.setCurrentSegmentID(editor.segmentationNode().GetSegmentation().GetSegmentIdBySegmentName(segment_name))
+        editor.setActiveEffectByName("Paint")
+        editor.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
+        editor.activeEffect().setCommonParameter("BrushAbsoluteDiameter", diameter_mm)
+        view = slicer.app.layoutManager().sliceWidget("Red")
+        view.mrmlSliceNode().JumpSliceByCentering(*point_ras)
+        slicer.app.processEvents()
+        centre = [size // 2 for size in view.mrmlSliceNode().GetDimensions()[:2]]
+        slicer.util.clickAndDrag(view, start=centre, end=centre, steps=1)
+        slicer.app.processEvents()
+
+    @contextmanager
+    def answering(self, *answers):
+        """Clicks these buttons in the dialogs that open. Yields a list of what the dialogs said."""
+        asked, waiting, timer = [], list(answers), qt.QTimer()
+
+        def answer():
+            if dialog := qt.QApplication.activeModalWidget():
+                asked.append(dialog.text)
+                wanted = waiting.pop(0) if waiting else None
+                buttons = [it for it in dialog.buttons() if it.text.replace("&", "") == wanted]
+                buttons[0].click() if buttons else dialog.reject()
+
+        timer.timeout.connect(answer)
+        timer.start(50)
+        try:
+            yield asked
+        finally:
+            timer.stop()
+        self.assertEqual(len(asked), len(answers), asked)
 
     def open_panel(self, module):
         slicer.util.selectModule(module)

@@ -39,7 +39,8 @@ class WorklistBox:
         layout.addLayout(row(self.resume_button, self.open_button))
 
         self._search_timer = qt.QTimer()
-        self._search_timer.singleShot, self._search_timer.interval = True, _SEARCH_PAUSE_MS
+        self._search_timer.setSingleShot(True)
+        self._search_timer.interval = _SEARCH_PAUSE_MS
         self._search_timer.timeout.connect(lambda: self._change_view(search=self.search_edit.text))
         self.search_edit.connect("textChanged(QString)", lambda _text: self._search_timer.start())
         self.state_selector.connect(

@@ -1,0 +1,236 @@
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import qt
+import slicer
+from slicer_support import DATA, TESTING, PanelTest, needs_data, slicer_command
+
+from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
+from abdomenct.core.files import write_volume
+from abdomenct.core.project.autosaves import autosaves_of
+from AbdomenCT1KLib.panels.actions import shared_actions
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, remember
+from support.noise import noise_scan
+from support.projects import small_project
+
+CASES = {"crlm_1004": "LPS", "crlm_1006": "LAS", "hcc_015": "IPL"}
+BATCH = TESTING.parent / "AbdomenCT1K/AbdomenCT1KLib/batch.py"
+
+
+class ProjectTest(PanelTest):
+    def setUp(self):
+        super().setUp()
+        remember(MODEL, "starter")
+        remember(DRAFT_AHEAD, "no")
+        self.segment_panel, self.panel = self.open_panel("AbdomenCT1KSegment"), self.open_panel("AbdomenCT1K")
+        self.editor, self.bar = self.segment_panel.editor_box.editor, self.segment_panel.case_bar
+        self.desk = shared_actions().desk
+        self.addCleanup(self.desk.close)
+
+    def open_as(self, person):
+        self.open_panel("AbdomenCT1K")
+        self.panel.project_box.folder_edit.currentPath = str(self.folder / "project")
+        self.panel.project_box.person_edit.text = person
+        self.panel.project_box.open_button.click()
+
+    def open_row(self, number):
+        self.open_panel("AbdomenCT1K")
+        self.panel.worklist_box.table.selectRow(number)
+        self.panel.worklist_box.open_button.click()
+        return self.desk.session
+
+    def run_tool(self, button):
+        button.click()
+        self.wait_until(lambda: not self.panel.project_box.job_view.busy)
+        self.assertEqual(self.panel.project_box.job_view.status_label.text, "")
+
+    def paint_and_expect(self, expected, organ, value, offset_mm):
+        """Drags the brush through the axial view, and works out from the scan's own geometry where it must land."""
+        centre_ras = (expected.ijk_to_ras @ [*(np.array(expected.voxels_kji.shape[::-1]) // 2), 1])[:3]
+        point_ras = centre_ras + offset_mm
+        before = self.desk.session.nodes.labels()[0].voxels_kji
+        self.paint_dot(self.editor, organ, point_ras, diameter_mm=20)
+        changed = self.desk.session.nodes.labels()[0].voxels_kji != before
+        places_ras = (expected.ijk_to_ras[:3] @ np.vstack([np.argwhere(changed).T[::-1], np.ones(changed.sum())])).T
+        self.assertGreater(len(places_ras), 30)
+        self.assertLess(np.linalg.norm(places_ras - point_ras, axis=1).max(), 13)
+        expected.voxels_kji[changed] = value
+
+    @needs_data
+    def test_three_real_cases_go_from_draft_to_export(self):
+        for name, orientation in CASES.items():
+            scan = read_scan(DATA / f"cohort/images/{name}_0000.nii.gz").reoriented(orientation)
+            write_volume(self.folder / "scans" / f"{name}.nii.gz", scan)
+        box = self.panel.project_box
+        box.person_edit.text = "annotator"
+        box.folder_edit.currentPath, box.images_edit.currentPath = (
+            str(self.folder / "project"),
+            str(self.folder / "scans"),
+        )
+        box.adding_section.collapsed = False
+        self.screenshot("project-new")
+        self.run_tool(box.add_button)
+        self.run_tool(box.check_button)
+        self.assertEqual(box.report_view.plainText, "Problems found: 0.")
+        remember(DRAFT_AHEAD, "yes")
+        self.panel.worklist_box.resume_button.click()
+        self.assertEqual(slicer.util.selectedModule(), "AbdomenCT1KSegment")
+
+        expected = {}
+        for name in CASES:
+            self.wait_until(lambda: self.desk.session.state == "drafted" or self.desk.drafting_trouble)
+            self.assertEqual(self.bar.case_label.text.split()[0], name)
+            self.assertEqual(self.desk.session.nodes.volume_node.GetDisplayNode().GetWindow(), 400)
+            expected[name] = self.desk.session.case.history.labels(1)
+            self.paint_and_expect(expected[name], "spleen", 3, (-20, -95, 0))
+            self.screenshot(f"annotating-{name}")
+            self.bar.submit_button.click()
+
+        self.open_as("reviewer")
+        self.screenshot("worklist")
+        review = self.segment_panel.review_box
+        self.open_row(0)
+        self.assertFalse(review.widget.collapsed)
+        with self.answering("OK") as asked:
+            review.send_back_button.click()
+        self.assertIn("without a comment", asked[0])
+        for _ in CASES:
+            review.comment_edit.text = "The pancreas is incomplete."
+            review.send_back_button.click()
+
+        self.open_as("annotator")
+        self.open_row(0)
+        for name in CASES:
+            self.assertEqual(self.bar.comment_label.text, "reviewer: The pancreas is incomplete.")
+            self.paint_and_expect(expected[name], "pancreas", 4, (25, -95, 0))
+            self.bar.submit_button.click()
+
+        self.open_as("reviewer")
+        self.open_row(0)
+        review.compare_button.click()
+        self.assertRegex(review.changes_label.text, r"From 3 to 4: pancreas \+\d")
+        self.screenshot("review")
+        for _ in CASES:
+            review.approve_button.click()
+
+        self.open_panel("AbdomenCT1K")
+        self.assertEqual(self.panel.worklist_box.counts_label.text, "3 approved")
+        box.tools_section.collapsed, box.approved_box.checked = False, True
+        box.output_edit.currentPath = str(self.folder / "export")
+        self.run_tool(box.export_button)
+        self.screenshot("export")
+        for name, labels in expected.items():
+            exported = read_labels(self.folder / "export/Mask" / f"{name}.nii.gz", load_scheme())
+            self.assertTrue(np.array_equal(exported.voxels_kji, labels.voxels_kji))
+            self.assertTrue(
+                np.allclose(exported.ijk_to_ras, read_scan(self.folder / f"scans/{name}.nii.gz").ijk_to_ras)
+            )
+
+    @needs_data
+    def test_drafting_over_edits_is_undone_in_one_step(self):
+        init_project(self.folder / "project", Source(DATA / "cohort/images/crlm_1004_0000.nii.gz"))
+        self.open_as("annotator")
+        session = self.open_row(0)
+        expected = session.nodes.labels()[0]
+        self.paint_and_expect(expected, "kidney", 2, (0, 0, 0))
+        self.segment_panel.draft_box.segment_button.click()
+        self.wait_until(lambda: not self.segment_panel.draft_box.job_view.busy)
+        self.assertGreater(load_scheme().volumes_ml(session.nodes.labels()[0])["liver"], 1000)
+        self.editor.undo()
+        self.assertTrue(np.array_equal(session.nodes.labels()[0].voxels_kji, expected.voxels_kji))
+
+    def test_an_unknown_segment_and_an_empty_organ_are_put_to_the_user(self):
+        project = small_project(self.folder, "", "ab")
+        self.open_as("annotator")
+        session = self.open_row(0)
+        session.nodes.segmentation_node.GetSegmentation().AddEmptySegment("", "<b>mine</b>")
+        self.paint_dot(self.editor, "<b>mine</b>", (session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4)
+        with self.answering("Cancel"):
+            self.bar.next_button.click()
+        self.assertIs(self.desk.session, session)
+        with self.answering("spleen", "Not annotated", "Absent", "Not annotated") as asked:
+            self.bar.submit_button.click()
+        self.assertIn("'<b>mine</b>'", asked[0])
+        self.assertEqual(project.case("a").history.latest().annotated_organs, ["kidney", "spleen"])
+        self.assertEqual(project.case("a").history.labels(1).voxels_kji[3, 5, 6], 3)
+
+    def test_closing_the_scene_saves_and_the_next_case_can_be_painted(self):
+        project = small_project(self.folder, "", "ab")
+        self.open_as("annotator")
+        self.open_row(0)
+        for name in "ab":
+            self.paint_dot(
+                self.editor, "liver", (self.desk.session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4
+            )
+            slicer.mrmlScene.Clear()
+            self.assertEqual(project.case(name).history.labels(1).voxels_kji[3, 5, 6], 1)
+            slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+            if name == "a":
+                self.bar.next_button.click()
+
+    def test_the_shortcuts_sorting_and_filter_move_through_the_worklist(self):
+        small_project(self.folder, "ab", "c")
+        self.open_as("annotator")
+        table = self.panel.worklist_box.table
+        self.panel.worklist_box.state_selector.currentText = "submitted"
+        table.horizontalHeader().sectionClicked(0)
+        self.assertEqual([table.item(row, 0).text() for row in range(table.rowCount)], ["b", "a"])
+        self.open_row(0)
+        for keys, name in (("Ctrl+N", "a"), ("Ctrl+P", "b")):
+            [shortcut] = [it for it in slicer.util.mainWindow().findChildren(qt.QShortcut) if it.key.toString() == keys]
+            self.assertFalse(
+                [it for it in slicer.util.mainWindow().findChildren(qt.QAction) if it.shortcut.toString() == keys]
+            )
+            shortcut.activated()
+            self.assertEqual(self.desk.session.case.name, name)
+
+    def test_a_killed_slicer_loses_under_thirty_seconds_and_a_quitting_one_nothing(self):
+        scan = noise_scan((20, 60, 60))
+        write_volume(self.folder / "scans/a.nii.gz", scan)
+        init_project(self.folder / "project", Source(self.folder / "scans"))
+        strokes = self.folder / "strokes"
+        command = slicer_command(Path(__file__).with_name("paint_until_stopped.py"), self.folder)
+        subprocess.run([*command, "kill"], env=slicer.util.startupEnvironment(), timeout=300, check=False)
+        painted = [line.split() for line in strokes.read_text().splitlines()]
+        self.assertGreater(float(painted[-1][0]) - float(painted[0][0]), 35)
+
+        self.open_as("annotator")
+        with self.answering("Take it back"):
+            session = self.open_row(0)
+        labels_kji = session.nodes.labels()[0].voxels_kji
+        lost_s = [float(painted[-1][0]) - float(at_s) for at_s, *kji in painted if not labels_kji[tuple(map(int, kji))]]
+        print(f"Of {len(painted)} strokes, those of the last {max(lost_s, default=0):.0f} s were lost")
+        self.assertLess(max(lost_s, default=0), 30)
+        self.desk.close()
+
+        strokes.unlink()
+        subprocess.run([*command, "quit"], env=slicer.util.startupEnvironment(), timeout=300, check=True)
+        case = open_project(self.folder / "project").case("a")
+        labels_kji = case.history.labels(case.history.latest().number).voxels_kji
+        self.assertEqual(
+            {labels_kji[tuple(map(int, line.split()[1:]))] for line in strokes.read_text().splitlines()}, {3}
+        )
+        self.assertEqual(autosaves_of(case), [])
+
+    def test_batch_mode_exits_with_the_right_status_on_every_path(self):
+        project = small_project(self.folder, "a", "b")
+        broken = small_project(self.folder / "broken", "", "b")
+        broken.case("b").scan_path.write_bytes(b"broken")
+        runs = [
+            (0, [project.folder, "--model", "starter"], {}),
+            (1, [broken.folder, "--model", "starter"], {}),
+            (1, [broken.folder], {"ABDOMENCT_PYTHON": str(self.folder / "absent")}),
+            (2, [self.folder / "absent"], {}),
+            (2, [], {}),
+        ]
+        for status, arguments, settings in runs:
+            command = slicer_command(BATCH, *arguments, main_window=False)
+            ran = subprocess.run(command, env=slicer.util.startupEnvironment() | settings, timeout=300, check=False)
+            self.assertEqual(ran.returncode, status, arguments)
+        self.assertEqual(project.case("b").history.latest().state, "drafted")
+
+    def test_each_modules_self_test_passes(self):
+        for module in ("AbdomenCT1K", "AbdomenCT1KSegment"):
+            slicer.selfTests[module]()
+        self.assertFalse(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
