@@ -1,0 +1,78 @@
+"""Which slices a person has drawn, as plain data: ``{"liver": {"k": [20, 35], "j": [240]}}``.
+
+The letters are the axes of ``Volume.voxels_kji``, in that order. A drawn slice may be empty of the organ.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.resampling import bounding_box
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.volume import Array, Volume
+
+AXES = ("k", "j", "i")
+Drawn = Mapping[str, Mapping[str, Sequence[int]]]
+SliceIndices = tuple[tuple[int, ...], ...]  # Sorted, along k, j and i.
+
+
+def slices_by_organ(drawn: Drawn, scheme: LabelScheme, shape_kji: tuple[int, ...]) -> dict[Organ, SliceIndices]:
+    """Every organ of the scheme. Raises ValueError for a name, an axis or a slice that does not exist."""
+    if unknown := set(drawn) - {organ.name for organ in scheme.organs}:
+        raise ValueError(f"{min(unknown)} is no organ of the scheme {scheme.name}")
+    for name, by_axis in drawn.items():
+        for axis, indices in by_axis.items():
+            if axis not in AXES:
+                raise ValueError(f"the axis {axis!r} of {name} is not one of {', '.join(AXES)}")
+            if outside := [index for index in indices if index not in range(shape_kji[AXES.index(axis)])]:
+                raise ValueError(f"the scan has no slice {outside[0]} along {axis}, as listed for {name}")
+    return {
+        organ: tuple(tuple(sorted({int(it) for it in drawn.get(organ.name, {}).get(axis, ())})) for axis in AXES)
+        for organ in scheme.organs
+    }
+
+
+def annotated_slices(labels: Volume, organs: Sequence[Organ]) -> tuple[Drawn, Array | None]:
+    """From labels that hold 255: the slices with none of it, and a mask of any other annotated voxels."""
+    scribbles_kji = labels.voxels_kji != NOT_ANNOTATED
+    whole = [np.flatnonzero(scribbles_kji.all(axis=_others(axis))) for axis in range(3)]
+    for axis, indices in enumerate(whole):
+        np.moveaxis(scribbles_kji, axis, 0)[indices] = False
+    return {organ.name: _named(whole) for organ in organs}, scribbles_kji if scribbles_kji.any() else None
+
+
+def painted_slices(labels: Volume, organs: Sequence[Organ]) -> Drawn:
+    """From labels without 255: for each organ, the slices that explain its voxels."""
+    drawn = {}
+    for organ in organs:
+        mask = labels.voxels_kji == organ.value
+        if box := bounding_box(mask):
+            found = _explaining_slices(mask[box], labels.spacing_kji_mm)
+            drawn[organ.name] = _named([indices + part.start for indices, part in zip(found, box, strict=True)])
+    return drawn
+
+
+def _explaining_slices(mask: Array, spacing_mm: Array) -> list[Array]:
+    """Takes the axis that explains most for each slice, then explains what is left in the same way."""
+    left, found = mask.copy(), [np.zeros(size, bool) for size in mask.shape]
+    while left.any():
+        # A slice cuts those of other axes in lines. Only where it was drawn on does it hold an area.
+        areas = [
+            ndimage.minimum_filter(left, np.where(np.arange(3) == axis, 1, 3), mode="constant") for axis in range(3)
+        ]
+        is_speck = not any(area.any() for area in areas)
+        holds = [(left if is_speck else area).any(axis=_others(axis)) for axis, area in enumerate(areas)]
+        explained = [np.count_nonzero(left, axis=_others(axis))[held].sum() for axis, held in enumerate(holds)]
+        axis = max(range(3), key=lambda it: (explained[it] / max(1, holds[it].sum()), spacing_mm[it]))
+        found[axis] |= holds[axis]
+        np.moveaxis(left, axis, 0)[holds[axis]] = False
+    return [np.flatnonzero(held) for held in found]
+
+
+def _named(indices_kji: Sequence[Array]) -> dict[str, list[int]]:
+    return {axis: indices.tolist() for axis, indices in zip(AXES, indices_kji, strict=True) if len(indices)}
+
+
+def _others(axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(3) if other != axis)

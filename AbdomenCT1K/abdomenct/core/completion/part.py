@@ -1,0 +1,137 @@
+"""Completing one organ, or one of a pair, a slab at a time.
+
+Drawn slices cut the scan into slabs that hardly affect one another. One more slice changes only the nearest slabs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from abdomenct.core.completion import scribbles
+from abdomenct.core.completion.appearance import appearance, denoised
+from abdomenct.core.completion.crf import CrfSettings, mean_field
+from abdomenct.core.completion.draft import DEEP_MM, OrganDraft
+from abdomenct.core.completion.estimate import Estimate, combined
+from abdomenct.core.completion.gaps import Gap
+from abdomenct.core.completion.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
+from abdomenct.core.completion.tuning import T
+from abdomenct.core.progress import Progress
+from abdomenct.core.resampling import Box, grown_box
+from abdomenct.core.volume import Array, Volume
+
+_DRAWN_LOG_ODDS = 30.0
+_DRAFT_ERROR_MM = 1.0  # Assumed where no drawn slice shows it.
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    box: Box
+    gaps: list[list[Gap]]  # Those that cross it, for each axis that has drawn slices.
+    strokes: Patch | None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        gaps = (gap.key for along_axis in self.gaps for gap in along_axis)
+        return (repr(self.box), self.strokes and self.strokes.digest(), *gaps)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    scan: Volume
+    region: Box
+    gaps: list[list[Gap]]  # For each axis that has drawn slices; the axis with most comes first.
+    draft: OrganDraft | None
+    strokes: Patch | None  # 1 on the organ, -1 off it.
+
+    def slabs(self) -> list[Slab]:
+        shape = self.scan.voxels_kji.shape
+        others = [gap.reach(shape) for along_axis in self.gaps[1:] for gap in along_axis]
+        if self.strokes and (on_organ := Patch(self.strokes.box, self.strokes.values > 0).trimmed()):
+            others.append(grown_box(on_organ.box, scribbles.REACH_MM / self.scan.spacing_kji_mm, shape))
+        if not self.gaps:
+            boxes = [union([*others, self.draft and self.draft.box])]
+        else:
+            boxes = [self._box_of(gap, others) for gap in self.gaps[0]]
+        inside = [overlap(box, self.region) for box in boxes if box]
+        return [
+            Slab(
+                box,
+                [[gap for gap in along_axis if _inner_slices(gap, box)] for along_axis in self.gaps],
+                self.strokes and self.strokes.cut(box),
+            )
+            for box in inside
+            if box
+        ]
+
+    def log_odds(self, slab: Slab, crf: CrfSettings | None, progress: Progress) -> Patch:
+        spacing_mm = self.scan.spacing_kji_mm
+        scan_hu = denoised(self.scan.voxels_kji[slab.box], spacing_mm[1:])
+        if slab.gaps:
+            log_odds = combined([self._along_axis(gaps, slab.box, scan_hu) for gaps in slab.gaps]).log_odds()
+        elif self.draft and self.draft.log_odds:
+            log_odds = self.draft.log_odds.within(slab.box, -_DRAWN_LOG_ODDS)
+        elif self.draft:
+            log_odds = T.gain * self.draft.depth_mm(slab.box) / _DRAFT_ERROR_MM
+        else:
+            log_odds = np.full(scan_hu.shape, -_DRAWN_LOG_ODDS, np.float32)
+        log_odds = np.ascontiguousarray(log_odds, np.float32)
+        if slab.strokes:
+            scribbles.follow_scribbles(log_odds, slab.strokes.within(slab.box, 0), scan_hu, spacing_mm)
+        for gap in (gap for along_axis in slab.gaps for gap in along_axis):
+            for end in gap.ends:
+                if 0 <= (index := end.index - slab.box[gap.axis].start) < log_odds.shape[gap.axis]:
+                    inside = end.outline.depth_mm(without_axis(slab.box, gap.axis)) > 0
+                    np.moveaxis(log_odds, gap.axis, 0)[index] = np.where(inside, _DRAWN_LOG_ODDS, -_DRAWN_LOG_ODDS)
+        if crf:
+            mean_field(log_odds[None], scan_hu, spacing_mm, crf, progress)
+        return Patch(slab.box, log_odds)
+
+    def _box_of(self, gap: Gap, others: list[Box | None]) -> Box | None:
+        shape = self.scan.voxels_kji.shape
+        if gap.slices.stop - gap.slices.start == len(gap.ends):
+            return None
+        whole = with_axis(without_axis(self.region, gap.axis), gap.axis, gap.slices)
+        boxes = [gap.reach(shape), *(overlap(box, whole) for box in others if box)]
+        if self.draft and (cut := self.draft.mask.cut(whole)) and (drafted := cut.trimmed()):
+            boxes.append(overlap(grown_box(drafted.box, DEEP_MM / 2 / self.scan.spacing_kji_mm, shape), whole))
+        return union(boxes)
+
+    def _along_axis(self, gaps: list[Gap], box: Box, scan_hu: Array) -> Estimate:
+        axis = gaps[0].axis
+        if len(gaps) == 1:
+            return self._in_gap(gaps[0], box, scan_hu)
+        whole = Estimate(*(np.empty(shape_of(box), np.float32) for _ in range(3)))
+        for gap in gaps:
+            slices = slice(max(gap.slices.start, box[axis].start), min(gap.slices.stop, box[axis].stop))
+            inner = with_axis(without_axis(box, axis), axis, slices)
+            place = relative(inner, box)
+            estimate = self._in_gap(gap, inner, scan_hu[place])
+            whole.depth_mm[place], whole.error_mm[place] = estimate.depth_mm, estimate.error_mm
+            whole.appearance[place] = estimate.appearance
+        return whole
+
+    def _in_gap(self, gap: Gap, box: Box, scan_hu: Array) -> Estimate:
+        axis, plane_box, spacing_mm = gap.axis, without_axis(box, gap.axis), self.scan.spacing_kji_mm
+        drawn_hu = [
+            denoised(self.scan.voxels_kji[with_axis(plane_box, axis, slice(end.index, end.index + 1))], spacing_mm[1:])
+            for end in gap.ends
+        ]
+        depths_mm = np.stack([end.outline.depth_mm(plane_box) for end in gap.ends])
+        stack_hu = np.moveaxis(np.concatenate(drawn_hu, axis), axis, 0)
+        if (depths_mm > 0).any():
+            looks = appearance(np.moveaxis(scan_hu, axis, 0), stack_hu, depths_mm, np.delete(spacing_mm, axis))
+        else:
+            looks = np.zeros(np.moveaxis(scan_hu, axis, 0).shape, np.float32)
+        depth_mm, error_mm = gap.shape(box[axis], plane_box)
+        estimate = Estimate(depth_mm, error_mm, looks)
+        if self.draft:
+            drafted = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks * T.d_look)
+            estimate = combined([Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks), drafted])
+        return estimate.moved(0, axis)
+
+
+def _inner_slices(gap: Gap, box: Box) -> bool:
+    """Whether the box needs this gap: for more than a drawn slice that the next gap has too."""
+    part = box[gap.axis]
+    shared = min(gap.slices.stop, part.stop) - max(gap.slices.start, part.start)
+    return shared >= min(2, part.stop - part.start)

@@ -1,0 +1,32 @@
+"""Sparse labels from full ones, as in the paper's weakly supervised benchmark."""
+
+import numpy as np
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.volume import Volume
+
+_TOWARDS = {"axial": "SI", "coronal": "AP", "sagittal": "RL"}
+
+
+def plane_axis(volume: Volume, plane: str) -> int:
+    """The axis of ``voxels_kji`` that axial, coronal or sagittal slices are stacked along."""
+    if plane not in _TOWARDS:
+        raise UsageError(f"'{plane}' is not a plane; choose from {', '.join(_TOWARDS)}.")
+    return next(axis for axis, side in enumerate(volume.orientation[::-1]) if side in _TOWARDS[plane])
+
+
+def make_sparse(labels: Volume, rate: float, plane: str = "axial", offset: float = 0.5) -> Volume:
+    """Keeps that share of the scan's slices, evenly spaced, and fills the others with 255.
+
+    The scan is cut into equal runs of slices, and ``offset`` is how far into each run the kept one lies.
+    """
+    if not (0 < rate <= 1 and 0 <= offset < 1):
+        raise UsageError(f"A rate of {rate:g} or an offset of {offset:g} is out of range; give shares such as 0.15.")
+    axis = plane_axis(labels, plane)
+    size = labels.voxels_kji.shape[axis]
+    count = max(1, round(rate * size))
+    kept = ((np.arange(count) + offset) * size / count).astype(int)
+    sparse_kji = np.full(labels.voxels_kji.shape, NOT_ANNOTATED, np.uint8)
+    np.moveaxis(sparse_kji, axis, 0)[kept] = np.moveaxis(labels.voxels_kji, axis, 0)[kept]
+    return labels.with_voxels(sparse_kji)
