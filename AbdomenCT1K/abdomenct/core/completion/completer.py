@@ -6,23 +6,22 @@ from functools import cached_property
 import numpy as np
 
 from abdomenct.core.completion.crf import CrfSettings
-from abdomenct.core.completion.draft import OrganDraft, Probabilities
+from abdomenct.core.completion.draft import OrganDraft
 from abdomenct.core.completion.drawn import AXES, Drawn, SliceIndices, slices_by_organ
 from abdomenct.core.completion.gaps import DrawnSlice, gaps_between
 from abdomenct.core.completion.memo import Memo
 from abdomenct.core.completion.outlines import Outline
 from abdomenct.core.completion.part import Part, Slab
-from abdomenct.core.completion.patches import Patch, overlap, relative, union, with_axis, without_axis
+from abdomenct.core.completion.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
+from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.completion.sides import midline_index, sides
 from abdomenct.core.completion.sparse import plane_axis
 from abdomenct.core.completion.suggestion import most_doubtful_slice
 from abdomenct.core.completion.tuning import T
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import Box, whole_box
-from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
-
-_ABSENT_LOG_ODDS = -30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,15 @@ class _Request:
     draft: Probabilities | None
     scribbled: Patch | None
     empty_means_absent: bool
+
+    def concerns(self, organ: Organ) -> bool:
+        """Whether anything was drawn for the organ, or of no organ at all: a draft alone is fitted to the scan."""
+        if any(self.slices[organ]):
+            return True
+        if scribbled := self.scribbled:
+            sources = [self.labels_kji, *([self.draft.labels.voxels_kji] if self.draft else [])]
+            return any((source[scribbled.box][scribbled.values] == organ.value).any() for source in sources)
+        return not any(any(indices) for indices in self.slices.values())
 
 
 class Completer:
@@ -79,13 +87,13 @@ class Completer:
         """What ``complete`` returns, with how sure it is."""
         request = self._request(labels, drawn, draft, scribbles_kji, empty_means_absent)
         solved = self._solve_all(request, progress)
-        log_odds = {}
-        for organ, patches in solved.items():
-            if box := union(patch.box for patch in patches):
-                log_odds[organ.value] = Patch(box, patches[0].within(box, _ABSENT_LOG_ODDS))
-                for patch in patches[1:]:
-                    log_odds[organ.value].values[relative(patch.box, box)] = patch.values
-        return Probabilities(self._labels(request, solved), log_odds)
+        whole = self._labels(request, solved)
+        log_odds = {
+            organ.value: patch
+            for organ in self._scheme.organs
+            if (patch := _joined(solved.get(organ, []), _mask_of(whole.voxels_kji, organ.value)))
+        }
+        return Probabilities(whole, log_odds)
 
     def suggest_slice(
         self,
@@ -122,16 +130,15 @@ class Completer:
     ) -> _Request:
         if isinstance(draft, Volume):
             draft = Probabilities(draft.aligned_to(self._scan), {})
-        scribbled = None
+        labels_kji, scribbled = labels.aligned_to(self._scan).voxels_kji, None
         if scribbles_kji is not None:
             mask_kji = labels.with_voxels(scribbles_kji.astype(bool, copy=False)).aligned_to(self._scan).voxels_kji
-            scribbled = Patch(self._whole, mask_kji).trimmed()
+            scribbled = Patch(self._whole, mask_kji & (labels_kji != NOT_ANNOTATED)).trimmed()
         slices = slices_by_organ(drawn, self._scheme, self._scan.voxels_kji.shape)
-        return _Request(labels.aligned_to(self._scan).voxels_kji, slices, draft, scribbled, empty_means_absent)
+        return _Request(labels_kji, slices, draft, scribbled, empty_means_absent)
 
     def _solve_all(self, request: _Request, progress: Progress) -> dict[Organ, list[Patch]]:
-        organs = [organ for organ, indices in request.slices.items() if any(indices) or request.scribbled]
-        organs = organs or list(self._scheme.organs)  # A draft alone is fitted to the scan.
+        organs = [organ for organ in self._scheme.organs if request.concerns(organ)]
         solved = {
             organ: self._solve(organ, request, progress.part(place / len(organs), (place + 1) / len(organs)))
             for place, organ in enumerate(organs)
@@ -246,6 +253,18 @@ def _restore_drawn(labels_kji: Array, request: _Request) -> None:
                 plane[drawn] = organ.value
     if scribbled := request.scribbled:
         labels_kji[scribbled.box][scribbled.values] = request.labels_kji[scribbled.box][scribbled.values]
+
+
+def _joined(patches: list[Patch], mask: Patch | None) -> Patch | None:
+    """One patch of log-odds. Where no slab has any, the organ's final ``mask`` is certain."""
+    box = union(patch.box for patch in [*patches, mask] if patch)
+    if box is None:
+        return None
+    inside = mask.within(box, False) if mask else np.zeros(shape_of(box), bool)
+    log_odds = np.where(inside, np.float32(CERTAIN), np.float32(-CERTAIN))
+    for patch in patches:
+        log_odds[relative(patch.box, box)] = patch.values
+    return Patch(box, log_odds)
 
 
 def _strokes(request: _Request, organ: Organ) -> Patch | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from abdomenct.core.completion.gaussian import blurred, cell_numbers, pooled
+from abdomenct.core.completion.tuning import T
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.volume import Array
 
@@ -41,14 +42,19 @@ def paper_settings(spacing_mm: Array) -> CrfSettings:
 
 
 def mean_field(
-    log_odds: Array, scan_hu: Array, spacing_mm: Array, settings: CrfSettings, progress: Progress = SILENT
+    log_odds: Array,
+    scan_hu: Array,
+    spacing_mm: Array,
+    settings: CrfSettings,
+    progress: Progress = SILENT,
+    sway: Array | None = None,
 ) -> None:
     """Updates ``log_odds`` in place: for each organ along its first axis, the odds against the background.
 
     The array is C-contiguous float32, and its other axes are those of ``scan_hu`` and ``spacing_mm``.
     """
     flat = log_odds.reshape(len(log_odds), -1)
-    labels, uncertain = _leaders(flat, settings.certain_lead)
+    labels, uncertain = _leaders(flat, settings.certain_lead if sway is None else settings.certain_lead * sway.ravel())
     if not uncertain.size:
         return
     kernels = [
@@ -59,11 +65,11 @@ def mean_field(
     labels[uncertain] = 0
     for kernel in kernels:
         kernel.hold(labels, len(flat), uncertain)
-    current = unary
+    current, swayed = unary, 1.0 if sway is None else sway.ravel()[uncertain]
     for iteration in range(settings.iterations):
         progress.update("Fitting the outlines to the scan", iteration / settings.iterations)
         beliefs = organ_probabilities(current)
-        current = unary + kernels[0].support(beliefs) + kernels[1].support(beliefs)
+        current = unary + swayed * (kernels[0].support(beliefs) + kernels[1].support(beliefs))
     flat[:, uncertain] = current
 
 
@@ -72,7 +78,7 @@ def organ_probabilities(log_odds: Array) -> Array:
     return np.asarray(odds / (1 + odds.sum(axis=0)))
 
 
-def _leaders(log_odds: Array, certain_lead: float) -> tuple[Array, Array]:
+def _leaders(log_odds: Array, certain_lead: float | Array) -> tuple[Array, Array]:
     """Each voxel's likeliest label, with 0 for the background; and the voxels where the CRF could change it."""
     if len(log_odds) == 1:
         return (log_odds[0] > 0).view(np.uint8), np.flatnonzero(np.abs(log_odds[0]) < certain_lead)
@@ -116,7 +122,7 @@ _Grid = tuple[Array, tuple[int, ...], list[float]]  # Each voxel's cell, the gri
 
 
 def _smoothness_grid(shape: tuple[int, ...], spacing_mm: Array, settings: CrfSettings) -> _Grid:
-    return _spatial_grid(shape, np.divide(settings.smoothness_mm, spacing_mm), _SMOOTHNESS_CELL_WIDTHS, 1)
+    return _spatial_grid(shape, np.divide(settings.smoothness_mm, spacing_mm), T.cell, 1)
 
 
 def _bilateral_grid(scan_hu: Array, spacing_mm: Array, settings: CrfSettings) -> _Grid:

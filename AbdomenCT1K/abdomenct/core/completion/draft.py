@@ -1,6 +1,5 @@
 """A draft of one organ, and how its errors on drawn slices are carried to their neighbours."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,17 +10,9 @@ from abdomenct.core.completion.outlines import plane_depth_mm
 from abdomenct.core.completion.patches import Patch, with_axis
 from abdomenct.core.completion.tuning import T
 from abdomenct.core.resampling import Box, grown_box
-from abdomenct.core.volume import Array, Volume
+from abdomenct.core.volume import Array
 
 DEEP_MM = 8.0  # A draft's depths stop here, inside and outside.
-
-
-@dataclass(frozen=True, eq=False)
-class Probabilities:
-    """Labels, with the log-odds of each organ against the background, by its value. Outside its patch it is absent."""
-
-    labels: Volume
-    log_odds: dict[int, Patch]
 
 
 class OrganDraft:

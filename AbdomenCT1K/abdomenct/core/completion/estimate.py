@@ -1,7 +1,7 @@
 """What one source of knowledge says about where an organ's surface lies, and how sources are combined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +9,30 @@ from abdomenct.core.completion.tuning import T
 from abdomenct.core.volume import Array
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(NamedTuple):
     depth_mm: Array  # Positive inside the organ.
     error_mm: Array  # The likely error of that depth.
     appearance: Array  # The log-likelihood ratio of each voxel's HU, organ against surroundings.
+    freedom: Array  # From 0 to 1, how far the CRF may act on each slice.
 
     def log_odds(self) -> Array:
         return np.asarray(T.gain * self.depth_mm / self.error_mm + self.appearance)
 
+    def sway(self) -> Array:
+        """From 0 to 1, how much say the CRF gets. Where the shape is well known, it could only blur it."""
+        return np.asarray(((self.error_mm - T.sway0) / T.sway).clip(0, 1) * self.freedom)
+
     def moved(self, source: int, destination: int) -> "Estimate":
-        return Estimate(
-            *(np.moveaxis(it, source, destination) for it in (self.depth_mm, self.error_mm, self.appearance))
-        )
+        return Estimate(*(np.moveaxis(field, source, destination) for field in self))
 
 
-def combined(estimates: Sequence[Estimate]) -> Estimate:
+def combined(first: Estimate, *others: Estimate) -> Estimate:
     """The mean, in which a source counts for more the smaller its error."""
-    if len(estimates) == 1:
-        return estimates[0]
-    weights = [1 / estimate.error_mm**2 for estimate in estimates]
-    total = sum(weights[1:], weights[0])
-    depth_mm = sum(weight * it.depth_mm for weight, it in zip(weights, estimates, strict=True)) / total
-    appearance = sum(weight * it.appearance for weight, it in zip(weights, estimates, strict=True)) / total
-    return Estimate(depth_mm, 1 / np.sqrt(total), appearance)
+    for other in others:
+        share = first.error_mm**2 / (first.error_mm**2 + other.error_mm**2)
+        depth_mm, _, appearance, freedom = (
+            mine if mine is theirs else mine + share * (theirs - mine)
+            for mine, theirs in zip(first, other, strict=True)
+        )
+        first = Estimate(depth_mm, other.error_mm * np.sqrt(share), appearance, freedom)
+    return first

@@ -1,7 +1,7 @@
 """The runs of slices between drawn ones, and the organ's shape there."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,11 +47,24 @@ class Gap:
             return self._apart_mm(self.near, self.far)
         if self.behind:
             return T.open_gaps * self._apart_mm(self.near, self.behind)
-        return max(2 * self.near.outline.radius_mm, float(self.spacing_kji_mm[self.axis]))
+        return max(2 * self.radius_mm, float(self.spacing_kji_mm[self.axis]))
 
     def from_near_mm(self, slices: slice) -> Array:
         steps = np.abs(np.arange(slices.start, slices.stop) - self.near.index)
         return np.asarray(steps * self.spacing_kji_mm[self.axis], np.float32)[:, None, None]
+
+    def from_drawn_mm(self, slices: slice) -> Array:
+        apart_mm = self.from_near_mm(slices)
+        return np.minimum(apart_mm, self.length_mm - apart_mm).clip(min=0) if self.far else apart_mm
+
+    @property
+    def radius_mm(self) -> float:
+        """The organ's on the drawn slices at the ends."""
+        return max(0.0, *(end.outline.radius_mm for end in self.ends))
+
+    def unbounded(self) -> "Gap":
+        """Someone who corrects a draft stops where it is right, which says nothing of where the organ ends."""
+        return self if self.far or self.length_mm >= T.unb * self.radius_mm else replace(self, behind=None)
 
     def reach(self, shape_kji: tuple[int, ...]) -> Box | None:
         """The box outside which the drawn slices give no reason to look for the organ."""

@@ -14,12 +14,12 @@ from abdomenct.core.completion.draft import DEEP_MM, OrganDraft
 from abdomenct.core.completion.estimate import Estimate, combined
 from abdomenct.core.completion.gaps import Gap
 from abdomenct.core.completion.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
+from abdomenct.core.completion.probabilities import CERTAIN, SURE
 from abdomenct.core.completion.tuning import T
 from abdomenct.core.progress import Progress
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array, Volume
 
-_DRAWN_LOG_ODDS = 30.0
 _DRAFT_ERROR_MM = 1.0  # Assumed where no drawn slice shows it.
 
 
@@ -66,24 +66,28 @@ class Part:
     def log_odds(self, slab: Slab, crf: CrfSettings | None, progress: Progress) -> Patch:
         spacing_mm = self.scan.spacing_kji_mm
         scan_hu = denoised(self.scan.voxels_kji[slab.box], spacing_mm[1:])
+        sway = None
         if slab.gaps:
-            log_odds = combined([self._along_axis(gaps, slab.box, scan_hu) for gaps in slab.gaps]).log_odds()
+            estimate = combined(*(self._along_axis(gaps, slab.box, scan_hu) for gaps in slab.gaps))
+            log_odds, sway = estimate.log_odds(), estimate.sway()
         elif self.draft and self.draft.log_odds:
-            log_odds = self.draft.log_odds.within(slab.box, -_DRAWN_LOG_ODDS)
+            log_odds = self.draft.log_odds.within(slab.box, -SURE)
         elif self.draft:
-            log_odds = T.gain * self.draft.depth_mm(slab.box) / _DRAFT_ERROR_MM
+            log_odds = T.gain * self.draft.depth_mm(slab.box) / T.alone
         else:
-            log_odds = np.full(scan_hu.shape, -_DRAWN_LOG_ODDS, np.float32)
-        log_odds = np.ascontiguousarray(log_odds, np.float32)
-        if slab.strokes:
-            scribbles.follow_scribbles(log_odds, slab.strokes.within(slab.box, 0), scan_hu, spacing_mm)
+            log_odds = np.full(scan_hu.shape, -SURE, np.float32)
+        log_odds = np.ascontiguousarray(log_odds.clip(-SURE, SURE), np.float32)
+        if self.strokes and not slab.gaps:
+            sway = np.zeros_like(log_odds)  # Far from the strokes, the draft stays as it is.
+        if slab.strokes and sway is not None:
+            scribbles.follow_scribbles(log_odds, sway, slab.strokes.within(slab.box, 0), scan_hu, spacing_mm)
         for gap in (gap for along_axis in slab.gaps for gap in along_axis):
             for end in gap.ends:
                 if 0 <= (index := end.index - slab.box[gap.axis].start) < log_odds.shape[gap.axis]:
                     inside = end.outline.depth_mm(without_axis(slab.box, gap.axis)) > 0
-                    np.moveaxis(log_odds, gap.axis, 0)[index] = np.where(inside, _DRAWN_LOG_ODDS, -_DRAWN_LOG_ODDS)
+                    np.moveaxis(log_odds, gap.axis, 0)[index] = np.where(inside, CERTAIN, -CERTAIN)
         if crf:
-            mean_field(log_odds[None], scan_hu, spacing_mm, crf, progress)
+            mean_field(log_odds[None], scan_hu, spacing_mm, crf, progress, sway)
         return Patch(slab.box, log_odds)
 
     def _box_of(self, gap: Gap, others: list[Box | None]) -> Box | None:
@@ -100,14 +104,13 @@ class Part:
         axis = gaps[0].axis
         if len(gaps) == 1:
             return self._in_gap(gaps[0], box, scan_hu)
-        whole = Estimate(*(np.empty(shape_of(box), np.float32) for _ in range(3)))
+        whole = Estimate(*(np.empty(shape_of(box), np.float32) for _ in Estimate._fields))
         for gap in gaps:
             slices = slice(max(gap.slices.start, box[axis].start), min(gap.slices.stop, box[axis].stop))
             inner = with_axis(without_axis(box, axis), axis, slices)
             place = relative(inner, box)
-            estimate = self._in_gap(gap, inner, scan_hu[place])
-            whole.depth_mm[place], whole.error_mm[place] = estimate.depth_mm, estimate.error_mm
-            whole.appearance[place] = estimate.appearance
+            for field, values in zip(whole, self._in_gap(gap, inner, scan_hu[place]), strict=True):
+                field[place] = values
         return whole
 
     def _in_gap(self, gap: Gap, box: Box, scan_hu: Array) -> Estimate:
@@ -122,12 +125,19 @@ class Part:
             looks = appearance(np.moveaxis(scan_hu, axis, 0), stack_hu, depths_mm, np.delete(spacing_mm, axis))
         else:
             looks = np.zeros(np.moveaxis(scan_hu, axis, 0).shape, np.float32)
-        depth_mm, error_mm = gap.shape(box[axis], plane_box)
-        estimate = Estimate(depth_mm, error_mm, looks)
-        if self.draft:
-            drafted = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks * T.d_look)
-            estimate = combined([Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks), drafted])
-        return estimate.moved(0, axis)
+        apart_mm = gap.from_drawn_mm(box[axis])
+        freedom = ((apart_mm - T.free0) / T.free).clip(0, 1)
+        if self.draft is None:
+            return Estimate(*gap.shape(box[axis], plane_box), looks, freedom).moved(0, axis)
+        # Far from every drawn slice, nothing is known that the draft does not know better.
+        heed = ((T.heed1 - apart_mm) / (T.heed1 - T.heed0)).clip(1e-4, 1)
+        looks, freedom = looks * (heed * T.d_look), freedom * heed
+        depth_mm, error_mm = gap.unbounded().shape(box[axis], plane_box)
+        # Over more than its own radius, an organ can take any shape.
+        error_mm *= T.d_shape * (1 + (T.far_d * apart_mm / (gap.radius_mm + T.far_r)) ** 2) / heed
+        from_shape = Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks, freedom)
+        from_draft = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks, freedom)
+        return combined(from_shape, from_draft).moved(0, axis)
 
 
 def _inner_slices(gap: Gap, box: Box) -> bool:

@@ -27,14 +27,13 @@ def sides(scan: Volume, midline: float, occupied: Array) -> list[Box]:
     """
     axis = plane_axis(scan, "sagittal")
     whole, step_mm = whole_box(scan.voxels_kji.shape), scan.spacing_kji_mm[axis]
-    held = np.concatenate([[-len(occupied)], np.flatnonzero(occupied), [2 * len(occupied)]])
+    held = np.flatnonzero(occupied)
     starts, stops = held[:-1], held[1:]
     widths_mm = (stops - starts - 1) * step_mm
     off_mm = np.maximum(starts - midline, midline - stops).clip(min=0) * step_mm
-    between = (starts >= 0) & (stops < len(occupied))
-    if (wide := between & (widths_mm >= _SURELY_TWO_MM)).any():
+    if (wide := widths_mm >= _SURELY_TWO_MM).any():
         chosen = np.flatnonzero(wide)[off_mm[wide].argmin()]
-    elif (central := between & (widths_mm >= _NARROWEST_MM) & (off_mm <= _OFF_MIDLINE_MM)).any():
+    elif (central := (widths_mm >= _NARROWEST_MM) & (off_mm <= _OFF_MIDLINE_MM)).any():
         chosen = np.flatnonzero(central)[widths_mm[central].argmax()]
     else:
         return [whole]

@@ -50,5 +50,16 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
     return draft if stamp == _stamp(draft) else None
 
 
+def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool) -> Draft | None:
+    """The draft that is at ``path``, if any. Anything else there could be someone's drawing, and is an error."""
+    if overwrite or not path.exists():
+        return None
+    if draft := read_untouched_draft(path, scheme):
+        return draft
+    raise AbdomenCTError(
+        f"{path} was edited or made elsewhere, so it is kept; choose another output, or give --overwrite."
+    )
+
+
 def _stamp(draft: Draft) -> str:
     return f"{_MARK} {draft.origin} {hashlib.sha256(draft.labels.voxels_kji.tobytes()).hexdigest()[:_DIGITS]}"

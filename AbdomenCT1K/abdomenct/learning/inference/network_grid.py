@@ -64,6 +64,15 @@ class NetworkGrid:
                 np.maximum(best[in_slab], lead, out=best[in_slab])
         return self._turned.with_voxels(labels_kji).aligned_to(self._scan)
 
+    def in_scan(self, margin: Array, scan_box: Box) -> Array:
+        """One margin in a box of the scan's array, and minus infinity on a border that nnU-Net drops."""
+        wanted = self._scan.with_voxels(np.zeros(self._scan.voxels_kji.shape, np.float32))  # Allocated where written.
+        wanted.voxels_kji[scan_box] = -np.inf
+        view = self._view(wanted.reoriented(self._turned.orientation).voxels_kji)
+        if box := bounding_box(view != 0):
+            view[box] = resample(margin[source_box(self._outward, box)], self._outward, box)
+        return wanted.voxels_kji[scan_box].copy()
+
     def _view(self, voxels_kji: Array) -> Array:
         return voxels_kji.transpose(self._transpose)[self._crop]
 

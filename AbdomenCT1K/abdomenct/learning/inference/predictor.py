@@ -35,6 +35,12 @@ class Predictor:
 
     def predict(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Volume:
         """Labels in the scan's own grid and voxel order, with the values of the model's scheme."""
+        return self.predict_with_margins(scan, progress, step)[0]
+
+    def predict_with_margins(
+        self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP
+    ) -> tuple[Volume, NetworkGrid, Array]:
+        """The labels, the network's grid, and on that grid each organ's logit less the background's."""
         network = self.load(progress)
         grid = NetworkGrid(scan, self.model.record.orientation, self.model.plans)
         mosaic = Mosaic(grid, network, self.model.plans.patch, len(self.model.organs))
@@ -44,9 +50,10 @@ class Predictor:
             located = self._locator.predict(scan, progress.part(0, 0.15, "Locating the organs. "), _REGION_STEP)
             self._predict_around(located, self._locator.model, mosaic, progress.part(0.15, 0.95))
         progress.update("Resampling to the scan", 0.95)
-        labels = grid.labels(mosaic.finish(), [organ.value for organ in self.model.organs])
+        margins = mosaic.finish()
+        labels = grid.labels(margins, [organ.value for organ in self.model.organs])
         remove_islands(labels.voxels_kji, labels.spacing_kji_mm, self.model.record.scheme)
-        return labels
+        return labels, grid, margins
 
     def _predict_around(self, located: Volume, locator: Model, mosaic: Mosaic, progress: Progress) -> None:
         grid = mosaic.grid

@@ -1,0 +1,20 @@
+"""Labels with how sure they are."""
+
+from dataclasses import dataclass
+
+from abdomenct.core.completion.patches import Patch
+from abdomenct.core.volume import Volume
+
+CERTAIN = 30.0  # The log-odds of what a person drew.
+SURE = 20.0  # The most that anything else gets.
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """``log_odds`` holds each organ's against the background, by its value. Outside its patch an organ is absent.
+
+    The patches are float32, and in the voxel order of the scan.
+    """
+
+    labels: Volume
+    log_odds: dict[int, Patch]
