@@ -11,6 +11,7 @@ import abdomenct
 from abdomenct.core.completion.sparse import make_sparse
 from abdomenct.core.files import read_annotation, read_labels, read_scan, write_labels
 from abdomenct.core.phantom import make_phantom
+from abdomenct.core.progress import SILENT
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from support.completion import SCHEME, only
@@ -151,14 +152,14 @@ def test_without_a_model_no_networks_library_is_loaded(files, tmp_path):
 
 def test_a_models_probabilities_give_its_labels_and_slices_improve_them(data, run, tmp_path):
     from abdomenct.learning.inference.probabilities import model_probabilities
-    from abdomenct.learning.models import load_model
+    from abdomenct.learning.segmenting import open_predictor
 
     scan_path = data / "cohort/images/crlm_1006_0000.nii.gz"
     scan, reference = (
         read_scan(scan_path).reoriented("IPL"),
         read_labels(data / "cohort/labels/crlm_1006.nii.gz", SCHEME),
     )
-    drafted = model_probabilities(load_model("starter"), scan, "cpu")
+    drafted = model_probabilities(open_predictor("starter", None, "cpu", None, SILENT), scan)
     shape = scan.voxels_kji.shape
     odds = [np.zeros(shape), *(drafted.log_odds[value].within(whole_box(shape), -30) for value in (1, 2, 3, 4))]
     assert min(organ_dscs(np.argmax(odds, axis=0), drafted.labels.voxels_kji)) > 0.995

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from abdomenct.core.annotated import listed_organs
 from abdomenct.core.completion.annotation import Annotation, count_on_slices, interpret
 from abdomenct.core.completion.completer import Completer
 from abdomenct.core.completion.crf import paper_settings
 from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.completion.whole_scan import whole_scan_crf
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.evaluation.annotated import listed_organs
 from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
 from abdomenct.core.files.cases import is_one_scan, volume_ending
 from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
@@ -46,25 +46,23 @@ def refine(
     _check_request(scan, output, labels, draft, model, crf)
     if organs and not labels:
         raise UsageError("--organs says which organs --labels speaks of; give both or neither.")
-    loaded = None
+    progress.update("Reading the scan")
+    ct = read_scan(scan)  # A wrong file is refused before any download.
+    known, predictor = load_scheme(scheme or DEFAULT_SCHEME), None
     if model:
-        from abdomenct.learning.models import load_model  # Without a model, no network's library is loaded.
+        from abdomenct.learning.segmenting import open_predictor  # Without a model, no network's library is loaded.
 
-        loaded = load_model(model, progress.part(0, 0.05))
-    known = loaded.record.scheme if loaded and not scheme else load_scheme(scheme or DEFAULT_SCHEME)
-    if loaded and loaded.record.scheme != known:
-        raise UsageError(f"{model} labels in the scheme {loaded.record.scheme.name}; leave out --scheme.")
+        predictor = open_predictor(model, None, device, known if scheme else None, progress.part(0.05, 0.1))
+        known = predictor.model.record.scheme
     chosen = listed_organs(",".join(organs), known, "--organs") if organs else set(known.organs)
     replaceable_draft(output, known, overwrite)
 
-    progress.update("Reading the scan", 0.05)
-    ct = read_scan(scan)
     sparse, annotated = _read_on_grid(labels, ct, scan, known) if labels else (None, set())
     drafted, spoken_of = None, set[Organ]()
-    if loaded:
+    if predictor:
         from abdomenct.learning.inference.probabilities import model_probabilities
 
-        drafted, spoken_of = model_probabilities(loaded, ct, device, progress.part(0.1, 0.6)), set(loaded.organs)
+        drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
     elif draft:
         drafted, spoken_of = _read_draft(draft, ct, scan, known)
     if sparse and labels:
@@ -109,6 +107,7 @@ def _check_request(
 
 def _read_on_grid(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
     labels, organs = read_annotation(Path(path), scheme)
+    organs |= {organ for organ in scheme.organs if organ not in organs and (labels.voxels_kji == organ.value).any()}
     try:
         return labels.aligned_to(ct), organs
     except GeometryError as error:

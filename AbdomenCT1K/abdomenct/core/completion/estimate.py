@@ -1,6 +1,5 @@
 """What one source of knowledge says about where an organ's surface lies, and how sources are combined."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
