@@ -1,0 +1,27 @@
+"""A model's probabilities on the scan's grid, around each organ that it finds."""
+
+import numpy as np
+
+from abdomenct.core.completion.patches import Patch
+from abdomenct.core.completion.probabilities import SURE, Probabilities
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.resampling import bounding_box, grown_box
+from abdomenct.core.volume import Volume
+from abdomenct.learning.inference.predictor import Predictor
+
+_AROUND_MM = 10.0
+
+
+def model_probabilities(predictor: Predictor, scan: Volume, progress: Progress = SILENT) -> Probabilities:
+    """Its labels are those of ``predictor.predict``."""
+    labels, grid, margins = predictor.predict_with_margins(scan, progress)
+    log_odds = {}
+    for organ, margin in zip(predictor.model.organs, margins, strict=True):
+        mask_kji = labels.voxels_kji == organ.value
+        if box := bounding_box(mask_kji):
+            box = grown_box(box, _AROUND_MM / scan.spacing_kji_mm, mask_kji.shape)
+            # Exactly 0 is what no tile covered.
+            values = grid.in_scan(np.where(margin == 0, -SURE, margin), box).clip(-SURE, SURE)
+            values[(values > 0) & (labels.voxels_kji[box] == 0)] = -SURE  # An island that was removed.
+            log_odds[organ.value] = Patch(box, values)
+    return Probabilities(labels, log_odds)
