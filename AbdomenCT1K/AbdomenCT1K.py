@@ -37,6 +37,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.review_box, self.engine_box = ReviewBox(actions), EngineBox()
         for box in (self.project_box, self.worklist_box, self.review_box, self.engine_box):
             self.layout.addWidget(box.widget, int(box is self.worklist_box))
+        self.layout.setSpacing(2)
 
     def enter(self) -> None:
         self.project_box.update()

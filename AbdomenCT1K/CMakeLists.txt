@@ -40,10 +40,34 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/cli/models.py
   abdomenct/cli/printers.py
   abdomenct/cli/project.py
+  abdomenct/cli/refine.py
   abdomenct/cli/running.py
   abdomenct/core/__init__.py
   abdomenct/core/annotated.py
   abdomenct/core/cleanup.py
+  abdomenct/core/completion/__init__.py
+  abdomenct/core/completion/annotation.py
+  abdomenct/core/completion/appearance.py
+  abdomenct/core/completion/completer.py
+  abdomenct/core/completion/crf.py
+  abdomenct/core/completion/draft.py
+  abdomenct/core/completion/drawn.py
+  abdomenct/core/completion/editing.py
+  abdomenct/core/completion/estimate.py
+  abdomenct/core/completion/gaps.py
+  abdomenct/core/completion/gaussian.py
+  abdomenct/core/completion/memo.py
+  abdomenct/core/completion/outlines.py
+  abdomenct/core/completion/part.py
+  abdomenct/core/completion/patches.py
+  abdomenct/core/completion/probabilities.py
+  abdomenct/core/completion/scribbles.py
+  abdomenct/core/completion/sides.py
+  abdomenct/core/completion/sparse.py
+  abdomenct/core/completion/strokes.py
+  abdomenct/core/completion/suggestion.py
+  abdomenct/core/completion/tuning.py
+  abdomenct/core/completion/whole_scan.py
   abdomenct/core/download.py
   abdomenct/core/drawing.py
   abdomenct/core/errors.py
@@ -114,6 +138,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/inference/network_grid.py
   abdomenct/learning/inference/openvino_network.py
   abdomenct/learning/inference/predictor.py
+  abdomenct/learning/inference/probabilities.py
   abdomenct/learning/inference/tiling.py
   abdomenct/learning/inference/torch_network.py
   abdomenct/learning/loss_curve.py
@@ -130,7 +155,9 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/nnunet/trainer.py
   abdomenct/learning/nnunet/workspace.py
   abdomenct/learning/overlay.py
+  abdomenct/learning/paper_crf.py
   abdomenct/learning/project_drafting.py
+  abdomenct/learning/refining.py
   abdomenct/learning/report/__init__.py
   abdomenct/learning/report/figures.py
   abdomenct/learning/report/page.py
@@ -146,6 +173,7 @@ set(MODULE_PYTHON_RESOURCES
   abdomenct/core/schemes/flare22.json
   abdomenct/learning/report/report.html
   abdomenct/py.typed
+  abdomenct/starter/README.md
   abdomenct/starter/abdomenct-model.json
   abdomenct/starter/dataset.json
   abdomenct/starter/fold_all/checkpoint_final.pth

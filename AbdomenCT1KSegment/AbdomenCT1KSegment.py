@@ -1,5 +1,6 @@
 """The AbdomenCT1KSegment module. Slicer runs this file at start-up, so the rest is imported when it is needed."""
 
+from pathlib import Path
 from typing import Any
 
 import slicer
@@ -21,8 +22,9 @@ class AbdomenCT1KSegment(ScriptedLoadableModule):
         parent.categories = [translate("qSlicerAbstractCoreModule", "Segmentation")]
         parent.dependencies = ["AbdomenCT1K", "Segmentations", "SegmentEditor"]
         parent.contributors = ["The AbdomenCT-1K for 3D Slicer developers"]
-        parent.helpText = _("Draft the abdominal organs of a CT with nnU-Net, and correct them. For research only.")
+        parent.helpText = _("Draft, correct and complete the abdominal organs of a CT. For research only.")
         parent.acknowledgementText = _("Built on nnU-Net. The default model is TotalSegmentator's.")
+        slicer.app.connect("startupCompleted()", register_effect)
 
 
 class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -47,14 +49,18 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.engine_box = EngineBox()
         for box in (self.case_bar, self.review_box, self.engine_box, self.draft_box):
             self.layout.addWidget(box.widget)
+        self.layout.addWidget(self.editor_box.completion_section)
         self.layout.addWidget(self.editor_box.editor, 1)
         self.addObserver(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent, self._on_scene_closing)
+        self.addObserver(slicer.mrmlScene, slicer.mrmlScene.EndCloseEvent, self._on_scene_closed)
+        self.layout.setSpacing(2)
 
     def enter(self) -> None:
         self.case_bar.update()
         self.review_box.update()
         self.draft_box.refresh_models()
         self.engine_box.refresh()
+        self.engine_box.hide_if_set_up()  # The editor needs the room, and the main module has it too.
         self.editor_box.enter()
 
     def exit(self) -> None:
@@ -68,6 +74,11 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()
         self.editor_box.edit(None, None)
+
+    def _on_scene_closed(self, *_event: Any) -> None:
+        self.editor_box.connect_to_scene()
+        if self.parent.isEntered:
+            self.editor_box.enter()
 
 
 class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):
@@ -100,3 +111,11 @@ class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):
             )
             session.save()
             self.assertTrue(((session.case.history.labels(2).voxels_kji == 1) == (liver_kji > 0)).all())
+
+
+def register_effect() -> None:
+    effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
+    effect.setPythonSource(
+        (Path(__file__).parent / "AbdomenCT1KSegmentLib/panels/SegmentEditorCompleteEffect.py").as_posix()
+    )
+    effect.self().register()

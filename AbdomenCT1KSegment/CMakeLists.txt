@@ -5,11 +5,15 @@ set(MODULE_PYTHON_SCRIPTS
   AbdomenCT1KSegment.py
   AbdomenCT1KSegmentLib/__init__.py
   AbdomenCT1KSegmentLib/logic/__init__.py
+  AbdomenCT1KSegmentLib/logic/completing.py
   AbdomenCT1KSegmentLib/logic/drafting.py
+  AbdomenCT1KSegmentLib/panels/SegmentEditorCompleteEffect.py
   AbdomenCT1KSegmentLib/panels/__init__.py
   AbdomenCT1KSegmentLib/panels/case_bar.py
+  AbdomenCT1KSegmentLib/panels/completion_box.py
   AbdomenCT1KSegmentLib/panels/draft_box.py
   AbdomenCT1KSegmentLib/panels/editor_box.py
+  AbdomenCT1KSegmentLib/panels/watcher.py
   )
 
 set(MODULE_PYTHON_RESOURCES

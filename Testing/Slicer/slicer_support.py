@@ -85,6 +85,13 @@ class PanelTest(unittest.TestCase):
         slicer.util.selectModule(module)
         return slicer.util.getModuleWidget(module)
 
+    @staticmethod
+    def idle(duration_s):
+        """As while someone looks at a case: Qt's own loop runs, and Python only when a timer calls it."""
+        loop = qt.QEventLoop()
+        qt.QTimer.singleShot(int(duration_s * 1000), loop.quit)
+        loop.exec_()
+
     def wait_until(self, condition, timeout_s=600):
         """Runs Slicer's event loop. Returns how long each turn of it took, in seconds."""
         deadline, turns_s = time.monotonic() + timeout_s, []

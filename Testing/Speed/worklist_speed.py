@@ -24,13 +24,6 @@ def seconds(action):
     return time.perf_counter() - started
 
 
-def idle(duration_s):
-    """As while someone looks at a case: Qt's own loop runs, and Python does not."""
-    loop = qt.QEventLoop()
-    qt.QTimer.singleShot(int(duration_s * 1000), loop.quit)
-    loop.exec_()
-
-
 def resident_mb():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
@@ -62,7 +55,7 @@ def measure(scratch):
         actions.resume()
         next_s, memory_mb, nodes = [], [], []
         for _ in range(steps):
-            idle(2)
+            PanelTest.idle(2)
             memory_mb.append(resident_mb())
             nodes.append(slicer.mrmlScene.GetNumberOfNodes())
             next_s.append(seconds(lambda: actions.step(+1)))

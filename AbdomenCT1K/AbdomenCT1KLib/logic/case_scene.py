@@ -96,12 +96,14 @@ class CaseScene:
         drawing = self.drawing()
         now = {segment.identifier: segment for segment in drawing.segments}
         rest = drawing.mask(now[loser.identifier]) & ~drawing.mask(now[winner.identifier])
-        write_masks(self.segmentation_node, drawing, [(now[loser.identifier], rest)], self._grid_of_segments())
+        write_masks(self.segmentation_node, [(now[loser.identifier], rest)], self._grid_of_segments())
 
     def show_overlay(self, name: str, labels: Volume, styles: Iterable[SegmentStyle]) -> Node:
         """Something to look at beside the labels. It is never saved."""
         self.hide_overlay()
         self._overlay_node = add_segmentation(self.volume_node, name)
+        self._overlay_node.SetSaveWithScene(False)
+        self._overlay_node.GetDisplayNode().SetOpacity2DFill(0.9)
         drawing = Drawing.of_labels(labels.voxels_kji[:: self._k_step], styles, {})
         write_drawing(self._overlay_node, drawing, ijk_to_local(self.volume_node))
         return self._overlay_node

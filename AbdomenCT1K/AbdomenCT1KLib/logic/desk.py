@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
@@ -42,10 +43,10 @@ class Desk:
         self._tried_drafting: set[str] = set()
 
     def open_project(self, folder: Path | str, person: str = "") -> Worklist:
-        worklist = Worklist(open_project(folder), person.strip() or current_person())
+        project = open_project(folder)
         self.close()
-        self.worklist = worklist
-        return worklist
+        self.worklist = Worklist(project, person.strip() or current_person())
+        return self.worklist
 
     def open_case(self, name: str) -> Session:
         """The case that was open is saved and closed, but only once the new one has been read."""
@@ -103,6 +104,7 @@ class Desk:
             self._drafting.cancel()
         self._take_read_ahead("")
         self.worklist, self._drafting, self.drafting_trouble, self._tried_drafting = None, None, "", set()
+        self.on_case_changed("")
 
     def tick(self) -> None:
         if self.session and not self.session.nodes.is_in_scene:  # The user deleted one of its nodes.
@@ -139,6 +141,7 @@ class Desk:
             settings, engine = choice
             if engine.is_set_up and settings.is_installed:  # No download starts unasked.
                 self._tried_drafting.update(unlabelled)
+                engine = replace(engine, environment={**engine.environment, "ABDOMENCT_USER": worklist.person})
                 self._drafting, self._drafts_seen = (
                     start_drafting(worklist.project.folder, settings, engine, unlabelled),
                     0,

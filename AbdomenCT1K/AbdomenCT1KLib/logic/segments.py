@@ -1,7 +1,6 @@
 """Between a segmentation node and a drawing."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import slicer
@@ -9,7 +8,7 @@ import slicer.util
 import vtk
 from vtk.util import numpy_support
 
-from abdomenct.core.drawing import Drawing, Layer, Segment, Slices
+from abdomenct.core.drawing import EMPTY_LAYER, Drawing, Layer, Segment, Slices
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array
@@ -48,30 +47,32 @@ def read_drawing(node: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> D
 
 
 def write_drawing(node: Node, drawing: Drawing, ijk_to_ras: Array) -> None:
-    """Adds the drawing's segments, each in place of the one with its identifier."""
+    """Adds the drawing's segments, whose identifiers the node must not have yet."""
     segmentation = node.GetSegmentation()
     images = [_layer_image(layer, ijk_to_ras) for layer in drawing.layers]
     with slicer.util.NodeModify(node):
         for stored in drawing.segments:
-            place = segmentation.GetSegmentIndex(stored.identifier)
-            following = (
-                segmentation.GetNthSegmentID(place + 1) if 0 <= place < segmentation.GetNumberOfSegments() - 1 else ""
-            )
-            if place >= 0:
-                segmentation.RemoveSegment(stored.identifier)
             segment = slicer.vtkSegment()
             restyle(segment, stored.style)
             set_drawn_slices(segment, stored.drawn_slices)
             segment.SetLabelValue(stored.style.value)
             segment.AddRepresentation(_LABELMAP, images[stored.layer])
-            segmentation.AddSegment(segment, stored.identifier, following)
+            segmentation.AddSegment(segment, stored.identifier)
 
 
-def write_masks(node: Node, drawing: Drawing, masks: list[tuple[Segment, Array]], ijk_to_ras: Array) -> None:
-    """Gives segments new voxels, each on a layer of its own."""
-    segments = [replace(it, style=replace(it.style, value=1), layer=index) for index, (it, _) in enumerate(masks)]
-    layers = [Layer.around(mask.view(np.uint8)) for _, mask in masks]
-    write_drawing(node, Drawing(drawing.shape_kji, segments, layers), ijk_to_ras)
+def write_masks(node: Node, masks: list[tuple[Segment, Array]], ijk_to_ras: Array) -> None:
+    """Gives segments that are there new voxels, and changes no others."""
+    logic = slicer.vtkSlicerSegmentationsModuleLogic
+    for segment, mask in masks:
+        if mask.any():
+            node.GetSegmentation().SeparateSegmentLabelmap(segment.identifier)
+            image = _layer_image(Layer.around(mask.view(np.uint8)), ijk_to_ras)
+            if not logic.SetBinaryLabelmapToSegment(image, node, segment.identifier, logic.MODE_REPLACE):
+                raise AbdomenCTError(
+                    f"Slicer could not change the segment '{segment.style.name}'; undo, and try again."
+                )
+        else:
+            logic.ClearSegment(node, segment.identifier)
 
 
 def restyle(segment: Node, style: SegmentStyle) -> None:
@@ -126,7 +127,7 @@ def _offset_ijk(image: Node, ijk_to_ras: Array) -> Array | None:
 
 def _read_layer(image: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> Layer:
     if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
-        return Layer((0, 0, 0), np.zeros((0, 0, 0), np.uint8))
+        return EMPTY_LAYER
     offset_ijk = _offset_ijk(image, ijk_to_ras)
     if offset_ijk is None:  # The user gave the segmentation another resolution.
         grid, resampled = _empty_image(ijk_to_ras, (0, 0, 0), shape_kji), slicer.vtkOrientedImageData()

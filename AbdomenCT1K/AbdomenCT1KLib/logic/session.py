@@ -62,6 +62,7 @@ class Session:
         self._activity: object = None
         self._claim_trouble = ""
         self._show(loaded)
+        self.began_from_labels = any(it.model or it.from_file for it in loaded.case.history.all())
         self._sent_back = loaded.case.history.open_send_back()
 
     @property

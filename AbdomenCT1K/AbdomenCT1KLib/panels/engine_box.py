@@ -47,6 +47,9 @@ class EngineBox:
         self.check_button.enabled = idle and bool(engine.python)
         self.report_label.visible = idle and bool(self.report_label.text)
 
+    def hide_if_set_up(self) -> None:
+        self.widget.visible = self.job_view.busy or not current_engine().is_set_up
+
     def _choose_python(self, path: str) -> None:
         remember(ENGINE_PYTHON, path.strip().strip('"'))  # Windows copies a path with quotes.
         self.refresh()

@@ -111,6 +111,7 @@ class ProjectBox:
         return made
 
     def _open(self) -> None:
+        self.report_view.visible = False
         self._actions.open_project(self.folder_edit.currentPath)
 
     def _add(self) -> None:

@@ -1,7 +1,7 @@
 """Segments as a person left them, overlaps and unknown names included, and how they become labels."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,6 +43,27 @@ class Layer:
             slice(start, start + size) for start, size in zip(self.corner_kji, self.voxels_kji.shape, strict=True)
         )
 
+    def within(self, box: Box) -> Array:
+        """Its voxels in any box of the grid, with zeros where it has none."""
+        if box == self.box:
+            return self.voxels_kji
+        voxels_kji = np.zeros([part.stop - part.start for part in box], self.voxels_kji.dtype)
+        shared = [
+            (max(own.start, part.start), min(own.stop, part.stop)) for own, part in zip(self.box, box, strict=True)
+        ]
+        if all(start < stop for start, stop in shared):
+            here, there = (
+                tuple(
+                    slice(start - part.start, stop - part.start) for (start, stop), part in zip(shared, it, strict=True)
+                )
+                for it in (self.box, box)
+            )
+            voxels_kji[there] = self.voxels_kji[here]
+        return voxels_kji
+
+
+EMPTY_LAYER = Layer((0, 0, 0), np.zeros((0, 0, 0), np.uint8))
+
 
 class UnknownSegmentError(AbdomenCTError):
     def __init__(self, segment: Segment) -> None:
@@ -67,6 +88,12 @@ class Drawing:
     def of_labels(cls, labels_kji: Array, styles: Iterable[SegmentStyle], drawn: Mapping[str, Slices]) -> "Drawing":
         segments = [Segment(f"Segment_{style.value}", style, 0, drawn.get(style.name, {})) for style in styles]
         return cls(labels_kji.shape, segments, [Layer.around(labels_kji)])
+
+    @classmethod
+    def of_masks(cls, shape_kji: tuple[int, ...], masks: list[tuple[Segment, Array]]) -> "Drawing":
+        """Each segment on a layer of its own."""
+        segments = [replace(it, style=replace(it.style, value=1), layer=index) for index, (it, _) in enumerate(masks)]
+        return cls(shape_kji, segments, [Layer.around(mask.view(np.uint8)) for _, mask in masks])
 
     def mask(self, segment: Segment) -> Array:
         mask_kji, layer = np.zeros(self.shape_kji, bool), self.layers[segment.layer]

@@ -23,6 +23,7 @@ class DraftBox:
     def __init__(self, drafting: Drafting, actions: Actions, edit: Callable[[Node, Node], None]) -> None:
         self._drafting, self._actions, self._edit = drafting, actions, edit
         self._session: object = None
+        self._awaits_draft = False
         self.widget = section(_("Draft"))
         self.volume_selector = slicer.qMRMLNodeComboBox()
         self.volume_selector.nodeTypes = ["vtkMRMLScalarVolumeNode"]
@@ -110,13 +111,17 @@ class DraftBox:
 
     def _follow_case(self) -> None:
         session = self._actions.desk.session
+        if session and session.revision and self._awaits_draft and not self.job_view.busy:
+            self.widget.collapsed, self._awaits_draft = True, False
         if session is not self._session:
-            self._session = session
+            self._session, self._awaits_draft = session, bool(session and not session.revision)
             self.job_view.cancel()  # Its draft was for another scan.
             self.job_view.say("")
             if session:
                 self.volume_selector.setCurrentNode(session.nodes.volume_node)
-                self.widget.collapsed = session.revision is not None
+                self.widget.collapsed = not self._awaits_draft
+            else:
+                self.widget.collapsed = False
             self.update()
 
     def _segment(self) -> None:

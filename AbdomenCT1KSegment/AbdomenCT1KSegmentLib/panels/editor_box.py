@@ -1,11 +1,20 @@
-"""Slicer's Segment Editor, embedded."""
+"""Slicer's Segment Editor, embedded, with completion beside it."""
 
+import qt
 import slicer
+from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.scene import Node
 from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.widgets import section
+from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
 
 _UNDO_STEPS = 20
+_SELECTION_SIGNALS = (
+    "currentSegmentIDChanged(QString)",
+    "segmentationNodeChanged(vtkMRMLSegmentationNode*)",
+    "sourceVolumeNodeChanged(vtkMRMLVolumeNode*)",
+)
 
 
 class EditorBox:
@@ -15,8 +24,14 @@ class EditorBox:
         self.editor = slicer.qMRMLSegmentEditorWidget()
         self.editor.setMaximumNumberOfUndoStates(_UNDO_STEPS)
         self.editor.switchToSegmentationsButtonVisible = False
+        self.editor.effectColumnCount = 3  # Keeps the brush size in sight on a laptop.
         self.connect_to_scene()
         self.editor.setMRMLScene(slicer.mrmlScene)
+        self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)
+        self.completion_section = section(_("Complete from drawn slices"), collapsed=True)
+        qt.QVBoxLayout(self.completion_section).addWidget(self.completion_box.widget)
+        for signal in _SELECTION_SIGNALS:
+            self.editor.connect(signal, lambda _selected: self.completion_box.follow_editor())
         actions.listeners.append(lambda _name: self._follow_case())
         self._follow_case()
 
@@ -27,11 +42,13 @@ class EditorBox:
             node = slicer.vtkMRMLSegmentEditorNode()
             node.SetSingletonTag("AbdomenCT1K")
             node = slicer.mrmlScene.AddNode(node)
+        self.editor.setMRMLSegmentEditorNode(None)  # Closing a scene empties the node; this refills its defaults.
         self.editor.setMRMLSegmentEditorNode(node)
 
     def edit(self, volume_node: Node, segmentation_node: Node) -> None:
         self.editor.setSegmentationNode(segmentation_node)
         self.editor.setSourceVolumeNode(volume_node)
+        self.completion_box.follow_editor()
 
     def enter(self) -> None:
         self.editor.installKeyboardShortcuts()
@@ -53,5 +70,7 @@ class EditorBox:
         if session:
             session.save_undo = self.editor.saveStateForUndo
             self.edit(session.nodes.volume_node, session.nodes.segmentation_node)
+            if completing := self.completion_box.completing:
+                completing.completer.had_draft = session.began_from_labels
         else:
             self.edit(None, None)

@@ -1,0 +1,43 @@
+"""Which slice an edit was on."""
+
+from collections.abc import Sequence
+
+from abdomenct.core.drawing import Drawing, Layer
+from abdomenct.core.resampling import Box, bounding_box
+
+
+def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -> dict[str, tuple[int, int]]:
+    """The axis and index of the one slice that an edit touched, for each segment that it was meant for.
+
+    A dot or a line lies in several slices; ``axis_order`` says which to take.
+    """
+    earlier = {it.identifier: it for it in before.segments}
+    gained: dict[str, tuple[int, int]] = {}
+    lost: dict[str, tuple[int, int]] = {}
+    boxes: dict[object, Box | None] = {}
+    for segment in after.segments:
+        old = earlier.get(segment.identifier)
+        if old is None or old.drawn_slices != segment.drawn_slices:  # Undo and redo bring their own slices.
+            continue
+        was, now = before.layers[old.layer], after.layers[segment.layer]
+        key = (old.layer, segment.layer, old.style.value == segment.style.value)
+        if key not in boxes:  # Segments mostly share a layer, which is then searched once.
+            boxes[key] = _changed_box(was, now) if key[2] else _union(was.box, now.box)
+        if (box := boxes[key]) is None:
+            continue
+        had, has = was.within(box) == old.style.value, now.within(box) == segment.style.value
+        changed = bounding_box(had != has)
+        axis = next((axis for axis in axis_order if changed and changed[axis].stop - changed[axis].start == 1), None)
+        if changed and axis is not None:
+            (gained if (has & ~had).any() else lost)[segment.identifier] = axis, box[axis].start + changed[axis].start
+    return gained or lost  # Painting over a neighbour does not vouch for the neighbour's outline.
+
+
+def _union(first: Box, second: Box) -> Box:
+    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+
+
+def _changed_box(was: Layer, now: Layer) -> Box | None:
+    both = _union(was.box, now.box)
+    changed = bounding_box(was.within(both) != now.within(both))
+    return changed and tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(both, changed, strict=True))

@@ -1,0 +1,161 @@
+"""Completing a segmentation node from the slices that were drawn on it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from abdomenct.core.completion.drawn import AXES
+from abdomenct.core.completion.editing import DrawingCompleter
+from abdomenct.core.completion.strokes import stroked_slices
+from abdomenct.core.drawing import Drawing, Segment
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.volume import Array
+from AbdomenCT1KLib.logic.scene import Node, ijk_to_local, node_to_world, remove_node, volume_from_node
+from AbdomenCT1KLib.logic.segments import (
+    add_segmentation,
+    drawn_slices,
+    edit_stamp,
+    read_drawing,
+    set_drawn_slices,
+    write_drawing,
+    write_masks,
+)
+from AbdomenCT1KLib.logic.work import Task
+
+Place = tuple[int, int]  # An axis of the volume's array, and an index along it.
+_ALIGNED_SINE = 0.01
+_PLANES = {"R": "sagittal", "L": "sagittal", "A": "coronal", "P": "coronal", "S": "axial", "I": "axial"}
+
+
+class Completing:
+    """Call ``follow`` after each edit, or often::
+
+    completing.start().result()  # Shows a preview.
+    completing.apply(editor.saveStateForUndo)
+    """
+
+    def __init__(self, volume_node: Node, segmentation_node: Node) -> None:
+        self.volume_node, self.segmentation_node = volume_node, segmentation_node
+        self._scan = volume_from_node(volume_node)
+        self.completer = DrawingCompleter(self._scan)
+        self.preview_node: Node = None
+        self._completed: list[tuple[Segment, Array]] = []
+        self._task: Task | None = None
+        self._remember()
+
+    def follow(self, view_axis: int | None = None) -> bool:
+        """Notes the slice that the last edit was on. ``view_axis`` is that of the view under the mouse."""
+        if edit_stamp(self.segmentation_node) == self._stamp:
+            return False
+        self.discard_preview()  # It was made from other slices.
+        before, after = self._drawing, self._read()
+        thickest_first = np.argsort(-self._scan.spacing_kji_mm, kind="stable").tolist()
+        strokes = stroked_slices(before, after, ([] if view_axis is None else [view_axis]) + thickest_first)
+        for identifier, place in strokes.items():
+            self._mark(before, identifier, place, True)
+        self._remember(after if not strokes else None)
+        return True
+
+    def slices(self, identifier: str) -> list[Place]:
+        segment = self.segmentation_node.GetSegmentation().GetSegment(identifier)
+        drawn = drawn_slices(segment) if segment else {}
+        return [(axis, index) for axis, name in enumerate(AXES) for index in drawn.get(name, ())]
+
+    def mark(self, identifier: str, place: Place, as_drawn: bool) -> None:
+        """Says that a slice is right as it stands, or takes that back."""
+        self.follow()
+        self.discard_preview()
+        self._mark(self._drawing, identifier, place, as_drawn)
+        self._remember()
+
+    def start(self) -> Task:
+        """When it is done, the preview is in the scene."""
+        drawing, stamp = self._begin_work()
+
+        def show(completed: list[tuple[Segment, Array]]) -> None:
+            if edit_stamp(self.segmentation_node) != stamp or not self.segmentation_node.GetScene():
+                raise AbdomenCTError("The segments changed meanwhile; complete them again.")
+            self._completed = completed
+            self.preview_node = add_segmentation(self.volume_node, "Completion preview")
+            self.preview_node.SetSaveWithScene(False)
+            self.preview_node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.
+            write_drawing(
+                self.preview_node, Drawing.of_masks(drawing.shape_kji, completed), ijk_to_local(self.volume_node)
+            )
+
+        self._task = Task(lambda progress: self.completer.complete(drawing, progress), show)
+        return self._task
+
+    def start_suggestion(self, identifier: str) -> Task:
+        """Its value is the place where drawing would help most."""
+        drawing, _ = self._begin_work()
+        self._task = Task(lambda progress: self.completer.suggest(drawing, identifier, progress))
+        return self._task
+
+    def apply(self, save_undo: Callable[[], None]) -> None:
+        self.follow()
+        if not self._completed:
+            raise AbdomenCTError("The segments changed after the preview; complete them again.")
+        save_undo()
+        write_masks(self.segmentation_node, self._completed, ijk_to_local(self.volume_node))
+        for segment, _ in self._completed:
+            set_drawn_slices(
+                self.segmentation_node.GetSegmentation().GetSegment(segment.identifier), segment.drawn_slices
+            )
+        self.discard_preview()
+        self._remember()
+
+    def discard_preview(self) -> None:
+        if self.preview_node:
+            remove_node(self.preview_node)
+        self.preview_node, self._completed = None, []
+
+    def axis_of_view(self, slice_to_ras: Array) -> int | None:
+        """The axis that a view looks along; None if it is oblique to the scan."""
+        in_plane_kji = np.linalg.solve(self._world_matrix(), slice_to_ras)[2::-1, :2]
+        tilts = np.abs(in_plane_kji * self._scan.spacing_kji_mm[:, None]).max(axis=1)
+        return int(tilts.argmin()) if tilts.min() < _ALIGNED_SINE else None
+
+    def place_of_view(self, slice_to_ras: Array) -> Place | None:
+        """The slice that a view shows; None if it is oblique to the scan or outside it."""
+        if (axis := self.axis_of_view(slice_to_ras)) is None:
+            return None
+        index = round(np.linalg.solve(self._world_matrix(), slice_to_ras)[2 - axis, 3])
+        return (axis, index) if 0 <= index < self._scan.voxels_kji.shape[axis] else None
+
+    def point_ras(self, place: Place) -> list[float]:
+        """The middle of a slice."""
+        point_kji = (np.array(self._scan.voxels_kji.shape) - 1) // 2
+        point_kji[place[0]] = place[1]
+        return list((self._world_matrix() @ [*point_kji[::-1], 1])[:3])
+
+    def describe(self, place: Place) -> str:
+        return f"{_PLANES[self._scan.orientation[2 - place[0]]]} {place[1]}"
+
+    def _world_matrix(self) -> Array:
+        return np.asarray(node_to_world(self.volume_node) @ ijk_to_local(self.volume_node))
+
+    def _begin_work(self) -> tuple[Drawing, object]:
+        if not np.allclose(node_to_world(self.volume_node), node_to_world(self.segmentation_node)):
+            raise AbdomenCTError(
+                "The scan and the segments are under different transforms; put both under one, or none."
+            )
+        if self._task:
+            self._task.cancel()  # The completer serves one thread at a time.
+        self.follow()
+        self.discard_preview()
+        return self._drawing, self._stamp
+
+    def _mark(self, before: Drawing, identifier: str, place: Place, as_drawn: bool) -> None:
+        segment = self.segmentation_node.GetSegmentation().GetSegment(identifier)
+        slices, axis = drawn_slices(segment), AXES[place[0]]
+        if not slices:
+            self.completer.begin(before, next(it for it in before.segments if it.identifier == identifier))
+        slices[axis] = sorted({*slices.get(axis, ()), place[1]} - (set() if as_drawn else {place[1]}))
+        set_drawn_slices(segment, {name: indices for name, indices in slices.items() if indices})
+
+    def _read(self) -> Drawing:
+        return read_drawing(self.segmentation_node, ijk_to_local(self.volume_node), self._scan.voxels_kji.shape)
+
+    def _remember(self, drawing: Drawing | None = None) -> None:
+        self._drawing, self._stamp = drawing or self._read(), edit_stamp(self.segmentation_node)

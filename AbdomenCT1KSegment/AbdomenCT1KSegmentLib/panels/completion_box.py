@@ -1,0 +1,125 @@
+"""The drawn slices of the selected segment, and completing from them. The panel and the effect both show it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.widgets import button, row
+from AbdomenCT1KSegmentLib.logic.completing import Completing
+from AbdomenCT1KSegmentLib.panels.watcher import shared_watcher
+
+
+class CompletionBox:
+    """``editor_node`` gives the Segment Editor's settings node, which knows the scan and the selected segment."""
+
+    def __init__(self, editor_node: Callable[[], Any], save_undo: Callable[[], None]) -> None:
+        self._editor_node, self._save_undo = editor_node, save_undo
+        self._watcher = shared_watcher()
+        self.completing: Completing | None = None
+        self.job_view = JobView(self.update)
+        self.slice_list = qt.QListWidget()
+        self.slice_list.flow, self.slice_list.isWrapping, self.slice_list.spacing = qt.QListView.LeftToRight, True, 2
+        self.slice_list.resizeMode = qt.QListView.Adjust
+        self.slice_list.setFixedHeight(2 * self.slice_list.fontMetrics().height() + 16)
+        self.slice_list.toolTip = _(
+            "The slices of this segment that you drew, corrected or marked. Click one to see it."
+        )
+        self.slice_list.connect("itemClicked(QListWidgetItem*)", lambda item: self._show(self.slice_list.row(item)))
+        self.mark_button = button(
+            _("Slice is right"), _("Trust the slice in view as it is, even if empty."), lambda: self._mark(True)
+        )
+        self.unmark_button = button(
+            _("Unmark"), _("Let completion change the slice in view."), lambda: self._mark(False)
+        )
+        self.suggest_button = button(_("Suggest next slice"), _("Go to where drawing would help most."), self._suggest)
+        self.complete_button = button(
+            _("Complete"), _("Preview the organs that the drawn slices give."), self._complete
+        )
+        self.apply_button = button(_("Apply"), _("Take the preview. Undo reverses it in one step."), self._apply)
+        self.discard_button = button(_("Discard"), _("Remove the preview."), self._discard)
+
+        self.widget = qt.QWidget()
+        layout = qt.QVBoxLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.slice_list)
+        layout.addLayout(row(self.mark_button, self.unmark_button, self.suggest_button))
+        layout.addLayout(row(self.complete_button, self.apply_button, self.discard_button))
+        layout.addWidget(self.job_view.widget)
+        self._watcher.listeners.append(self.update)
+
+    def follow_editor(self) -> None:
+        """Call when the editor's scan, segmentation or segment may have changed."""
+        node, completing = self._editor_node(), None
+        volume_node, segmentation_node = (
+            (node.GetSourceVolumeNode(), node.GetSegmentationNode()) if node else (None, None)
+        )
+        if volume_node and segmentation_node:
+            with reported_to(self.job_view.complain):
+                completing = self._watcher.completing(volume_node, segmentation_node)
+        if completing is not self.completing:
+            self.job_view.cancel()
+            self._discard()
+            self.completing = completing
+        self.update()
+
+    def update(self) -> None:
+        completing, idle = self.completing, not self.job_view.busy
+        self.widget.enabled = completing is not None
+        for it in (self.mark_button, self.unmark_button, self.suggest_button):
+            it.enabled = idle and bool(self._segment_id)
+        self.complete_button.enabled = idle
+        self.apply_button.enabled = self.discard_button.enabled = bool(completing and completing.preview_node)
+        self.slice_list.clear()
+        if completing:
+            self.slice_list.addItems([completing.describe(place) for place in completing.slices(self._segment_id)])
+
+    @property
+    def _segment_id(self) -> str:
+        node = self._editor_node()
+        return (node and node.GetSelectedSegmentID()) or ""
+
+    def _show(self, number: int) -> None:
+        if self.completing:
+            self._watcher.show(self.completing, self.completing.slices(self._segment_id)[number])
+
+    def _mark(self, as_drawn: bool) -> None:
+        place = self.completing and self._watcher.shown_place(self.completing)
+        if not (self.completing and place):
+            self.job_view.complain(
+                _("The view shows no slice of the scan; move it onto one, or rotate it to the volume's plane.")
+            )
+            return
+        self._save_undo()
+        self.completing.mark(self._segment_id, place, as_drawn)
+        self.job_view.say("")
+        self.update()
+
+    def _suggest(self) -> None:
+        if completing := self.completing:
+
+            def show(work: Work) -> None:
+                if work.state == "done":
+                    self._watcher.show(completing, work.value)
+                    self.job_view.say(_("Draw or correct {slice}.").format(slice=completing.describe(work.value)))
+
+            self.job_view.run(lambda: completing.start_suggestion(self._segment_id), show)
+
+    def _complete(self) -> None:
+        if self.completing:
+            self.job_view.run(self.completing.start, lambda _work: None)
+
+    def _apply(self) -> None:
+        if self.completing:
+            with reported_to(self.job_view.complain):
+                self.completing.apply(self._save_undo)
+            self.update()
+
+    def _discard(self) -> None:
+        if self.completing:
+            self.completing.discard_preview()
+            self.update()

@@ -1,0 +1,75 @@
+"""Watches the segmentations that are being completed, also while another effect or module is in use."""
+
+import functools
+from collections.abc import Callable
+
+import qt
+import slicer
+
+from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.scene import Node
+from AbdomenCT1KSegmentLib.logic.completing import Completing, Place
+
+_TICK_MS = 40
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        self._watched: list[Completing] = []
+        self._view_name = "Red"
+        self._timer = qt.QTimer()
+        self._timer.interval = _TICK_MS
+        self._timer.timeout.connect(self._tick)
+        slicer.app.connect("aboutToQuit()", self._timer.stop)
+
+    def completing(self, volume_node: Node, segmentation_node: Node) -> Completing:
+        for known in list(self._watched):
+            if known.segmentation_node is segmentation_node:
+                if known.volume_node is volume_node:
+                    return known
+                self._drop(known)
+        self._watched.append(Completing(volume_node, segmentation_node))
+        self._timer.start()
+        return self._watched[-1]
+
+    def shown_place(self, completing: Completing) -> Place | None:
+        """The slice in the view that the mouse was last over."""
+        view = slicer.mrmlScene.GetSingletonNode(self._view_name, "vtkMRMLSliceNode")
+        return _place_of(completing, view) if view else None
+
+    def show(self, completing: Completing, place: Place) -> None:
+        """Moves the views of that plane to the slice."""
+        for view in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+            normal_axis = completing.axis_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))
+            if normal_axis == place[0]:
+                view.JumpSliceByOffsetting(*completing.point_ras(place))
+                self._view_name = view.GetSingletonTag()
+
+    def _tick(self) -> None:
+        crosshair = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
+        if view := crosshair and crosshair.GetCursorPositionXYZ([0.0] * 3):
+            self._view_name = view.GetSingletonTag()
+        changed = False
+        for completing in list(self._watched):
+            if not (completing.volume_node.GetScene() and completing.segmentation_node.GetScene()):
+                self._drop(completing)
+                continue
+            with reported_to(lambda _message: None):  # Pressing Complete meets the same fault, and shows it.
+                place = self.shown_place(completing)
+                changed |= completing.follow(place and place[0])
+        for listener in self.listeners if changed else ():
+            listener()
+
+    def _drop(self, completing: Completing) -> None:
+        completing.discard_preview()
+        self._watched.remove(completing)
+
+
+def _place_of(completing: Completing, view: Node) -> Place | None:
+    return completing.place_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))
+
+
+@functools.cache
+def shared_watcher() -> Watcher:
+    return Watcher()

@@ -1,0 +1,115 @@
+import numpy as np
+import slicer
+from slicer_support import DATA, PanelTest, needs_data
+
+from abdomenct import Volume, load_scheme, read_labels, read_scan
+from AbdomenCT1KLib.panels.views import show_organs
+from support.mrml import add_volume, labels_of
+from support.noise import grid
+
+K, J, I = np.ogrid[:41, :61, :61]  # noqa: E741
+RADIUS_MM = 30
+
+
+class CompletionTest(PanelTest):
+    def start_editing(self, editor, scan, *names):
+        volume_node = add_volume(slicer.mrmlScene, scan)
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+        for name in names:
+            node.GetSegmentation().AddEmptySegment("", name, load_scheme().find(name).colour_fractions)
+        editor.setSegmentationNode(node)
+        editor.setSourceVolumeNode(volume_node)
+        slicer.util.setSliceViewerLayers(background=volume_node, fit=True)
+        return lambda: labels_of(node, volume_node)
+
+    def ball(self):
+        inside = 2 * np.sqrt((K - 20) ** 2 + (J - 30) ** 2 + (I - 30) ** 2) < RADIUS_MM
+        return Volume(np.where(inside, 100, -100).astype(np.int16), grid("LPS", (2, 2, 2))), inside
+
+    def paint_slice(self, editor, scan, k):
+        diameter_mm = 2 * np.sqrt(RADIUS_MM**2 - (2 * (k - 20)) ** 2)
+        self.paint_dot(editor, "spleen", (scan.ijk_to_ras @ [30, 30, k, 1])[:3], diameter_mm)
+        self.idle(0.15)
+
+    def complete(self, box):
+        box.complete_button.click()
+        self.wait_until(lambda: not box.job_view.busy)
+        self.assertTrue(box.apply_button.enabled, box.job_view.status_label.text)
+
+    def listed(self, box):
+        return [box.slice_list.item(row).text() for row in range(box.slice_list.count)]
+
+    def test_paint_complete_undo_and_complete_again(self):
+        editor_box = self.open_panel("AbdomenCT1KSegment").editor_box
+        editor, box, (scan, inside) = editor_box.editor, editor_box.completion_box, self.ball()
+        labels = self.start_editing(editor, scan, "spleen")
+        for k in (9, 20, 31):
+            self.paint_slice(editor, scan, k)
+        drawn = labels()
+        self.assertEqual(self.listed(box), ["axial 9", "axial 20", "axial 31"])
+
+        self.complete(box)
+        self.assertTrue(np.array_equal(labels(), drawn))
+        box.apply_button.click()
+        first = labels()
+        self.assertLess(np.count_nonzero((first == 1) != inside), 0.1 * inside.sum())
+        self.assertTrue(np.array_equal(first[[9, 20, 31]], drawn[[9, 20, 31]]))
+
+        editor.undo()
+        self.idle(0.15)
+        self.assertTrue(np.array_equal(labels(), drawn))
+        self.complete(box)
+        box.apply_button.click()
+        self.assertTrue(np.array_equal(labels(), first))
+
+        editor.undo()
+        editor.undo()
+        self.idle(0.15)
+        self.assertEqual(self.listed(box), ["axial 9", "axial 20"])
+        box.suggest_button.click()
+        self.wait_until(lambda: not box.job_view.busy)
+        suggested = box.job_view.status_label.text
+        box.mark_button.click()
+        [marked] = set(self.listed(box)) - {"axial 9", "axial 20"}
+        self.assertIn(marked, suggested)
+
+    def test_the_effect_completes_in_slicers_own_editor(self):
+        editor, (scan, inside) = self.open_panel("SegmentEditor").editor, self.ball()
+        labels = self.start_editing(editor, scan, "spleen")
+        for k in (9, 20, 31):
+            self.paint_slice(editor, scan, k)
+        drawn = labels()
+        editor.setActiveEffectByName("Complete from slices")
+        box = editor.activeEffect().self().box
+        self.complete(box)
+        self.screenshot("effect")
+        box.apply_button.click()
+        self.assertLess(np.count_nonzero((labels() == 1) != inside), 0.1 * inside.sum())
+        editor.undo()
+        self.assertTrue(np.array_equal(labels(), drawn))
+
+    @needs_data
+    def test_a_full_size_scan_is_completed_while_the_window_stays_responsive(self):
+        editor_box, scheme = self.open_panel("AbdomenCT1KSegment").editor_box, load_scheme()
+        editor, box, scan = editor_box.editor, editor_box.completion_box, read_scan(DATA / "full/hcc_011_ct.nii.gz")
+        truth_kji = read_labels(DATA / "full/hcc_011_model.nii.gz", scheme).voxels_kji
+        sparse_kji = np.zeros_like(truth_kji)
+        sparse_kji[3::7] = truth_kji[3::7]
+        self.start_editing(editor, scan, *(organ.name for organ in scheme.organs))
+        node, volume_node = editor.segmentationNode(), editor.sourceVolumeNode()
+        for organ, identifier in zip(scheme.organs, node.GetSegmentation().GetSegmentIDs(), strict=True):
+            slicer.util.updateSegmentBinaryLabelmapFromArray(
+                (sparse_kji == organ.value).astype(np.uint8), node, identifier, volume_node
+            )
+        editor_box.completion_section.collapsed = False
+        self.open_panel("AbdomenCT1KSegment").draft_box.widget.collapsed = True
+        show_organs(volume_node, node)
+
+        box.complete_button.click()
+        turns_s = self.wait_until(lambda: not box.job_view.busy)
+        print(f"{len(turns_s)} turns of the event loop in {sum(turns_s):.1f} s; the slowest took {max(turns_s):.2f} s")
+        self.assertGreater(len(turns_s), 5)
+        self.screenshot("completing-preview")
+        box.apply_button.click()
+        self.screenshot("completing")
+        self.assertLess(np.count_nonzero(labels_of(node, volume_node) != truth_kji), 0.1 * np.count_nonzero(truth_kji))

@@ -1,0 +1,116 @@
+"""Following strokes and completing from them, on a real MRML scene."""
+
+import numpy as np
+import pytest
+
+from abdomenct import AbdomenCTError, Source, Volume, init_project
+from abdomenct.core.files import write_volume
+from AbdomenCT1KLib.logic.desk import Desk
+from AbdomenCT1KSegmentLib.logic.completing import Completing
+from support.mrml import paint, segment_id
+from support.noise import grid
+from support.volumes import dsc
+
+K, J, I = np.ogrid[:40, :48, :64]  # noqa: E741
+BALL = (K - 20) ** 2 + (J - 24) ** 2 + (I - 20) ** 2 < 14**2
+OTHER = (K - 20) ** 2 + (J - 24) ** 2 + (I - 50) ** 2 < 8**2
+
+
+@pytest.fixture
+def desk(scene, tmp_path):
+    hu = np.where(BALL | OTHER, 100, -100) + np.random.default_rng(0).normal(0, 10, BALL.shape)
+    write_volume(tmp_path / "scans/a.nii", Volume(hu.astype(np.int16), grid("LAS", (2, 2, 2))))
+    desk = Desk(scene)
+    desk.open_project(init_project(tmp_path / "project", Source(tmp_path / "scans")).project.folder)
+    desk.resume()
+    return desk
+
+
+def watching(session):
+    completing = Completing(session.nodes.volume_node, session.nodes.segmentation_node)
+    completing.completer.had_draft = session.began_from_labels
+    return completing
+
+
+def draw(session, completing, name, mask, **settings):
+    paint(session, name, mask, **settings)
+    completing.follow()
+
+
+def complete(session, completing):
+    completing.start().result()
+    completing.apply(lambda: None)
+    return session.nodes.drawing().labels(session.scheme)
+
+
+def slices(session, completing, name):
+    return completing.slices(segment_id(session.nodes.segmentation_node, name))
+
+
+def test_drawn_slices_are_noted_completed_and_kept_with_the_case(desk, scene):
+    session, completing = desk.session, watching(desk.session)
+    with pytest.raises(AbdomenCTError, match="No slice is drawn"):
+        completing.start().result()
+    for plane in (K == 10, K == 20, K == 30, J == 24):
+        draw(session, completing, "liver", BALL & plane)
+    draw(session, completing, "spleen", OTHER)
+    assert slices(session, completing, "liver") == [(0, 10), (0, 20), (0, 30), (1, 24)]
+    assert slices(session, completing, "spleen") == []
+    nodes = scene.GetNumberOfNodes()
+
+    labels_kji = complete(session, completing)
+
+    assert dsc(labels_kji == 1, BALL) > 0.95
+    assert np.array_equal(labels_kji[[10, 20, 30]] == 1, BALL[[10, 20, 30]])
+    assert np.array_equal(labels_kji == 3, OTHER)
+    assert scene.GetNumberOfNodes() == nodes
+    session = desk.open_case("a")
+    completing = watching(session)
+    assert session.revision.drawn_slices == {"liver": {"k": [9, 19, 29], "j": [24]}}  # In the file's own order.
+    assert np.array_equal(complete(session, completing), labels_kji)
+
+
+def test_a_correction_to_a_draft_spreads_and_an_edit_in_3d_stays(desk):
+    session = desk.session
+    session.take_draft((BALL & (I < 28)).astype(np.uint8), session.scheme.organs, "starter")
+    completing = watching(session)
+    for k in (14, 26):
+        draw(session, completing, "liver", BALL & (k == K))
+    hole = np.s_[16:19, 22:26, 12:16]
+    draw(session, completing, "liver", hole, erase=True)
+
+    for _ in range(2):
+        labels_kji = complete(session, completing)
+        assert (labels_kji[20] == 1)[BALL[20]].mean() > 0.97
+        assert not labels_kji[hole].any()
+        assert slices(session, completing, "liver") == [(0, 14), (0, 26)]
+
+
+def test_painting_over_a_neighbour_marks_only_the_painted_segment(desk):
+    session, completing = desk.session, watching(desk.session)
+    draw(session, completing, "spleen", OTHER)
+    draw(session, completing, "liver", np.s_[20, 20:28, 40:46])
+    assert (slices(session, completing, "liver"), slices(session, completing, "spleen")) == ([(0, 20)], [])
+
+
+def test_kidneys_drawn_on_different_slices_are_both_whole(desk):
+    session, completing = desk.session, watching(desk.session)
+    for ball, indices in ((BALL, (9, 20, 31)), (OTHER, (15, 25))):
+        for k in indices:
+            draw(session, completing, "kidney", ball & (k == K))
+    kidneys = complete(session, completing) == 2
+    assert min(dsc(kidneys & (I < 38), BALL), dsc(kidneys & (I >= 38), OTHER)) > 0.85
+
+
+def test_slices_drawn_unobserved_are_found_and_a_stale_preview_is_never_applied(desk):
+    session = desk.session
+    paint(session, "liver", BALL & (K % 8 == 4))
+    completing = watching(session)
+    completing.start().result()
+    paint(session, "spleen", OTHER)
+    with pytest.raises(AbdomenCTError, match="changed after the preview"):
+        completing.apply(lambda: None)
+    assert dsc(complete(session, completing) == 1, BALL) > 0.9
+    axis, index = completing.start_suggestion(segment_id(session.nodes.segmentation_node, "liver")).result()
+    assert axis == 0
+    assert index % 8 != 4
