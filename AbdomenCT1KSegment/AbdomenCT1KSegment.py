@@ -52,7 +52,6 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.layout.addWidget(self.editor_box.completion_section)
         self.layout.addWidget(self.editor_box.editor, 1)
         self.addObserver(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent, self._on_scene_closing)
-        self.addObserver(slicer.mrmlScene, slicer.mrmlScene.EndCloseEvent, self._on_scene_closed)
         self.layout.setSpacing(2)
 
     def enter(self) -> None:
@@ -73,12 +72,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()
-        self.editor_box.edit(None, None)
-
-    def _on_scene_closed(self, *_event: Any) -> None:
-        self.editor_box.connect_to_scene()
-        if self.parent.isEntered:
-            self.editor_box.enter()
+        self.editor_box.leave_scene()
 
 
 class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):

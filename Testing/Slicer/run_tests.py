@@ -1,5 +1,6 @@
 """Run by ``make test-slicer`` inside Slicer. $ABDOMENCT_TESTS keeps only the tests with that text in their names."""
 
+import faulthandler
 import os
 import sys
 import traceback
@@ -13,6 +14,7 @@ TESTS = Path(__file__).parent
 
 
 def run_tests():
+    faulthandler.enable(sys.__stderr__)  # Shows which line a crash of Slicer came from.
     passed = False
     try:
         unittest.defaultTestLoader.testNamePatterns = [f"*{os.environ.get('ABDOMENCT_TESTS', '')}*"]

@@ -15,6 +15,7 @@ class CompletionTest(PanelTest):
     def start_editing(self, editor, scan, *names):
         volume_node = add_volume(slicer.mrmlScene, scan)
         node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+        node.CreateDefaultDisplayNodes()
         for name in names:
             node.GetSegmentation().AddEmptySegment("", name, load_scheme().find(name).colour_fractions)
         editor.setSegmentationNode(node)

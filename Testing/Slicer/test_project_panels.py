@@ -166,7 +166,7 @@ class ProjectTest(PanelTest):
             slicer.mrmlScene.Clear()
             self.assertEqual(project.case(name).history.labels(1).voxels_kji[3, 5, 6], 1)
             slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
-            self.assertTrue(self.editor.effectByName("Paint").parameterDefined("BrushSphere"))
+            self.assertTrue(self.editor.effectByName("Paint").commonParameterDefined("BrushSphere"))
             if name == "a":
                 self.bar.next_button.click()
 

@@ -25,7 +25,7 @@ class EditorBox:
         self.editor.setMaximumNumberOfUndoStates(_UNDO_STEPS)
         self.editor.switchToSegmentationsButtonVisible = False
         self.editor.effectColumnCount = 3  # Keeps the brush size in sight on a laptop.
-        self.connect_to_scene()
+        self._use_own_settings()
         self.editor.setMRMLScene(slicer.mrmlScene)
         self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)
         self.completion_section = section(_("Complete from drawn slices"), collapsed=True)
@@ -35,14 +35,13 @@ class EditorBox:
         actions.listeners.append(lambda _name: self._follow_case())
         self._follow_case()
 
-    def connect_to_scene(self) -> None:
+    def _use_own_settings(self) -> None:
         """The settings node is its own, so that the Segment Editor module keeps whatever it was editing."""
         node = slicer.mrmlScene.GetSingletonNode("AbdomenCT1K", "vtkMRMLSegmentEditorNode")
         if node is None:
             node = slicer.vtkMRMLSegmentEditorNode()
             node.SetSingletonTag("AbdomenCT1K")
             node = slicer.mrmlScene.AddNode(node)
-        self.editor.setMRMLSegmentEditorNode(None)  # Closing a scene empties the node; this refills its defaults.
         self.editor.setMRMLSegmentEditorNode(node)
 
     def edit(self, volume_node: Node, segmentation_node: Node) -> None:
@@ -50,9 +49,14 @@ class EditorBox:
         self.editor.setSourceVolumeNode(volume_node)
         self.completion_box.follow_editor()
 
+    def leave_scene(self) -> None:
+        """Slicer crashes if an effect still watches the views while the scene closes."""
+        self.editor.setActiveEffect(None)
+        self.edit(None, None)
+        self.editor.removeViewObservations()
+
     def enter(self) -> None:
         self.editor.installKeyboardShortcuts()
-        self.editor.setupViewObservations()
         self.editor.updateWidgetFromMRML()
 
     def exit(self) -> None:
