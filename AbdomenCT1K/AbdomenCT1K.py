@@ -32,7 +32,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         from AbdomenCT1KLib.panels.worklist_box import WorklistBox
 
         super().setup()
-        actions = shared_actions()
+        actions = self.actions = shared_actions()
         self.project_box, self.worklist_box = ProjectBox(actions), WorklistBox(actions)
         self.review_box, self.engine_box = ReviewBox(actions), EngineBox()
         for box in (self.project_box, self.worklist_box, self.review_box, self.engine_box):
@@ -46,6 +46,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.engine_box.refresh()
 
     def cleanup(self) -> None:
+        self.actions.shut_down()
         self.project_box.job_view.cancel()
         self.engine_box.job_view.cancel()
 

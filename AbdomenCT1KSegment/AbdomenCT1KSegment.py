@@ -43,7 +43,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
         super().setup()
         self.logic = AbdomenCT1KSegmentLogic()
-        actions = shared_actions()
+        actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
         self.draft_box = DraftBox(Drafting(slicer.mrmlScene), actions, self.editor_box.edit)
         self.engine_box = EngineBox()
@@ -67,6 +67,8 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
     def cleanup(self) -> None:
         self.removeObservers()
+        self.editor_box.leave_scene()
+        self.actions.shut_down()
         self.draft_box.job_view.cancel()
         self.engine_box.job_view.cancel()
 

@@ -144,7 +144,8 @@ class ProjectTest(PanelTest):
         project = small_project(self.folder, "", "ab")
         self.open_as("annotator")
         session = self.open_row(0)
-        session.nodes.segmentation_node.GetSegmentation().AddEmptySegment("", "<b>mine</b>")
+        self.editor.findChild(qt.QPushButton, "AddSegmentButton").click()
+        session.nodes.segmentation_node.GetSegmentation().GetNthSegment(4).SetName("<b>mine</b>")
         self.paint_dot(self.editor, "<b>mine</b>", (session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4)
         with self.answering("Cancel"):
             self.bar.next_button.click()
@@ -154,6 +155,43 @@ class ProjectTest(PanelTest):
         self.assertIn("'<b>mine</b>'", asked[0])
         self.assertEqual(project.case("a").history.latest().annotated_organs, ["kidney", "spleen"])
         self.assertEqual(project.case("a").history.labels(1).voxels_kji[3, 5, 6], 3)
+
+    def test_a_preview_loose_slices_and_an_edit_of_a_finished_case_are_put_to_the_user(self):
+        write_volume(self.folder / "scans/a.nii", noise_scan((20, 60, 60)))
+        write_volume(self.folder / "scans/b.nii", noise_scan((20, 60, 60), seed=1))
+        project = init_project(self.folder / "project", Source(self.folder / "scans")).project
+        self.open_as("annotator")
+        scan, box = self.open_row(0).nodes.scan, self.segment_panel.editor_box.completion_box
+
+        def paint(k):
+            self.paint_dot(self.editor, "liver", (scan.ijk_to_ras @ [30, 30, k, 1])[:3], diameter_mm=20)
+            self.idle(0.15)
+
+        def preview():
+            box.complete_button.click()
+            self.wait_until(lambda: not box.job_view.busy)
+
+        for k in (5, 10, 15):
+            paint(k)
+        with self.answering("Cancel") as asked:
+            self.bar.submit_button.click()
+        self.assertIn("separate slices", asked[0])
+        preview()
+        with self.answering("Apply it", "Absent", "Absent", "Absent"):
+            self.bar.submit_button.click()
+        self.assertTrue(project.case("a").history.labels(1).voxels_kji[5:16, 30, 30].all())
+
+        self.bar.previous_button.click()
+        paint(1)
+        with self.answering("Discard my edit"):
+            self.bar.next_button.click()
+        self.assertEqual(project.case("a").history.numbers(), [1])
+        for k in (5, 10):
+            paint(k)
+        preview()
+        self.desk.step(-1)  # With the preview showing, which must not crash Slicer.
+        self.idle(0.15)
+        self.assertEqual(len(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")), 1)
 
     def test_closing_the_scene_saves_and_the_next_case_can_be_painted(self):
         project = small_project(self.folder, "", "ab")

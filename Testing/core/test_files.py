@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -176,6 +177,14 @@ def test_a_part_of_an_organ_does_not_annotate_the_whole(tmp_path):
     parts = LabelScheme("parts", tuple(Organ(value, name, (1, 2, 3)) for value, name in enumerate(names, 1)))
     write_labels(tmp_path / "case.seg.nrrd", noise_labels(noise_scan()), parts)
     assert {organ.name for organ in read_annotation(tmp_path / "case.seg.nrrd", SCHEME)[1]} == {"spleen", "pancreas"}
+
+
+def test_terminology_that_a_new_segment_inherited_says_nothing(tmp_path):
+    added = replace(SCHEME.organs[3], value=5, name="Segment_5")
+    labels = noise_scan().with_voxels(noise_labels(noise_scan()).voxels_kji + 1)
+    write_labels(tmp_path / "case.seg.nrrd", labels, LabelScheme("added to", (*SCHEME.organs, added)))
+    with pytest.raises(AbdomenCTError, match="Segment_5"):
+        read_labels(tmp_path / "case.seg.nrrd", SCHEME)
 
 
 def test_unannotated_voxels_survive_a_segmentation_file(tmp_path):

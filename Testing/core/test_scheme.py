@@ -37,6 +37,8 @@ def test_each_organ_is_found_again_by_its_terminology():
         ({"name": "Liver"}, "share a value or a name"),
         ({"colour_rgb": [0.5, 0, 0]}, "colour"),
         ({"color": 1}, "color"),
+        ({"nsd_tolerance_mm": "N/A"}, "not a number"),
+        ({"name": None}, "no usable name"),
     ],
 )
 def test_a_faulty_scheme_is_refused_with_its_cause(tmp_path, change, cause):

@@ -103,7 +103,9 @@ def test_merging_classes_keeps_the_winner_within_a_tile(tmp_path):
     folder = write_model(tmp_path / "model", tiny_plans())
     scan = smooth_scan((16, 24, 20), (1.5, 1.25, 2.0))
     labels = predictor.Predictor(open_model("tiny", folder), "cpu").predict(scan)
-    assert np.mean(labels.voxels_kji == ORGAN_OF_CLASS[stock_classes(folder, scan)]) > 0.99
+    # At a tile's corners, nnU-Net's half-precision weights underflow and its own labels are noise.
+    agrees = labels.voxels_kji == ORGAN_OF_CLASS[stock_classes(folder, scan)]
+    assert np.mean(agrees[2:-2, 3:-3, 3:-3]) > 0.998
 
 
 def test_a_region_is_present_where_nnunet_finds_it(tmp_path):

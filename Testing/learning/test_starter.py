@@ -96,7 +96,15 @@ def test_the_demo_downloads_and_segments_the_sample(data, tmp_path, monkeypatch)
     monkeypatch.setenv("ABDOMENCT_MIRROR", (data / "sample").resolve().as_uri())
     result = abdomenct.demo(output=tmp_path)
     assert result.scan.name == "example_ct.nii.gz"
-    assert min(result.volumes_ml.values()) > 10
+    assert all(result.volumes_ml.values())
+    # TotalSegmentator's own output covers 30 of the sample's slices.
+    theirs = np.asarray(nibabel.load(data / "formats/totalsegmentator_seg.nii.gz").dataobj)
+    part, whole = (load_as_ras(path) for path in (data / "formats/totalsegmentator_ct.nii.gz", result.scan))
+    first = min(range(whole.shape[2] - 29), key=lambda k: np.abs(whole[..., k : k + 30] - part).mean())
+    ours = load_as_ras(result.labels)[..., first : first + 30]
+    scores = [dsc(ours == value, np.isin(theirs, values)) for value, values in enumerate(([5], [2, 3], [1], [7]), 1)]
+    print(scores)
+    assert min(scores[:3]) > 0.85
 
 
 def test_the_doctor_passes_here_and_names_a_fault(run, tmp_path, monkeypatch):

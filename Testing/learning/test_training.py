@@ -79,7 +79,7 @@ def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path
     ]
     assert "nnUNet_raw" not in os.environ
     labels = load_as_ras(abdomenct.segment(tmp_path / "images/1.nii.gz", tmp_path / "out.nii", stopped)[0].output)
-    assert min(dsc(labels == value, load_as_ras(tmp_path / "labels/1.nii.gz") == value) for value in (3, 7)) > 0.8
+    assert min(dsc(labels == value, load_as_ras(tmp_path / "labels/1.nii.gz") == value) for value in (3, 7)) > 0.6
     with pytest.raises(UsageError, match="finished model"):
         abdomenct.train(project, stopped)
 

@@ -116,3 +116,24 @@ def test_slices_drawn_unobserved_are_found_and_a_stale_preview_is_never_applied(
     axis, index = completing.start_suggestion(segment_id(session.nodes.segmentation_node, "liver")).result()
     assert axis == 0
     assert index % 8 != 4
+
+
+def test_sparse_labels_are_completed_into_their_unannotated_voxels(desk):
+    session = desk.session
+    session.nodes.show_labels(session.nodes.on_scan(np.where(K % 8 == 4, BALL, 255).astype(np.uint8)), {})
+    assert dsc(complete(session, watching(session)) == 1, BALL) > 0.9
+
+
+def test_slices_that_were_never_completed_are_noticed_and_a_restore_is_no_edit(desk):
+    session, completing = desk.session, watching(desk.session)
+    for k in (10, 20, 30):
+        draw(session, completing, "liver", BALL & (k == K))
+    assert [organ.name for organ in session.loose_organs()] == ["liver"]
+    session.save()
+    first = complete(session, completing)
+    assert session.loose_organs() == []
+    draw(session, completing, "liver", OTHER)
+    complete(session, completing)
+    session.save()
+    session.restore(1)
+    assert np.array_equal(complete(session, completing), first)

@@ -81,6 +81,7 @@ def test_changing_case_leaves_no_node_behind(desk, scene):
     count = scene.GetNumberOfNodes()
     for name in NAMES * 3:
         paint(desk.open_case(name), "liver", np.s_[1, 2, 3])
+        desk.session.save()
     desk.close_case()
     assert scene.GetNumberOfNodes() == count
 

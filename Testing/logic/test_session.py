@@ -114,8 +114,10 @@ def test_an_unknown_or_contradictory_segment_is_never_guessed(desk):
     session = desk.open_case("a")
     add_segment(session, "Segment_9")
     paint(session, "Segment_9", STROKE)
+    segment(session, "Segment_9").SetTerminology(segment(session, "pancreas").GetTerminology())  # As Add does.
     segment(session, "liver").SetName("spleen")
-    for name, organ in (("spleen", 0), ("Segment_9", 3)):
+    segment(session, "kidney").SetName("gallbladder")
+    for name, organ in (("spleen", 0), ("gallbladder", 1), ("Segment_9", 3)):
         with pytest.raises(UnknownSegmentError, match=name) as raised:
             session.save()
         session.nodes.assign(raised.value.segment, session.scheme.organs[organ])
@@ -195,10 +197,46 @@ def test_a_draft_is_a_models_until_it_is_edited_and_never_costs_the_edits_beneat
     "leave", [lambda desk: desk.step(+1), Desk.close, lambda desk: (desk.scene.Clear(0), desk.tick())]
 )
 def test_leaving_a_case_saves_it(desk, project, leave):
+    project.case("a").history.save(edit("ann", 1), noise_labels(noise_scan()))
     paint(desk.open_case("a"), "liver", STROKE)
     leave(desk)
-    assert np.array_equal(project.case("a").history.labels(2).voxels_kji, with_stroke(1))
+    assert np.array_equal(project.case("a").history.labels(3).voxels_kji, with_stroke(1))
     assert (project.case("a").claimed_by, autosaves_of(project.case("a"))) == ("", [])
+
+
+def test_a_stray_stroke_never_reopens_a_finished_case_by_itself(desk):
+    paint(desk.open_case("a"), "liver", STROKE)
+    session = desk.open_case("a")
+    [kept] = session.recoverable
+    assert (session.state, kept.person) == (State.SUBMITTED, "ann")
+    session.recover(kept)
+    session.discard_edits()
+    assert (session.is_modified, autosaves_of(session.case)) == (False, [])
+    assert np.array_equal(saved(session), LABELS_OF_A)
+
+
+def test_a_draft_is_a_models_again_when_edits_are_undone_or_beside_other_segments(desk):
+    session = desk.open_case("c")
+    session.take_draft(LABELS_OF_A, session.scheme.organs, "starter")
+    session.save()
+    session = desk.open_case("c")
+    drafted = session.nodes.drawing()
+    paint(session, "liver", STROKE)
+    session.save()
+    session.nodes.show_drawing(drafted)
+    assert session.save(State.SUBMITTED).origin == Origin.MODEL
+
+    session.take_draft(np.where(with_stroke(0) == 1, 1, 0).astype(np.uint8), session.scheme.organs[:1], "liver only")
+    assert (session.save().origin, session.revision.model) == (Origin.MODEL, "liver only")
+
+
+def test_a_damaged_history_opens_nothing_and_holds_nothing(desk, project, scene):
+    project.case("a").history.save(edit("ann", 1), noise_labels(noise_scan()))
+    (project.case("a").history.folder / "000001/revision.json").write_text("{")
+    nodes = scene.GetNumberOfNodes()
+    with pytest.raises(AbdomenCTError, match=r"revision\.json"):
+        desk.open_case("a")
+    assert (scene.GetNumberOfNodes(), project.case("a").claimed_by) == (nodes, "")
 
 
 def test_an_autosave_outlives_a_crash_with_all_that_could_not_be_saved(desk, project, monkeypatch):

@@ -164,6 +164,27 @@ def test_another_scan_cannot_take_a_cases_name(tmp_path):
         add_cases(project.folder, Source(tmp_path / "more"))
 
 
+def test_a_scan_replaced_under_its_labels_is_refused(run, tmp_path):
+    project = small_project(tmp_path)
+    project.case("a").read_scan()
+    write_volume(tmp_path / "images/a_0000.nii.gz", SCAN.reoriented("RAS"))
+    assert project.case("a").read_scan().orientation == "RAS"
+
+    for name in "abc":
+        write_volume(
+            tmp_path / f"images/{name}_0000.nii.gz",
+            SCAN.with_voxels(noise_scan(seed=ord(name)).voxels_kji.astype(np.int32)),
+        )
+    assert {it.case for it in check_project(project.folder) if it.kind == "changed scan"} == {"a", "b"}
+    assert "has changed" in run("project", "add", project.folder, "--images", tmp_path / "images")[2]
+
+
+def test_labels_added_again_as_drafts_become_drafts(tmp_path):
+    project = small_project(tmp_path)
+    add_cases(project.folder, Source(tmp_path / "images", tmp_path / "labels", state="drafted"))
+    assert project.case("a").history.latest().state == "drafted"
+
+
 def test_a_project_opens_after_any_move(tmp_path):
     small_project(tmp_path / "first")
     (tmp_path / "first").rename(tmp_path / "both moved")

@@ -42,6 +42,13 @@ def test_abdomenct1ks_layout_has_the_scans_voxel_order_and_no_drafts(project, tm
     assert [case.history.latest().annotated_organs for case in again.cases()] == [ORGANS, ORGANS, ["liver"]]
 
 
+def test_a_models_labels_stay_a_models_through_export_and_import(project, tmp_path):
+    export_project(project.folder, tmp_path / "out", states=["drafted"])
+    again = init_project(tmp_path / "again", Source(tmp_path / "out", cases=tmp_path / "out/cases.csv")).project
+    revision = again.case("c").history.latest()
+    assert (revision.state, revision.origin, revision.model) == ("drafted", "model", "starter")
+
+
 def test_an_nnunet_data_set_leaves_out_what_would_teach_wrongly(run, project, tmp_path):
     status, _, err = run("project", "export", project.folder, "-o", tmp_path / "out", "--format", "nnunet")
     assert status == 1

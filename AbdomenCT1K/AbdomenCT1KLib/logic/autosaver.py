@@ -45,6 +45,11 @@ class Autosaver:
             self._note([describe(error)])
         return not self.trouble
 
+    def discard(self) -> None:
+        """Sets the work aside, as for any discarded autosave."""
+        if self.write_now():
+            self._autosave.discard()
+
     def adopt(self, autosave: Autosave) -> None:
         """Goes on in the file of work that was taken back."""
         self.clear()

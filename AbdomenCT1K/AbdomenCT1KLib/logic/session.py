@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from abdomenct.core.completion.strokes import is_loose_slices
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.files import read_scan
 from abdomenct.core.project.autosaves import Autosave, Unsaved, autosaves_of
 from abdomenct.core.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
 from abdomenct.core.project.claims import RENEWAL_S, Claim
@@ -35,17 +36,17 @@ class LoadedCase:
 
     case: Case
     scan: Volume
-    revision: Revision | None
+    revisions: list[Revision]
     labels: Volume
 
     @classmethod
     def read(cls, case: Case, earlier: "LoadedCase | None" = None) -> "LoadedCase":
-        revision = case.history.latest()
-        if earlier and earlier.revision == revision:
+        revisions = case.history.all()
+        if earlier and earlier.revisions == revisions:
             return earlier
-        scan = earlier.scan if earlier else read_scan(case.scan_path)
+        scan = earlier.scan if earlier else case.read_scan()
         empty = scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8))
-        return cls(case, scan, revision, case.labels_on(scan, revision.number) if revision else empty)
+        return cls(case, scan, revisions, case.labels_on(scan, revisions[-1].number) if revisions else empty)
 
 
 class Session:
@@ -62,8 +63,15 @@ class Session:
         self._activity: object = None
         self._claim_trouble = ""
         self._show(loaded)
-        self.began_from_labels = any(it.model or it.from_file for it in loaded.case.history.all())
-        self._sent_back = loaded.case.history.open_send_back()
+
+    @property
+    def revision(self) -> Revision | None:
+        """The one that was opened, or last saved."""
+        return self._revisions[-1] if self._revisions else None
+
+    @property
+    def began_from_labels(self) -> bool:
+        return any(it.model or it.from_file for it in self._revisions)
 
     @property
     def is_modified(self) -> bool:
@@ -81,8 +89,19 @@ class Session:
     @property
     def correction_asked(self) -> str:
         """The reviewer's comment, for as long as it is being worked on."""
-        asked = self._sent_back
+        verdicts = [it for it in self._revisions if it.state in (*FINISHED_STATES, State.SENT_BACK)]
+        asked = verdicts[-1] if verdicts and verdicts[-1].state == State.SENT_BACK else None
         return f"{asked.author}: {asked.comment}" if asked else ""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in FINISHED_STATES
+
+    def loose_organs(self) -> list[Organ]:
+        """Those that were drawn on several slices and never completed."""
+        labels, drawn = self.nodes.labels()
+        several = [it for it in self.scheme.organs if sum(map(len, drawn.get(it.name, {}).values())) > 1]
+        return [organ for organ in several if is_loose_slices(labels.voxels_kji == organ.value)]
 
     def unsettled_organs(self) -> list[Organ]:
         """Those of which it is not known whether their label, perhaps an empty one, is complete."""
@@ -113,22 +132,32 @@ class Session:
         return stored
 
     def keep_work(self) -> None:
-        """Saves without asking anything. Where that cannot be done, the work is offered back at the next opening."""
-        if self.is_modified:
-            try:
-                self.save()
-            except AbdomenCTError:
-                if not self._autosaver.write_now():
-                    raise
-                self._autosaver = Autosaver(self.case, self._unsaved)  # Later edits must not replace that file.
+        """Saves without asking anything. Where that will not do, the work is offered back at the next opening."""
+        if not self.is_modified:
+            return
+        if self.is_finished and self._autosaver.write_now():  # Saving would take back its approval.
+            self._autosaver = Autosaver(self.case, self._unsaved)  # Later edits must not replace that file.
+            return
+        try:
+            self.save()
+        except AbdomenCTError:
+            if not self._autosaver.write_now():
+                raise
+            self._autosaver = Autosaver(self.case, self._unsaved)
+
+    def discard_edits(self) -> None:
+        self._autosaver.discard()
+        self._show(LoadedCase(self.case, self.nodes.scan, self._revisions, self._saved))
 
     def take_draft(self, shown_kji: Array, organs: Collection[Organ], model: str) -> None:
         """The edits that it covers are kept first, since undo reaches back only so far."""
         self.keep_work()
         self.save_undo()
         self.nodes.replace_organs(shown_kji, organs)
-        self._model = model
-        self._draft_fingerprint = self.nodes.on_scan(shown_kji).fingerprint()
+        drafted = self.nodes.on_scan(shown_kji)
+        with suppress(AbdomenCTError):
+            drafted = self.nodes.labels()[0]  # With the segments that the model does not replace.
+        self._model, self._draft_fingerprint = model, drafted.fingerprint()
 
     def recover(self, autosave: Autosave) -> None:
         self.keep_work()
@@ -154,7 +183,7 @@ class Session:
         """Shows the newest revision."""
         self.keep_work()
         self.save_undo()
-        self._show(LoadedCase.read(self.case, LoadedCase(self.case, self.nodes.scan, self.revision, self._saved)))
+        self._show(LoadedCase.read(self.case, LoadedCase(self.case, self.nodes.scan, self._revisions, self._saved)))
 
     def compare(self, earlier: int, later: int) -> Changes:
         """Lays the differences between two revisions over the views."""
@@ -185,28 +214,40 @@ class Session:
         self.nodes.remove()
 
     def _show(self, loaded: LoadedCase) -> None:
-        self.revision, self._saved = loaded.revision, loaded.labels
-        self._parent = loaded.revision.number if loaded.revision else 0
-        self._model = loaded.revision.model if loaded.revision else ""
+        self._revisions, self._saved = list(loaded.revisions), loaded.labels
+        self._parent = self.revision.number if self.revision else 0
+        self._model = self.revision.model if self.revision else ""
         self._draft_fingerprint = ""
-        self.nodes.show_labels(loaded.labels, loaded.revision.drawn_slices if loaded.revision else {})
+        self.nodes.show_labels(loaded.labels, self.revision.drawn_slices if self.revision else {})
         self._saved_stamp = edit_stamp(self.nodes.segmentation_node)
 
     def _unsaved(self) -> Unsaved:
-        return Unsaved(self.nodes.drawing(), self._parent, self._seconds_spent, self._model, self._draft_fingerprint)
+        return Unsaved(
+            self.nodes.drawing(), self.person, self._parent, self._seconds_spent, self._model, self._draft_fingerprint
+        )
 
     def _revision_of(self, labels: Volume, unchanged: bool, complete: Collection[Organ]) -> Revision:
         if unchanged and self.revision:
             origin = self.revision.origin
         else:
-            untouched = self._draft_fingerprint and labels.fingerprint() == self._draft_fingerprint
-            origin = Origin.MODEL if untouched else Origin.EDITED
+            origin = Origin.MODEL if self._is_a_draft(labels) else Origin.EDITED
         same_model = self.revision and (unchanged or not self._draft_fingerprint)
         model_fingerprint = self.revision.model_fingerprint if self.revision and same_model else ""
         annotated, seconds_spent = self._annotated(labels, complete), round(self._seconds_spent, 1)
         return Revision(
             self.person, self.state, origin, annotated, self._parent, self._model, model_fingerprint, seconds_spent
         )
+
+    def _is_a_draft(self, labels: Volume) -> bool:
+        """Whether the voxels are just a model's, also after edits that were saved and then undone."""
+        if self._draft_fingerprint and labels.fingerprint() == self._draft_fingerprint:
+            return True
+        drafts = [it.number for it in self._revisions if it.origin == Origin.MODEL]
+        with suppress(AbdomenCTError, OSError):  # If the share is gone, the save is about to say so.
+            return bool(drafts) and np.array_equal(
+                self.case.labels_on(labels, drafts[-1]).voxels_kji, labels.voxels_kji
+            )
+        return False
 
     def _store(self, revision: Revision, labels: Volume, only_a_verdict: bool) -> Revision:
         history = self.case.history
@@ -215,9 +256,8 @@ class Session:
         except OSError as error:
             kept = "is kept on this computer" if self._autosaver.write_now() else "is only in this window"
             raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
-        self.revision, self._parent, self._saved, self._seconds_spent = stored, stored.number, labels, 0.0
-        if stored.state in FINISHED_STATES:
-            self._sent_back = None
+        self._revisions.append(stored)
+        self._parent, self._saved, self._seconds_spent = stored.number, labels, 0.0
         return stored
 
     def _annotated(self, labels: Volume, complete: Collection[Organ]) -> list[str]:

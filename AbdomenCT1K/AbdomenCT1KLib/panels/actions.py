@@ -27,6 +27,7 @@ from AbdomenCT1KLib.panels.settings import (
 from AbdomenCT1KLib.panels.views import show_organs
 
 NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS = "Ctrl+N", "Ctrl+P", "Ctrl+Shift+S", "Ctrl+Return"
+_MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "SegmentEditor")  # Where the keys act.
 _TICK_MS = 40
 
 
@@ -36,6 +37,7 @@ class Actions:
         self.desk.draft_ahead = _draft_ahead
         self.desk.on_case_changed = self._notify
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
+        self.before_saving: list[Callable[[], None]] = []  # Each may put a question.
         self.trouble = ""
         self._acting = False
         self._modified = False
@@ -45,7 +47,7 @@ class Actions:
         self._shortcuts = self._install_shortcuts()
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
-        slicer.app.connect("aboutToQuit()", self._on_quit)
+        slicer.app.connect("aboutToQuit()", self.shut_down)
 
     def open_project(self, folder: str) -> None:
         with self.acting():
@@ -92,6 +94,13 @@ class Actions:
                 session.restore(number)
                 self.desk.refresh_case(session.case.name)
 
+    def shut_down(self) -> None:
+        """Saves the open case while the panels still exist. Slicer unloads them before it announces its end."""
+        self._timer.stop()
+        self.listeners.clear()
+        with reported_to(questions.tell):
+            self.desk.close()
+
     @contextmanager
     def acting(self) -> Iterator[None]:
         """A failure gets a dialog, because one that goes unseen can cost work."""
@@ -104,6 +113,7 @@ class Actions:
             self._notify("")
 
     def _save(self, session: Session, state: State, comment: str = "") -> bool:
+        self._settle_panels()
         questions.settle_segments(session)
         complete = questions.complete_organs(session) if state in (State.SUBMITTED, State.APPROVED) else []
         stored = session.save(state, comment, complete)
@@ -120,9 +130,16 @@ class Actions:
             return False
         return True
 
+    def _settle_panels(self) -> None:
+        for settle in self.before_saving:
+            settle()
+
     def _leave_case(self) -> None:
         session = self.desk.session
-        if session and session.is_modified:
+        self._settle_panels()
+        if session and session.is_modified and session.is_finished and not questions.keeps_edit(session):
+            session.discard_edits()
+        elif session and session.is_modified:
             try:
                 self._save(session, State.IN_PROGRESS)
             except AbdomenCTError as error:
@@ -163,12 +180,6 @@ class Actions:
         with reported_to(self._note_trouble):  # If the work can be kept nowhere yet, each tick tries again.
             self.desk.close_case()
 
-    def _on_quit(self) -> None:
-        self._timer.stop()
-        self.listeners.clear()
-        with reported_to(questions.tell):
-            self.desk.close()
-
     def _install_shortcuts(self) -> list[qt.QShortcut]:
         actions: dict[str, Callable[[], object]] = {
             NEXT_KEYS: lambda: self.step(+1),
@@ -180,7 +191,7 @@ class Actions:
         for keys, action in actions.items() if slicer.util.mainWindow() else ():
             shortcut = qt.QShortcut(qt.QKeySequence(keys), slicer.util.mainWindow())
             shortcut.enabled = shortcut.autoRepeat = False  # A held key must not submit case after case.
-            shortcut.connect("activated()", lambda action=action: action())
+            shortcut.connect("activated()", lambda action=action: slicer.util.selectedModule() in _MODULES and action())
             shortcuts.append(shortcut)
         return shortcuts
 

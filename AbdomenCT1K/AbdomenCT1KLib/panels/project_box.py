@@ -7,7 +7,7 @@ from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic import project_jobs
 from AbdomenCT1KLib.logic.engine import shell_line
-from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, current_person
+from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, State, current_person
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
@@ -73,11 +73,13 @@ class ProjectBox:
         self.scheme_selector.editable = True
         self.scheme_selector.addItems([DEFAULT_SCHEME, "flare22"])
         self.scheme_selector.toolTip = _("The organs of a new project: a shipped scheme, or the path of your own.")
+        self.predicted_box = qt.QCheckBox(_("The labels are a model's, and unchecked"))
         self.add_button = button(_("Make project, or add to it"), _("The scans stay where they are."), self._add)
         made = section(_("New project or cases"), collapsed=bool(recall(PROJECT)))
         form = qt.QFormLayout(made)
         form.addRow(_("Scans:"), self.images_edit)
         form.addRow(_("Labels:"), self.labels_edit)
+        form.addRow("", self.predicted_box)
         form.addRow(_("Label values:"), self.values_edit)
         form.addRow(_("Cases table:"), self.table_edit)
         form.addRow(_("Scheme:"), self.scheme_selector)
@@ -131,6 +133,7 @@ class ProjectBox:
                 labels=self.labels_edit.currentPath,
                 cases=self.table_edit.currentPath,
                 label_values=self.values_edit.text,
+                state=State.DRAFTED if self.predicted_box.checked else State.SUBMITTED,
             ),
             open_it,
         )

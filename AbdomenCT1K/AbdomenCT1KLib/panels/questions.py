@@ -54,6 +54,8 @@ def settle_segments(session: Session) -> None:
 
 def complete_organs(session: Session) -> list[Organ]:
     """Asks of each organ in doubt whether it is absent or whole, or just not annotated."""
+    for organ in session.loose_organs():
+        ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [_("Hand it in as it is")])
     volumes_ml = session.scheme.volumes_ml(session.nodes.labels()[0])
     complete = []
     for organ in session.unsettled_organs():
@@ -67,10 +69,16 @@ def complete_organs(session: Session) -> list[Organ]:
     return complete
 
 
+def keeps_edit(session: Session) -> bool:
+    """A stray stroke must not reopen a finished case unnoticed."""
+    question = _("You have edited {case}, which is {state}.").format(case=session.case.name, state=session.state)
+    return ask(question, [_("Save, as in progress"), _("Discard my edit")]) == 0
+
+
 def offer_unsaved_work(session: Session) -> None:
     for autosave in list(session.recoverable):
-        question = _("{case} has unsaved work from {time}.").format(
-            case=session.case.name, time=f"{autosave.time:%Y-%m-%d %H:%M}"
+        question = _("{case} has unsaved work by {person}, from {time}.").format(
+            case=session.case.name, person=autosave.person, time=f"{autosave.time:%Y-%m-%d %H:%M}"
         )
         if ask(question, [_("Take it back"), _("Discard it")], _("Decide later")) == 0:
             session.recover(autosave)

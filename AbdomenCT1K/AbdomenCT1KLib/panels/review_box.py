@@ -26,6 +26,7 @@ class ReviewBox:
         self._actions = actions
         self._revisions: list[Revision] = []  # Newest first, as in the table.
         self._shown: object = None
+        self._commented_case = ""
         self.table = row_table()
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
         self.table.columnCount, self.table.maximumHeight = 6, 115
@@ -57,7 +58,8 @@ class ReviewBox:
             return
         self._shown, self._revisions = shown, []
         if session:
-            self.comment_edit.text = ""
+            if session.case.name != self._commented_case:
+                self.comment_edit.text, self._commented_case = "", session.case.name
             with suppress(OSError):  # The share may be gone, which the case bar says.
                 self._revisions = session.case.history.all()[::-1]
             if latest := session.revision:
@@ -99,7 +101,8 @@ class ReviewBox:
         self._actions.restore(self._revisions[selected_rows(self.table)[0]].number)
 
     def _judge(self, state: State) -> None:
-        self._actions.finish(state, self.comment_edit.text)
+        if self._actions.finish(state, self.comment_edit.text):
+            self.comment_edit.text = ""
 
 
 def _cells(revision: Revision) -> list[str]:

@@ -50,7 +50,7 @@ class Organ:
     def __post_init__(self) -> None:
         if type(self.value) is not int or not 0 < self.value < NOT_ANNOTATED:
             raise ValueError(f"the value of {self.name} is not a whole number from 1 to 254")
-        if not name_key(self.name) or not self.name.isprintable():
+        if not isinstance(self.name, str) or not name_key(self.name) or not self.name.isprintable():
             raise ValueError(f"organ {self.value} has no usable name")
         if len(self.colour_rgb) != 3 or any(part not in range(256) for part in self.colour_rgb):
             raise ValueError(f"the colour of {self.name} is not three whole numbers from 0 to 255")
@@ -58,8 +58,9 @@ class Organ:
             raise ValueError(f"the side of {self.name} is neither left nor right")
         if isinstance(self.synonyms, str) or not isinstance(self.paired, bool):
             raise ValueError(f"for {self.name}, synonyms must be a list and paired true or false")
-        if not (self.nsd_tolerance_mm > 0 and self.smallest_ml >= 0):
-            raise ValueError(f"the tolerance or smallest volume of {self.name} is out of range")
+        sizes = (self.nsd_tolerance_mm, self.smallest_ml)
+        if not all(isinstance(size, int | float) and 0 <= size < 1e4 for size in sizes) or not self.nsd_tolerance_mm:
+            raise ValueError(f"the tolerance or smallest volume of {self.name} is not a number in range")
         object.__setattr__(self, "colour_rgb", tuple(self.colour_rgb))
         object.__setattr__(self, "synonyms", tuple(self.synonyms))
         object.__setattr__(self, "snomed_code", str(self.snomed_code))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from abdomenct.core.errors import describe
-from abdomenct.core.files import read_scan
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import Case, current_person, open_project
@@ -47,7 +46,7 @@ def draft_project(
 def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> CaseResult:
     if case.history.numbers():  # Hours may have passed since the list was made.
         raise OvertakenError
-    labels = predictor.predict(read_scan(case.scan_path), progress)
+    labels = predictor.predict(case.read_scan(), progress)
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.
     found = [name for name, volume_ml in volumes_ml.items() if volume_ml]

@@ -1,6 +1,7 @@
 """Completing a segmentation node from the slices that were drawn on it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,6 +50,10 @@ class Completing:
             return False
         self.discard_preview()  # It was made from other slices.
         before, after = self._drawing, self._read()
+        for identifier, segment in self._segments.items():
+            if self.segmentation_node.GetSegmentation().GetSegment(identifier) is not segment:
+                self.completer.forget(identifier)
+                before = replace(before, segments=[it for it in before.segments if it.identifier != identifier])
         thickest_first = np.argsort(-self._scan.spacing_kji_mm, kind="stable").tolist()
         strokes = stroked_slices(before, after, ([] if view_axis is None else [view_axis]) + thickest_first)
         for identifier, place in strokes.items():
@@ -159,3 +164,5 @@ class Completing:
 
     def _remember(self, drawing: Drawing | None = None) -> None:
         self._drawing, self._stamp = drawing or self._read(), edit_stamp(self.segmentation_node)
+        segmentation = self.segmentation_node.GetSegmentation()
+        self._segments = {it: segmentation.GetSegment(it) for it in segmentation.GetSegmentIDs()}

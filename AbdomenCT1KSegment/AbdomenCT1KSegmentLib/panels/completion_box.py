@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.questions import ask
 from AbdomenCT1KLib.panels.widgets import button, row
 from AbdomenCT1KSegmentLib.logic.completing import Completing
 from AbdomenCT1KSegmentLib.panels.watcher import shared_watcher
@@ -63,7 +64,8 @@ class CompletionBox:
                 completing = self._watcher.completing(volume_node, segmentation_node)
         if completing is not self.completing:
             self.job_view.cancel()
-            self._discard()
+            if self.completing:  # Not at once: this may run inside the removal of a node, and Slicer would crash.
+                qt.QTimer.singleShot(0, self.completing.discard_preview)
             self.completing = completing
         self.update()
 
@@ -77,6 +79,13 @@ class CompletionBox:
         self.slice_list.clear()
         if completing:
             self.slice_list.addItems([completing.describe(place) for place in completing.slices(self._segment_id)])
+
+    def settle_preview(self) -> None:
+        """A preview looks like labels, but would not be saved."""
+        if self.completing and self.completing.preview_node:
+            if ask(_("The completion is only a preview so far."), [_("Apply it"), _("Discard it")]) == 0:
+                self.completing.apply(self._save_undo)
+            self._discard()
 
     @property
     def _segment_id(self) -> str:

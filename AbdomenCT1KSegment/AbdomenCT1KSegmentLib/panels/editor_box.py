@@ -33,6 +33,7 @@ class EditorBox:
         for signal in _SELECTION_SIGNALS:
             self.editor.connect(signal, lambda _selected: self.completion_box.follow_editor())
         actions.listeners.append(lambda _name: self._follow_case())
+        actions.before_saving.append(self.completion_box.settle_preview)
         self._follow_case()
 
     def _use_own_settings(self) -> None:

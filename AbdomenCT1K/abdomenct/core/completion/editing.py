@@ -4,19 +4,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from abdomenct.core.completion.completer import Completer
 from abdomenct.core.completion.drawn import AXES, painted_slices
+from abdomenct.core.completion.strokes import is_loose_slices
 from abdomenct.core.drawing import EMPTY_LAYER, Drawing, Layer, Segment, Slices
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.progress import Progress
-from abdomenct.core.resampling import bounding_box, whole_box
-from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
+from abdomenct.core.resampling import whole_box
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Array, Volume
 
 _REMEMBERED_RESULTS = 5
-_SOLID_SHARE = 0.05
 
 
 @dataclass
@@ -41,6 +40,10 @@ class DrawingCompleter:
         draft = Layer.around(drawing.mask(segment))
         self._pasts[segment.identifier] = _Past(draft, [(draft, EMPTY_LAYER)])
 
+    def forget(self, identifier: str) -> None:
+        """Call when a segment is replaced, as by another revision's."""
+        self._pasts.pop(identifier, None)
+
     def complete(self, drawing: Drawing, progress: Progress) -> list[tuple[Segment, Array]]:
         """Each completed segment with its mask. It carries the slices that were found, if it had none marked."""
         work = self._prepare(drawing)
@@ -48,8 +51,10 @@ class DrawingCompleter:
         completed = []
         for organ, segment in work.segments.items():
             mask = (labels_kji == organ.value) & ~work.others_kji
-            trusted = _planes(segment.drawn_slices, mask.shape) | work.edits[organ]
-            np.copyto(mask, drawing.mask(segment), where=trusted)
+            drawn, planes = drawing.mask(segment), _planes(segment.drawn_slices, mask.shape)
+            if organ.paired and not work.empty_means_absent:
+                planes &= drawn  # The slice may yet gain the other kidney.
+            np.copyto(mask, drawn, where=planes | work.edits[organ])
             states = self._pasts[segment.identifier].states
             states.append((Layer.around(mask), Layer.around(work.edits[organ])))
             del states[1:-_REMEMBERED_RESULTS]
@@ -59,8 +64,8 @@ class DrawingCompleter:
     def suggest(self, drawing: Drawing, identifier: str, progress: Progress) -> tuple[int, int]:
         """The axis and index of the slice of this segment where drawing would help most."""
         work = self._prepare(drawing, also=identifier)
-        organ = next(organ for organ, segment in work.segments.items() if segment.identifier == identifier)
-        found = work.completer.suggest_slice(organ.name, **work.arguments, progress=progress)
+        organ = next((organ for organ, segment in work.segments.items() if segment.identifier == identifier), None)
+        found = work.completer.suggest_slice(organ.name, **work.arguments, progress=progress) if organ else None
         if found is None:
             raise AbdomenCTError("No slice of this segment is in doubt, or none is drawn yet; draw one to begin.")
         return AXES.index(found[0]), found[1]
@@ -71,6 +76,8 @@ class DrawingCompleter:
             self._completer = scheme, Completer(self._scan, scheme)
         work = _Work(self._completer[1], self._scan)
         for organ, segment in zip(scheme.organs, drawing.segments, strict=True):
+            if segment.value_in(scheme) == NOT_ANNOTATED:  # That is just what completion is to fill.
+                continue
             mask = drawing.mask(segment)
             if not segment.drawn_slices:
                 sparse = self._sparse_slices(mask, organ)
@@ -93,9 +100,7 @@ class DrawingCompleter:
 
     def _sparse_slices(self, mask: Array, organ: Organ) -> Slices:
         """Of a segment that was drawn unobserved, as in Slicer's own editor. A whole organ has none."""
-        box = bounding_box(mask)
-        # Drawn slices are thin, so hardly a voxel has the segment on all sides.
-        if box is None or ndimage.minimum_filter(mask[box], 3, mode="constant").sum() > _SOLID_SHARE * mask[box].sum():
+        if not is_loose_slices(mask):
             return {}
         found = painted_slices(self._scan.with_voxels(mask * np.uint8(organ.value)), [organ])
         return {axis: list(indices) for axis, indices in found[organ.name].items()}
@@ -132,13 +137,17 @@ class _Work:
         )
 
     @property
+    def empty_means_absent(self) -> bool:
+        """From nothing, people draw one kidney at a time, so a slice with one says nothing of the other."""
+        return self._has_draft or self._has_empty_slice
+
+    @property
     def arguments(self) -> dict[str, Any]:
         return {
             "labels": self._labels,
             "drawn": {organ.name: segment.drawn_slices for organ, segment in self.segments.items()},
             "draft": self._draft if self._has_draft else None,
-            # From nothing, people draw one kidney at a time, so a slice with one says nothing of the other.
-            "empty_means_absent": self._has_draft or self._has_empty_slice,
+            "empty_means_absent": self.empty_means_absent,
         }
 
 

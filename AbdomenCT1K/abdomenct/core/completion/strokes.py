@@ -1,9 +1,14 @@
-"""Which slice an edit was on."""
+"""Which slice an edit was on, and whether a mask is only such slices."""
 
 from collections.abc import Sequence
 
+from scipy import ndimage
+
 from abdomenct.core.drawing import Drawing, Layer
 from abdomenct.core.resampling import Box, bounding_box
+from abdomenct.core.volume import Array
+
+_SOLID_SHARE = 0.05
 
 
 def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -> dict[str, tuple[int, int]]:
@@ -31,6 +36,12 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
         if changed and axis is not None:
             (gained if (has & ~had).any() else lost)[segment.identifier] = axis, box[axis].start + changed[axis].start
     return gained or lost  # Painting over a neighbour does not vouch for the neighbour's outline.
+
+
+def is_loose_slices(mask: Array) -> bool:
+    """Drawn slices are thin, so unlike in a whole organ, hardly a voxel has the mask on all sides."""
+    box = bounding_box(mask)
+    return bool(box and ndimage.minimum_filter(mask[box], 3, mode="constant").sum() <= _SOLID_SHARE * mask[box].sum())
 
 
 def _union(first: Box, second: Box) -> Box:

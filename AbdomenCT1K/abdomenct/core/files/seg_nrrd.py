@@ -72,8 +72,11 @@ def _segment_prefixes(fields: dict[str, str]) -> list[str]:
 
 def _identity(prefix: str, fields: dict[str, str]) -> tuple[str, str]:
     """A segment's name and terminology."""
-    entry = fields.get(prefix + "Tags", "").partition("TerminologyEntry:")[2].partition("|")[0]
-    return fields.get(prefix + "Name", ""), entry
+    prefixes = _segment_prefixes(fields)
+    entries = [fields.get(it + "Tags", "").partition("TerminologyEntry:")[2].partition("|")[0] for it in prefixes]
+    place = prefixes.index(prefix)
+    # Slicer's Add button copies the last segment's terminology to the new one, where it then means nothing.
+    return fields.get(prefix + "Name", ""), "" if entries[place] in entries[:place] else entries[place]
 
 
 def _uncropped(labels: Volume, fields: dict[str, str]) -> Volume:

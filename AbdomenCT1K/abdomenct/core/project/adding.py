@@ -119,18 +119,32 @@ class _Adding:
         # A file that 'abdomenct segment' wrote stays a draft, whatever the rest are said to be.
         is_draft = self._source.state == State.DRAFTED or bool(path and read_untouched_draft(path, scheme))
         state, origin = (State.DRAFTED, Origin.MODEL) if is_draft else (State(self._source.state), Origin.IMPORTED)
+        columns = self._table.get(case.name, {})  # An export's table says which labels are a model's.
+        origin = Origin.MODEL if columns.get("origin") == Origin.MODEL else origin
+        state = State.DRAFTED if columns.get("state") == State.DRAFTED else state
         names = [organ.name for organ in scheme.organs if organ in annotated]
         revisions = case.history.all()
         imported = [it for it in revisions if it.from_file]
-        if imported and imported[-1].annotated_organs == names:
+        if imported and (imported[-1].annotated_organs, imported[-1].state) == (names, state):
             earlier = case.history.labels(imported[-1].number)
             if earlier.fingerprint() == labels.fingerprint() and np.allclose(earlier.ijk_to_ras, labels.ijk_to_ras):
                 return False
-        if any(it.is_a_persons for it in revisions) or (is_draft and revisions):
+        if any(it.is_a_persons for it in revisions) or (is_draft and len(imported) < len(revisions)):
             self._progress.warn(f"{case.name} has been worked on, so it keeps its own labels.")
             return False
         parent = revisions[-1].number if revisions else 0
-        case.history.save_if_current(Revision(current_person(), state, origin, names, parent, from_file=True), labels)
+        case.history.save_if_current(
+            Revision(
+                current_person(),
+                state,
+                origin,
+                names,
+                parent,
+                columns.get("model", "") if "origin" in columns else "",
+                from_file=True,
+            ),
+            labels,
+        )
         return True
 
     def _read_table(self, path: Path) -> dict[str, dict[str, str]]:

@@ -5,6 +5,7 @@ import json
 import uuid
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +25,7 @@ _FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Unsaved:
     drawing: Drawing
+    person: str
     parent: int  # The revision that it began from.
     seconds_spent: float
     model: str
@@ -44,6 +46,13 @@ class Autosave:
     def time(self) -> datetime:
         return datetime.fromtimestamp(self.path.stat().st_mtime).astimezone()
 
+    @property
+    def person(self) -> str:
+        """Whose work it is, since several people may share a computer."""
+        with suppress(AbdomenCTError):
+            return self.read().person
+        return "?"
+
     def write(self, unsaved: Unsaved) -> None:
         drawing = unsaved.drawing
         header = {
@@ -51,7 +60,7 @@ class Autosave:
             "shape_kji": drawing.shape_kji,
             "segments": [asdict(segment) for segment in drawing.segments],
             "corners_kji": [layer.corner_kji for layer in drawing.layers],
-            "work": [unsaved.parent, unsaved.seconds_spent, unsaved.model, unsaved.draft_fingerprint],
+            "work": [unsaved.person, unsaved.parent, unsaved.seconds_spent, unsaved.model, unsaved.draft_fingerprint],
         }
         with atomic_file(self.path) as partial:
             np.savez_compressed(partial, *(layer.voxels_kji for layer in drawing.layers), header=json.dumps(header))
@@ -71,7 +80,8 @@ class Autosave:
         return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        with suppress(OSError):  # Left behind, it is only offered once more.
+            self.path.unlink()
 
     def discard(self) -> None:
         """Sets it aside, where a slip of the mouse can still be undone."""

@@ -54,6 +54,7 @@ def _problems_of(case: Case) -> Iterator[Problem]:
         stored = read_volume(case.scan_path)
         kind = "not Hounsfield units"
         scan = checked_ct(stored, str(case.scan_path))
+        kind = "changed scan"
         case.scan_fingerprint(scan)
         if np.allclose(scan.spacing_ijk_mm, 1, rtol=0, atol=1e-5):
             advice = "unless it was resampled to that, correct the header, or volumes and distances will be wrong"

@@ -90,7 +90,15 @@ class Case:
             here = self.scan_path
         except AbdomenCTError:
             return _size_bytes(path) == self.scan_bytes
-        return here.samefile(path) or read_scan(path).fingerprint() == self.scan_fingerprint()
+        if here.samefile(path) and _size_bytes(path) == self.scan_bytes:
+            return True
+        return read_scan(path).fingerprint() == self.scan_fingerprint()
+
+    def read_scan(self) -> Volume:
+        """Refuses a scan that was replaced under its labels."""
+        scan = read_scan(self.scan_path)
+        self.scan_fingerprint(scan)
+        return scan
 
     def labels_on(self, scan: Volume, number: int) -> Volume:
         """A revision's labels in the scan's voxel order."""
@@ -104,12 +112,19 @@ class Case:
 
     def scan_fingerprint(self, scan: Volume | None = None) -> str:
         """Remembered while the file stays as it is, since it takes reading the scan."""
-        cache, path = self.folder / "fingerprint.json", self.scan_path
-        stamp = [_size_bytes(path), int(path.stat().st_mtime)]
-        with suppress(AbdomenCTError, KeyError, OSError):
-            if scan is None and (remembered := read_json(cache))["stamp"] == stamp:
-                return str(remembered["fingerprint"])
+        cache, path, remembered = self.folder / "fingerprint.json", self.scan_path, {}
+        stamp = [_size_bytes(path), path.stat().st_mtime_ns]
+        with suppress(AbdomenCTError, OSError):
+            remembered = read_json(cache)
+        if remembered.get("stamp") == stamp:
+            return str(remembered["fingerprint"])
         fingerprint = (scan or read_scan(path)).fingerprint()
+        same = remembered["fingerprint"] == fingerprint if remembered else stamp[0] == self.scan_bytes
+        if not same and self.history.numbers():
+            raise AbdomenCTError(
+                f"{path} has changed since {self.name} was labelled; put the old scan back, and add the new one "
+                "under another name."
+            )
         with suppress(OSError):  # The project may be read-only.
             write_json(cache, {"stamp": stamp, "fingerprint": fingerprint})
         return fingerprint

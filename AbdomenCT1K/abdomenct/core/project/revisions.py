@@ -99,14 +99,6 @@ class History:
         except (KeyError, TypeError, ValueError) as error:
             raise AbdomenCTError(f"{path} is damaged ({error}); restore it from a good copy.") from error
 
-    def open_send_back(self) -> Revision | None:
-        """The revision that sent the case back, unless the case was submitted or approved since."""
-        verdicts = (
-            it for it in map(self.revision, self.numbers()[::-1]) if it.state in (*FINISHED_STATES, State.SENT_BACK)
-        )
-        verdict = next(verdicts, None)
-        return verdict if verdict and verdict.state == State.SENT_BACK else None
-
     def labels_path(self, number: int) -> Path:
         return self._folder_of(number) / _LABELS_FILE
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_scan
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.patients import patient_groups
 from abdomenct.core.project.project import Case, Project
@@ -25,7 +24,7 @@ class LabelledCase:
 
     def read(self) -> tuple[Volume, Volume]:
         """The scan, and its labels in the same voxel order."""
-        scan = read_scan(self.case.scan_path)
+        scan = self.case.read_scan()
         return scan, self.case.labels_on(scan, self.revision.number)
 
     def read_complete(self) -> tuple[Volume, Volume]:
