@@ -85,6 +85,10 @@ class SegmentPanelTest(PanelTest):
 
     def test_the_engine_check_reports_each_device(self):
         box = self.open_panel("AbdomenCT1K").engine_box
+        box.python_edit.setFocus()
+        box.python_edit.text = ""
+        box.refresh()
+        self.assertEqual(box.python_edit.text, os.environ["ABDOMENCT_PYTHON"])
         box.check_button.click()
         self.wait_until(lambda: not box.job_view.busy)
         self.assertIn("found all four organs", box.report_label.text)

@@ -41,7 +41,7 @@ class EngineBox:
 
     def refresh(self) -> None:
         engine, idle = current_engine(), not self.job_view.busy
-        if not self.python_edit.hasFocus():
+        if _typed_path(self.python_edit.text) != engine.python:
             self.python_edit.text = engine.python
         self.setup_button.enabled = self.python_edit.enabled = idle
         self.check_button.enabled = idle and bool(engine.python)
@@ -51,7 +51,7 @@ class EngineBox:
         self.widget.visible = self.job_view.busy or not current_engine().is_set_up
 
     def _choose_python(self, path: str) -> None:
-        remember(ENGINE_PYTHON, path.strip().strip('"'))  # Windows copies a path with quotes.
+        remember(ENGINE_PYTHON, _typed_path(path))
         self.refresh()
 
     def _set_up(self) -> None:
@@ -67,3 +67,7 @@ class EngineBox:
 
     def _show_report(self, job: Work) -> None:
         self.report_label.text = "\n".join(result["message"] for result in job.results)
+
+
+def _typed_path(text: str) -> str:
+    return text.strip().strip('"')  # Windows copies a path with quotes.
