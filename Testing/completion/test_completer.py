@@ -14,7 +14,8 @@ from abdomenct.core.phantom import make_phantom
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Volume
 from support.completion import SCHEME, completed, thinned
-from support.volumes import ORIENTATIONS, dsc, grid, noise_labels, noise_scan, organ_dscs
+from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan
+from support.volumes import dsc, organ_dscs
 
 NAMES = [organ.name for organ in SCHEME.organs]
 

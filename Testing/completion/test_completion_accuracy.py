@@ -17,7 +17,7 @@ def case(request, data):
     return scan, reference, good, {rate: scores(reference, completed(scan, reference, rate)) for rate in RATES}
 
 
-@pytest.mark.parametrize(("rate", "most"), zip(RATES, (0.75, 0.50, 0.55), strict=True))
+@pytest.mark.parametrize(("rate", "most"), [(0.05, 0.75), (0.15, 0.50), (0.30, 0.55)])
 def test_the_nsd_shortfall_is_well_below_that_of_fill_between_slices(case, rate, most):
     pytest.importorskip("slicer")
     _, reference, _, ours = case

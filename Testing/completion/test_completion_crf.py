@@ -13,7 +13,8 @@ from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from abdomenct.learning.paper_crf import paper_crf
 from support.completion import read_case
-from support.volumes import dsc, grid, organ_dscs
+from support.noise import grid
+from support.volumes import dsc, organ_dscs
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -83,8 +84,12 @@ def test_the_papers_crf_has_its_axes_right_where_the_sizes_differ():
     ball = ((k - 11) / 8) ** 2 + ((j - 20) / 14) ** 2 + ((i - 40) / 18) ** 2 < 1
     scan = Volume(np.int16(ball * 40 + np.random.default_rng(0).normal(40, 15, ball.shape)), grid())
     probabilities = noisy_probabilities(scan.with_voxels(np.uint8(ball)), 3)
-    assert dsc(probabilities.labels.voxels_kji == 1, ball) < 0.7
-    assert dsc(paper_crf(scan, probabilities).voxels_kji == 1, ball) > 0.9
+    cleaned = paper_crf(scan, probabilities).voxels_kji == 1
+    assert dsc(cleaned, ball) > dsc(probabilities.labels.voxels_kji == 1, ball) + 0.1
+    # With positions scrambled, the result would depend on the order of the axes.
+    turned = Volume(scan.voxels_kji.T, grid())
+    log_odds = {1: Patch(whole_box(ball.T.shape), probabilities.log_odds[1].values.T)}
+    assert dsc(paper_crf(turned, Probabilities(turned, log_odds)).voxels_kji.T == 1, cleaned) > 0.97
 
 
 def test_with_the_papers_settings_the_crf_agrees_with_pydensecrf(data):

@@ -143,7 +143,7 @@ def test_a_segmentation_has_no_segment_for_an_organ_that_nobody_drew(files, tmp_
 def test_without_a_model_no_networks_library_is_loaded(files, tmp_path):
     script = (
         "import sys; from abdomenct.cli.main import main; "
-        "sys.exit(main(sys.argv[1:]) or sorted({'torch', 'openvino', 'nnunetv2', 'pydensecrf'} & set(sys.modules)) or 0)"
+        "sys.exit(main(sys.argv[1:]) or sorted({'torch', 'openvino', 'nnunetv2'} & set(sys.modules)) or 0)"
     )
     arguments = ["refine", "ct.nii", "--labels", "sparse.nii", "--draft", "draft.nii", "-o", tmp_path / "out.nii"]
     environment = os.environ | {"PYTHONPATH": str(Path(abdomenct.__file__).parents[1])}

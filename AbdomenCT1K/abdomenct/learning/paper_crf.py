@@ -48,8 +48,8 @@ def paper_crf(scan: Volume, probabilities: Probabilities, progress: Progress = S
         (settings.smoothness_weight, settings.smoothness_mm, 3),
         (settings.bilateral_weight, settings.bilateral_mm, 4),
     ):
-        for axis, places in enumerate(np.indices(shape, sparse=True)):
-            features[axis] = places * (scan.spacing_kji_mm / widths_mm)[axis]
+        for axis, step in enumerate(scan.spacing_kji_mm / widths_mm):
+            np.moveaxis(features[axis], axis, -1)[...] = np.arange(shape[axis]) * step
         low, high = settings.window_hu
         level_hu = (high - low) / _GREY_LEVELS
         features[3] = ((scan.voxels_kji.clip(low, high) - low) / level_hu).astype(np.uint8)

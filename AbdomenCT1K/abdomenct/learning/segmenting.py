@@ -7,7 +7,7 @@ from typing import Literal
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
-from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
 from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import LabelScheme, load_scheme
@@ -101,7 +101,11 @@ class _Run:
         if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
             if earlier and not earlier.shares_models_with(origin):
                 raise AbdomenCTError(f"{output} was made by another model; choose another output, or give --overwrite.")
-            if self._overwrite and output.exists() and replaceable_draft(output, self._predictor.model.record.scheme):
+            if (
+                self._overwrite
+                and output.exists()
+                and read_untouched_draft(output, self._predictor.model.record.scheme)
+            ):
                 output.unlink()
         progress.update("Reading the scan")
         scan = scan or read_scan(scan_path)

@@ -1,18 +1,22 @@
 """A draft of one organ, and how its errors on drawn slices are carried to their neighbours."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
-from abdomenct.core.completion.gaps import Gap
+from abdomenct.core.completion.gaps import DrawnSlice, Gap
 from abdomenct.core.completion.gaussian import blurred
 from abdomenct.core.completion.outlines import plane_depth_mm
 from abdomenct.core.completion.patches import Patch, with_axis
-from abdomenct.core.completion.tuning import T
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array
 
 DEEP_MM = 8.0  # A draft's depths stop here, inside and outside.
+_CARRY_MM = 9.0  # Over this distance, a draft's error keeps 1/e of its likeness.
+_PLACE_MM = 12.0
+_OUTLINE_MM = 2.0
+_LEAST_ERROR_MM, _ERROR_PER_SHIFT = 0.03, 0.85
 
 
 class OrganDraft:
@@ -25,37 +29,24 @@ class OrganDraft:
 
     def corrected(self, gap: Gap, slices: slice, plane_box: Box) -> tuple[Array, Array]:
         """The depth and its likely error in millimetres, with the gap's axis first."""
-        plane_spacing_mm = np.delete(self._spacing_kji_mm, gap.axis)
         depth_mm = np.moveaxis(self.depth_mm(with_axis(plane_box, gap.axis, slices)), gap.axis, 0)
-        squares, weights, shifts_mm = 0, 0, []
-        for end in gap.ends:
-            drafted_mm = self.depth_mm(with_axis(plane_box, gap.axis, slice(end.index, end.index + 1))).squeeze(
-                gap.axis
-            )
-            flat_mm = plane_depth_mm(drafted_mm > 0, plane_spacing_mm).clip(-DEEP_MM, DEEP_MM)
-            drawn_mm = end.outline.depth_mm(plane_box).clip(-DEEP_MM, DEEP_MM)
-            # Where the surface runs almost along the slice, a small shift of it moves the outline a long way.
-            shifts_mm.append((drawn_mm - flat_mm) * (drafted_mm / flat_mm).clip(0, 1))
-            on_outline = (np.minimum(np.abs(drawn_mm), np.abs(flat_mm)) < 2).astype(np.float32)
-            squares, weights = squares + on_outline * shifts_mm[-1] ** 2, weights + on_outline
-        overall = (np.sum(squares) + 1) / (np.sum(weights) + 1)
-        widths = T.e_mm / plane_spacing_mm
-        stand_in = np.float32(T.e1 * np.prod(widths))
-        wrong_mm = np.sqrt((blurred(squares, widths) + stand_in * overall) / (blurred(weights, widths) + stand_in))
-        from_near_mm = gap.from_near_mm(slices)
-        near = np.exp(-from_near_mm / T.carry_mm)
-        if gap.far:
-            far, across = (
-                np.exp((from_near_mm - gap.length_mm) / T.carry_mm),
-                float(np.exp(-gap.length_mm / T.carry_mm)),
-            )
-            shares = [(near - across * far) / (1 - across**2), (far - across * near) / (1 - across**2)]
-            known = shares[0] * near + shares[1] * far
-        else:
-            shares, known = [near], near**2
+        shifts_mm, on_outlines = zip(*(self._shift_mm(end, gap.axis, plane_box) for end in gap.ends), strict=True)
+        shares, unexplained = _carried_shares(gap, slices)
         for share, shift_mm in zip(shares, shifts_mm, strict=True):
-            depth_mm += share * shift_mm * T.carry
-        return depth_mm, T.e0 + T.d_sigma * wrong_mm * np.sqrt((1 - known).clip(min=0))
+            depth_mm += share * shift_mm
+        widths = _PLACE_MM / np.delete(self._spacing_kji_mm, gap.axis)
+        wrong_mm = _typical_mm(np.stack(shifts_mm), np.stack(on_outlines), widths)
+        return depth_mm, _LEAST_ERROR_MM + _ERROR_PER_SHIFT * wrong_mm * np.sqrt(unexplained)
+
+    def _shift_mm(self, drawn: DrawnSlice, axis: int, plane_box: Box) -> tuple[Array, Array]:
+        """What the draft's depth lacks on a drawn slice, and the pixels near either outline, where that matters."""
+        drafted_mm = self.depth_mm(with_axis(plane_box, axis, slice(drawn.index, drawn.index + 1))).squeeze(axis)
+        flat_mm = plane_depth_mm(drafted_mm > 0, np.delete(self._spacing_kji_mm, axis)).clip(-DEEP_MM, DEEP_MM)
+        drawn_mm = drawn.outline.depth_mm(plane_box).clip(-DEEP_MM, DEEP_MM)
+        # Where the surface runs almost along the slice, a small shift of it moves the outline a long way.
+        shift_mm = (drawn_mm - flat_mm) * (drafted_mm / flat_mm).clip(0, 1)
+        near_mm = max(_OUTLINE_MM, float(np.delete(self._spacing_kji_mm, axis).min()))
+        return shift_mm, np.minimum(np.abs(drawn_mm), np.abs(flat_mm)) < near_mm
 
     @cached_property
     def _depth_mm(self) -> Patch:
@@ -72,3 +63,23 @@ class OrganDraft:
             squares = (np.where(plane, to_outside[near], to_inside[near]) + rises).min(axis=0)
             depth_mm[k] = np.sqrt(squares) * np.where(plane, np.float32(1), np.float32(-1))
         return Patch(self.box, depth_mm)
+
+
+def _typical_mm(shifts_mm: Array, on_outlines: Array, widths: Array) -> Array:
+    """The root mean square shift around each pixel. Away from the outlines, that of the whole slices stands in."""
+    squares = (shifts_mm**2 * on_outlines).sum(axis=0)
+    counts = on_outlines.sum(axis=0, dtype=np.float32)
+    overall = (squares.sum() + 1) / (counts.sum() + 1)  # 1 mm where the slices show no outline.
+    stand_in = np.float32(widths.prod())
+    return np.asarray(np.sqrt((blurred(squares, widths) + stand_in * overall) / (blurred(counts, widths) + stand_in)))
+
+
+def _carried_shares(gap: Gap, slices: slice) -> tuple[list[Array], Array]:
+    """How much of each end's shift a slice gets, and the share of variance that is left: kriging along the axis."""
+    from_near_mm = gap.from_near_mm(slices)
+    near = np.exp(-from_near_mm / _CARRY_MM)
+    if gap.far is None:
+        return [near], 1 - near**2
+    far, across = np.exp((from_near_mm - gap.length_mm) / _CARRY_MM), math.exp(-gap.length_mm / _CARRY_MM)
+    shares = [(near - across * far) / (1 - across**2), (far - across * near) / (1 - across**2)]
+    return shares, (1 - shares[0] * near - shares[1] * far).clip(min=0)

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abdomenct.core.completion.tuning import T
 from abdomenct.core.volume import Array
+
+_LOG_ODDS_PER_ERROR = 1.15
+_SWAY_FROM_MM, _FULL_SWAY_MM = 1.2, 3.2  # Of likely error.
 
 
 class Estimate(NamedTuple):
@@ -15,11 +17,11 @@ class Estimate(NamedTuple):
     freedom: Array  # From 0 to 1, how far the CRF may act on each slice.
 
     def log_odds(self) -> Array:
-        return np.asarray(T.gain * self.depth_mm / self.error_mm + self.appearance)
+        return np.asarray(_LOG_ODDS_PER_ERROR * self.depth_mm / self.error_mm + self.appearance)
 
     def sway(self) -> Array:
         """From 0 to 1, how much say the CRF gets. Where the shape is well known, it could only blur it."""
-        return np.asarray(((self.error_mm - T.sway0) / T.sway).clip(0, 1) * self.freedom)
+        return np.asarray(((self.error_mm - _SWAY_FROM_MM) / (_FULL_SWAY_MM - _SWAY_FROM_MM)).clip(0, 1) * self.freedom)
 
     def moved(self, source: int, destination: int) -> "Estimate":
         return Estimate(*(np.moveaxis(field, source, destination) for field in self))

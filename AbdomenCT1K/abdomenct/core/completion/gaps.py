@@ -1,15 +1,22 @@
 """The runs of slices between drawn ones, and the organ's shape there."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from abdomenct.core.completion.outlines import FAR_MM, Outline
 from abdomenct.core.completion.patches import union, with_axis
-from abdomenct.core.completion.tuning import T
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array
+
+_DRAWING_ERROR_MM = 0.15
+_ERROR_PER_LENGTH, _ERROR_PER_CHANGE = 0.0425, 0.15
+_OPEN_SPREAD = 2.8
+_MOST_BEND_PER_LENGTH = 1.5
+_MARGIN_MM, _MARGIN_PER_LENGTH = 3.0, 0.5  # How far the organ may bulge beyond its drawn outlines.
+_OPEN_REACH_LENGTHS = 1.5
+_TAPER_PER_LENGTH = 0.5  # A piece that ends in a gap loses its radius and this much more across it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +49,11 @@ class Gap:
 
     @property
     def length_mm(self) -> float:
-        """In an open gap, how far the organ may go on: someone who draws every 10 mm would have drawn it there."""
+        """In an open gap, how far the organ may go on: to where the next slice would be drawn, or by its radius."""
         if self.far:
             return self._apart_mm(self.near, self.far)
         if self.behind:
-            return T.open_gaps * self._apart_mm(self.near, self.behind)
+            return max(self._apart_mm(self.near, self.behind), self.radius_mm)
         return max(2 * self.radius_mm, float(self.spacing_kji_mm[self.axis]))
 
     def from_near_mm(self, slices: slice) -> Array:
@@ -62,17 +69,13 @@ class Gap:
         """The organ's on the drawn slices at the ends."""
         return max(0.0, *(end.outline.radius_mm for end in self.ends))
 
-    def unbounded(self) -> "Gap":
-        """Someone who corrects a draft stops where it is right, which says nothing of where the organ ends."""
-        return self if self.far or self.length_mm >= T.unb * self.radius_mm else replace(self, behind=None)
-
     def reach(self, shape_kji: tuple[int, ...]) -> Box | None:
         """The box outside which the drawn slices give no reason to look for the organ."""
         plane_box = union(end.outline.box for end in self.ends)
         if plane_box is None:
             return None
-        margins_mm = np.full(3, min(3 + T.grow * self.length_mm, FAR_MM))
-        margins_mm[self.axis] = self.length_mm * (1 if self.far else 1.5)
+        margins_mm = np.full(3, min(_MARGIN_MM + _MARGIN_PER_LENGTH * self.length_mm, FAR_MM))
+        margins_mm[self.axis] = self.length_mm * (1 if self.far else _OPEN_REACH_LENGTHS)
         near = slice(self.near.index, self.near.index + 1)
         box = list(grown_box(with_axis(plane_box, self.axis, near), margins_mm / self.spacing_kji_mm, shape_kji))
         box[self.axis] = slice(max(box[self.axis].start, self.slices.start), min(box[self.axis].stop, self.slices.stop))
@@ -94,18 +97,17 @@ class Gap:
         arch = (share * (1 - share)).clip(min=0)
         if bends_mm:
             depth_mm += arch * (bends_mm[0] + share * (bends_mm[-1] - bends_mm[0]))
-        spread = arch if self.far else T.open_s * share
-        error_mm = T.s0 + (4 * spread) ** T.sp * (
-            T.s1 * length_mm / 4 + T.s2 * np.abs(change_mm).clip(max=length_mm * 2)
-        )
-        return depth_mm, error_mm
+        # As for a random walk that is pinned on the drawn slices: widest halfway, and where the outline moves most.
+        spread = np.sqrt(4 * arch if self.far else _OPEN_SPREAD * share)
+        widest_mm = _ERROR_PER_LENGTH * length_mm + _ERROR_PER_CHANGE * np.abs(change_mm).clip(max=2 * length_mm)
+        return depth_mm, _DRAWING_ERROR_MM + spread * widest_mm
 
     def _bend_mm(self, outer: DrawnSlice, end: DrawnSlice, end_mm: Array, change_mm: Array, plane_box: Box) -> Array:
         """How far the parabola through three drawn slices bulges from the straight line across this gap, times 4."""
         outer_mm, length_mm = self._apart_mm(outer, end), self.length_mm
         arriving = (end_mm - _facing(outer.outline, end.outline, plane_box, outer_mm)) / outer_mm
-        bend_mm = (arriving - change_mm / length_mm) * (T.tension * length_mm**2 / (outer_mm + length_mm))
-        return np.asarray(bend_mm.clip(-T.bend_mm * length_mm / 8, T.bend_mm * length_mm / 8))
+        bend_mm = (arriving - change_mm / length_mm) * (length_mm**2 / (outer_mm + length_mm))
+        return np.asarray(bend_mm.clip(-_MOST_BEND_PER_LENGTH * length_mm, _MOST_BEND_PER_LENGTH * length_mm))
 
     def _apart_mm(self, first: DrawnSlice, second: DrawnSlice) -> float:
         return abs(first.index - second.index) * float(self.spacing_kji_mm[self.axis])
@@ -125,4 +127,4 @@ def gaps_between(drawn: list[DrawnSlice], axis: int, size: int, spacing_kji_mm: 
 
 
 def _facing(outline: Outline, other: Outline, plane_box: Box, apart_mm: float) -> Array:
-    return outline.depth_facing(other, plane_box, T.shrink * apart_mm, T.shrink_share)
+    return outline.depth_facing(other, plane_box, _TAPER_PER_LENGTH * apart_mm)

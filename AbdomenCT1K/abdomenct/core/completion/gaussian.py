@@ -15,7 +15,7 @@ _REACH_WIDTHS = 3.5
 _BLOCK = 32
 
 
-def blurred(values: Array, widths: Sequence[float]) -> Array:
+def blurred(values: Array, widths: Sequence[float] | Array) -> Array:
     """The Gaussian sum over the last axes of a float32 array, with widths in cells.
 
     As products with blocks of a band matrix, it is several times quicker than scipy's filter.
@@ -38,7 +38,7 @@ def blurred(values: Array, widths: Sequence[float]) -> Array:
     return values.reshape(shape)
 
 
-def smoothed(values: Array, widths: Sequence[float]) -> Array:
+def smoothed(values: Array, widths: Sequence[float] | Array) -> Array:
     """The Gaussian mean over the last axes."""
     totals = blurred(np.ones(values.shape[-len(widths) :], np.float32), widths)
     return np.asarray(blurred(values.astype(np.float32, copy=False), widths) / totals)

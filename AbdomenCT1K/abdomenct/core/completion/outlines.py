@@ -30,7 +30,7 @@ class Outline:
     def depth_mm(self, box: Box) -> Array:
         return self._depth_mm.within(box, -FAR_MM)
 
-    def depth_facing(self, other: "Outline", box: Box, shrink_mm: float, shrink_share: float) -> Array:
+    def depth_facing(self, other: "Outline", box: Box, taper_mm: float) -> Array:
         """The depth, raised under each piece of ``other`` that ends before it gets here.
 
         Such a piece then narrows to a tip. Measured to some far piece instead, it would be cut off flat.
@@ -38,7 +38,7 @@ class Outline:
         depth_mm = self.depth_mm(box)
         for piece, radius_mm in other._pieces:
             if not (self.mask and (self.mask.within(piece._depth_mm.box, False) & (piece._depth_mm.values > 0)).any()):
-                lowered_mm = piece.depth_mm(box) - (shrink_share * radius_mm + shrink_mm)
+                lowered_mm = piece.depth_mm(box) - (radius_mm + taper_mm)
                 depth_mm = np.maximum(depth_mm, lowered_mm)
         return depth_mm
 
@@ -78,4 +78,4 @@ def plane_depth_mm(mask: Array, spacing_mm: Array) -> Array:
     rows_mm = (nearest[0] - np.arange(len(mask))[:, None]).astype(np.float32) * np.float32(spacing_mm[0])
     columns_mm = (nearest[1] - np.arange(mask.shape[1])).astype(np.float32) * np.float32(spacing_mm[1])
     distance_mm = np.sqrt(rows_mm**2 + columns_mm**2) + np.float32(spacing_mm.min() / 2)
-    return np.where(mask, distance_mm, -np.minimum(distance_mm, np.float32(FAR_MM)))
+    return np.asarray(np.where(mask, distance_mm, -np.minimum(distance_mm, np.float32(FAR_MM))))

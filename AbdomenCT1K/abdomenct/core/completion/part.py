@@ -15,12 +15,19 @@ from abdomenct.core.completion.estimate import Estimate, combined
 from abdomenct.core.completion.gaps import Gap
 from abdomenct.core.completion.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
 from abdomenct.core.completion.probabilities import CERTAIN, SURE
-from abdomenct.core.completion.tuning import T
 from abdomenct.core.progress import Progress
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array, Volume
 
-_DRAFT_ERROR_MM = 1.0  # Assumed where no drawn slice shows it.
+_CRF_FREE_MM = (2.5, 5.5)  # From this near a drawn slice to this far, the CRF goes from no say to a full one.
+_DRAFT_ALONE_MM = (25.0, 45.0)  # Likewise, drawn slices fade until the draft stays as it is.
+_APPEARANCE_BESIDE_DRAFT = 0.7  # A draft has seen the scan already.
+_KNOWN_RADII, _KNOWN_MM = 0.67, 2.0
+_DRAFT_LOG_ODDS_PER_MM = 3.3
+_MODEL_SWAY = 0.5
+# Slices across the plane most drawn in are few, so they count only nearby, and no plane outvotes another by depth.
+_CROSSING_GAP_MM, _CROSSING_OPEN_MM = 30.0, 12.0
+_MIXED_DEEP_MM = 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,7 @@ class Part:
         if self.strokes and (on_organ := Patch(self.strokes.box, self.strokes.values > 0).trimmed()):
             others.append(grown_box(on_organ.box, scribbles.REACH_MM / self.scan.spacing_kji_mm, shape))
         if not self.gaps:
-            boxes = [union([*others, self.draft and self.draft.box])]
+            boxes = [union([*others, self.draft.box if self.draft else None])]
         else:
             boxes = [self._box_of(gap, others) for gap in self.gaps[0]]
         inside = [overlap(box, self.region) for box in boxes if box]
@@ -66,20 +73,9 @@ class Part:
     def log_odds(self, slab: Slab, crf: CrfSettings | None, progress: Progress) -> Patch:
         spacing_mm = self.scan.spacing_kji_mm
         scan_hu = denoised(self.scan.voxels_kji[slab.box], spacing_mm[1:])
-        sway = None
-        if slab.gaps:
-            estimate = combined(*(self._along_axis(gaps, slab.box, scan_hu) for gaps in slab.gaps))
-            log_odds, sway = estimate.log_odds(), estimate.sway()
-        elif self.draft and self.draft.log_odds:
-            log_odds = self.draft.log_odds.within(slab.box, -SURE)
-        elif self.draft:
-            log_odds = T.gain * self.draft.depth_mm(slab.box) / T.alone
-        else:
-            log_odds = np.full(scan_hu.shape, -SURE, np.float32)
+        log_odds, sway = self._prior(slab, scan_hu)
         log_odds = np.ascontiguousarray(log_odds.clip(-SURE, SURE), np.float32)
-        if self.strokes and not slab.gaps:
-            sway = np.zeros_like(log_odds)  # Far from the strokes, the draft stays as it is.
-        if slab.strokes and sway is not None:
+        if slab.strokes:
             scribbles.follow_scribbles(log_odds, sway, slab.strokes.within(slab.box, 0), scan_hu, spacing_mm)
         for gap in (gap for along_axis in slab.gaps for gap in along_axis):
             for end in gap.ends:
@@ -89,6 +85,19 @@ class Part:
         if crf:
             mean_field(log_odds[None], scan_hu, spacing_mm, crf, progress, sway)
         return Patch(slab.box, log_odds)
+
+    def _prior(self, slab: Slab, scan_hu: Array) -> tuple[Array, Array]:
+        """The log-odds before scribbles and the CRF, and the CRF's sway."""
+        if slab.gaps:
+            estimate = combined(*(self._along_axis(gaps, slab.box, scan_hu) for gaps in slab.gaps))
+            return estimate.log_odds(), estimate.sway()
+        # Far from any strokes, a scribbled draft stays as it is.
+        sway = np.full(scan_hu.shape, 0 if self.strokes else 1, np.float32)
+        if self.draft is None:
+            return np.full(scan_hu.shape, -SURE, np.float32), sway
+        if self.draft.log_odds:
+            return self.draft.log_odds.within(slab.box, -SURE), sway * _MODEL_SWAY
+        return self.draft.depth_mm(slab.box) * _DRAFT_LOG_ODDS_PER_MM, sway
 
     def _box_of(self, gap: Gap, others: list[Box | None]) -> Box | None:
         shape = self.scan.voxels_kji.shape
@@ -125,23 +134,26 @@ class Part:
             looks = appearance(np.moveaxis(scan_hu, axis, 0), stack_hu, depths_mm, np.delete(spacing_mm, axis))
         else:
             looks = np.zeros(np.moveaxis(scan_hu, axis, 0).shape, np.float32)
+        depth_mm, error_mm = gap.shape(box[axis], plane_box)
         apart_mm = gap.from_drawn_mm(box[axis])
-        freedom = ((apart_mm - T.free0) / T.free).clip(0, 1)
-        if self.draft is None:
-            return Estimate(*gap.shape(box[axis], plane_box), looks, freedom).moved(0, axis)
-        # Far from every drawn slice, nothing is known that the draft does not know better.
-        heed = ((T.heed1 - apart_mm) / (T.heed1 - T.heed0)).clip(1e-4, 1)
-        looks, freedom = looks * (heed * T.d_look), freedom * heed
-        depth_mm, error_mm = gap.unbounded().shape(box[axis], plane_box)
-        # Over more than its own radius, an organ can take any shape.
-        error_mm *= T.d_shape * (1 + (T.far_d * apart_mm / (gap.radius_mm + T.far_r)) ** 2) / heed
-        from_shape = Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks, freedom)
-        from_draft = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks, freedom)
-        return combined(from_shape, from_draft).moved(0, axis)
+        freedom = np.interp(apart_mm, _CRF_FREE_MM, (0, 1)).astype(np.float32)
+        if self.draft:
+            heed = np.interp(apart_mm, _DRAFT_ALONE_MM, (1, 1e-4)).astype(np.float32)
+            looks, freedom = looks * (heed * _APPEARANCE_BESIDE_DRAFT), freedom * heed
+            # Over more than its own radius, an organ can take any shape.
+            error_mm *= (1 + (apart_mm / (_KNOWN_RADII * gap.radius_mm + _KNOWN_MM)) ** 2) / heed
+            from_shape = Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks, freedom)
+            from_draft = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks, freedom)
+            return combined(from_shape, from_draft).moved(0, axis)
+        if len(self.gaps) > 1:
+            depth_mm = depth_mm.clip(-_MIXED_DEEP_MM, _MIXED_DEEP_MM)
+        if axis != self.gaps[0][0].axis:
+            error_mm *= 1 + (apart_mm / (_CROSSING_GAP_MM if gap.far else _CROSSING_OPEN_MM)) ** 2
+        return Estimate(depth_mm, error_mm, looks, freedom).moved(0, axis)
 
 
 def _inner_slices(gap: Gap, box: Box) -> bool:
     """Whether the box needs this gap: for more than a drawn slice that the next gap has too."""
     part = box[gap.axis]
     shared = min(gap.slices.stop, part.stop) - max(gap.slices.start, part.start)
-    return shared >= min(2, part.stop - part.start)
+    return bool(shared >= min(2, part.stop - part.start))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abdomenct.core.resampling import Box, bounding_box
+from abdomenct.core.resampling import Box, bounding_box, whole_box
 from abdomenct.core.volume import Array
 
 
@@ -37,6 +37,10 @@ class Patch:
     def digest(self) -> bytes:
         values = np.packbits(self.values) if self.values.dtype == bool else self.values
         return hashlib.sha256(repr(self.box).encode() + values.tobytes()).digest()
+
+
+def patch_of(mask: Array) -> Patch | None:
+    return Patch(whole_box(mask.shape), mask).trimmed()
 
 
 def shape_of(box: Box) -> tuple[int, ...]:

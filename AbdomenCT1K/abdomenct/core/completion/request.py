@@ -1,0 +1,62 @@
+"""What one completion is given, checked and turned to the scan's voxel order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from abdomenct.core.completion.drawn import Drawn, SliceIndices, slices_by_organ
+from abdomenct.core.completion.patches import Patch, patch_of
+from abdomenct.core.completion.probabilities import Probabilities
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.volume import Array, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    labels: Volume
+    slices: dict[Organ, SliceIndices]
+    draft: Probabilities | None
+    scribbled: Patch | None
+    empty_means_absent: bool
+
+    @classmethod
+    def make(
+        cls,
+        scan: Volume,
+        scheme: LabelScheme,
+        labels: Volume,
+        drawn: Drawn,
+        draft: Volume | Probabilities | None,
+        scribbles_kji: Array | None,
+        empty_means_absent: bool,
+    ) -> "Request":
+        if isinstance(draft, Volume):
+            draft = Probabilities(draft.aligned_to(scan), {})
+        scribbled = None
+        if scribbles_kji is not None:
+            mask = labels.with_voxels(np.logical_and(scribbles_kji, labels.voxels_kji != NOT_ANNOTATED))
+            scribbled = patch_of(mask.aligned_to(scan).voxels_kji)
+        slices = slices_by_organ(drawn, scheme, scan.voxels_kji.shape)
+        return cls(labels.aligned_to(scan), slices, draft, scribbled, empty_means_absent)
+
+    def concerns(self, organ: Organ) -> bool:
+        """Whether anything was drawn for the organ, or of no organ at all: a draft alone is fitted to the scan."""
+        if any(self.slices[organ]):
+            return True
+        if scribbled := self.scribbled:
+            sources = [self.labels.voxels_kji, *([self.draft.labels.voxels_kji] if self.draft else [])]
+            return any((source[scribbled.box][scribbled.values] == organ.value).any() for source in sources)
+        return not any(any(indices) for indices in self.slices.values())
+
+    def drawn_mask(self, organ: Organ, axis: int, index: int) -> Patch | None:
+        return patch_of(np.moveaxis(self.labels.voxels_kji, axis, 0)[index] == organ.value)
+
+    def drafted_mask(self, organ: Organ) -> Patch | None:
+        return patch_of(self.draft.labels.voxels_kji == organ.value) if self.draft else None
+
+    def strokes(self, organ: Organ) -> Patch | None:
+        """1 where the organ was scribbled, and -1 where anything else was."""
+        if (scribbled := self.scribbled) is None:
+            return None
+        signs = np.where(self.labels.voxels_kji[scribbled.box] == organ.value, np.int8(1), np.int8(-1))
+        return Patch(scribbled.box, signs * scribbled.values)
