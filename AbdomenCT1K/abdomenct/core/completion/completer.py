@@ -121,7 +121,7 @@ class Completer:
                 if (drawn := self._drawn_slices(masks[axis], axis, region, request.empty_means_absent))
             ]
             part = Part(self._scan, region, sorted(gaps, key=len, reverse=True), draft, request.strokes(organ))
-            work += [(part, slab, draft_key) for slab in part.slabs()]
+            work += [(part, slab, (draft_key, request.scribbled is None)) for slab in part.slabs()]
         patches = []
         for place, (part, slab, key) in enumerate(work):
             step = progress.part(place / len(work), (place + 1) / len(work))

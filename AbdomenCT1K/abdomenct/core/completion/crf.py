@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from abdomenct.core.completion.gaussian import blurred, cell_numbers, pooled
+from abdomenct.core.completion.gaussian import REACH_WIDTHS, blurred, cell_numbers, pooled
 from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.volume import Array
 
 Widths = float | tuple[float, float, float]  # One for all axes, or one for each of the array's.
@@ -19,7 +20,8 @@ Reader = Callable[[Array], Array]  # From the cells of a grid to the uncertain v
 
 # The size of a grid's cells, in widths of its kernel.
 _SMOOTHNESS_CELL, _PRECISE_SMOOTHNESS_CELL = 1.0, 0.45
-_BILATERAL_CELL = 1.2
+_BILATERAL_CELL, _PRECISE_BILATERAL_CELL = 1.2, 1.0
+_NEGLIGIBLE_VOXELS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -127,12 +129,19 @@ class _Kernel:
         for heard, certain, belief in zip(for_organs, self._certain, beliefs, strict=True):
             sums = certain.copy()
             np.add.at(sums.reshape(-1), self._cells, belief)
-            heard[:] = self._heard(sums)
+            heard[:] = self._heard(sums) if len(beliefs) == 1 else self._heard_nearby(sums)
         return np.asarray(for_organs - (self._from_all - for_organs.sum(axis=0)))
 
     def _heard(self, sums: Array) -> Array:
         sums *= self._scale
         return np.asarray(self._gain * self._read(blurred(sums, self._widths)))
+
+    def _heard_nearby(self, sums: Array) -> Array:
+        """The same for one of several organs, which leaves most of the grid empty."""
+        if box := bounding_box(sums > _NEGLIGIBLE_VOXELS):
+            box = grown_box(box, REACH_WIDTHS * np.array(self._widths), self._shape)
+            sums[box] = blurred(sums[box] * self._scale[box], self._widths)
+        return np.asarray(self._gain * self._read(sums))
 
 
 def _smoothness_grid(shape: tuple[int, ...], spacing_mm: Array, settings: CrfSettings) -> _Grid:
@@ -144,16 +153,17 @@ def _smoothness_grid(shape: tuple[int, ...], spacing_mm: Array, settings: CrfSet
 
 def _bilateral_grid(scan_hu: Array, spacing_mm: Array, settings: CrfSettings) -> _Grid:
     low, high = settings.window_hu
-    bin_hu = _BILATERAL_CELL * settings.bilateral_hu
+    cell_widths = _PRECISE_BILATERAL_CELL if settings.precise else _BILATERAL_CELL
+    bin_hu = cell_widths * settings.bilateral_hu
     bins = int((high - low) / bin_hu) + 1
     grid = _spatial_grid(
-        scan_hu.shape, np.divide(settings.bilateral_mm, spacing_mm), _BILATERAL_CELL, bins, settings.precise
+        scan_hu.shape, np.divide(settings.bilateral_mm, spacing_mm), cell_widths, bins, settings.precise
     )
     levels = scan_hu.clip(low, high, dtype=np.float32)
     levels -= low
     levels /= bin_hu
     np.add(grid.cells, np.minimum(levels.astype(np.uint16), bins - 1).ravel(), out=grid.cells)
-    return replace(grid, shape=(*grid.shape, bins), widths=[*grid.widths, math.sqrt(_BILATERAL_CELL**-2 - 1 / 6)])
+    return replace(grid, shape=(*grid.shape, bins), widths=[*grid.widths, math.sqrt(cell_widths**-2 - 1 / 6)])
 
 
 def _spatial_grid(shape: tuple[int, ...], widths_voxels: Array, cell_widths: float, stride: int, linear: bool) -> _Grid:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from abdomenct.core.completion.estimate import Estimate, combined
 from abdomenct.core.completion.gaps import DrawnSlice, Gap
 from abdomenct.core.completion.gaussian import blurred
 from abdomenct.core.completion.outlines import plane_depth_mm
@@ -17,6 +18,10 @@ _CARRY_MM = 9.0  # Over this distance, a draft's error keeps 1/e of its likeness
 _PLACE_MM = 12.0
 _OUTLINE_MM = 2.0
 _LEAST_ERROR_MM, _ERROR_PER_SHIFT = 0.03, 0.85
+_HEEDED_MM, _HEEDED_RADII, _HEEDED_PER_VARIANCE, _MOST_HEEDED_MM = 3.0, 0.5, 0.35, 25.0
+_FADED = 1.8  # At this many times the heeded distance, drawn slices have no say left.
+_SCAN_SHARE = 0.7  # Of the say that appearance and the CRF have alone. A draft has seen the scan already.
+_KNOWN_RADII, _KNOWN_MM = 0.67, 2.0
 
 
 class OrganDraft:
@@ -27,7 +32,22 @@ class OrganDraft:
     def depth_mm(self, box: Box) -> Array:
         return self._depth_mm.within(box, -DEEP_MM)
 
-    def corrected(self, gap: Gap, slices: slice, plane_box: Box) -> tuple[Array, Array]:
+    def joined_with(self, from_shape: Estimate, gap: Gap, slices: slice, plane_box: Box) -> Estimate:
+        """The corrected draft and the interpolated shape, each weighed by its error. The gap's axis is first."""
+        depth_mm, error_mm = self._corrected(gap, slices, plane_box)
+        apart_mm = gap.from_drawn_mm(slices)
+        # Far from drawn slices the draft stays as it is: the sooner, the smaller the organ and the better the draft.
+        heeded_mm = _HEEDED_MM + _HEEDED_RADII * gap.radius_mm + _HEEDED_PER_VARIANCE * error_mm**2
+        heed = ((_FADED - apart_mm / np.minimum(heeded_mm, _MOST_HEEDED_MM)) / (_FADED - 1)).clip(1e-4, 1)
+        looks, freedom = from_shape.appearance * (heed * _SCAN_SHARE), from_shape.freedom * (heed * _SCAN_SHARE)
+        # Over more than its own radius, an organ can take any shape.
+        doubt = (1 + (apart_mm / (_KNOWN_RADII * gap.radius_mm + _KNOWN_MM)) ** 2) / heed
+        return combined(
+            Estimate(from_shape.depth_mm.clip(-DEEP_MM, DEEP_MM), from_shape.error_mm * doubt, looks, freedom),
+            Estimate(depth_mm, error_mm, looks, freedom),
+        )
+
+    def _corrected(self, gap: Gap, slices: slice, plane_box: Box) -> tuple[Array, Array]:
         """The depth and its likely error in millimetres, with the gap's axis first."""
         depth_mm = np.moveaxis(self.depth_mm(with_axis(plane_box, gap.axis, slices)), gap.axis, 0)
         shifts_mm, on_outlines = zip(*(self._shift_mm(end, gap.axis, plane_box) for end in gap.ends), strict=True)

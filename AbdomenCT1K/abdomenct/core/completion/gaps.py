@@ -14,8 +14,8 @@ _DRAWING_ERROR_MM = 0.15
 _ERROR_PER_LENGTH, _ERROR_PER_CHANGE = 0.0425, 0.15
 _OPEN_SPREAD = 2.8
 _MOST_BEND_PER_LENGTH = 1.5
-_MARGIN_MM, _MARGIN_PER_LENGTH = 3.0, 0.5  # How far the organ may bulge beyond its drawn outlines.
-_OPEN_REACH_LENGTHS = 1.5
+_MARGIN_MM, _MARGIN_PER_LENGTH = 3.0, 0.25  # How far the organ may bulge beyond its drawn outlines.
+_OPEN_REACH_LENGTHS = 1.2
 _TAPER_PER_LENGTH = 0.5  # A piece that ends in a gap loses its radius and this much more across it.
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from abdomenct.core.volume import Array
 
-_REACH_WIDTHS = 3.5
+REACH_WIDTHS = 3.5
 _BLOCK = 32
 
 
@@ -22,7 +22,7 @@ def blurred(values: Array, widths: Sequence[float] | Array) -> Array:
     """
     shape = values.shape
     for axis, width in enumerate(widths, values.ndim - len(widths)):
-        size, reach = shape[axis], int(_REACH_WIDTHS * width)
+        size, reach = shape[axis], int(REACH_WIDTHS * width)
         if reach == 0:
             continue
         rows = values.reshape(math.prod(shape[:axis]), size, -1)

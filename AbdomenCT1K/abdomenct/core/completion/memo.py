@@ -1,4 +1,4 @@
-"""A cache that holds only what the last completion used, so that it never grows."""
+"""A cache that drops what a completion did not use, so that it stays the size of one result."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar

@@ -20,11 +20,8 @@ from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array, Volume
 
 _CRF_FREE_MM = (2.5, 5.5)  # From this near a drawn slice to this far, the CRF goes from no say to a full one.
-_DRAFT_ALONE_MM = (25.0, 45.0)  # Likewise, drawn slices fade until the draft stays as it is.
-_APPEARANCE_BESIDE_DRAFT = 0.7  # A draft has seen the scan already.
-_KNOWN_RADII, _KNOWN_MM = 0.67, 2.0
 _DRAFT_LOG_ODDS_PER_MM = 3.3
-_MODEL_SWAY = 0.5
+_MODEL_SWAY = 0.25
 # Slices across the plane most drawn in are few, so they count only nearby, and no plane outvotes another by depth.
 _CROSSING_GAP_MM, _CROSSING_OPEN_MM = 30.0, 12.0
 _MIXED_DEEP_MM = 12.0
@@ -138,13 +135,8 @@ class Part:
         apart_mm = gap.from_drawn_mm(box[axis])
         freedom = np.interp(apart_mm, _CRF_FREE_MM, (0, 1)).astype(np.float32)
         if self.draft:
-            heed = np.interp(apart_mm, _DRAFT_ALONE_MM, (1, 1e-4)).astype(np.float32)
-            looks, freedom = looks * (heed * _APPEARANCE_BESIDE_DRAFT), freedom * heed
-            # Over more than its own radius, an organ can take any shape.
-            error_mm *= (1 + (apart_mm / (_KNOWN_RADII * gap.radius_mm + _KNOWN_MM)) ** 2) / heed
-            from_shape = Estimate(depth_mm.clip(-DEEP_MM, DEEP_MM), error_mm, looks, freedom)
-            from_draft = Estimate(*self.draft.corrected(gap, box[axis], plane_box), looks, freedom)
-            return combined(from_shape, from_draft).moved(0, axis)
+            from_shape = Estimate(depth_mm, error_mm, looks, freedom)
+            return self.draft.joined_with(from_shape, gap, box[axis], plane_box).moved(0, axis)
         if len(self.gaps) > 1:
             depth_mm = depth_mm.clip(-_MIXED_DEEP_MM, _MIXED_DEEP_MM)
         if axis != self.gaps[0][0].axis:
