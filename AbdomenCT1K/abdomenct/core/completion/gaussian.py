@@ -11,18 +11,18 @@ import numpy as np
 
 from abdomenct.core.volume import Array
 
-_REACH_WIDTHS = 3.5
+REACH_WIDTHS = 3.5
 _BLOCK = 32
 
 
-def blurred(values: Array, widths: Sequence[float]) -> Array:
+def blurred(values: Array, widths: Sequence[float] | Array) -> Array:
     """The Gaussian sum over the last axes of a float32 array, with widths in cells.
 
     As products with blocks of a band matrix, it is several times quicker than scipy's filter.
     """
     shape = values.shape
     for axis, width in enumerate(widths, values.ndim - len(widths)):
-        size, reach = shape[axis], int(_REACH_WIDTHS * width)
+        size, reach = shape[axis], int(REACH_WIDTHS * width)
         if reach == 0:
             continue
         rows = values.reshape(math.prod(shape[:axis]), size, -1)
@@ -38,7 +38,7 @@ def blurred(values: Array, widths: Sequence[float]) -> Array:
     return values.reshape(shape)
 
 
-def smoothed(values: Array, widths: Sequence[float]) -> Array:
+def smoothed(values: Array, widths: Sequence[float] | Array) -> Array:
     """The Gaussian mean over the last axes."""
     totals = blurred(np.ones(values.shape[-len(widths) :], np.float32), widths)
     return np.asarray(blurred(values.astype(np.float32, copy=False), widths) / totals)
