@@ -57,16 +57,17 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/completion/gaps.py
   abdomenct/core/completion/gaussian.py
   abdomenct/core/completion/memo.py
+  abdomenct/core/completion/merging.py
   abdomenct/core/completion/outlines.py
   abdomenct/core/completion/part.py
   abdomenct/core/completion/patches.py
   abdomenct/core/completion/probabilities.py
+  abdomenct/core/completion/request.py
   abdomenct/core/completion/scribbles.py
   abdomenct/core/completion/sides.py
   abdomenct/core/completion/sparse.py
   abdomenct/core/completion/strokes.py
   abdomenct/core/completion/suggestion.py
-  abdomenct/core/completion/tuning.py
   abdomenct/core/completion/whole_scan.py
   abdomenct/core/download.py
   abdomenct/core/drawing.py
