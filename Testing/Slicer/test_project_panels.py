@@ -1,9 +1,12 @@
+import gc
 import subprocess
+import weakref
 from pathlib import Path
 
 import numpy as np
 import qt
 import slicer
+import vtk
 from slicer_support import DATA, TESTING, PanelTest, needs_data, slicer_command
 
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
@@ -268,6 +271,22 @@ class ProjectTest(PanelTest):
             ran = subprocess.run(command, env=slicer.util.startupEnvironment() | settings, timeout=300, check=False)
             self.assertEqual(ran.returncode, status, arguments)
         self.assertEqual(project.case("b").history.latest().state, "drafted")
+
+    def test_thirty_cases_leave_no_node_and_no_scan_behind(self):
+        small_project(self.folder, [f"case_{number}" for number in range(30)], [])
+        self.open_as("annotator")
+        self.open_row(0)
+        nodes, scans, images = slicer.mrmlScene.GetNumberOfNodes(), [], []
+        for _ in range(29):
+            scans.append(weakref.ref(self.desk.session.nodes.scan.voxels_kji))
+            images.append(vtk.vtkWeakReference())
+            images[-1].Set(self.desk.session.nodes.volume_node.GetImageData())
+            self.bar.next_button.click()
+            self.idle(0.1)
+        gc.collect()
+        self.assertEqual(slicer.mrmlScene.GetNumberOfNodes(), nodes)
+        self.assertEqual([scan() is None for scan in scans[:-2]], [True] * 27)
+        self.assertEqual([image.Get() is None for image in images[:-2]], [True] * 27)
 
     def test_each_modules_self_test_passes(self):
         for module in ("AbdomenCT1K", "AbdomenCT1KSegment"):

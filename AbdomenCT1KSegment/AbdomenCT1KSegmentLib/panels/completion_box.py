@@ -64,8 +64,8 @@ class CompletionBox:
                 completing = self._watcher.completing(volume_node, segmentation_node)
         if completing is not self.completing:
             self.job_view.cancel()
-            if self.completing:  # Not at once: this may run inside the removal of a node, and Slicer would crash.
-                qt.QTimer.singleShot(0, self.completing.discard_preview)
+            if self.completing:
+                self._watcher.discard_preview_soon(self.completing)
             self.completing = completing
         self.update()
 

@@ -17,6 +17,7 @@ class Watcher:
     def __init__(self) -> None:
         self.listeners: list[Callable[[], None]] = []
         self._watched: list[Completing] = []
+        self._left: list[Completing] = []
         self._view_name = "Red"
         self._timer = qt.QTimer()
         self._timer.interval = _TICK_MS
@@ -32,6 +33,10 @@ class Watcher:
         self._watched.append(Completing(volume_node, segmentation_node))
         self._timer.start()
         return self._watched[-1]
+
+    def discard_preview_soon(self, completing: Completing) -> None:
+        """The caller may be inside the removal of a node, where removing another crashes Slicer."""
+        self._left.append(completing)  # QTimer.singleShot would hold on to it, and so to its scan, for ever.
 
     def shown_place(self, completing: Completing) -> Place | None:
         """The slice in the view that the mouse was last over."""
@@ -50,6 +55,8 @@ class Watcher:
         crosshair = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
         if view := crosshair and crosshair.GetCursorPositionXYZ([0.0] * 3):
             self._view_name = view.GetSingletonTag()
+        while self._left:
+            self._left.pop().discard_preview()
         changed = False
         for completing in list(self._watched):
             if not (completing.volume_node.GetScene() and completing.segmentation_node.GetScene()):
