@@ -3,6 +3,7 @@ SLICER ?= Slicer
 MODULES := AbdomenCT1K AbdomenCT1KSegment
 BIN := .venv/bin
 READY := .venv/.installed
+TEST_READY := .venv/.installed-for-tests
 
 .PHONY: setup demo test lint test-slicer speed-slicer
 
@@ -10,13 +11,18 @@ setup: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+# Apart, because one of the tests' references needs a C++ compiler.
+$(TEST_READY): $(READY)
 	$(BIN)/python -m pip install --editable ".[test]"
 	touch $@
 
 demo: $(READY)
 	$(BIN)/abdomenct demo
 
-lint: $(READY)
+lint: $(TEST_READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
