@@ -39,6 +39,7 @@ def test_the_worklist_sorts_filters_searches_and_survives_a_damaged_case(project
     for view, shown in [
         (View(state="unlabelled"), ["case_11"]),
         (View(search="PORTAL 10"), ["case_10"]),
+        (View(search=worklist.rows["case_1"]["Saved"][:4]), []),
         (View(sort_by="phase", descending=True, search="case_1"), ["case_1", "case_10", "case_11"]),
     ]:
         worklist.show(view)

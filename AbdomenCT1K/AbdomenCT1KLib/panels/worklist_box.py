@@ -22,7 +22,7 @@ class WorklistBox:
         for state in State:
             self.state_selector.addItem(str(state), str(state))
         self.search_edit = qt.QLineEdit()
-        self.search_edit.placeholderText, self.search_edit.clearButtonEnabled = _("Search any column"), True
+        self.search_edit.placeholderText, self.search_edit.clearButtonEnabled = _("Search"), True
         self.table = row_table()
         self.table.minimumHeight = 160
         self.counts_label = text_label()

@@ -91,7 +91,9 @@ class Worklist:
 
 
 def _matches(row: Row, state: str, words: list[str]) -> bool:
-    return state in ("", row["State"]) and all(word in " ".join(row.values()).casefold() for word in words)
+    # Not the time of saving, whose digits would match any case's number.
+    text = " ".join(cell for heading, cell in row.items() if heading != "Saved").casefold()
+    return state in ("", row["State"]) and all(word in text for word in words)
 
 
 def _natural(text: str) -> list[str | int]:
