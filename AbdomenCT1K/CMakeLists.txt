@@ -60,7 +60,6 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/completion/merging.py
   abdomenct/core/completion/outlines.py
   abdomenct/core/completion/part.py
-  abdomenct/core/completion/patches.py
   abdomenct/core/completion/probabilities.py
   abdomenct/core/completion/request.py
   abdomenct/core/completion/scribbles.py
@@ -105,6 +104,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/models/catalogue.py
   abdomenct/core/models/record.py
   abdomenct/core/models/store.py
+  abdomenct/core/patches.py
   abdomenct/core/phantom.py
   abdomenct/core/presets.py
   abdomenct/core/progress.py

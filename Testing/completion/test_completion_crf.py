@@ -6,9 +6,9 @@ from scipy.special import softmax
 
 from abdomenct.core.completion.crf import CrfSettings, mean_field, paper_settings
 from abdomenct.core.completion.gaussian import blurred
-from abdomenct.core.completion.patches import Patch
 from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.completion.whole_scan import whole_scan_crf
+from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from abdomenct.learning.paper_crf import paper_crf

@@ -135,15 +135,13 @@ class Session:
         """Saves without asking anything. Where that will not do, the work is offered back at the next opening."""
         if not self.is_modified:
             return
-        if self.is_finished and self._autosaver.write_now():  # Saving would take back its approval.
-            self._autosaver = Autosaver(self.case, self._unsaved)  # Later edits must not replace that file.
+        if self.is_finished and self._set_work_aside():  # Saving would take back its approval.
             return
         try:
             self.save()
         except AbdomenCTError:
-            if not self._autosaver.write_now():
+            if not self._set_work_aside():
                 raise
-            self._autosaver = Autosaver(self.case, self._unsaved)
 
     def discard_edits(self) -> None:
         self._autosaver.discard()
@@ -212,6 +210,13 @@ class Session:
         self._autosaver.clear()
         self._claim.release()
         self.nodes.remove()
+
+    def _set_work_aside(self) -> bool:
+        """Whether it is now in an autosave that later edits will not replace."""
+        written = self._autosaver.write_now()
+        if written:
+            self._autosaver = Autosaver(self.case, self._unsaved)
+        return written
 
     def _show(self, loaded: LoadedCase) -> None:
         self._revisions, self._saved = list(loaded.revisions), loaded.labels

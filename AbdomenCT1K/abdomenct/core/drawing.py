@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.terminology import SegmentStyle, value_of_segment
@@ -45,21 +46,7 @@ class Layer:
 
     def within(self, box: Box) -> Array:
         """Its voxels in any box of the grid, with zeros where it has none."""
-        if box == self.box:
-            return self.voxels_kji
-        voxels_kji = np.zeros([part.stop - part.start for part in box], self.voxels_kji.dtype)
-        shared = [
-            (max(own.start, part.start), min(own.stop, part.stop)) for own, part in zip(self.box, box, strict=True)
-        ]
-        if all(start < stop for start, stop in shared):
-            here, there = (
-                tuple(
-                    slice(start - part.start, stop - part.start) for (start, stop), part in zip(shared, it, strict=True)
-                )
-                for it in (self.box, box)
-            )
-            voxels_kji[there] = self.voxels_kji[here]
-        return voxels_kji
+        return self.voxels_kji if box == self.box else Patch(self.box, self.voxels_kji).within(box, 0)
 
 
 EMPTY_LAYER = Layer((0, 0, 0), np.zeros((0, 0, 0), np.uint8))

@@ -12,12 +12,12 @@ from abdomenct.core.completion.memo import Memo
 from abdomenct.core.completion.merging import merged_labels, merged_probabilities
 from abdomenct.core.completion.outlines import Outline
 from abdomenct.core.completion.part import Part, Slab
-from abdomenct.core.completion.patches import Patch, with_axis, without_axis
 from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.completion.request import Request
 from abdomenct.core.completion.sides import midline_index, sides
 from abdomenct.core.completion.sparse import plane_axis
 from abdomenct.core.completion.suggestion import most_helpful_slice
+from abdomenct.core.patches import Patch, with_axis, without_axis
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import Box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ

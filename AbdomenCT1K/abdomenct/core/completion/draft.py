@@ -9,7 +9,7 @@ from abdomenct.core.completion.estimate import Estimate, combined
 from abdomenct.core.completion.gaps import DrawnSlice, Gap
 from abdomenct.core.completion.gaussian import blurred
 from abdomenct.core.completion.outlines import plane_depth_mm
-from abdomenct.core.completion.patches import Patch, with_axis
+from abdomenct.core.patches import Patch, with_axis
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array
 

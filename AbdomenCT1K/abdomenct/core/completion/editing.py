@@ -37,8 +37,7 @@ class DrawingCompleter:
 
     def begin(self, drawing: Drawing, segment: Segment) -> None:
         """Call with the drawing as it was before the segment's first drawn slice."""
-        draft = Layer.around(drawing.mask(segment))
-        self._pasts[segment.identifier] = _Past(draft, [(draft, EMPTY_LAYER)])
+        self._pasts[segment.identifier] = self._past_from(drawing.mask(segment), is_draft=True)
 
     def forget(self, identifier: str) -> None:
         """Call when a segment is replaced, as by another revision's."""

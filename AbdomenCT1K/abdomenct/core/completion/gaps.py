@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from abdomenct.core.completion.outlines import FAR_MM, Outline
-from abdomenct.core.completion.patches import union, with_axis
+from abdomenct.core.patches import union, with_axis
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from abdomenct.core.completion.patches import Patch, overlap, patch_of, relative, shape_of, union
 from abdomenct.core.completion.probabilities import CERTAIN, Probabilities
 from abdomenct.core.completion.request import Request
+from abdomenct.core.patches import Patch, overlap, patch_of, relative, shape_of, union
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array, Volume
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.completion.patches import Patch
+from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array
 

@@ -13,8 +13,8 @@ from abdomenct.core.completion.crf import CrfSettings, mean_field
 from abdomenct.core.completion.draft import DEEP_MM, OrganDraft
 from abdomenct.core.completion.estimate import Estimate, combined
 from abdomenct.core.completion.gaps import Gap
-from abdomenct.core.completion.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
 from abdomenct.core.completion.probabilities import CERTAIN, SURE
+from abdomenct.core.patches import Patch, overlap, relative, shape_of, union, with_axis, without_axis
 from abdomenct.core.progress import Progress
 from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.volume import Array, Volume

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from abdomenct.core.completion.patches import Patch
+from abdomenct.core.patches import Patch
 from abdomenct.core.volume import Volume
 
 CERTAIN = 30.0  # The log-odds of what a person drew.

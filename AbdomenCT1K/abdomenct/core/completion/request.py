@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from abdomenct.core.completion.drawn import Drawn, SliceIndices, slices_by_organ
-from abdomenct.core.completion.patches import Patch, patch_of
 from abdomenct.core.completion.probabilities import Probabilities
+from abdomenct.core.patches import Patch, patch_of
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from scipy import ndimage
 
 from abdomenct.core.drawing import Drawing, Layer
+from abdomenct.core.patches import Patch, union
 from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.volume import Array
 
@@ -27,7 +28,7 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
         was, now = before.layers[old.layer], after.layers[segment.layer]
         key = (old.layer, segment.layer, old.style.value == segment.style.value)
         if key not in boxes:  # Segments mostly share a layer, which is then searched once.
-            boxes[key] = _changed_box(was, now) if key[2] else _union(was.box, now.box)
+            boxes[key] = _changed_box(was, now) if key[2] else union([was.box, now.box])
         if (box := boxes[key]) is None:
             continue
         had, has = was.within(box) == old.style.value, now.within(box) == segment.style.value
@@ -44,11 +45,7 @@ def is_loose_slices(mask: Array) -> bool:
     return bool(box and ndimage.minimum_filter(mask[box], 3, mode="constant").sum() <= _SOLID_SHARE * mask[box].sum())
 
 
-def _union(first: Box, second: Box) -> Box:
-    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
-
-
 def _changed_box(was: Layer, now: Layer) -> Box | None:
-    both = _union(was.box, now.box)
-    changed = bounding_box(was.within(both) != now.within(both))
-    return changed and tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(both, changed, strict=True))
+    both = union([was.box, now.box])
+    changed = Patch(both, was.within(both) != now.within(both)).trimmed() if both else None
+    return changed.box if changed else None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from abdomenct.core.completion.patches import Patch
 from abdomenct.core.completion.probabilities import SURE
+from abdomenct.core.patches import Patch
 from abdomenct.core.volume import Array
 
 _DOUBT_LOG_ODDS = 2.0

@@ -3,8 +3,8 @@
 import numpy as np
 
 from abdomenct.core.completion.crf import CrfSettings, mean_field
-from abdomenct.core.completion.patches import union
 from abdomenct.core.completion.probabilities import CERTAIN, Probabilities
+from abdomenct.core.patches import union
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import grown_box
 from abdomenct.core.volume import Volume

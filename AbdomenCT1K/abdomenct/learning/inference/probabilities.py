@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from abdomenct.core.completion.patches import Patch
 from abdomenct.core.completion.probabilities import SURE, Probabilities
+from abdomenct.core.patches import Patch
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.volume import Volume
