@@ -91,6 +91,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/files/itk.py
   abdomenct/core/files/label_values.py
   abdomenct/core/files/limits.py
+  abdomenct/core/files/log_odds.py
   abdomenct/core/files/nifti.py
   abdomenct/core/files/nnunet_dataset.py
   abdomenct/core/files/records.py
@@ -119,6 +120,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/project/imported_labels.py
   abdomenct/core/project/layouts.py
   abdomenct/core/project/patients.py
+  abdomenct/core/project/pinned.py
   abdomenct/core/project/project.py
   abdomenct/core/project/revisions.py
   abdomenct/core/project/status.py
@@ -126,6 +128,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/project/unimported.py
   abdomenct/core/project/worklist.py
   abdomenct/core/resampling.py
+  abdomenct/core/runs.py
   abdomenct/core/sample.py
   abdomenct/core/scheme.py
   abdomenct/core/terminology.py
@@ -147,11 +150,13 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/models.py
   abdomenct/learning/nnunet/__init__.py
   abdomenct/learning/nnunet/checkpoint.py
+  abdomenct/learning/nnunet/fitting.py
   abdomenct/learning/nnunet/folder.py
   abdomenct/learning/nnunet/muon.py
   abdomenct/learning/nnunet/network.py
   abdomenct/learning/nnunet/patches.py
   abdomenct/learning/nnunet/plans.py
+  abdomenct/learning/nnunet/preparing.py
   abdomenct/learning/nnunet/small_trainer.py
   abdomenct/learning/nnunet/trainer.py
   abdomenct/learning/nnunet/workspace.py
@@ -163,7 +168,17 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/report/figures.py
   abdomenct/learning/report/page.py
   abdomenct/learning/report/worst_cases.py
+  abdomenct/learning/screening/__init__.py
+  abdomenct/learning/screening/folds.py
   abdomenct/learning/segmenting.py
+  abdomenct/learning/steps/__init__.py
+  abdomenct/learning/steps/estimates.py
+  abdomenct/learning/steps/local.py
+  abdomenct/learning/steps/predicting.py
+  abdomenct/learning/steps/running.py
+  abdomenct/learning/steps/step.py
+  abdomenct/learning/steps/training.py
+  abdomenct/learning/steps/worker.py
   abdomenct/learning/training.py
   )
 

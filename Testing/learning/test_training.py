@@ -10,8 +10,6 @@ import abdomenct
 from abdomenct import Progress, UsageError, Volume
 from abdomenct.core.presets import PRESETS
 from abdomenct.learning.devices import choose_device
-from abdomenct.learning.nnunet import workspace
-from abdomenct.learning.nnunet.small_trainer import shrink_plans
 from support.nnunet_models import stock_predict
 from support.noise import grid
 from support.volumes import dsc, load_as_ras, save_with_nibabel
@@ -28,7 +26,6 @@ SCHEME = {
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setenv("nnUNet_n_proc_DA", "0")
-    monkeypatch.setattr(workspace, "_WORKERS", 1)
     for seed, orientation in enumerate(("LPS", "IPL")):
         labels = np.zeros((20, 24, 28), np.uint8)
         labels[3 + seed : 12, 4:14, 3:13], labels[8:17, 10:20, 16:25] = 7, 3
@@ -49,12 +46,7 @@ def stop_at(words):
 
 
 def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path, monkeypatch):
-    def shrink_further(plans, name):
-        shrink_plans(plans, name)
-        plans["configurations"][name]["patch_size"] = [48, 32, 32]
-
-    monkeypatch.setattr(workspace, "shrink_plans", shrink_further)
-    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=15))
+    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=15, patch_kji=(48, 32, 32)))
     stopped, unbroken = tmp_path / "stopped", tmp_path / "unbroken"
     with pytest.raises(KeyboardInterrupt):
         abdomenct.train(project, stopped, "cpu", device="cpu", progress=stop_at("Epoch 3"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
+from abdomenct.core.presets import PRESETS
 from abdomenct.core.progress import Progress
 
 Commands = Any  # argparse does not export the type of add_subparsers().
@@ -27,6 +28,24 @@ def add_model_choice(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME_OR_FOLDER", default=DEFAULT_MODEL, help="default: %(default)s")
     parser.add_argument("--locator", metavar="NAME|none", help="the coarse model that finds the organs first")
     add_device(parser)
+
+
+def add_computers(parser: ArgumentParser) -> None:
+    """Where a run's steps go. ``computers`` reads the answers."""
+    add_device(parser)
+    parser.add_argument("--jobs", type=int, metavar="N", help="steps at a time; default: one for each GPU")
+    parser.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="run the steps on Slurm, e.g. partition=gpu")
+
+
+def computers(arguments: Namespace) -> dict[str, Any]:
+    pairs = [setting.partition("=") for setting in arguments.slurm or ()]
+    slurm = None if arguments.slurm is None else {key: value for key, _, value in pairs}
+    return {"device": arguments.device, "jobs": arguments.jobs, "slurm": slurm}
+
+
+def add_preset(parser: ArgumentParser) -> None:
+    parser.add_argument("--preset", choices=PRESETS, help="default: quick with a CUDA GPU, otherwise cpu")
+    parser.add_argument("--epochs", type=int, help="in place of the preset's number")
 
 
 def add_device(parser: ArgumentParser) -> None:

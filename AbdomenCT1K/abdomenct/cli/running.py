@@ -3,9 +3,8 @@
 from argparse import Namespace
 
 import abdomenct
-from abdomenct.cli.arguments import Commands, add_command, add_device, add_model_choice
+from abdomenct.cli.arguments import Commands, add_command, add_device, add_model_choice, add_preset
 from abdomenct.cli.printers import summarise_cases
-from abdomenct.core.presets import PRESETS
 from abdomenct.core.progress import Progress
 
 
@@ -29,8 +28,7 @@ def add_commands(commands: Commands) -> None:
     train = add_command(commands, "train", "train an nnU-Net model on a project, or resume its training", _train)
     train.add_argument("project", metavar="PROJECT")
     train.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model's folder")
-    train.add_argument("--preset", choices=PRESETS, help="default: quick with a CUDA GPU, otherwise cpu")
-    train.add_argument("--epochs", type=int, help="in place of the preset's number")
+    add_preset(train)
     add_device(train)
 
 

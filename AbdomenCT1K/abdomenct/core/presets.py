@@ -1,6 +1,8 @@
 """The training recipes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from abdomenct.core.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,17 @@ class Preset:
     spacing_mm: float | None  # None leaves it to nnU-Net's planner.
     mirror: bool = False
     small_network: bool = False
+    # The small network's. Its deepest stage must stay 3 slices thick, or a CPU's bfloat16 gradients are garbage.
+    patch_kji: tuple[int, ...] = (48, 64, 64)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "patch_kji", tuple(self.patch_kji))
+
+    def batch_s(self, device: str) -> float:
+        """Roughly. The GPU's figures are nnU-Net's usual minute for an epoch, and were not measured."""
+        if self.small_network:
+            return 0.6 if device == "cpu" else 0.1
+        return 20.0 if device == "cpu" else 0.3
 
 
 PRESETS = {
@@ -21,3 +34,13 @@ PRESETS = {
         Preset("cpu", epochs=40, batches_per_epoch=50, spacing_mm=3.0, small_network=True),
     )
 }
+
+
+def choose_preset(name: str | None, epochs: int | None, device: str) -> Preset:
+    """Without a name, ``quick`` on a CUDA GPU and ``cpu`` elsewhere."""
+    name = name or ("quick" if device == "cuda" else "cpu")
+    if name not in PRESETS:
+        raise UsageError(f"'{name}' is not a preset; choose one of {', '.join(PRESETS)}.")
+    if epochs is not None and epochs < 1:
+        raise UsageError(f"Training cannot run for {epochs} epochs; give 1 or more.")
+    return replace(PRESETS[name], epochs=epochs or PRESETS[name].epochs)

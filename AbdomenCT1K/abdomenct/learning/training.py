@@ -1,31 +1,29 @@
 """Training a model on a project."""
 
-import math
 import shutil
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files.records import read_record, write_json, write_record
-from abdomenct.core.models.record import RECORD_FILE, ModelRecord
-from abdomenct.core.presets import PRESETS, Preset
+from abdomenct.core.files.records import read_json, read_record, write_json, write_record
+from abdomenct.core.models.record import RECORD_FILE
+from abdomenct.core.presets import Preset, choose_preset
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import open_project
-from abdomenct.core.project.training_cases import LabelledCase, training_cases
+from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.learning.devices import choose_device
-from abdomenct.learning.loss_curve import write_loss_curve
-from abdomenct.learning.nnunet.small_trainer import SmallTrainer
-from abdomenct.learning.nnunet.trainer import Trainer
-from abdomenct.learning.nnunet.workspace import CONFIGURATION, ORIENTATION, Workspace
+from abdomenct.learning.nnunet.fitting import Fitting
+from abdomenct.learning.nnunet.preparing import Reader, plan, preprocess
+from abdomenct.learning.nnunet.workspace import Workspace
 
 _RUN_FORMAT_VERSION = 1
 _WORK_FOLDER = "training-in-progress"
+_CONFIGURATION = "3d_fullres"
 
 
 def train(
@@ -47,20 +45,16 @@ def train(
     if output.exists() and not workspace.folder.exists() and (output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
     device = choose_device(device, progress)
-    recipe = _recipe(preset or ("quick" if device == "cuda" else "cpu"), epochs)
-    cases = training_cases(opened, progress.part(0, 0))
+    recipe = choose_preset(preset, epochs, device)
+    readers = [labelled.read_complete for labelled in training_cases(opened, progress.part(0, 0))]
     if device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
 
     workspace.folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(workspace.folder / "lock", timeout=0), workspace.active():
-            scans = _prepare(workspace, cases, opened.scheme, recipe, progress.part(0, 0.05))
-            _fit(workspace, recipe, opened.scheme, device, output, progress.part(0.05, 1))
-            write_json(output / "plans.json", workspace.plans())
-            write_json(output / "dataset.json", workspace.dataset())
-            # The record comes last: it is what marks the folder as a finished model.
-            _record(opened.scheme, recipe, scans).write(output)
+            fitting = _prepare(workspace, readers, opened.scheme, recipe, progress.part(0, 0.05))
+            fitting.run(workspace, output, device, progress.part(0.05, 1))
     except Timeout as error:
         raise AbdomenCTError(
             f"Another training is running in {output}; wait for it or choose another folder."
@@ -69,68 +63,35 @@ def train(
     return output
 
 
-def _recipe(preset: str, epochs: int | None) -> Preset:
-    if preset not in PRESETS:
-        raise UsageError(f"'{preset}' is not a preset; choose one of {', '.join(PRESETS)}.")
-    if epochs is not None and epochs < 1:
-        raise UsageError(f"Training cannot run for {epochs} epochs; give 1 or more.")
-    return replace(PRESETS[preset], epochs=epochs or PRESETS[preset].epochs)
-
-
 def _prepare(
-    workspace: Workspace, cases: list[LabelledCase], scheme: LabelScheme, recipe: Preset, progress: Progress
-) -> list[str]:
-    """Preprocesses the cases, or checks that a stopped run had the same ones. Returns the scans' fingerprints."""
-    run: dict[str, Any] = {"recipe": asdict(recipe), "scans": [], "labels": []}
-    if not workspace.is_prepared:
-        shutil.rmtree(workspace.raw, ignore_errors=True)
-    for index, labelled in enumerate(cases):
-        progress.update(f"Reading {labelled.case.name}", 0.3 * index / len(cases))
-        scan, labels = labelled.read_complete()
-        run["scans"].append(scan.fingerprint())
-        run["labels"].append(labels.fingerprint())
-        if not workspace.is_prepared:
-            workspace.add_case(index, scan, labels, scheme)
-    run_file = workspace.folder / "run.json"
-    if not workspace.is_prepared:
-        write_record(run_file, _RUN_FORMAT_VERSION, run)
-        workspace.prepare(len(cases), scheme, recipe, progress.part(0.3, 1))
-        shutil.rmtree(workspace.raw)
-    elif (started := read_record(run_file, _RUN_FORMAT_VERSION)) != run:
-        settings = "--preset {name} --epochs {epochs}".format(**started["recipe"])
-        cause = "other scans or labels" if started["recipe"] == run["recipe"] else f"other settings ({settings})"
-        raise UsageError(f"{workspace.folder.parent} holds a training begun with {cause}; use those or a new folder.")
-    return list(run["scans"])
-
-
-def _fit(
-    workspace: Workspace, recipe: Preset, scheme: LabelScheme, device: str, output: Path, progress: Progress
-) -> None:
-    torch.manual_seed(0)
-    kind = SmallTrainer if recipe.small_network else Trainer
-    trainer = kind.create(workspace.plans(), CONFIGURATION, workspace.dataset(), device)
-    trainer.num_epochs, trainer.num_iterations_per_epoch = recipe.epochs, recipe.batches_per_epoch
-    # A mirrored left kidney would teach the network to call the right one left.
-    trainer.mirror = recipe.mirror and not any(organ.side for organ in scheme.organs)
-    with trainer.running(workspace.checkpoint):
-        while trainer.current_epoch < recipe.epochs:
-            loss = f", loss {trainer.losses[-1]:.3f}" if trainer.losses else ""
-            for done in trainer.run_epoch():
-                progress.update(f"Epoch {trainer.current_epoch + 1} of {recipe.epochs}{loss}", done)
-            if not math.isfinite(trainer.losses[-1]):
-                raise AbdomenCTError(f"Training in {output} diverged; check the scans, then run it again to resume.")
-            trainer.save_state(workspace.checkpoint)
-            write_loss_curve(output, trainer.losses, recipe.epochs)
-        trainer.save_weights(output / "fold_all" / "checkpoint_final.pth")
-
-
-def _record(scheme: LabelScheme, recipe: Preset, scans: list[str]) -> ModelRecord:
-    return ModelRecord(
-        CONFIGURATION,
-        ORIENTATION,
-        scheme,
-        class_organs={organ.name: organ.name for organ in scheme.organs},
-        description=f"Trained on {len(scans)} scans with the {recipe.name} preset",
-        training_scans=scans,
-        training={"recipe": asdict(recipe), "versions": {name: version(name) for name in ("nnunetv2", "torch")}},
+    workspace: Workspace, readers: Sequence[Reader], scheme: LabelScheme, recipe: Preset, progress: Progress
+) -> Fitting:
+    """Preprocesses the cases, or checks that a stopped run had the same ones."""
+    cases: dict[str, Any] = {"scans": [], "labels": []}
+    for index, read in enumerate(readers):
+        progress.update(f"Reading scan {index + 1} of {len(readers)}", 0.2 * index / len(readers))
+        scan, labels = read()
+        cases["scans"].append(scan.fingerprint())
+        cases["labels"].append(labels.fingerprint())
+    run_file, plans_file = workspace.folder / "run.json", workspace.folder / "plans.json"
+    store, dataset_file = (
+        workspace.preprocessed / f"nnUNetPlans_{_CONFIGURATION}",
+        workspace.preprocessed / "dataset.json",
     )
+    if plans_file.exists():
+        started = read_record(run_file, _RUN_FORMAT_VERSION)
+        earlier = Preset(**started.pop("recipe"))
+        if (earlier, started) != (recipe, cases):
+            settings = f"other settings (--preset {earlier.name} --epochs {earlier.epochs})"
+            cause = "other scans or labels" if earlier == recipe else settings
+            raise UsageError(
+                f"{workspace.folder.parent} holds a training begun with {cause}; use those or a new folder."
+            )
+    else:
+        write_record(run_file, _RUN_FORMAT_VERSION, {"recipe": asdict(recipe)} | cases)
+        shutil.rmtree(store, ignore_errors=True)
+        plans, dataset = plan(workspace, readers, scheme, recipe, _CONFIGURATION, progress.part(0.2, 0.4))
+        preprocess(readers, scheme, plans, dataset, store, progress.part(0.4, 1))
+        write_json(dataset_file, dataset)
+        write_json(plans_file, plans)
+    return Fitting(read_json(plans_file), read_json(dataset_file), scheme, recipe, store, None, cases["scans"])

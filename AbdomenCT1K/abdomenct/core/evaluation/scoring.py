@@ -59,10 +59,13 @@ def score_cases(plan: Plan, workers: int | None = None, progress: Progress = SIL
     return scores
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def worker_count(workers: int | None) -> int:
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, _MOST_WORKERS_UNASKED)
+        return min(core_count(), _MOST_WORKERS_UNASKED)
     if workers < 1:
         raise UsageError(f"{workers} is not a number of workers; give 1 or more.")
     return workers

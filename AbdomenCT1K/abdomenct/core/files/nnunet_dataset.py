@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Volume
 
 
@@ -18,8 +18,9 @@ def dataset_json(scheme: LabelScheme, case_count: int) -> dict[str, Any]:
     }
 
 
-def as_classes(labels: Volume, scheme: LabelScheme) -> Volume:
+def as_classes(labels: Volume, scheme: LabelScheme, ignore_class: int = 0) -> Volume:
     """nnU-Net wants classes numbered without gaps, which a scheme's values need not be."""
     class_of_value = np.zeros(256, np.uint8)
     class_of_value[[organ.value for organ in scheme.organs]] = range(1, len(scheme.organs) + 1)
+    class_of_value[NOT_ANNOTATED] = ignore_class
     return labels.with_voxels(class_of_value[labels.voxels_kji])

@@ -26,18 +26,20 @@ class Window:
 
 
 class PatchSampler:
-    """An endless iterator of batches, as nnU-Net's trainer takes them."""
+    """An endless iterator of batches, as nnU-Net's trainer takes them. A patch of two sizes is one axial slice."""
 
     def __init__(
-        self, dataset: Any, patch_kji: list[int], batch_size: int, scale_count: int, window: Window, seed: int
+        self, dataset: Any, patch: list[int], batch_size: int, scale_count: int, window: Window, organ_count: int
     ) -> None:
         self._dataset = dataset
-        self._patch_kji = np.array(patch_kji)
+        self._is_slice = len(patch) == 2
+        self._patch_kji = np.array([1, *patch][-3:])
+        self._organ_count = organ_count  # The class after the organs' marks what is not annotated.
         self._batch_size = batch_size
         self._scale_count = scale_count
         self._window = window
         self._case = lru_cache(_CACHED_CASES)(self._load_case)
-        self.reseed(seed)
+        self.reseed(0)
 
     def reseed(self, *seed: int) -> None:
         self._random = np.random.default_rng(seed)
@@ -48,42 +50,55 @@ class PatchSampler:
         patches = [self._patch(on_organ=index == 0 or self._chance(0.4)) for index in range(self._batch_size)]
         scans, labels = (torch.cat(parts) for parts in zip(*patches, strict=True))
         steps = [2**scale for scale in range(self._scale_count)]
-        targets = [labels[..., step // 2 :: step, step // 2 :: step, step // 2 :: step].contiguous() for step in steps]
+        if self._is_slice:
+            scans, labels = scans[:, :, 0], labels[:, :, 0]
+        targets = [labels[:, :, *[slice(step // 2, None, step)] * (labels.ndim - 2)].contiguous() for step in steps]
         return {"data": scans, "target": targets}
 
-    def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array]]:
+    def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array], Array | None]:
         scan, labels, _, properties = self._dataset.load_case(name)
         scan_hu = torch.from_numpy(scan[:])[None] * self._window.std_hu + self._window.mean_hu
-        organs_kji = [places[:, 1:] for places in properties["class_locations"].values() if len(places)]
-        return scan_hu, torch.from_numpy(labels[:])[None].clamp(min=0).float(), organs_kji
+        places = {classes: it[:, 1:] for classes, it in properties["class_locations"].items() if len(it)}
+        organs_kji = [it for classes, it in places.items() if not isinstance(classes, tuple)]
+        annotated_kji = next((it for classes, it in places.items() if isinstance(classes, tuple)), None)
+        # Labels are sampled one up, so that 0 marks what lies outside the scan.
+        return scan_hu, torch.from_numpy(labels[:])[None].clamp(min=0).float() + 1, organs_kji, annotated_kji
 
     def _patch(self, on_organ: bool) -> tuple[Tensor, Tensor]:
-        scan_hu, labels, organs_kji = self._case(str(self._random.choice(self._dataset.identifiers)))
+        scan_hu, labels, organs_kji, annotated_kji = self._case(str(self._random.choice(self._dataset.identifiers)))
         shape_kji = np.array(scan_hu.shape[2:])
         if on_organ and organs_kji:
             places_kji = organs_kji[self._random.integers(len(organs_kji))]
-            centre_kji = self._random.choice(places_kji) + self._random.uniform(-0.3, 0.3, 3) * self._patch_kji
+            centre_kji = self._random.choice(places_kji) + self._random.uniform(-0.3, 0.3, 3) * (self._patch_kji - 1)
+        elif annotated_kji is not None:
+            centre_kji = self._random.choice(annotated_kji)
         else:
             centre_kji = self._random.uniform(0, shape_kji)
+        if self._is_slice:
+            k = int(centre_kji[0])
+            scan_hu, labels, shape_kji[0] = scan_hu[:, :, k : k + 1], labels[:, :, k : k + 1], 1
         inset_kji = np.minimum(0.35 * self._patch_kji, shape_kji / 2)
         grid = self._sampling_grid(np.clip(centre_kji, inset_kji, shape_kji - inset_kji), shape_kji)
-        # Labels are sampled one up, so that 0 marks what lies outside the scan.
-        labels = functional.grid_sample(labels + 1, grid, mode="nearest", align_corners=False).long()
+        labels = functional.grid_sample(labels, grid, mode="nearest", align_corners=False).long()
         outside, labels = labels == 0, (labels - 1).clamp_(min=0)
         scan_hu = functional.grid_sample(scan_hu, grid, padding_mode="border", align_corners=False)
-        scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels))
+        scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels * (labels <= self._organ_count)))
         scan = (scan_hu.clamp_(self._window.low_hu, self._window.high_hu) - self._window.mean_hu) / self._window.std_hu
         return scan.masked_fill_(outside, 0), labels  # Prediction pads with 0 too.
 
     def _sampling_grid(self, centre_kji: Array, shape_kji: Array) -> Tensor:
         """Another patient's build and pose: a turn, a stretch and a smooth warp."""
-        turn = Rotation.from_rotvec(self._random.normal(0, (10, 6, 6)), degrees=True).as_matrix()
+        turn = Rotation.from_rotvec(
+            self._random.normal(0, (10, 0, 0) if self._is_slice else (10, 6, 6)), degrees=True
+        ).as_matrix()
         stretch = np.exp(self._random.normal(0, 0.09) + self._random.normal(0, 0.07, 3))
         knots_kji = np.stack(
             np.meshgrid(*(np.linspace(-size / 2, size / 2, 6) for size in self._patch_kji), indexing="ij"), -1
         )
         knots_kji = (knots_kji * stretch) @ turn.T + centre_kji
         knots_kji += self._random.normal(0, self._random.uniform(0, 2.5), knots_kji.shape)
+        if self._is_slice:
+            knots_kji[..., 0] = 0.5
         knots_ijk = torch.tensor((2 * knots_kji / shape_kji - 1)[..., ::-1].copy(), dtype=torch.float32)
         return self._spread(knots_ijk.permute(3, 0, 1, 2)[None]).permute(0, 2, 3, 4, 1)
 
@@ -102,7 +117,7 @@ class PatchSampler:
 
     def _vary_scanner(self, scan_hu: Tensor) -> Tensor:
         """Thick slices and noise. nnU-Net resamples without smoothing, so a thin-slice scan keeps all its noise."""
-        if self._chance(0.3):
+        if self._chance(0.3) and not self._is_slice:
             size_kji = scan_hu.shape[2:]
             slice_count = round(size_kji[0] * self._random.uniform(0.45, 0.8))
             thick = functional.interpolate(scan_hu, (slice_count, *size_kji[1:]), mode="trilinear")

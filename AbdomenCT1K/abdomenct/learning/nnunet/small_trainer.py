@@ -16,52 +16,60 @@ _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER = 0.75
 
 
-def shrink_plans(plans: dict[str, Any], configuration_name: str) -> None:
+def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tuple[int, ...]) -> None:
     """Replaces the planner's network and window."""
     configuration = plans["configurations"][configuration_name]
-    # The deepest stage must stay 3 slices thick: below that, torch's bfloat16 gradients on a CPU are garbage.
-    configuration.update(patch_size=[48, 64, 64], batch_size=2, batch_dice=True)
+    configuration.update(patch_size=list(patch_kji), batch_size=2, batch_dice=True)
+    if configuration_name == "2d":  # A slice is cheap, so the patch holds nearly a whole one.
+        configuration.update(patch_size=[size * 3 // 2 for size in patch_kji[1:]], batch_size=patch_kji[0] // 2)
+    axes = len(configuration["patch_size"])
     configuration["architecture"]["arch_kwargs"].update(
         n_stages=5,
         features_per_stage=[8, 32, 64, 96, 96],  # Full resolution costs the most, so it gets the least.
-        kernel_sizes=[[3, 3, 3]] * 5,
-        strides=[[1, 1, 1]] + [[2, 2, 2]] * 4,
+        kernel_sizes=[[3] * axes] * 5,
+        strides=[[1] * axes] + [[2] * axes] * 4,
         n_conv_per_stage=[1, 2, 2, 2, 2],
         n_conv_per_stage_decoder=[1, 1, 1, 1],
         # Unlike instance norm, it costs nothing in prediction and does not change with a tile's contents.
-        norm_op="torch.nn.modules.batchnorm.BatchNorm3d",
+        norm_op=f"torch.nn.modules.batchnorm.BatchNorm{axes}d",
     )
     names = ("percentile_00_5", "percentile_99_5", "mean", "std")
     plans["foreground_intensity_properties_per_channel"]["0"] = dict(zip(names, astuple(_WINDOW), strict=True))
 
 
 class SmallTrainer(Trainer):
+    @classmethod
+    def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> Trainer:
+        trainer = super().create(plans, configuration, dataset, device)
+        trainer.initial_lr = _LEARNING_RATE
+        return trainer
+
     def _do_i_compile(self) -> bool:
         return False
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
         if self.device.type != "mps":
-            self.network.to(memory_format=torch.channels_last_3d)
-        return MuonAdamW(self.network.parameters(), _LEARNING_RATE, weight_decay=0.05), None
+            is_3d = len(self.configuration_manager.patch_size) == 3
+            self.network.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
+        return MuonAdamW(self.network.parameters(), self.initial_lr, weight_decay=0.05), None
 
     def get_dataloaders(self) -> tuple[PatchSampler, None]:
         dataset, _ = self.get_tr_and_val_datasets()
         scale_count = len(self._get_deep_supervision_scales())
-        return PatchSampler(
-            dataset, self.configuration_manager.patch_size, self.batch_size, scale_count, _WINDOW, 0
-        ), None
+        patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
+        return PatchSampler(dataset, patch, self.batch_size, scale_count, _WINDOW, organ_count), None
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
         self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs)
-        self.dataloader_train.reseed(self.current_epoch)  # A resumed run sees the patches that an unbroken one would.
+        self.dataloader_train.reseed(self.current_epoch, self.seed)  # A resumed run sees an unbroken one's patches.
         self._batches_done = self.current_epoch * self.num_iterations_per_epoch
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         remaining = 1 - self._batches_done / (self.num_epochs * self.num_iterations_per_epoch)
         self._batches_done += 1
         for group in self.optimizer.param_groups:
-            group["lr"] = _LEARNING_RATE * min(self._batches_done / _WARM_UP_BATCHES, remaining)
+            group["lr"] = self.initial_lr * min(self._batches_done / _WARM_UP_BATCHES, remaining)
         self.optimizer.zero_grad()
         # Where the processor has no bfloat16 instructions, it is slower than float32.
         with torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))):

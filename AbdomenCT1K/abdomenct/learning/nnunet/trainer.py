@@ -12,21 +12,28 @@ import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.learning.nnunet.checkpoint import load_checkpoint
 
 
 class Trainer(nnUNetTrainer):
-    """Set ``num_epochs``, ``num_iterations_per_epoch`` and ``mirror``; then call ``run_epoch`` while ``running``.
+    """Set its attributes, call ``initialize``, and then ``run_epoch`` while ``running``.
 
-    It trains on every case, so nnU-Net's validation would only score the training data and is left out.
+    nnU-Net's validation would only score the training data, and is left out.
     """
 
+    losses: list[float]
     mirror = False
+    seed = 0
+    identifiers: list[str] | None = None  # None for every case in the folder.
 
     @classmethod
     def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> "Trainer":
         plans = copy.deepcopy(plans) | {"continue_training": False}
-        return cls(plans, configuration, "all", dataset, torch.device(device))
+        trainer = cls(plans, configuration, "all", dataset, torch.device(device))
+        trainer.losses = []
+        return trainer
+
+    def do_split(self) -> tuple[list[str], list[str]]:
+        return (self.identifiers, self.identifiers) if self.identifiers else super().do_split()
 
     def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple[Any, ...]:
         *others, mirror_axes = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
@@ -40,13 +47,9 @@ class Trainer(nnUNetTrainer):
         """Left out: it needs a package that nnU-Net does not install."""
 
     @contextmanager
-    def running(self, checkpoint: Path) -> Iterator[None]:
-        """Takes up from the checkpoint if there is one, and stops the augmentation workers however it ends."""
-        self.losses: list[float] = []
+    def running(self) -> Iterator[None]:
+        """Stops the augmentation workers however it ends."""
         torch.backends.cudnn.benchmark = True  # As nnU-Net's own entry point sets it.
-        self.initialize()
-        if checkpoint.exists():
-            self._resume(load_checkpoint(checkpoint))
         try:
             self.on_train_start()
             _stop_workers(self.dataloader_val)
@@ -82,7 +85,17 @@ class Trainer(nnUNetTrainer):
         with atomic_file(path) as partial, partial.open("wb") as file:
             torch.save(checkpoint | extras, file)
 
-    def _resume(self, checkpoint: dict[str, Any]) -> None:
+    def take_weights(self, weights: dict[str, torch.Tensor], their_classes: dict[str, int]) -> None:
+        """nnU-Net's own fine-tuning drops the heads. Here only new classes get new ones."""
+        own, classes = self._plain_network().state_dict(), self.dataset_json["labels"]
+        shared = [name for name in classes if name in their_classes and name != "ignore"]
+        for key, theirs in weights.items():
+            if ".seg_layers." in key:
+                own[key][[classes[name] for name in shared]] = theirs[[their_classes[it] for it in shared]].to(own[key])
+            else:
+                own[key].copy_(theirs)
+
+    def resume(self, checkpoint: dict[str, Any]) -> None:
         self._plain_network().load_state_dict(checkpoint["network_weights"])
         self.optimizer.load_state_dict(checkpoint["optimizer_state"])
         if self.grad_scaler and checkpoint["grad_scaler_state"]:

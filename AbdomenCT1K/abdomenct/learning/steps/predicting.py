@@ -1,0 +1,80 @@
+"""The step that segments cases with a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.files import write_labels
+from abdomenct.core.files.log_odds import write_log_odds
+from abdomenct.core.models.catalogue import NO_LOCATOR
+from abdomenct.core.project.pinned import PinnedCase
+from abdomenct.core.runs import RunFolder
+from abdomenct.learning.inference.probabilities import model_probabilities
+from abdomenct.learning.segmenting import open_predictor
+from abdomenct.learning.steps.step import Context, Cost, LabelStep, Step, scheme_identity
+from abdomenct.learning.steps.training import Train
+
+
+@dataclass(frozen=True)
+class ExistingModel:
+    name_or_folder: str
+    locator: str | None
+    fingerprints: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Predict(LabelStep):
+    kind = "predict"
+    uses_gpu = True
+    model: Train | ExistingModel
+    cases: tuple[PinnedCase, ...]
+    with_log_odds: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cases", tuple(case.without_labels() for case in self.cases))
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {
+            "cases": [case.identity for case in self.cases],
+            "organs": scheme_identity(self.scheme),
+            "model": None if isinstance(self.model, Train) else self.model.fingerprints,
+            "log_odds": self.with_log_odds,
+        }
+
+    @property
+    def needs(self) -> list[Step]:
+        return [self.model] if isinstance(self.model, Train) else []
+
+    def log_odds_path(self, run: RunFolder, case_name: str) -> Path:
+        return run.path / self.folder / "log-odds" / f"{case_name}.npz"
+
+    def cost(self, device: str) -> Cost:
+        is_small = isinstance(self.model, Train) and self.model.preset.small_network
+        scan_s = 4 if is_small else 20 if device != "cpu" else 400 if isinstance(self.model, Train) else 60
+        return Cost(15 + scan_s * len(self.cases), len(self.cases) * (4 if self.with_log_odds else 0.3))
+
+    def run(self, context: Context) -> list[Path]:
+        model, locator = (
+            # A locator is another model, which may have seen these cases.
+            (str(self.model.model_folder(context.run)), NO_LOCATOR)
+            if isinstance(self.model, Train)
+            else (self.model.name_or_folder, self.model.locator)
+        )
+        predictor = open_predictor(model, locator, context.device, self.scheme, context.progress.part(0, 0))
+        files = []
+        for index, case in enumerate(self.cases):
+            progress = context.progress.part(index / len(self.cases), (index + 1) / len(self.cases), f"{case.name}: ")
+            labels_path, log_odds_path = (it(context.run, case.name) for it in (self.labels_path, self.log_odds_path))
+            paths = [labels_path, log_odds_path] if self.with_log_odds else [labels_path]
+            files += paths
+            if all(path.exists() for path in paths):
+                continue
+            if self.with_log_odds:
+                probabilities = model_probabilities(predictor, case.read_scan(), progress)
+                write_log_odds(log_odds_path, probabilities.log_odds)
+                labels = probabilities.labels
+            else:
+                labels = predictor.predict(case.read_scan(), progress)
+            write_labels(labels_path, labels, self.scheme)
+        return files

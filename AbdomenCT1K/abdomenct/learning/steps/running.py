@@ -1,0 +1,203 @@
+"""Taking a list of steps to its end, or as far as it will go."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.runs import HEARTBEAT_S, ListedStep, RunFolder, StepState, StepStatus
+from abdomenct.learning.devices import choose_device
+from abdomenct.learning.steps.local import InThisProcess, Processes, local_slots
+from abdomenct.learning.steps.step import Step, in_order
+
+_POLL_S = 0.25
+
+
+class Executor(Protocol):
+    def can_start(self, needs_are_done: bool) -> bool:
+        """Asked about a step whose needs have all been started, at least."""
+
+    def start(self, step: Step) -> None: ...
+
+    def how_it_ended(self, step: Step) -> str | None:
+        """None while it runs or waits. Then a clause, which is shown if the step left no result and no cause."""
+
+    def stop(self, step: Step) -> None: ...
+
+
+@dataclass(frozen=True)
+class Computers:
+    """Where steps run."""
+
+    device: str
+    slots: list[dict[str, str]]
+
+    @classmethod
+    def choose(
+        cls,
+        device: str = "auto",
+        jobs: int | None = None,
+        slurm: Mapping[str, str] | None = None,
+        progress: Progress = SILENT,
+    ) -> "Computers":
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"{jobs} is not a number of jobs; give 1 or more.")
+        if slurm is not None:
+            raise UsageError("Slurm is not supported yet.")
+        device = choose_device(device, progress)
+        return cls(device, local_slots(device, jobs))
+
+    @property
+    def at_once(self) -> int:
+        return len(self.slots)
+
+    def executor(self, run: RunFolder, on_report: Callable[[], None]) -> Executor:
+        if len(self.slots) == 1:
+            return InThisProcess(run, self.device, on_report)
+        return Processes(run, self.device, self.slots)
+
+
+@contextmanager
+def holding(run: RunFolder) -> Iterator[None]:
+    """Keeps a second command out of the folder, and shows watchers that this one is alive."""
+    run.work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(run.work / "lock").acquire(timeout=0)
+    except Timeout as error:
+        raise AbdomenCTError(f"Another run is at work in {run.path}; wait for it or choose another folder.") from error
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(HEARTBEAT_S):
+            with suppress(OSError):  # The run itself reports a folder that has gone.
+                run.heartbeat.touch()
+
+    heart = threading.Thread(target=beat, daemon=True)
+    with lock:
+        run.cancel_request.unlink(missing_ok=True)
+        run.heartbeat.touch()
+        heart.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            heart.join()
+            run.heartbeat.unlink(missing_ok=True)
+
+
+def listed(steps: Iterable[Step], device: str) -> list[ListedStep]:
+    costs = ((step, step.cost(device)) for step in steps)
+    return [
+        ListedStep(step.name, step.kind, step.folder, [it.folder for it in step.needs], cost.seconds, cost.disk_mb)
+        for step, cost in costs
+    ]
+
+
+def unfinished(goals: Iterable[Step], run: RunFolder) -> list[Step]:
+    """What must still run, in order. What only finished steps need is left out, even if it was deleted."""
+    goals = list(goals)
+    wanted, found = {goal.folder for goal in goals}, []
+    for step in reversed(in_order(goals)):
+        if step.folder in wanted and not step.place(run).is_finished:
+            wanted.update(needed.folder for needed in step.needs)
+            found.append(step)
+    return found[::-1]
+
+
+def run_steps(
+    goals: Iterable[Step],
+    run: RunFolder,
+    computers: Computers,
+    progress: Progress = SILENT,
+    on_finished: Callable[[Step], None] = lambda _step: None,
+) -> None:
+    """Call it while ``holding`` the folder. After a failure, the steps that do not depend on it still run."""
+    goals = list(goals)
+    run.list_steps(listed(in_order(goals), computers.device))
+    _Running(unfinished(goals, run), run, computers, progress, on_finished).to_the_end()
+
+
+class _Running:
+    def __init__(
+        self,
+        steps: list[Step],
+        run: RunFolder,
+        computers: Computers,
+        progress: Progress,
+        on_finished: Callable[[Step], None],
+    ) -> None:
+        self._run, self._progress, self._on_finished = run, progress, on_finished
+        self._waiting = {step.folder: step for step in steps}
+        self._started: dict[str, Step] = {}
+        self._weights_s = {step.folder: step.cost(computers.device).seconds + 1 for step in steps}
+        self._failures: list[str] = []
+        self._executor = computers.executor(run, self._report)
+        self._reported = ""
+
+    def to_the_end(self) -> None:
+        for step in self._waiting.values():
+            step.place(self._run).forget_status()
+        try:
+            while self._waiting or self._started:
+                self._start_what_can()
+                if not self._collect_ended():
+                    self._report()
+                    time.sleep(_POLL_S)
+        finally:
+            for step in reversed(self._started.values()):
+                self._executor.stop(step)
+        if self._failures:
+            others = f" {len(self._failures) - 1} more steps failed." if len(self._failures) > 1 else ""
+            raise AbdomenCTError(f"{self._failures[0]}{others} The same command goes on from there.")
+
+    def _start_what_can(self) -> None:
+        for step in list(self._waiting.values()):
+            needs = {needed.folder for needed in step.needs}
+            if needs.isdisjoint(self._waiting) and self._executor.can_start(needs.isdisjoint(self._started)):
+                self._started[step.folder] = self._waiting.pop(step.folder)
+                self._executor.start(step)
+
+    def _collect_ended(self) -> bool:
+        before = len(self._started)
+        for step in list(self._started.values()):
+            if step.folder not in self._started or (ending := self._executor.how_it_ended(step)) is None:
+                continue
+            del self._started[step.folder]
+            place = step.place(self._run)
+            if place.is_finished:
+                for warning in place.record["warnings"]:
+                    self._progress.warn(f"{step.name}: {warning}")
+                self._on_finished(step)
+                continue
+            if place.status.state != StepState.FAILED:
+                place.report(StepStatus(StepState.FAILED, f"It stopped ({ending}); see {place.log}."))
+            self._failures.append(f"The step '{step.name}' failed. {place.status.message}")
+            self._drop_dependants(step)
+        return len(self._started) < before
+
+    def _drop_dependants(self, failed: Step) -> None:
+        lost = {failed.folder}
+        for step in [*self._started.values(), *self._waiting.values()]:
+            if any(needed.folder in lost for needed in step.needs):
+                lost.add(step.folder)
+                self._waiting.pop(step.folder, None)
+                if self._started.pop(step.folder, None):
+                    self._executor.stop(step)
+
+    def _report(self) -> None:
+        if self._run.cancel_request.exists():
+            raise KeyboardInterrupt
+        statuses = {step: step.place(self._run).status for step in self._started.values()}
+        left_s = sum(self._weights_s[folder] for folder in self._waiting)
+        left_s += sum(self._weights_s[step.folder] * (1 - status.fraction) for step, status in statuses.items())
+        active = [f"{step.name}: {it.message}" for step, it in statuses.items() if it.state == StepState.RUNNING]
+        message = "; ".join(active) or f"Waiting for {len(statuses)} steps to start"
+        if message != self._reported:
+            self._reported = message
+            self._progress.update(message, 1 - left_s / sum(self._weights_s.values()))
