@@ -18,7 +18,9 @@ class AbdomenCT1K(ScriptedLoadableModule):
         parent.title = _("AbdomenCT-1K")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Segmentation")]
         parent.contributors = ["The AbdomenCT-1K for 3D Slicer developers"]
-        parent.helpText = _("Make a project of CT scans, work through its cases, and review them. For research only.")
+        parent.helpText = _(
+            "Make a project of CT scans, work through its cases, review them and find wrong labels. For research only."
+        )
         parent.acknowledgementText = _("Follows Ma et al., AbdomenCT-1K (arXiv:2010.14808). Built on nnU-Net.")
         slicer.app.connect("startupCompleted()", register_sample)
 
@@ -29,13 +31,15 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         from AbdomenCT1KLib.panels.engine_box import EngineBox
         from AbdomenCT1KLib.panels.project_box import ProjectBox
         from AbdomenCT1KLib.panels.review_box import ReviewBox
+        from AbdomenCT1KLib.panels.screening_box import ScreeningBox
         from AbdomenCT1KLib.panels.worklist_box import WorklistBox
 
         super().setup()
         actions = self.actions = shared_actions()
         self.project_box, self.worklist_box = ProjectBox(actions), WorklistBox(actions)
         self.review_box, self.engine_box = ReviewBox(actions), EngineBox()
-        for box in (self.project_box, self.worklist_box, self.review_box, self.engine_box):
+        self.screening_box = ScreeningBox(actions)
+        for box in (self.project_box, self.worklist_box, self.review_box, self.screening_box, self.engine_box):
             self.layout.addWidget(box.widget, int(box is self.worklist_box))
         self.layout.setSpacing(2)
 
@@ -43,11 +47,13 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.project_box.update()
         self.worklist_box.count_states()
         self.review_box.update()
+        self.screening_box.update()
         self.engine_box.refresh()
 
     def cleanup(self) -> None:
         self.actions.shut_down()
         self.project_box.job_view.cancel()
+        self.screening_box.job_view.cancel()
         self.engine_box.job_view.cancel()
 
 

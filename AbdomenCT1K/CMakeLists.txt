@@ -12,9 +12,11 @@ set(MODULE_PYTHON_SCRIPTS
   AbdomenCT1KLib/logic/engine.py
   AbdomenCT1KLib/logic/engine_setup.py
   AbdomenCT1KLib/logic/failures.py
+  AbdomenCT1KLib/logic/finding_queue.py
   AbdomenCT1KLib/logic/job.py
   AbdomenCT1KLib/logic/project_jobs.py
   AbdomenCT1KLib/logic/scene.py
+  AbdomenCT1KLib/logic/screening.py
   AbdomenCT1KLib/logic/segments.py
   AbdomenCT1KLib/logic/self_test.py
   AbdomenCT1KLib/logic/session.py
@@ -22,11 +24,14 @@ set(MODULE_PYTHON_SCRIPTS
   AbdomenCT1KLib/logic/work.py
   AbdomenCT1KLib/panels/__init__.py
   AbdomenCT1KLib/panels/actions.py
+  AbdomenCT1KLib/panels/batch_mode.py
   AbdomenCT1KLib/panels/engine_box.py
+  AbdomenCT1KLib/panels/finding_bar.py
   AbdomenCT1KLib/panels/job_view.py
   AbdomenCT1KLib/panels/project_box.py
   AbdomenCT1KLib/panels/questions.py
   AbdomenCT1KLib/panels/review_box.py
+  AbdomenCT1KLib/panels/screening_box.py
   AbdomenCT1KLib/panels/settings.py
   AbdomenCT1KLib/panels/views.py
   AbdomenCT1KLib/panels/widgets.py
@@ -42,6 +47,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/cli/project.py
   abdomenct/cli/refine.py
   abdomenct/cli/running.py
+  abdomenct/cli/screen.py
   abdomenct/core/__init__.py
   abdomenct/core/annotated.py
   abdomenct/core/cleanup.py
@@ -131,6 +137,21 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/runs.py
   abdomenct/core/sample.py
   abdomenct/core/scheme.py
+  abdomenct/core/screening/__init__.py
+  abdomenct/core/screening/anatomy.py
+  abdomenct/core/screening/disagreement.py
+  abdomenct/core/screening/findings.py
+  abdomenct/core/screening/measuring.py
+  abdomenct/core/screening/piece_checks.py
+  abdomenct/core/screening/quick.py
+  abdomenct/core/screening/ranking.py
+  abdomenct/core/screening/region.py
+  abdomenct/core/screening/screening.py
+  abdomenct/core/screening/signs.py
+  abdomenct/core/screening/slice_checks.py
+  abdomenct/core/screening/tissue.py
+  abdomenct/core/screening/verdicts.py
+  abdomenct/core/screening/views.py
   abdomenct/core/terminology.py
   abdomenct/core/volume.py
   abdomenct/learning/__init__.py
@@ -167,9 +188,12 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/report/__init__.py
   abdomenct/learning/report/figures.py
   abdomenct/learning/report/page.py
+  abdomenct/learning/report/screening_page.py
   abdomenct/learning/report/worst_cases.py
   abdomenct/learning/screening/__init__.py
   abdomenct/learning/screening/folds.py
+  abdomenct/learning/screening/plans.py
+  abdomenct/learning/screening/screen.py
   abdomenct/learning/segmenting.py
   abdomenct/learning/steps/__init__.py
   abdomenct/learning/steps/estimates.py
@@ -187,7 +211,9 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Icons/AbdomenCT1K.png
   abdomenct/core/schemes/abdomenct1k.json
   abdomenct/core/schemes/flare22.json
+  abdomenct/learning/report/page.html
   abdomenct/learning/report/report.html
+  abdomenct/learning/report/screening.html
   abdomenct/py.typed
   abdomenct/starter/README.md
   abdomenct/starter/abdomenct-model.json

@@ -35,6 +35,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
     def setup(self) -> None:
         from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.finding_bar import FindingBar
         from AbdomenCT1KLib.panels.review_box import ReviewBox
         from AbdomenCT1KSegmentLib.logic.drafting import Drafting
         from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
@@ -46,8 +47,8 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
         self.draft_box = DraftBox(Drafting(slicer.mrmlScene), actions, self.editor_box.edit)
-        self.engine_box = EngineBox()
-        for box in (self.case_bar, self.review_box, self.engine_box, self.draft_box):
+        self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
+        for box in (self.case_bar, self.finding_bar, self.review_box, self.engine_box, self.draft_box):
             self.layout.addWidget(box.widget)
         self.layout.addWidget(self.editor_box.completion_section)
         self.layout.addWidget(self.editor_box.editor, 1)

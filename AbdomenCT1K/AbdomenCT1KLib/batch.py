@@ -1,55 +1,46 @@
-"""Drafts a project from Slicer's batch mode, through the same logic as the panels.
+"""Drafts or screens a project from Slicer's batch mode, through the same logic as the panels.
 
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT [--model NAME] [--locator NAME] [--device DEVICE]
+Slicer --no-splash --no-main-window --python-script batch.py PROJECT --screen DIR [--checks-only | --model NAME]
 """
 
 import argparse
 import sys
-import time
 from pathlib import Path
-
-import slicer
-
-_POLL_S = 0.2
+from typing import Any
 
 
-def draft(argv: list[str]) -> int:
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+def start(argv: list[str]) -> Any:
     from AbdomenCT1KLib.logic.engine import DraftSettings
     from AbdomenCT1KLib.logic.project_jobs import start_drafting
+    from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest
     from AbdomenCT1KLib.panels.settings import current_engine
 
     parser = argparse.ArgumentParser(prog="batch.py")
     parser.add_argument("project", type=Path)
-    for name, default in vars(DraftSettings()).items():
-        parser.add_argument(f"--{name}", default=default)
-    arguments = vars(parser.parse_args(argv))
-    job = start_drafting(arguments.pop("project"), DraftSettings(**arguments), current_engine())
-    try:
-        while True:
-            ended = job.poll() != "running"
-            while job.results:
-                sys.stdout.write(job.results.pop(0)["message"] + "\n")
-            if ended:
-                break
-            time.sleep(_POLL_S)
-    finally:
-        job.cancel()
-    sys.stderr.write("".join(f"{message}\n" for message in (*job.warnings, *job.errors)))
-    return 0 if job.state == "done" else 2 if job.exit_code == 2 else 1
-
-
-def main() -> None:
-    status = 1
-    try:
-        status = draft(sys.argv[1:])
-    except SystemExit:  # argparse has said what is wrong.
-        status = 2
-    except Exception as error:
-        sys.stderr.write(f"Error: {error}\n")
-    finally:
-        slicer.util.exit(status)  # Slicer never ends by itself, not even after an error.
+    parser.add_argument("--screen", type=Path, metavar="DIR")
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--checks-only", action="store_true")
+    depth.add_argument("--model")
+    for name in ("--locator", "--device", "--preset"):
+        parser.add_argument(name, default="")
+    parser.add_argument("--epochs", type=int, default=0)
+    parser.add_argument("--retrain", action="store_true")
+    chosen = parser.parse_args(argv)
+    settings = DraftSettings(**{name: value for name in vars(DraftSettings()) if (value := getattr(chosen, name))})
+    training = chosen.preset, chosen.epochs, chosen.retrain
+    if any(training) and (chosen.checks_only or chosen.model or not chosen.screen):
+        parser.error("only five-fold screening takes --preset, --epochs and --retrain")
+    if chosen.screen:
+        how_deep = DEPTHS[0 if chosen.checks_only else 1 if chosen.model else 2]
+        return ScreeningRequest(chosen.project, chosen.screen, how_deep, settings, *training).start(current_engine())
+    if chosen.checks_only:
+        parser.error("--checks-only needs --screen DIR")
+    return start_drafting(chosen.project, settings, current_engine())
 
 
 if __name__ == "__main__":
-    main()
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from AbdomenCT1KLib.panels.batch_mode import run_and_exit
+
+    run_and_exit(lambda: start(sys.argv[1:]))

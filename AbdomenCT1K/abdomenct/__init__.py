@@ -35,6 +35,7 @@ _MODULE_OF = {
     "refine": "learning.refining",
     "Completer": "core.completion.completer",
     "make_sparse": "core.completion.sparse",
+    "screen": "learning.screening.screen",
     "train": "learning.training",
     "evaluate": "learning.evaluating",
     "demo": "learning.demo",

@@ -11,7 +11,11 @@ from pathlib import Path
 import qt
 import slicer
 
+from AbdomenCT1KLib.panels.actions import shared_actions
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, remember
+
 TESTING = Path(__file__).parents[1]
+BATCH = TESTING.parent / "AbdomenCT1K/AbdomenCT1KLib/batch.py"
 DATA = Path(os.environ.get("ABDOMENCT_TEST_DATA") or TESTING.parents[1] / "shared" / "data")
 sys.path.append(str(TESTING))
 
@@ -109,3 +113,28 @@ class PanelTest(unittest.TestCase):
                 slicer.util.forceRenderAllViews()
                 slicer.app.processEvents()
             slicer.util.mainWindow().grab().save(str(Path(folder, f"{name}.png")))
+
+
+class DeskTest(PanelTest):
+    """With both modules' panels, for a project in the test's folder."""
+
+    def setUp(self):
+        super().setUp()
+        remember(MODEL, "starter")
+        remember(DRAFT_AHEAD, "no")
+        self.segment_panel, self.panel = self.open_panel("AbdomenCT1KSegment"), self.open_panel("AbdomenCT1K")
+        self.editor, self.bar = self.segment_panel.editor_box.editor, self.segment_panel.case_bar
+        self.desk = shared_actions().desk
+        self.addCleanup(self.desk.close)
+
+    def open_as(self, person):
+        self.open_panel("AbdomenCT1K")
+        self.panel.project_box.folder_edit.currentPath = str(self.folder / "project")
+        self.panel.project_box.person_edit.text = person
+        self.panel.project_box.open_button.click()
+
+    def open_row(self, number):
+        self.open_panel("AbdomenCT1K")
+        self.panel.worklist_box.table.selectRow(number)
+        self.panel.worklist_box.open_button.click()
+        return self.desk.session

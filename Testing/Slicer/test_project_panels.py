@@ -7,42 +7,19 @@ import numpy as np
 import qt
 import slicer
 import vtk
-from slicer_support import DATA, TESTING, PanelTest, needs_data, slicer_command
+from slicer_support import BATCH, DATA, DeskTest, needs_data, slicer_command
 
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.project.autosaves import autosaves_of
-from AbdomenCT1KLib.panels.actions import shared_actions
-from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, remember
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, remember
 from support.noise import noise_scan
 from support.projects import small_project
 
 CASES = {"crlm_1004": "LPS", "crlm_1006": "LAS", "hcc_015": "IPL"}
-BATCH = TESTING.parent / "AbdomenCT1K/AbdomenCT1KLib/batch.py"
 
 
-class ProjectTest(PanelTest):
-    def setUp(self):
-        super().setUp()
-        remember(MODEL, "starter")
-        remember(DRAFT_AHEAD, "no")
-        self.segment_panel, self.panel = self.open_panel("AbdomenCT1KSegment"), self.open_panel("AbdomenCT1K")
-        self.editor, self.bar = self.segment_panel.editor_box.editor, self.segment_panel.case_bar
-        self.desk = shared_actions().desk
-        self.addCleanup(self.desk.close)
-
-    def open_as(self, person):
-        self.open_panel("AbdomenCT1K")
-        self.panel.project_box.folder_edit.currentPath = str(self.folder / "project")
-        self.panel.project_box.person_edit.text = person
-        self.panel.project_box.open_button.click()
-
-    def open_row(self, number):
-        self.open_panel("AbdomenCT1K")
-        self.panel.worklist_box.table.selectRow(number)
-        self.panel.worklist_box.open_button.click()
-        return self.desk.session
-
+class ProjectTest(DeskTest):
     def run_tool(self, button):
         button.click()
         self.wait_until(lambda: not self.panel.project_box.job_view.busy)

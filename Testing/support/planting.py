@@ -129,3 +129,8 @@ def plant(cases, scheme, seed, count=8):
             labels[name], changed = plant_one(name, *cases[name], organ, kind, (index + seed) % 3, random, scheme)
             errors += changed
     return labels, errors
+
+
+def points_into(error, labels, place_ras, within_mm=0):
+    voxel_kji = np.rint(np.linalg.solve(labels.ijk_to_ras, [*place_ras, 1])[2::-1])
+    return np.linalg.norm((np.argwhere(error.wrong_kji) - voxel_kji) * labels.spacing_kji_mm, axis=1).min() <= within_mm

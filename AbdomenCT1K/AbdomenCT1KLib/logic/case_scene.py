@@ -84,6 +84,23 @@ class CaseScene:
         ]
         write_drawing(self.segmentation_node, replace(drawing, segments=segments), ijk_to_local(self.volume_node))
 
+    def change_labels(self, labels: Volume) -> None:
+        """Edits the segments until they are these labels. Their names, order and drawn slices stay."""
+        drawing, wanted_kji = self.drawing(), labels.voxels_kji[:: self._k_step]
+        changed = drawing.labels(self.scheme) != wanted_kji
+        masks, without_segment = [], []
+        for organ in self.scheme.organs:
+            wanted = wanted_kji == organ.value
+            segments = [it for it in drawing.segments if it.value_in(self.scheme) == organ.value]
+            without_segment += [organ] if not segments and wanted.any() else []
+            for segment in segments:
+                before = drawing.mask(segment)
+                after = wanted & (before | changed if segment is segments[0] else before)
+                masks += [] if np.array_equal(before, after) else [(segment, after)]
+        write_masks(self.segmentation_node, masks, self._grid_of_segments())
+        if without_segment:
+            self.replace_organs(wanted_kji, without_segment)
+
     def assign(self, segment: Segment, organ: Organ | None) -> None:
         """Says which organ a segment is; None removes it."""
         segmentation = self.segmentation_node.GetSegmentation()

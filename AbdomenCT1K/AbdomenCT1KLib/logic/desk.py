@@ -50,7 +50,7 @@ class Desk:
 
     def open_case(self, name: str) -> Session:
         """The case that was open is saved and closed, but only once the new one has been read."""
-        worklist = self._needed_worklist()
+        worklist = self.needed_worklist()
         if self.session and self.session.case.name == name:
             self.close_case()
         case = worklist.project.case(name)
@@ -69,7 +69,7 @@ class Desk:
 
     def resume(self) -> Session:
         """Opens the case at which this person stopped, or else the first."""
-        worklist = self._needed_worklist()
+        worklist = self.needed_worklist()
         if worklist.current in worklist.rows:
             with suppress(ClaimedError):
                 return self.open_case(worklist.current)
@@ -77,7 +77,7 @@ class Desk:
 
     def step(self, direction: int) -> Session:
         """Opens the next or the previous case that nobody else has open."""
-        worklist = self._needed_worklist()
+        worklist = self.needed_worklist()
         for name in worklist.following(direction):
             try:
                 return self.open_case(name)
@@ -89,7 +89,7 @@ class Desk:
         raise AbdomenCTError(f"The worklist shows no {'later' if direction > 0 else 'earlier'} case that is free.")
 
     def refresh_case(self, name: str) -> None:
-        self._needed_worklist().refresh_case(name)
+        self.needed_worklist().refresh_case(name)
         self.on_case_changed(name)
 
     def close_case(self) -> None:
@@ -116,7 +116,7 @@ class Desk:
         if self._drafting:
             self._follow_drafting(self._drafting)
 
-    def _needed_worklist(self) -> Worklist:
+    def needed_worklist(self) -> Worklist:
         if self.worklist is None:
             raise AbdomenCTError("No project is open; open or make one in the AbdomenCT-1K module.")
         return self.worklist
@@ -128,7 +128,7 @@ class Desk:
         return None  # A read of another case ends by itself; one that failed is repeated for its error.
 
     def _work_ahead(self) -> None:
-        worklist = self._needed_worklist()
+        worklist = self.needed_worklist()
         upcoming = list(itertools.islice(worklist.following(), _DRAFT_AHEAD))
         if upcoming and not self._reading:
             self._reading = upcoming[0], Task(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))

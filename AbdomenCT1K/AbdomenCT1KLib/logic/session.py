@@ -15,6 +15,8 @@ from abdomenct.core.project.claims import RENEWAL_S, Claim
 from abdomenct.core.project.project import Case
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.core.scheme import Organ
+from abdomenct.core.screening.quick import quick_check
+from abdomenct.core.screening.ranking import Ranked
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array, Volume
 from AbdomenCT1KLib.logic.autosaver import Autosaver
@@ -70,6 +72,10 @@ class Session:
         return self._revisions[-1] if self._revisions else None
 
     @property
+    def saved_labels(self) -> Volume:
+        return self._saved
+
+    @property
     def began_from_labels(self) -> bool:
         return any(it.model or it.from_file for it in self._revisions)
 
@@ -107,6 +113,13 @@ class Session:
         """Those of which it is not known whether their label, perhaps an empty one, is complete."""
         annotated = self._annotated(self.nodes.labels()[0], ())
         return [organ for organ in self.scheme.organs if organ.name not in annotated]
+
+    def doubts(self, leave_out: Collection[Organ] = ()) -> list[Ranked]:
+        """What the quick checks find in the annotated organs."""
+        labels = self.nodes.labels()[0]
+        annotated = self._annotated(labels, ())
+        organs = [organ for organ in self.scheme.organs if organ.name in annotated and organ not in leave_out]
+        return quick_check(self.case, self.nodes.scan, labels, organs)
 
     def save(
         self, state: State = State.IN_PROGRESS, comment: str = "", complete: Collection[Organ] = ()

@@ -2,15 +2,22 @@
 
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.presets import PRESETS
 from abdomenct.core.project.changes import revisions_to_compare
 from abdomenct.core.project.project import current_person
 from abdomenct.core.project.revisions import Revision, State
 from abdomenct.core.project.worklist import View
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ
+from abdomenct.core.screening.findings import Finding
+from abdomenct.core.screening.screening import FIVE_FOLD, REPORT_FILE
 
 __all__ = [
     "DEFAULT_SCHEME",
+    "FIVE_FOLD",
+    "PRESETS",
+    "REPORT_FILE",
     "AbdomenCTError",
+    "Finding",
     "Organ",
     "OverlapError",
     "Revision",

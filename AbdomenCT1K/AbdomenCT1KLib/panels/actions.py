@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import qt
@@ -12,8 +13,9 @@ from slicer.i18n import tr as _
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.session import Session
-from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, State
+from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, Finding, State
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.settings import (
     DRAFT_AHEAD,
@@ -24,7 +26,7 @@ from AbdomenCT1KLib.panels.settings import (
     recall,
     remember,
 )
-from AbdomenCT1KLib.panels.views import show_organs
+from AbdomenCT1KLib.panels.views import jump_to, show_organs
 
 NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS = "Ctrl+N", "Ctrl+P", "Ctrl+Shift+S", "Ctrl+Return"
 _MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "SegmentEditor")  # Where the keys act.
@@ -38,6 +40,7 @@ class Actions:
         self.desk.on_case_changed = self._notify
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
         self.before_saving: list[Callable[[], None]] = []  # Each may put a question.
+        self.queue: FindingQueue | None = None
         self.trouble = ""
         self._acting = False
         self._modified = False
@@ -53,6 +56,7 @@ class Actions:
         with self.acting():
             self._leave_case()
             self.desk.open_project(folder, recall(PERSON))
+            self._close_queue()
             remember(PROJECT, folder)
             self._timer.start()
             for shortcut in self._shortcuts:
@@ -73,6 +77,40 @@ class Actions:
 
     def step(self, direction: int) -> None:
         self._change_case(lambda: self.desk.step(direction))
+
+    def open_queue(self, folder: Path) -> None:
+        """Lists a screening's findings, or brings the list up to date."""
+        with self.acting():
+            if self.queue and self.queue.screening.folder == folder:
+                self.queue.rescore()
+                return
+            queue = FindingQueue(self.desk, folder)
+            queue.on_change = lambda: self._notify("")
+            self._close_queue()
+            self.queue = queue
+
+    def open_finding(self, finding: Finding) -> None:
+        queue, session = self.queue, self.desk.session
+        if queue is None:
+            return
+        if session and session.case.name == finding.case:
+            with self.acting():
+                queue.open(finding)
+                _show_editor()
+        else:
+            self._change_case(lambda: queue.open(finding))
+        if queue.opened is finding:
+            jump_to(list(finding.place_ras))
+
+    def open_next_finding(self) -> None:
+        if finding := self.queue and self.queue.following:
+            self.open_finding(finding)
+
+    def settle_segments(self) -> None:
+        """Puts whatever questions it takes for the open case's segments to be labels."""
+        self._settle_panels()
+        if self.desk.session:
+            questions.settle_segments(self.desk.session)
 
     def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
         """Whether it was saved as asked."""
@@ -98,6 +136,7 @@ class Actions:
         """Saves the open case while the panels still exist. Slicer unloads them before it announces its end."""
         self._timer.stop()
         self.listeners.clear()
+        self._close_queue()
         with reported_to(questions.tell):
             self.desk.close()
 
@@ -113,9 +152,9 @@ class Actions:
             self._notify("")
 
     def _save(self, session: Session, state: State, comment: str = "") -> bool:
-        self._settle_panels()
-        questions.settle_segments(session)
-        complete = questions.complete_organs(session) if state in (State.SUBMITTED, State.APPROVED) else []
+        self.settle_segments()
+        is_finished = state in (State.SUBMITTED, State.APPROVED)
+        complete = questions.complete_organs(session, with_checks=state == State.SUBMITTED) if is_finished else []
         stored = session.save(state, comment, complete)
         self.desk.refresh_case(session.case.name)
         if stored and stored.collided_with:
@@ -150,8 +189,7 @@ class Actions:
             self._leave_case()
             with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
                 session = open_case()
-                if slicer.util.mainWindow():
-                    slicer.util.selectModule("AbdomenCT1KSegment")
+                _show_editor()
                 show_organs(session.nodes.volume_node, session.nodes.segmentation_node)
             questions.offer_unsaved_work(session)
 
@@ -161,6 +199,8 @@ class Actions:
         with reported_to(self._note_trouble):
             if not self._acting:
                 self.desk.tick()
+                if self.queue:
+                    self.queue.tick()
             elif self.desk.session:
                 self.desk.session.tick()
         session = self.desk.session
@@ -172,7 +212,14 @@ class Actions:
     def _note_trouble(self, message: str) -> None:
         self.trouble = message
 
+    def _close_queue(self) -> None:
+        if self.queue:
+            self.queue.close()
+        self.queue = None
+
     def _notify(self, case_name: str | None) -> None:
+        if self.queue and case_name != "":
+            self.queue.rescore(case_name)
         for listener in self.listeners:
             listener(case_name)
 
@@ -199,6 +246,11 @@ class Actions:
 @functools.cache
 def shared_actions() -> Actions:
     return Actions()
+
+
+def _show_editor() -> None:
+    if slicer.util.mainWindow():
+        slicer.util.selectModule("AbdomenCT1KSegment")
 
 
 def _draft_ahead() -> tuple[DraftSettings, Engine] | None:

@@ -15,11 +15,11 @@ _POLL_MS = 25
 
 
 class JobView:
-    """Runs one job at a time. ``on_change`` is called when one starts or ends."""
+    """Runs one job at a time. ``on_change`` is called when one starts or ends, and ``on_result`` as results arrive."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[], None], on_result: Callable[[], None] = lambda: None) -> None:
         self.job: Work | None = None
-        self._on_change = on_change
+        self._on_change, self._on_result = on_change, on_result
         self._on_end: Callable[[Work], None] = lambda _job: None
         self.widget = qt.QWidget()
         self.progress_bar = qt.QProgressBar()
@@ -65,7 +65,10 @@ class JobView:
         job = self.job
         if job is None:
             return
+        result_count = len(job.results)
         if job.poll() == "running":
+            if len(job.results) > result_count:
+                self._on_result()
             self.progress_bar.maximum = 0 if job.fraction is None else 100  # 0 shows a bar that only moves.
             self.progress_bar.value = round(100 * (job.fraction or 0))
             self.say(job.message)

@@ -8,6 +8,7 @@ from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.vocabulary import Organ, OverlapError, UnknownSegmentError
+from AbdomenCT1KLib.panels.views import jump_to
 
 
 class CancelledError(Exception):
@@ -52,10 +53,16 @@ def settle_segments(session: Session) -> None:
             session.nodes.settle_overlap(error.segments[answer], error.segments[1 - answer])
 
 
-def complete_organs(session: Session) -> list[Organ]:
+def complete_organs(session: Session, with_checks: bool) -> list[Organ]:
     """Asks of each organ in doubt whether it is absent or whole, or just not annotated."""
-    for organ in session.loose_organs():
+    loose = session.loose_organs()
+    for organ in loose:
         ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [_("Hand it in as it is")])
+    if with_checks and (doubts := session.doubts(leave_out=loose)):
+        question = "\n".join([_("Before you submit:"), *(doubt.reason for doubt in doubts)])
+        if ask(question, [_("Submit as it is"), _("Show me")]) == 1:
+            jump_to(list(doubts[0].place_ras))
+            raise CancelledError
     volumes_ml = session.scheme.volumes_ml(session.nodes.labels()[0])
     complete = []
     for organ in session.unsettled_organs():

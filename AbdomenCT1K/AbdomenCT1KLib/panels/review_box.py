@@ -27,6 +27,8 @@ class ReviewBox:
         self._revisions: list[Revision] = []  # Newest first, as in the table.
         self._shown: object = None
         self._commented_case = ""
+        self._is_comparing = False
+        self._finding: object = None
         self.table = row_table()
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
         self.table.columnCount, self.table.maximumHeight = 6, 115
@@ -54,6 +56,9 @@ class ReviewBox:
     def update(self) -> None:
         session = self._actions.desk.session
         self.widget.visible = session is not None
+        if (finding := self._actions.queue and self._actions.queue.opened) is not self._finding:
+            self._finding = finding
+            self.widget.collapsed |= bool(finding)  # The finding's own bar needs the room.
         if (shown := session and (id(session), session.revision)) == self._shown:
             return
         self._shown, self._revisions = shown, []
@@ -64,7 +69,7 @@ class ReviewBox:
                 self._revisions = session.case.history.all()[::-1]
             if latest := session.revision:
                 awaits_review = latest.state == State.SUBMITTED and latest.author != session.person
-                self.widget.collapsed = not (awaits_review or latest.collided_with)
+                self.widget.collapsed = not ((awaits_review and not finding) or latest.collided_with)
         self.table.clearSelection()
         self.table.rowCount = len(self._revisions)
         for number, revision in enumerate(self._revisions):
@@ -84,8 +89,10 @@ class ReviewBox:
         show_text(self.changes_label, "")
         if session is None:
             return
-        session.nodes.hide_overlay()
-        if self.compare_button.checked:
+        if self._is_comparing:  # Any other overlay is not this box's to remove.
+            session.nodes.hide_overlay()
+        self._is_comparing = self.compare_button.checked
+        if self._is_comparing:
             with self._actions.acting():
                 earlier, later = revisions_to_compare(self._revisions, selected_rows(self.table))
                 changes = session.compare(earlier, later)

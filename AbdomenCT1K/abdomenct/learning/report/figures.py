@@ -49,8 +49,8 @@ def violins(evaluation: Evaluation) -> str:
     return _data_uri(figure, "png", dpi=160)
 
 
-def slice_picture(axial: AxialSlice) -> str:
-    """Both outlines on the scan, in a square view around them."""
+def slice_picture(axial: AxialSlice, place: tuple[int, int] | None = None) -> str:
+    """Both outlines on the scan, in a square view around them. A ring marks ``place``, a row and column."""
     figure = Figure(figsize=(4.4, 4.4), facecolor="black")
     axes = figure.add_axes((0, 0, 1, 1))
     row_mm, column_mm = axial.spacing_mm
@@ -65,7 +65,11 @@ def slice_picture(axial: AxialSlice) -> str:
     for mask, colour, width in ((axial.reference, REFERENCE_COLOUR, 2.2), (axial.predicted, PREDICTED_COLOUR, 1.2)):
         if mask.any():
             axes.contour(columns, rows, np.pad(mask, 1), [0.5], colors=colour, linewidths=width)
-    if box := bounding_box(axial.reference | axial.predicted):
+    in_view = axial.reference | axial.predicted
+    if place:
+        in_view[place] = True
+        axes.plot(*place[::-1], "o", markersize=30, markerfacecolor="none", markeredgecolor="#ff4d4d")
+    if box := bounding_box(in_view):
         spans_mm = [(part.stop - part.start) * mm for part, mm in zip(box, axial.spacing_mm, strict=True)]
         half_mm = max(_NARROWEST_VIEW_MM, max(spans_mm) + _VIEW_MARGIN_MM) / 2
         row, column = ((part.start + part.stop - 1) / 2 for part in box)

@@ -20,15 +20,8 @@ def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: in
     legend = {"reference": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR}
     if any(axial.not_annotated.any() for axial in slices.values()):
         legend["not annotated"] = figures.NOT_ANNOTATED_COLOUR
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html").render(
-        version=__version__,
+    return render(
+        "report.html",
         evaluation=evaluation,
         plan=plan,
         organs=evaluation.organs,
@@ -42,3 +35,14 @@ def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: in
         legend=legend,
         text=formatting,
     )
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(version=__version__, **values)

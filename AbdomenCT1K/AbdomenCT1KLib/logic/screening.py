@@ -1,0 +1,58 @@
+"""Starting a screening of the open project."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.progress import Progress
+from abdomenct.core.project.project import open_project
+from abdomenct.core.runs import RunFolder
+from abdomenct.core.screening.screening import CHECKS_ONLY, FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening
+from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.work import Task, Work
+
+DEPTHS = (CHECKS_ONLY, ONE_MODEL, FIVE_FOLD)
+
+
+@dataclass(frozen=True)
+class ScreeningRequest:
+    project: Path
+    output: Path
+    depth: str = FIVE_FOLD
+    settings: DraftSettings = DraftSettings()  # noqa: RUF009 - It is frozen.
+    preset: str = ""  # Empty for the one that the screening began with, or that suits the computer.
+    epochs: int = 0
+    retrain: bool = False
+
+    @property
+    def arguments(self) -> list[str]:
+        arguments = ["screen", str(self.project.absolute()), "-o", str(self.output.absolute())]
+        if self.depth != FIVE_FOLD:
+            return [*arguments, *(self.settings.arguments if self.depth == ONE_MODEL else ["--checks-only"])]
+        training = [f"--{name}={value}" for name, value in (("preset", self.preset), ("epochs", self.epochs)) if value]
+        return [*arguments, *training, *(["--retrain"] if self.retrain else []), "--device", self.settings.device]
+
+    @property
+    def has_begun(self) -> bool:
+        return (self.output / RECORD_FILE).exists()
+
+    def start(self, engine: Engine) -> Work:
+        """The checks need no engine; without one they write no report."""
+        if self.depth == CHECKS_ONLY and not engine.is_set_up:
+            return Task(self._check)
+        command = engine.command(*self.arguments)
+        return Job().start([command])
+
+    def start_estimate(self, engine: Engine) -> Job:
+        """Its one result says what the screening would cost."""
+        command = engine.command(*self.arguments, "--dry-run")
+        return Job().start([command])
+
+    def _check(self, progress: Progress) -> None:
+        if RunFolder(self.output).is_running:
+            raise AbdomenCTError(f"Another run is at work in {self.output}; wait for it or choose another folder.")
+        screening = Screening(self.output, open_project(self.project))
+        screening.run_checks(progress)
+        for name, problem in screening.problems.items():
+            progress.warn(f"{name} is not screened. {problem}")

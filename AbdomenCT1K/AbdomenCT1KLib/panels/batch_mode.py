@@ -1,0 +1,38 @@
+"""What stands in for a panel in Slicer's batch mode: printing, and an exit status."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import slicer
+
+from AbdomenCT1KLib.logic.work import Work
+
+_POLL_S = 0.01
+
+
+def run_and_exit(start: Callable[[], Work]) -> None:
+    status = 1
+    try:
+        status = _follow(start())
+    except SystemExit:  # argparse has said what is wrong.
+        status = 2
+    except Exception as error:
+        sys.stderr.write(f"Error: {error}\n")
+    finally:
+        slicer.util.exit(status)  # Slicer never ends by itself, not even after an error.
+
+
+def _follow(work: Work) -> int:
+    try:
+        while True:
+            ended = work.poll() != "running"
+            while work.results:
+                sys.stdout.write(work.results.pop(0)["message"] + "\n")
+            if ended:
+                break
+            time.sleep(_POLL_S)
+    finally:
+        work.cancel()
+    sys.stderr.write("".join(f"{message}\n" for message in (*work.warnings, *work.errors)))
+    return 0 if work.state == "done" else 2 if getattr(work, "exit_code", None) == 2 else 1

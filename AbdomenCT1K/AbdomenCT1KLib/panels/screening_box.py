@@ -1,0 +1,162 @@
+"""Starting and watching a screening, and its list of findings."""
+
+from pathlib import Path
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.logic.engine import shell_line
+from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest
+from AbdomenCT1KLib.logic.vocabulary import FIVE_FOLD, PRESETS, REPORT_FILE, Finding
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels import questions
+from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import current_engine, draft_settings
+from AbdomenCT1KLib.panels.widgets import (
+    button,
+    fill_row,
+    path_edit,
+    row,
+    row_table,
+    section,
+    selected_rows,
+    show_text,
+    text_label,
+)
+
+_MOST_ROWS = 500
+
+
+class ScreeningBox:
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self._project: Path | None = None
+        self._screened: ScreeningRequest | None = None
+        self._listed: list[Finding] = []
+        self.job_view = JobView(self.update, on_result=self._follow)
+        self.depth_selector = qt.QComboBox()
+        self.depth_selector.addItems([_("Checks only"), _("Compare with the drafting model"), _("Five-fold")])
+        self.depth_selector.toolTip = _("Checks take seconds a case. Five-fold trains five models, and finds the most.")
+        self.preset_selector = qt.QComboBox()
+        self.preset_selector.addItems([_("Usual preset"), *PRESETS])
+        self.preset_selector.toolTip = _("Usual: the one that this screening began with, or that suits the computer.")
+        self.retrain_box = qt.QCheckBox(_("Retrain"))
+        self.retrain_box.toolTip = _("Train the folds again, on the labels as they are now.")
+        self.folder_edit = path_edit()
+        self.start_button = button(_("Screen"), _("Start, resume, or rescore what has changed."), self._start)
+        self.show_button = button(_("Show"), _("List the findings in that folder."), self._show_findings)
+        self.command_edit = qt.QLineEdit()
+        self.command_edit.readOnly = True
+        self.command_edit.toolTip = _("The same from a shell. Copy it to run it elsewhere.")
+        self.count_label = text_label()
+        self.table = row_table()
+        self.table.columnCount, self.table.minimumHeight = 6, 130
+        self.table.setHorizontalHeaderLabels([_("Score"), _("Case"), _("Organ"), "DSC", "NSD", _("Reason")])
+        self.all_box = qt.QCheckBox(_("All labels"))
+        self.all_box.toolTip = _("Also those that look fine or are marked as right.")
+        self.report_button = button(_("Report"), _("As of the last time Screen ran."), self._open_report)
+        self.open_button = button(_("Open finding"), _("The selected one, or else the next."), self._open)
+
+        self.widget = section(_("Find wrong labels"), collapsed=True)
+        form = qt.QFormLayout(self.widget)
+        folder_row = row(self.folder_edit, self.show_button, self.start_button)
+        folder_row.setStretch(0, 1)
+        form.addRow(row(self.depth_selector, self.preset_selector, self.retrain_box))
+        form.addRow(_("Folder:"), folder_row)
+        form.addRow(_("Command:"), self.command_edit)
+        for part in (self.job_view.widget, self.count_label, self.table):
+            form.addRow(part)
+        form.addRow(row(self.all_box, self.report_button, self.open_button))
+        for selector in (self.depth_selector, self.preset_selector):
+            selector.connect("currentIndexChanged(int)", lambda _index: self.update())
+        for box in (self.retrain_box, self.all_box):
+            box.connect("toggled(bool)", lambda _checked: self.update())
+        self.folder_edit.connect("currentPathChanged(QString)", lambda _path: self.update())
+        self.table.connect("cellDoubleClicked(int,int)", lambda _row, _column: self._open())
+        actions.listeners.append(lambda _name: self.update())
+        self.update()
+
+    def update(self) -> None:
+        worklist, queue = self._actions.desk.worklist, self._actions.queue
+        self.widget.visible = worklist is not None
+        if worklist is None:
+            return
+        if worklist.project.folder != self._project:
+            self._project = worklist.project.folder
+            self.folder_edit.currentPath = str(self._project / "screening")
+        request = self._request()
+        self.command_edit.text = shell_line(request.arguments)
+        self.start_button.enabled = self.depth_selector.enabled = not self.job_view.busy
+        self.preset_selector.visible = self.retrain_box.visible = request.depth == FIVE_FOLD
+        for part in (self.table, self.all_box, self.report_button, self.open_button, self.count_label):
+            part.visible = queue is not None
+        if queue:
+            counts = _("Suspect labels: {suspect} of {all}.").format(
+                suspect=len(queue.suspect), all=len(queue.findings)
+            )
+            if waiting := queue.screening.unpredicted_count:
+                counts += " " + _("Cases with no prediction yet: {count}.").format(count=waiting)
+            if problems := queue.screening.problems:
+                counts += " " + _("Not screened: {cases}.").format(cases=", ".join(sorted(problems)[:5]))
+            reading = _("Reading the findings") if queue.is_rescoring and not queue.findings else ""
+            show_text(self.count_label, queue.trouble or reading or counts, bool(queue.trouble))
+            self._fill((queue.findings if self.all_box.checked else queue.suspect)[:_MOST_ROWS])
+            self.report_button.enabled = (queue.screening.folder / REPORT_FILE).exists()
+            self.open_button.enabled = bool(self._listed)
+
+    def _fill(self, findings: list[Finding]) -> None:
+        if findings == self._listed:
+            return
+        self._listed = findings
+        self.table.clearSelection()
+        self.table.rowCount = len(findings)
+        for number, it in enumerate(findings):
+            agreement = ["" if value is None else f"{value:.2f}" for value in (it.dsc, it.nsd)]
+            reason = _("Marked as right.") if it.is_marked_right else it.reason
+            fill_row(self.table, number, [f"{it.score:.2f}", it.case, it.organ.name, *agreement, reason])
+        self.table.resizeColumnsToContents()
+
+    def _request(self) -> ScreeningRequest:
+        assert self._project  # The box is hidden without one.
+        preset = self.preset_selector.currentText if self.preset_selector.currentIndex else ""
+        output = Path(self.folder_edit.currentPath or self._project / "screening")
+        depth = DEPTHS[self.depth_selector.currentIndex]
+        return ScreeningRequest(self._project, output, depth, draft_settings(), preset, 0, self.retrain_box.checked)
+
+    def _start(self) -> None:
+        request = self._request()
+
+        def start() -> None:
+            self._screened = request
+            self.retrain_box.checked = False  # Pressing again must resume, not begin anew.
+            self.job_view.run(lambda: request.start(current_engine()), lambda _work: self._follow())
+
+        def confirm(estimate: Work) -> None:
+            if estimate.state != "cancelled" and (costs := [it for it in estimate.results if "trainings" in it]):
+                with self._actions.acting():
+                    if costs[0]["trainings"]:
+                        questions.ask(costs[0]["message"], [_("Start")])
+                    start()
+
+        if request.depth == FIVE_FOLD:
+            self.job_view.run(lambda: request.start_estimate(current_engine()), confirm)
+        else:
+            start()
+
+    def _show_findings(self) -> None:
+        self._actions.open_queue(self._request().output)
+
+    def _follow(self) -> None:
+        if self._screened and self._screened.project == self._project and self._screened.has_begun:
+            self._actions.open_queue(self._screened.output)
+
+    def _open(self) -> None:
+        if rows := selected_rows(self.table):
+            self._actions.open_finding(self._listed[rows[0]])
+        else:
+            self._actions.open_next_finding()
+
+    def _open_report(self) -> None:
+        if queue := self._actions.queue:
+            qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(queue.screening.folder / REPORT_FILE)))

@@ -1,0 +1,64 @@
+"""What is usual for the four organs in an adult. A project's own cases outweigh it as they grow in number."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
+
+
+@dataclass(frozen=True)
+class Usual:
+    centre: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    volume_ml: float
+    right_mm: float  # Of its centre, from the body's. For a pair, how far each is to its side.
+    anterior_mm: float
+    top_mm: float  # Above the liver's dome.
+    bottom_mm: float
+    hu_range: tuple[float, float]  # From unenhanced and fatty to brightly enhanced.
+
+    def traits(self) -> dict[str, Usual]:
+        return {
+            "volume": Usual(math.log(self.volume_ml), 0.35),
+            "right": Usual(self.right_mm, 16),
+            "anterior": Usual(self.anterior_mm, 16),
+            "level": Usual(0, 22),
+            "attenuation": Usual(sum(self.hu_range) / 2, (self.hu_range[1] - self.hu_range[0]) / 4),
+        }
+
+
+_ANATOMY = {
+    "liver": Anatomy(1600, 60, 20, 0, -160, (20, 160)),
+    "kidney": Anatomy(360, 72, -32, -80, -200, (20, 240)),
+    "spleen": Anatomy(230, -95, -42, -20, -115, (30, 190)),
+    "pancreas": Anatomy(80, -15, 22, -75, -155, (20, 150)),
+}
+_four_organs = functools.cache(load_scheme)
+
+
+def anatomy_of(organ: Organ) -> Anatomy | None:
+    known = _four_organs().find(organ.name)
+    if known is None:
+        return None
+    anatomy = _ANATOMY[known.name]
+    if known.paired and organ.side:
+        towards = 1 if organ.side == "right" else -1
+        return replace(anatomy, volume_ml=anatomy.volume_ml / 2, right_mm=towards * anatomy.right_mm)
+    return anatomy
+
+
+def dome_levels_mm(ends_mm: Mapping[str, tuple[float | None, float | None]], scheme: LabelScheme) -> dict[str, float]:
+    """Where each organ would put the liver's dome, from its top and bottom. An end that the scan cuts is None."""
+    levels_mm = {}
+    for organ in scheme.organs:
+        if (anatomy := anatomy_of(organ)) and organ.name in ends_mm:
+            pairs = zip(ends_mm[organ.name], (anatomy.top_mm, anatomy.bottom_mm), strict=True)
+            if estimates_mm := [end_mm - usual_mm for end_mm, usual_mm in pairs if end_mm is not None]:
+                levels_mm[organ.name] = sum(estimates_mm) / len(estimates_mm)
+    return levels_mm

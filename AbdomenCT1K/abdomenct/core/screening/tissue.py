@@ -1,0 +1,49 @@
+"""What the scan shows inside and around a label."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.screening.piece_checks import FAT_HU
+from abdomenct.core.screening.signs import Trait, ml_text
+from abdomenct.core.screening.views import Crop, largest_piece
+from abdomenct.core.volume import Array
+
+_LEAST_RANGE_HU = 8.0
+
+
+class Tissue:
+    """An organ's attenuation, learnt from a part of it that is not in doubt."""
+
+    def __init__(self, crop: Crop, known: Array) -> None:
+        self._crop = crop
+        core = ndimage.binary_erosion(known)
+        low_hu, self.median_hu, high_hu = np.percentile(crop.hu[core if core.any() else known], (10, 50, 90)).tolist()
+        self._below_hu = max(self.median_hu - low_hu, _LEAST_RANGE_HU)
+        self._above_hu = max(high_hu - self.median_hu, _LEAST_RANGE_HU)
+
+    @cached_property
+    def unlikeness(self) -> Array:
+        """For each voxel: 0 at the organ's median, and 1 at the end of its usual range."""
+        apart_hu = self._crop.hu - self.median_hu
+        return np.asarray(np.maximum(apart_hu / self._above_hu, -apart_hu / self._below_hu))
+
+
+def tissue_traits(crop: Crop, mask: Array, unlabelled: Array, tissue: Tissue, name: str) -> dict[str, Trait]:
+    traits = {}
+    foreign = mask & ((crop.hu < FAT_HU) | (crop.hu > tissue.median_hu + 250))
+    share = np.count_nonzero(foreign) / np.count_nonzero(mask)
+    reason = f"The {name}'s label takes in {ml_text(crop.ml(foreign))} of fat, gas or bone."
+    place = crop.heart_of(largest_piece(foreign)) if foreign.any() else None
+    traits["foreign tissue"] = Trait(float(np.log(share + 0.004)), reason, place)
+
+    near = ndimage.binary_dilation(mask)
+    shell = near & ~mask
+    alike = unlabelled & (tissue.unlikeness < 1.2)
+    open_border = shell & alike & ndimage.binary_dilation(ndimage.binary_erosion(alike))
+    share = np.count_nonzero(open_border) / max(1, int(np.count_nonzero(shell)))
+    reason = f"Along {share:.0%} of its border, tissue like the {name}'s goes on outside the label."
+    place = crop.heart_of(largest_piece(open_border)) if open_border.any() else None
+    traits["open border"] = Trait(float(np.log(share + 0.02)), reason, place)
+    return traits

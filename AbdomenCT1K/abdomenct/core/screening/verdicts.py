@@ -1,0 +1,37 @@
+"""A reviewer's word that a label is right. It is kept with the case, and holds for exactly those voxels."""
+
+import hashlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from abdomenct.core.files.records import write_record
+from abdomenct.core.patches import patch_of
+from abdomenct.core.project.project import Case
+from abdomenct.core.scheme import Organ
+from abdomenct.core.volume import Array
+
+_FORMAT_VERSION = 1
+
+
+def label_digest(mask_ras_kji: Array) -> str:
+    patch = patch_of(mask_ras_kji)
+    return (patch.digest() if patch else hashlib.sha256().digest()).hex()[:24]
+
+
+def mark_right(case: Case, organ: Organ, digest: str, person: str) -> None:
+    path = _path(case, organ, digest)
+    path.parent.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share on the local disk.
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    write_record(path, _FORMAT_VERSION, {"organ": organ.name, "author": person, "time": time})
+
+
+def take_back(case: Case, organ: Organ, digest: str) -> None:
+    _path(case, organ, digest).unlink(missing_ok=True)
+
+
+def is_marked_right(case: Case, organ: Organ, digest: str) -> bool:
+    return _path(case, organ, digest).exists()
+
+
+def _path(case: Case, organ: Organ, digest: str) -> Path:
+    return case.folder / "verdicts" / f"{organ.value}-{digest}.json"

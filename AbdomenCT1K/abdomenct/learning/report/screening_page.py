@@ -1,0 +1,60 @@
+"""Screening's report: a picture for each finding."""
+
+import itertools
+
+import numpy as np
+
+from abdomenct.core.errors import describe
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.screening.findings import Finding
+from abdomenct.core.screening.screening import Screening
+from abdomenct.learning.overlay import DISPLAY_ORIENTATION
+from abdomenct.learning.report import figures
+from abdomenct.learning.report.page import render
+from abdomenct.learning.report.worst_cases import AxialSlice
+
+_LEAST_SHOWN = 24  # Below the suspect ones, enough to see where the errors end.
+
+
+class ScreeningPage:
+    """Keeps its pictures, since the page is written again after every fold."""
+
+    def __init__(self, screening: Screening) -> None:
+        self._screening = screening
+        self._pictures: dict[object, str] = {}
+
+    def html(self, findings: list[Finding], progress: Progress = SILENT) -> str:
+        suspect_count = sum(finding.is_suspect for finding in findings)
+        shown = findings[: max(suspect_count, _LEAST_SHOWN)]
+        new = sorted((it for it in shown if _key(it) not in self._pictures), key=lambda it: it.case)
+        for name, of_case in itertools.groupby(new, lambda it: it.case):
+            progress.update(f"Drawing {name}", sum(_key(it) in self._pictures for it in new) / len(new))
+            try:
+                self._draw(list(of_case))
+            except Exception as error:
+                progress.warn(f"{name} has no picture: {describe(error)}")
+        return render(
+            "screening.html",
+            screening=self._screening,
+            shown=[(finding, self._pictures.get(_key(finding))) for finding in shown],
+            count=len(findings),
+            suspect_count=suspect_count,
+            legend={"label": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR},
+        )
+
+    def _draw(self, findings: list[Finding]) -> None:
+        case = self._screening.project.case(findings[0].case)
+        scan = case.read_scan().reoriented(DISPLAY_ORIENTATION)
+        labels, predicted = case.labels_on(scan, findings[0].revision), self._screening.predicted_labels(case, scan)
+        row_mm, column_mm = scan.spacing_kji_mm[1:]
+        for finding in findings:
+            column, row, k = np.rint(np.linalg.solve(scan.ijk_to_ras, [*finding.place_ras, 1])[:3]).astype(int).tolist()
+            label = labels.voxels_kji[k] == finding.organ.value
+            nothing = np.zeros_like(label)
+            prediction = predicted.voxels_kji[k] == finding.organ.value if predicted else nothing
+            axial = AxialSlice(finding.slice, (row_mm, column_mm), scan.voxels_kji[k], label, prediction, nothing)
+            self._pictures[_key(finding)] = figures.slice_picture(axial, (row, column))
+
+
+def _key(finding: Finding) -> object:
+    return finding.case, finding.organ.value, finding.label_digest, finding.voxel_ijk, finding.dsc

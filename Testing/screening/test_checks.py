@@ -1,0 +1,174 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+
+import abdomenct
+from abdomenct import Volume, load_scheme, read_labels, read_scan
+from abdomenct.core.files import write_volume
+from abdomenct.core.project.revisions import State
+from abdomenct.core.screening import screening as screening_module
+from abdomenct.core.screening.measuring import measure_case
+from abdomenct.core.screening.quick import quick_check
+from abdomenct.core.screening.ranking import SUSPECT_SCORE, Measured, rank
+from abdomenct.core.screening.screening import Screening
+from abdomenct.core.screening.verdicts import mark_right
+from support.planting import plant_one, points_into
+from support.projects import edit
+from support.screening import KIDNEY, LIVER, PANCREAS, SCHEME, SPLEEN, abdomen, project_of, without
+
+
+def suspects(scan, labels, scheme=SCHEME):
+    ranked = rank([Measured("a", "", measure_case(scan, labels, scheme, scheme.organs))], scheme)
+    return {it.organ: it for it in ranked if it.score >= SUSPECT_SCORE}
+
+
+def rows(folder):
+    with (folder / "findings.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def real(data):
+    scan = read_scan(data / "cohort/images/crlm_1006_0000.nii.gz")
+    return scan, read_labels(data / "cohort/labels/crlm_1006.nii.gz", SCHEME).aligned_to(scan)
+
+
+@pytest.mark.parametrize(
+    ("organ", "kind", "words"),
+    [
+        (SPLEEN, "missing", "No spleen"),
+        (KIDNEY, "missing", "t kidney is labelled"),
+        (KIDNEY, "skipped", "skipped on 2 axial slices"),
+        (LIVER, "hole", "has a hole"),
+        (PANCREAS, "island", "An island"),
+        (SPLEEN, "cut", "ends flat"),
+        (SPLEEN, "mirrored", "mirrored"),
+        (LIVER, "swapped", "may be swapped"),
+        (SPLEEN, "swollen", "fat, gas or bone"),
+        (LIVER, "shrunken", "goes on outside"),
+    ],
+)
+def test_each_kind_of_error_in_a_real_scan_is_named_and_pointed_at(real, organ, kind, words):
+    wrong, errors = plant_one("a", *real, organ, kind, 1, np.random.default_rng(3), SCHEME)
+    (error,) = (error for error in errors if error.organ == organ.name)
+    found = suspects(real[0], wrong)
+    assert words in found[organ.name].reason
+    assert set(found) <= {error.organ for error in errors}
+    assert points_into(error, wrong, found[organ.name].place_ras, within_mm=25 if kind == "missing" else 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "organs"), [("ircad_17", "people", [LIVER]), ("hcc_011", "model", SCHEME.organs)]
+)
+def test_good_labels_at_full_resolution_raise_no_question(data, tmp_path, name, kind, organs):
+    scan = read_scan(data / f"full/{name}_ct.nii.gz")
+    labels = read_labels(data / f"full/{name}_{kind}.nii.gz", SCHEME).aligned_to(scan)
+    case = project_of(tmp_path, {"a": abdomen(step=3)}).case("a")
+    assert quick_check(case, scan, labels, organs) == []
+
+
+@pytest.mark.parametrize("kept", [np.s_[:62], np.s_[45:], np.s_[30:70], np.s_[72:]])
+def test_what_the_scans_own_edge_cuts_off_is_no_error(kept):
+    scan, labels = abdomen()
+    assert suspects(*(Volume(it.voxels_kji[kept], it.ijk_to_ras) for it in (scan, labels))) == {}
+    if kept.stop == 62:  # The same cut, made in the label alone.
+        assert "ends flat" in suspects(scan, without(labels, LIVER, np.s_[62:]))["liver"].reason
+
+
+def test_left_and_right_kidney_swapped_in_a_scheme_with_both():
+    scheme, (scan, labels) = load_scheme("flare22"), abdomen()
+    value_of = np.array([0, *(scheme.find(name).value for name in ("liver", "left kidney", "spleen", "pancreas"))])
+    voxels = value_of[labels.voxels_kji].astype(np.uint8)
+    left_half = voxels[..., :72]
+    left_half[left_half == value_of[2]] = scheme.find("right kidney").value
+    found = suspects(scan, labels.with_voxels(voxels), scheme)
+    assert all("swapped" in found[scheme.find(f"{side} kidney").name].reason for side in ("left", "right"))
+
+
+def test_attenuation_is_judged_within_a_phase():
+    def measured(name, phase, enhancement_hu):
+        scan, labels = abdomen(step=2)
+        scan = scan.with_voxels(scan.voxels_kji + (labels.voxels_kji == SPLEEN.value) * np.int16(enhancement_hu))
+        return Measured(name, phase, measure_case(scan, labels, SCHEME, [SPLEEN]))
+
+    bright, dark = measured("", "portal", 60), measured("", "unenhanced", -85)
+    peers = [Measured(f"{it.phase}{index}", it.phase, it.organs) for it in (bright, dark) for index in range(30)]
+    first, second, *_ = rank([*peers, Measured("odd", "portal", dark.organs)], SCHEME)
+    assert (first.case, first.kind) == ("odd", "attenuation")
+    assert "unusually dark" in first.reason
+    assert second.score < SUSPECT_SCORE
+
+
+@pytest.mark.parametrize(("orientation", "slices"), [("LPS", (70, 71)), ("RPI", (36, 37)), ("IPL", (36, 37))])
+def test_the_slice_is_counted_in_the_scans_own_file(tmp_path, run, orientation, slices):
+    scan, labels = abdomen()
+    project = project_of(tmp_path, {"=a<b>": (scan, without(labels, LIVER, np.s_[70:72]))}, orientation=orientation)
+    before = {path: path.read_bytes() for path in project.folder.rglob("revisions/*/*")}
+
+    status, output, _ = run("screen", project.folder, "-o", tmp_path / "out", "--checks-only")
+
+    first, *others = rows(tmp_path / "out")
+    assert (status, list(first)[:5]) == (0, ["case", "organ", "score", "reason", "slice"])
+    assert (first["case"], first["organ"]) == ("'=a<b>", "liver")
+    assert int(first["slice"]) in slices
+    assert first["slice"] == first["i" if orientation == "IPL" else "k"]
+    assert [float(row["score"]) < SUSPECT_SCORE for row in others] == [True] * 3
+    assert "Suspect labels: 1 of 4" in output
+    report = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert (report.count("<img "), "<b>=a&lt;b&gt;</b>" in report) == (4, True)
+    assert before == {path: path.read_bytes() for path in project.folder.rglob("revisions/*/*")}
+
+
+def test_only_changed_cases_are_measured_again_and_a_verdict_holds_until_its_label_changes(tmp_path, monkeypatch):
+    scan, labels = abdomen(step=2)
+    no_spleen = without(labels, SPLEEN, np.s_[:])
+    project = project_of(tmp_path, {"a": (scan, no_spleen), "b": abdomen(1, step=2)})
+    case, measured = project.case("a"), []
+    monkeypatch.setattr(screening_module, "measure_case", lambda *it: measured.append(1) or measure_case(*it))
+
+    def listed():
+        screening = Screening(tmp_path / "out", project)
+        screening.run_checks()
+        return {(it.case, it.organ): it for it in screening.open_findings()}
+
+    finding = listed()["a", SPLEEN]
+    mark_right(case, SPLEEN, finding.label_digest, "reviewer")
+    assert finding.is_suspect
+    assert ("a", SPLEEN) not in listed()
+    case.history.save(edit("reviewer", 1, State.APPROVED), no_spleen.reoriented("IPL"))
+    assert ("a", SPLEEN) not in listed()
+    assert len(measured) == 2
+
+    case.history.save(edit("reviewer", 2), without(no_spleen, LIVER, np.s_[35]))
+    assert (("a", SPLEEN) in listed(), listed()["a", LIVER].is_suspect) == (False, True)
+    case.history.save(edit("reviewer", 3), without(labels, SPLEEN, np.s_[35:]))
+    assert listed()["a", SPLEEN].is_suspect
+    assert len(measured) == 4
+    case.history.save(edit("reviewer", 4, State.SENT_BACK), labels)
+    case.history.save(edit("annotator", 5), labels)
+    assert {name for name, _ in listed()} == {"b"}
+
+
+def test_a_bad_case_is_reported_and_an_edited_list_is_kept(tmp_path, run):
+    project = project_of(tmp_path, {name: abdomen(seed, step=3) for seed, name in enumerate("abc")})
+    (tmp_path / "images/a.nii").unlink()
+    empty = abdomen(1, step=3)[1]
+    project.case("b").history.save(edit("someone", 1, State.SUBMITTED), empty.with_voxels(empty.voxels_kji * 0))
+    arguments = "screen", project.folder, "-o", tmp_path / "out", "--checks-only"
+
+    status, _, errors = run(*arguments)
+    assert (status, "a is not screened. The scan of a is no longer at" in errors) == (1, True)
+    assert [row["reason"] for row in rows(tmp_path / "out") if row["case"] == "b"][0].startswith("No ")
+    assert len(rows(tmp_path / "out")) == 8
+
+    write_volume(tmp_path / "images/a.nii", abdomen(0, step=3)[0].reoriented("LPS"))
+    (tmp_path / "out/findings.csv").write_text("my notes")
+    assert (run(*arguments)[0], (tmp_path / "out/findings.csv").read_text()) == (2, "my notes")
+    assert (run(*arguments, "--overwrite")[0], len(rows(tmp_path / "out"))) == (0, 12)
+
+    shutil.rmtree(project.folder)
+    other = project_of(tmp_path, {"a": abdomen(step=3)})
+    with pytest.raises(abdomenct.UsageError, match="another project"):
+        abdomenct.screen(other.folder, tmp_path / "out", checks_only=True)

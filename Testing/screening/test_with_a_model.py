@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+import abdomenct
+from abdomenct import Progress, Source, Volume, read_labels, read_scan
+from abdomenct.core.files import write_volume
+from abdomenct.core.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
+from abdomenct.core.screening.region import disputed_region
+from support.planting import plant_one, points_into
+from support.screening import LIVER, SCHEME, project_of
+
+
+def test_an_existing_model_finds_an_error_and_says_where_its_agreement_proves_nothing(data, tmp_path):
+    def cohort(name):
+        scan = read_scan(data / f"cohort/images/{name}_0000.nii.gz")
+        return scan, read_labels(data / f"cohort/labels/{name}.nii.gz", SCHEME).aligned_to(scan)
+
+    unseen, trained = cohort("crlm_1006"), cohort("crlm_1004")
+    wrong, (error,) = plant_one("unseen", *unseen, LIVER, "bite", 0, np.random.default_rng(1), SCHEME)
+    sibling = trained[0].with_voxels(trained[0].voxels_kji + 1), trained[1]
+    cases = {"unseen": (unseen[0], wrong), "trained": trained, "sibling": sibling}
+    project = project_of(tmp_path, cases, "case,patient\ntrained,1\nsibling,1\n")
+    abdomenct.screen(project.folder, tmp_path / "out", model="starter", jobs=1)
+    write_volume(tmp_path / "more/drafted.nii", cohort("cptac_c3l_00189")[0])
+    abdomenct.add_cases(project.folder, Source(tmp_path / "more"))
+    abdomenct.draft_project(project.folder, "starter")
+
+    events = []
+    result = abdomenct.screen(
+        project.folder, tmp_path / "out", model="starter", jobs=1, progress=Progress(events.append)
+    )
+
+    assert any("Predict from drafted on: done. Cases: 1;" in event.message for event in events)
+    marks = {(finding.case, finding.seen_by_model) for finding in result.findings}
+    assert marks == {("unseen", ""), ("trained", TRAINED_ON), ("sibling", SAME_PATIENT), ("drafted", OWN_DRAFT)}
+    first = result.findings[0]
+    assert (first.case, first.organ, first.is_suspect) == ("unseen", LIVER, True)
+    assert "that the label leaves out" in first.reason
+    assert points_into(error, wrong, first.place_ras)
+    # The paper's ranking would put every pancreas that is not the model's own draft before it.
+    assert first.dsc > max(it.dsc for it in result.findings if it.organ.name == "pancreas" and it.case != "drafted")
+    assert (tmp_path / "out/findings.csv").read_text().count("its agreement proves nothing") == 12
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "LPS", "IPL"])
+def test_a_region_is_one_error_without_the_rim_or_other_errors(orientation):
+    apart = np.linalg.norm(np.indices((60, 60, 60)) - 30, axis=0)
+    predicted, label = (apart < 25).astype(np.uint8), (apart < 24).astype(np.uint8)  # They differ all round.
+    label[30], label[40:46, 27:33, 27:33] = 0, 0
+    labels, prediction = (Volume(it, np.diag([2.0, 2, 2, 1])).reoriented(orientation) for it in (label, predicted))
+
+    def region(place_ras):
+        return labels.with_voxels(disputed_region(labels, prediction, LIVER, place_ras)).reoriented("RAS").voxels_kji
+
+    skipped, hole = region((60, 60, 60)), region((60, 60, 86))
+    assert skipped[30][predicted[30] > 0].all()
+    assert not skipped[:28].any() | skipped[33:].any()
+    assert (hole.sum(), hole[40:46, 27:33, 27:33].all()) == (216, True)
+    assert not disputed_region(labels, labels, LIVER, (60, 60, 60)).any()
