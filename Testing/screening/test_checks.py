@@ -160,7 +160,7 @@ def test_a_bad_case_is_reported_and_an_edited_list_is_kept(tmp_path, run):
 
     status, _, errors = run(*arguments)
     assert (status, "a is not screened. The scan of a is no longer at" in errors) == (1, True)
-    assert [row["reason"] for row in rows(tmp_path / "out") if row["case"] == "b"][0].startswith("No ")
+    assert next(row["reason"] for row in rows(tmp_path / "out") if row["case"] == "b").startswith("No ")
     assert len(rows(tmp_path / "out")) == 8
 
     write_volume(tmp_path / "images/a.nii", abdomen(0, step=3)[0].reoriented("LPS"))
