@@ -14,9 +14,10 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-# Apart, because one of the tests' references needs a C++ compiler.
-$(TEST_READY): $(READY)
+# Apart, because one of the tests' references needs a C++ compiler. What they use of nnU-Net v1 runs on v2's packages.
+$(TEST_READY): $(READY) Makefile
 	$(BIN)/python -m pip install --editable ".[test]"
+	$(BIN)/python -m pip install --no-deps nnunet==1.7.1
 	touch $@
 
 demo: $(READY)

@@ -12,10 +12,15 @@ import pytest
 import torch
 
 from abdomenct import list_models
-from abdomenct.core.models import archive
 from abdomenct.core.models.catalogue import CATALOGUE
 from abdomenct.learning.models import load_model
-from support.nnunet_models import TOTALSEGMENTATOR_TRAINING, tiny_plans, write_model, write_totalsegmentator_291
+from support.nnunet_models import (
+    TOTALSEGMENTATOR_TRAINING,
+    Payload,
+    tiny_plans,
+    write_model,
+    write_totalsegmentator_291,
+)
 from support.noise import noise_scan
 from support.volumes import save_with_nibabel
 
@@ -34,6 +39,11 @@ def scan(tmp_path):
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
+    def send_header(self, name, value):
+        super().send_header(
+            *(self.server.length_header or (name, value)) if name == "Content-Length" else (name, value)
+        )
+
     def copyfile(self, source, output):
         self.server.requests.append(self.path)
         output.write(source.read()[: self.server.cut_at])
@@ -47,6 +57,7 @@ def server(tmp_path, monkeypatch):
     (tmp_path / "served").mkdir()
     with http.server.HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
         server.folder, server.cut_at, server.requests = tmp_path / "served", None, []
+        server.length_header = None
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("ABDOMENCT_MIRROR", f"http://127.0.0.1:{server.server_port}")
         yield server
@@ -90,13 +101,24 @@ def test_the_default_model_and_its_locator_download_on_first_use(run, server, sc
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("absent", "404"), ("cut", "cut short"), ("login page", "not a usable model")]
+    ("fault", "cause"),
+    [
+        ("absent", "404"),
+        ("cut", "cut short"),
+        ("cut chunk", "cut short"),
+        ("huge", "announced far more"),
+        ("login page", "not a usable model"),
+    ],
 )
 def test_a_failed_download_names_the_ways_on_and_a_second_try_works(run, server, scan, tmp_path, home, fault, cause):
     good = tiny_zip(DEFAULT, tmp_path, tmp_path)
     if fault != "absent":
-        (server.folder / good.name).write_bytes(good.read_bytes() if fault == "cut" else b"<html>")
+        served = {"login page": b"<html>", "cut chunk": b"ffff\r\n" + good.read_bytes()}
+        (server.folder / good.name).write_bytes(served.get(fault, good.read_bytes()))
     server.cut_at = 1000
+    server.length_header = {"cut chunk": ("Transfer-Encoding", "chunked"), "huge": ("Content-Length", 1 << 40)}.get(
+        fault
+    )
 
     status, _, err = run("segment", scan, "-o", tmp_path / "labels.nii.gz")
 
@@ -104,7 +126,7 @@ def test_a_failed_download_names_the_ways_on_and_a_second_try_works(run, server,
     assert all(words in err for words in (cause, DEFAULT.url, "models add", "--model starter"))
     assert not (tmp_path / "labels.nii.gz").exists()
     assert not list(home.iterdir())
-    server.cut_at = None
+    server.cut_at = server.length_header = None
     shutil.copy(good, server.folder)
     assert run("models", "download", DEFAULT.name)[0] == 0
     assert DEFAULT.name in installed()
@@ -147,14 +169,6 @@ def test_remove_deletes_nothing_else(run, home, name):
     assert installed() == ["starter"]
 
 
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
-
-
 def test_a_checkpoint_cannot_run_code(run, tmp_path):
     folder = write_model(tmp_path / "model", tiny_plans())
     torch.save({"network_weights": Payload(tmp_path / "ran"), "init_args": {}}, folder / "fold_0/checkpoint_final.pth")
@@ -184,9 +198,45 @@ def test_a_zip_cannot_write_outside_its_folder(run, tmp_path, member):
     assert "outside its folder" in err
 
 
-def test_a_zip_that_unpacks_too_large_is_refused(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1000)
-    assert "unpacks to over" in run("models", "add", tiny_zip(DEFAULT, tmp_path, tmp_path))[2]
+def claim_size(path, ending, size):
+    with zipfile.ZipFile(path, "a") as output:
+        next(member for member in output.infolist() if member.filename.endswith(ending)).file_size = size
+        output.comment = b"Makes it write its directory again."
+
+
+def flip_a_middle_byte(path):
+    """Of the largest member, where nothing but the CRC can show it."""
+    with zipfile.ZipFile(path) as source:
+        member = source.read(max(source.infolist(), key=lambda it: it.file_size * ("data.pkl" not in it.filename)))
+    content = bytearray(path.read_bytes())
+    content[content.index(member) + len(member) // 8 * 4] ^= 1
+    path.write_bytes(content)
+
+
+def add_members(path, names, mode="a"):
+    with zipfile.ZipFile(path, mode) as output:
+        for name in names:
+            output.writestr(name, "")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: claim_size(path, ".pth", 1 << 40), "unpacks to over"),
+        (lambda path: claim_size(path, "/plans.json", 1 << 30), "plans.json of over"),
+        (lambda path: add_members(path, (f"{index}/plans.json" for index in range(1000))), "unpacks to over"),
+        (lambda path: add_members(path, ["Subtask1.zip"], "w"), "holds other zips"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-2000]), "damaged"),
+        (flip_a_middle_byte, "damaged"),
+    ],
+)
+def test_a_bad_zip_leaves_nothing_and_a_good_one_is_then_added(run, tmp_path, home, spoil, cause):
+    spoil(path := tiny_zip(DEFAULT, tmp_path, tmp_path))
+    status, _, err = run("models", "add", path)
+    assert (status, list(home.iterdir())) == (1, [])
+    assert cause in err
+    assert str(path) in err
+    assert run("models", "add", tiny_zip(DEFAULT, tmp_path / "again", tmp_path))[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -205,9 +255,21 @@ def test_a_model_that_cannot_be_run_says_why(run, tmp_path, plans, dataset, caus
     assert cause in err
 
 
-def test_a_damaged_checkpoint_is_not_installed(run, tmp_path):
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "cut short"),
+        (flip_a_middle_byte, "damaged"),
+        (lambda path: claim_size(path, "data.pkl", 1 << 40), "unpacks to over"),
+    ],
+)
+def test_a_damaged_checkpoint_is_not_installed(run, tmp_path, home, spoil, cause):
     checkpoint = write_model(tmp_path / "model", tiny_plans(), folds=(0, 1)) / "fold_1/checkpoint_final.pth"
-    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    good = checkpoint.read_bytes()
+    spoil(checkpoint)
     status, _, err = run("models", "add", tmp_path / "model")
-    assert (status, installed()) == (1, ["starter"])
+    assert (status, list(home.iterdir())) == (1, [])
     assert str(checkpoint) in err
+    assert cause in err
+    checkpoint.write_bytes(good)
+    assert run("models", "add", tmp_path / "model")[0] == 0

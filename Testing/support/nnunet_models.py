@@ -17,6 +17,16 @@ ORGAN_OF_CLASS = np.array([0, 3, 2, 2, 0, 1, 4])
 TOTALSEGMENTATOR_TRAINING = "nnUNetTrainerNoMirroring__nnUNetPlans__3d_fullres"
 
 
+class Payload:
+    """Creates a file when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
 def tiny_plans(
     dimensions=3, network="PlainConvUNet", old=False, transpose=(0, 1, 2), reader="NibabelIOWithReorient", **changes
 ):

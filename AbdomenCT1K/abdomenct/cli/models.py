@@ -12,9 +12,10 @@ def add_commands(commands: Commands) -> None:
     actions = add_group(commands, "models", "list, download, add and remove models")
     add_command(actions, "list", "show the models that are known by name", _list)
     add_command(actions, "download", "download a published model", _download).add_argument("name", metavar="NAME")
-    add = add_command(actions, "add", "install a copy of an nnU-Net v2 model", _add)
+    add = add_command(actions, "add", "install a copy of an nnU-Net model; v1 is converted", _add)
     add.add_argument("path", metavar="PATH", help="a model's folder or zip")
-    add.add_argument("--name", help="default: from PATH")
+    add.add_argument("--task", help="where PATH holds several models, a part of the path of one, such as Task444")
+    add.add_argument("--name", help="default: from PATH, or a v1 model's task")
     add.add_argument(
         "--orientation",
         metavar="SCAN_OR_CODE",
@@ -28,7 +29,7 @@ def add_commands(commands: Commands) -> None:
         type=_class_and_organ,
         action="append",
         default=[],
-        help="count a class as an organ, such as tumor=kidney; may be repeated",
+        help="count a class as an organ, such as tumor=kidney or 1=liver; may be repeated",
     )
     add_command(actions, "remove", "delete an installed model", _remove).add_argument("name", metavar="NAME")
 
@@ -57,7 +58,13 @@ def _download(arguments: Namespace, progress: Progress) -> bool:
 
 def _add(arguments: Namespace, progress: Progress) -> bool:
     model = abdomenct.add_model(
-        arguments.path, arguments.name, arguments.orientation, arguments.scheme, dict(arguments.classes), progress
+        arguments.path,
+        arguments.name,
+        arguments.orientation,
+        arguments.scheme,
+        dict(arguments.classes),
+        progress,
+        arguments.task,
     )
     lines = [f"Added {model.name}, trained in {model.record.orientation}."]
     for organ in model.organs:

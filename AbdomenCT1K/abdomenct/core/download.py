@@ -38,6 +38,8 @@ def _chunks(url: str, name: str, progress: Progress, timeout_s: float) -> Iterat
     try:
         with urllib.request.urlopen(url, timeout=timeout_s) as response:
             expected = int(response.headers.get("Content-Length", 0))
+            if expected > _MAX_BYTES:
+                raise DownloadError("the server announced far more than the file's size")
             while chunk := response.read(_CHUNK_BYTES):
                 received += len(chunk)
                 if received > _MAX_BYTES:
@@ -45,6 +47,8 @@ def _chunks(url: str, name: str, progress: Progress, timeout_s: float) -> Iterat
                 size = f" ({expected / 1e6:.0f} MB)" if expected else ""
                 progress.update(f"Downloading {name}{size}", received / expected if expected else 0)
                 yield chunk
+    except (http.client.IncompleteRead, ConnectionResetError) as error:
+        raise DownloadError("the transfer was cut short") from error
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise DownloadError(str(error if isinstance(error, HTTPError) else getattr(error, "reason", error))) from error
     if received < expected:

@@ -16,7 +16,8 @@ from abdomenct.core.models.store import is_installed, model_folder
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import load_scheme
 from abdomenct.learning.model import Model, open_model
-from abdomenct.learning.nnunet.folder import NnUNetFolder
+from abdomenct.learning.nnunet.folder import NnUNetFolder, v1_folders, v2_folders
+from abdomenct.learning.nnunet.v1_folder import V1Folder
 
 
 def load_model(name_or_folder: str | Path, progress: Progress = SILENT) -> Model:
@@ -63,36 +64,73 @@ def add_model(
     scheme: Path | str | None = None,
     class_organs: Mapping[str, str] | None = None,
     progress: Progress = SILENT,
+    task: str | None = None,
 ) -> Model:
-    """Checks an nnU-Net folder or zip, and installs a copy. A published model is recognised and takes its own name."""
-    from abdomenct.learning.nnunet.network import load_network  # Imports torch.
+    """Checks an nnU-Net folder or zip, and installs a copy. A published model is recognised and takes its own name.
 
+    A v1 model is converted. Where ``path`` holds several models, ``task`` is a part of the path of one.
+    """
     path = Path(path).resolve()
     if not path.exists():
         raise UsageError(f"{path} does not exist; check the path.")
     with _scratch_folder() as scratch:
+        unpacked, converted = Path(scratch, "unpacked"), Path(scratch, "converted")
         if path.is_file():
             progress.update(f"Unpacking {path.name}")
-            unpack_model(path, Path(scratch))
-        with _naming(scratch, path):
-            folder = NnUNetFolder.find(Path(scratch) if path.is_file() else path)
-            published = next((it for it in CATALOGUE.values() if it.dataset == folder.path.parent.name), None)
-            name = name or (
-                published.name if published else re.sub(r"\W+", "-", path.name.removesuffix(".zip")).strip("-")
-            )
+            unpack_model(path, unpacked)
+        with _naming(path, unpacked, converted):
+            source = _choose(unpacked if path.is_file() else path, task)
+            published = next((it for it in CATALOGUE.values() if it.dataset == source.path.parent.name), None)
+            name = name or (published.name if published else _default_name(path, source))
             if name == STARTER or model_folder(name).exists():
                 raise UsageError(f"A model named '{name}' is installed already; remove it or give another --name.")
             if name in CATALOGUE and CATALOGUE[name] != published:
                 raise UsageError(f"{path} is not the published model '{name}'; give it another --name.")
             orientation = orientation or (published.orientation if published else None)
-            model = open_model(name, folder.path, orientation, load_scheme(scheme) if scheme else None, class_organs)
-            for index, checkpoint in enumerate(folder.checkpoints):
-                progress.update("Checking the weights", 0.3 + 0.6 * index / len(folder.checkpoints))
-                load_network(folder, model.record.configuration, checkpoint)
+            if isinstance(source, V1Folder):
+                source.check_classes(class_organs or {})
+                orientation = orientation or source.orientation
+                source = source.convert(converted, progress.part(0.1, 0.4))
+            model = open_model(name, source.path, orientation, load_scheme(scheme) if scheme else None, class_organs)
+            _check_weights(model, progress.part(0.4, 0.9))
         with atomic_folder(model_folder(name)) as partial:
-            folder.copy_to(partial)
+            source.copy_to(partial)
             model.record.write(partial)
     return open_model(name, model_folder(name))
+
+
+def _choose(start: Path, task: str | None) -> NnUNetFolder | V1Folder:
+    v2 = v2_folders(start)
+    paths = v2 if v2 and task is None else v2 + v1_folders(start)
+    if not paths:
+        raise UsageError(
+            f"{start} holds no finished nnU-Net model; name the folder with plans.json or plans.pkl in it, "
+            "and let its training finish."
+        )
+    names = {path: path.relative_to(start).as_posix() for path in paths}
+    words = (task or "").replace("\\", "/").casefold()
+    exact = [path for path in paths if names[path].casefold() == words]  # One path may be a part of another.
+    chosen = exact or [path for path in paths if words in names[path].casefold()]
+    if len(chosen) != 1:
+        problem = "several models" if chosen else f"no model with '{task}' in its path"
+        listed = ", ".join(names[path] for path in chosen or paths)
+        raise UsageError(f"{start} holds {problem}; give --task a part of one of these paths: {listed}.")
+    return NnUNetFolder(chosen[0]) if chosen[0] in v2 else V1Folder.read(chosen[0])
+
+
+def _default_name(path: Path, source: NnUNetFolder | V1Folder) -> str:
+    task = source.task if isinstance(source, V1Folder) else ""
+    return re.sub(r"\W+", "-", task or path.name.removesuffix(".zip")).strip("-")
+
+
+def _check_weights(model: Model, progress: Progress) -> None:
+    from abdomenct.learning.nnunet.network import load_network  # Imports torch.
+
+    for index, checkpoint in enumerate(model.folder.checkpoints):
+        progress.update("Checking the weights", index / len(model.folder.checkpoints))
+        network = load_network(model.folder, model.record.configuration, checkpoint)
+        if not all(weights.isfinite().all() for weights in network.parameters()):
+            raise AbdomenCTError(f"{model.folder.path} has weights that are not numbers; copy or train it again.")
 
 
 def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
@@ -102,9 +140,12 @@ def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
 
 
 @contextmanager
-def _naming(scratch: str, archive: Path) -> Iterator[None]:
-    """Makes errors name the user's zip, not the folder that it was unpacked in."""
+def _naming(given: Path, *scratch_folders: Path) -> Iterator[None]:
+    """Makes errors name what the user gave, not the folders that it was unpacked and converted in."""
     try:
         yield
     except AbdomenCTError as error:
-        raise type(error)(str(error).replace(scratch, str(archive))) from error
+        message = str(error)
+        for folder in scratch_folders:
+            message = message.replace(str(folder), str(given))
+        raise type(error)(message) from error

@@ -1,5 +1,6 @@
 """The files of a trained nnU-Net model, and what they say without loading the weights."""
 
+import re
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,23 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.records import read_json
+from abdomenct.core.models.archive import V1_CHECKPOINT
 
 _REORIENTING_READERS = ("NibabelIOWithReorient", "SimpleITKIOWithReorient")
+_V1_DEPTH = 8  # Its results lie in nnUNet/CONFIGURATION/TASK/TRAINER/FOLD, and a zip adds folders above.
+
+
+def v2_folders(start: Path) -> list[Path]:
+    if (start / "plans.json").is_file():
+        return [start]
+    candidates = [*start.glob("*/plans.json"), *start.glob("*/*/plans.json"), *start.glob("*/*/*/plans.json")]
+    return sorted(path.parent for path in candidates if any(path.parent.glob("fold_*")))
+
+
+def v1_folders(start: Path) -> list[Path]:
+    """Those that hold finished folds. A fold that stands alone, or is ``start`` itself, counts as one."""
+    folds = [file.parent for depth in range(_V1_DEPTH + 1) for file in start.glob("*/" * depth + V1_CHECKPOINT)]
+    return sorted({it.parent if it != start and re.fullmatch(r"all|fold_\d+", it.name) else it for it in folds})
 
 
 @dataclass(frozen=True)
@@ -19,13 +35,12 @@ class NnUNetFolder:
     @classmethod
     def find(cls, start: Path) -> "NnUNetFolder":
         """The one model at or under ``start``."""
-        if (start / "plans.json").is_file():
-            return cls(start)
-        candidates = [*start.glob("*/plans.json"), *start.glob("*/*/plans.json"), *start.glob("*/*/*/plans.json")]
-        found = [path.parent for path in candidates if any(path.parent.glob("fold_*"))]
+        found = v2_folders(start)
         if len(found) > 1:
             listed = ", ".join(sorted(str(path.relative_to(start)) for path in found))
             raise UsageError(f"{start} holds several models ({listed}); name the folder of one.")
+        if not found and v1_folders(start):
+            raise UsageError(f"{start} is from nnU-Net v1; convert it once, with 'abdomenct models add PATH'.")
         if not found:
             raise UsageError(f"{start} holds no finished nnU-Net v2 model; name the folder with plans.json in it.")
         return cls(found[0])
