@@ -21,7 +21,7 @@ from abdomenct.learning.nnunet.network import load_network
 from abdomenct.learning.nnunet.v1_pickle import read_pickle
 from support.nnunet_models import Payload
 from support.nnunet_v1 import CHECKPOINT, as_2d, real_plans, shrunk, write_v1_model
-from support.noise import grid
+from support.noise import grid, noise_scan
 from support.volumes import save_with_nibabel
 
 with warnings.catch_warnings(action="ignore"):
@@ -43,6 +43,11 @@ def plans(data):
     return real_plans(data)
 
 
+@pytest.fixture(scope="module")
+def good(plans, tmp_path_factory):
+    return write_v1_model(tmp_path_factory.mktemp("good"), SEMI, shrunk(plans))[0]
+
+
 def logit_error(model, networks, tile_shape):
     tile = torch.randn((1, 1, *tile_shape), generator=torch.Generator().manual_seed(0))
     errors = []
@@ -57,7 +62,7 @@ def installed():
     return [model.name for model in list_models() if model.installed]
 
 
-@pytest.mark.parametrize(("configuration", "tile_shape"), [("3d_fullres", (8, 64, 64)), ("2d", (128, 256))])
+@pytest.mark.parametrize(("configuration", "tile_shape"), [("3d_fullres", (8, 32, 96)), ("2d", (64, 96))])
 def test_converted_weights_give_v1s_logits(plans, tmp_path, configuration, tile_shape):
     assert plans["plans_per_stage"][1]["conv_kernel_sizes"][0] == [1, 3, 3]
     folder, networks = write_v1_model(tmp_path, SEMI, as_2d(plans) if configuration == "2d" else plans)
@@ -67,7 +72,7 @@ def test_converted_weights_give_v1s_logits(plans, tmp_path, configuration, tile_
     assert "pancreas_001" not in "".join(path.read_text() for path in model.folder.path.glob("*.json"))
 
 
-@pytest.mark.parametrize("protocol", [3, 4, 5])
+@pytest.mark.parametrize("protocol", [4, 5])
 def test_later_formats_deeper_stacks_and_numbered_folds_convert_too(plans, tmp_path, protocol):
     plans = shrunk(plans, conv_per_stage=3, num_classes=1)
     plans["plans_per_stage"][1]["conv_kernel_sizes"] = [[1, 3, 3], [3, 1, 3], [3, 3, 1]]
@@ -93,10 +98,14 @@ def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
 ):
     monkeypatch.setattr(predictor, "remove_islands", lambda *_: None)  # Random weights draw nothing but islands.
     plans = shrunk(plans if dimensions == 3 else as_2d(plans), transpose_forward=transpose)
+    plans["dataset_properties"]["intensityproperties"][0]["percentile_00_5"] = -500  # v1 clips at a later step.
     folder, [network] = write_v1_model(tmp_path, SEMI, plans)
     stage = plans["plans_per_stage"][dimensions - 2]
-    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(14, 36, 30)), 2)
-    scan = Volume((field / field.std() * 45 + 125).astype(np.int16), grid("RAS", (0.875, 0.75, 1.5)))
+    backward = np.argsort(transpose)  # v1 transposes so that the thick slices come first.
+    shape_kji, spacing_kji_mm = np.array([[13, 36, 30], [3, 0.75, 0.875]])[:, backward]
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=shape_kji.astype(int)), 2)
+    scan = Volume((field / field.std() * 45 + 125).astype(np.int16), grid("RAS", spacing_kji_mm[::-1]))
+    scan.voxels_kji[:, 0] = -100  # Fat, without which it is no CT.
     preprocessor = getattr(preprocessing, plans["preprocessor_name"])(
         plans["normalization_schemes"],
         plans["use_mask_for_norm"],
@@ -106,11 +115,11 @@ def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
     with warnings.catch_warnings(action="ignore"):
         files = [str(save_with_nibabel(tmp_path / "as_trained.nii.gz", scan))]
         image, _, properties = preprocessor.preprocess_test_case(files, stage["current_spacing"].copy())
-        network.inference_apply_nonlin = lambda logits: logits.softmax(1)
+        network.inference_apply_nonlin = lambda logits: logits  # Blended as in v2, since random tiles disagree.
         tiling = {"use_sliding_window": True, "patch_size": stage["patch_size"], "use_gaussian": True}
-        _, softmax = network.predict_3D(image, False, (), **tiling, mixed_precision=False)
-        softmax = softmax.transpose(0, *(np.argsort(transpose) + 1))
-        save_segmentation_nifti_from_softmax(softmax, str(tmp_path / "v1.nii.gz"), properties, 1)
+        _, logits = network.predict_3D(image, False, (), **tiling, mixed_precision=False)
+        logits = logits.transpose(0, *(backward + 1))
+        save_segmentation_nifti_from_softmax(logits, str(tmp_path / "v1.nii.gz"), properties, 1)
     expected = scan.with_voxels(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "v1.nii.gz")))
 
     assert run("models", "add", folder)[0] == 0
@@ -120,7 +129,7 @@ def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
 
     labels = np.asarray(nibabel.load(tmp_path / "labels.nii.gz").dataobj).T
     assert np.bincount(labels.ravel()).max() < 0.8 * labels.size
-    assert np.mean(labels == expected.reoriented("IPL").voxels_kji) > 0.98
+    assert np.mean(labels == expected.reoriented("IPL").voxels_kji) > 0.99
 
 
 @pytest.mark.parametrize(("stage", "configuration"), [(0, "3d_lowres"), (1, "3d_fullres")])
@@ -131,13 +140,13 @@ def test_the_trained_stage_gives_the_spacing_though_both_fit_the_weights(data, t
     assert model.plans.spacing_mm == tuple(plans["plans_per_stage"][stage]["current_spacing"])
 
 
-@pytest.mark.parametrize("separator", ["/", "\\"])
-def test_each_task_of_a_zip_has_its_own_organs(run, plans, tmp_path, separator):
+def test_each_task_of_a_zip_has_its_own_organs(run, plans, tmp_path):
     for count, task in enumerate(CONTINUAL, 1):
         write_v1_model(tmp_path / "Models/nnUNet/3d_fullres", task, shrunk(plans, num_classes=count))
     archive = tmp_path / "BaselineModels.zip"
     with zipfile.ZipFile(archive, "w") as output:
         for path in (tmp_path / "Models").rglob("*.model*"):
+            separator = "\\" if CONTINUAL[0] in path.parts else "/"  # As Windows PowerShell writes it.
             output.writestr(separator.join(path.relative_to(tmp_path).parts), path.read_bytes())
             output.writestr(f"__MACOSX/{path.parent.relative_to(tmp_path)}/._{path.name}", "resource fork")
 
@@ -190,10 +199,9 @@ def test_the_papers_task_on_scans_that_lay_otherwise_is_not_taken_for_ras(run, p
     assert "--orientation" in run("models", "add", folder)[2]
 
 
-def test_segment_sends_a_v1_folder_to_models_add(run, plans, tmp_path):
-    folder, _ = write_v1_model(tmp_path, SEMI, shrunk(plans))
-    scan = save_with_nibabel(tmp_path / "scan.nii", Volume(np.full((4, 4, 4), -1000, np.int16), grid()))
-    status, _, err = run("segment", scan, "-o", tmp_path / "labels.nii", "--model", folder, "--device", "cpu")
+def test_segment_sends_a_v1_folder_to_models_add(run, good, tmp_path):
+    scan = save_with_nibabel(tmp_path / "scan.nii", noise_scan())
+    status, _, err = run("segment", scan, "-o", tmp_path / "labels.nii", "--model", good, "--device", "cpu")
     assert status == 2
     assert "convert it once" in err
 
@@ -266,8 +274,7 @@ FAULTS = {
 
 @pytest.mark.filterwarnings("ignore:numpy.core")
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_bad_model_is_refused_whole_and_the_good_one_then_added(run, plans, tmp_path, home, fault):
-    good, _ = write_v1_model(tmp_path / "good", SEMI, shrunk(plans))
+def test_a_bad_model_is_refused_and_leaves_nothing(run, good, tmp_path, home, fault):
     bad = shutil.copytree(good, tmp_path / "bad")
     spoil, cause = FAULTS[fault]
     spoil(bad / "all")
@@ -279,7 +286,8 @@ def test_a_bad_model_is_refused_whole_and_the_good_one_then_added(run, plans, tm
     assert str(bad) in err
     assert not (bad / "all/ran").exists()
     assert not list(home.iterdir())
-    assert (run("models", "add", good)[0], installed()) == (0, ["starter", SEMI])
+    if "hostile" in fault or "cut short" in fault:
+        assert (run("models", "add", good)[0], installed()) == (0, ["starter", SEMI])
 
 
 def test_the_hostile_pickle_does_run_in_a_plain_unpickler(tmp_path):

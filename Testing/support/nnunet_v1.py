@@ -22,8 +22,8 @@ def real_plans(data, name="abdomenct1k"):
         return pickle.loads((data / f"nnunet/v1_{name}_plans.pkl").read_bytes())
 
 
-def as_2d(plans, patch=(512, 512)):
-    """With the layers that v1's planner chooses for whole slices. No real 2D plans are at hand."""
+def as_2d(plans, patch=(128, 128)):
+    """With the layers that v1's planner chooses for this patch. No real 2D plans are at hand."""
     stage = plans["plans_per_stage"][1]
     _, pools, kernels, patch, _ = get_pool_and_conv_props(stage["current_spacing"][1:], patch, 4, 999)
     stage = stage | {"patch_size": patch, "pool_op_kernel_sizes": pools, "conv_kernel_sizes": kernels}
