@@ -98,7 +98,7 @@ def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
 ):
     monkeypatch.setattr(predictor, "remove_islands", lambda *_: None)  # Random weights draw nothing but islands.
     plans = shrunk(plans if dimensions == 3 else as_2d(plans), transpose_forward=transpose)
-    plans["dataset_properties"]["intensityproperties"][0]["percentile_00_5"] = -500  # v1 clips at a later step.
+    plans["dataset_properties"]["intensityproperties"][0]["percentile_00_5"] = -100  # v1 clips at a later step.
     folder, [network] = write_v1_model(tmp_path, SEMI, plans)
     stage = plans["plans_per_stage"][dimensions - 2]
     backward = np.argsort(transpose)  # v1 transposes so that the thick slices come first.
