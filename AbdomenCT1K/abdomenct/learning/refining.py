@@ -15,6 +15,7 @@ from abdomenct.core.completion.whole_scan import whole_scan_crf
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
 from abdomenct.core.files.cases import is_one_scan, volume_ending
+from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
@@ -99,14 +100,14 @@ def _check_request(
             raise UsageError(f"{source} does not exist; check the path.")
         if output.exists() and output.samefile(source):
             raise UsageError(f"{output} is one of the inputs; choose another output.")
-    if not is_one_scan(scan):
+    if not is_one_scan(scan) and not dicom_files(scan):  # Reading several series lists them.
         raise UsageError(f"{scan} is not one scan; give a file, or the folder of one DICOM series.")
     if crf == "paper":
         load_pydensecrf()
 
 
 def _read_on_grid(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
-    labels, organs = read_annotation(Path(path), scheme)
+    labels, organs = read_annotation(Path(path), scheme, scan)
     organs |= {organ for organ in scheme.organs if organ not in organs and (labels.voxels_kji == organ.value).any()}
     try:
         return labels.aligned_to(ct), organs

@@ -7,6 +7,7 @@ from typing import Literal
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
+from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
 from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
 from abdomenct.core.progress import SILENT, Progress
@@ -45,9 +46,15 @@ def segment(
     ``locator`` is a model, ``"none"``, or None for the one that suits the model.
     """
     scans, output = Path(scans), Path(output)
-    if volume_ending(output) and scans.is_dir() and len(found := volume_paths(scans)) == 1 and found[0].is_dir():
+    if (
+        volume_ending(output)
+        and scans.is_dir()
+        and len(found := volume_paths(scans)) == 1
+        and not volume_ending(found[0])
+    ):
         scans = found[0]  # A patient's folder, with its one series further down.
-    one_scan = is_one_scan(scans)
+    # If one file is asked of a folder with several series, reading the folder lists them.
+    one_scan = is_one_scan(scans) or bool(volume_ending(output) and dicom_files(scans))
     cases = _plan_outputs(scans, output, one_scan, file_format)
     scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
     chosen_scheme = load_scheme(scheme) if scheme else None

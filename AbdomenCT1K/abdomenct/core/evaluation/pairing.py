@@ -12,18 +12,22 @@ Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files 
 _NAMES_SHOWN = 10
 
 
-def case_files(cases: Cases) -> dict[str, Path]:
+def case_files(cases: Cases, labels: bool = True) -> dict[str, Path]:
     if isinstance(cases, Mapping):
         return {name: Path(path) for name, path in cases.items()}
-    return find_cases(Path(cases))
+    return find_cases(Path(cases), labels=labels)
 
 
 def paired_files(
-    reference: Cases, reference_files: Mapping[str, Path], others: Cases, progress: Progress = SILENT
+    reference: Cases,
+    reference_files: Mapping[str, Path],
+    others: Cases,
+    progress: Progress = SILENT,
+    labels: bool = True,
 ) -> dict[str, Path]:
     """The files of ``others`` under the names of their reference cases. Two single files pair whatever their names."""
-    files = case_files(others)
-    if _is_one_case(reference) and _is_one_case(others):
+    files = case_files(others, labels)
+    if len(files) == len(reference_files) == 1 and _is_one_case(reference) and _is_one_case(others):
         return dict(zip(reference_files, files.values(), strict=True))
     if files.keys().isdisjoint(reference_files):
         raise UsageError(

@@ -91,7 +91,7 @@ def plan_evaluation(
         methods,
         {case: listed for case, listed in stated.items() if listed is not None},
         _groups(table, by),
-        {} if scans is None else paired_files(reference, references.paths, scans),
+        {} if scans is None else paired_files(reference, references.paths, scans, labels=False),
     )
 
 

@@ -3,13 +3,17 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from abdomenct.core.annotated import evident_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.metrics import Metrics, compare_labels
 from abdomenct.core.evaluation.plan import LabelFiles, Plan
+from abdomenct.core.files import grid_around_dicom_segs, read_volume
+from abdomenct.core.files.dicom import is_segmentation
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import GeometryError, Volume
@@ -74,11 +78,28 @@ def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], workers
         yield from pool.map(work, items)
 
 
-def read_prediction(files: LabelFiles, case: str, reference: Volume) -> Volume:
+def read_reference(plan: Plan, case: str) -> tuple[Volume, set[Organ]]:
+    """A case's reference, and the organs that it speaks of."""
+    path = plan.reference.paths[case]
+    return plan.reference.values.read(path, _grid_for_dicom_seg(plan, case) if is_segmentation(path) else None)
+
+
+def _grid_for_dicom_seg(plan: Plan, case: str) -> Path | Volume:
+    """The scan's, or else a prediction's. The frames alone would cut off what is predicted beyond them."""
+    if case in plan.scans:
+        return plan.scans[case]
+    predictions = [files.paths[case] for files in plan.methods.values() if case in files.paths]
+    for path in predictions:
+        with suppress(AbdomenCTError):
+            return read_volume(path)
+    return grid_around_dicom_segs([plan.reference.paths[case], *filter(is_segmentation, predictions)])
+
+
+def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path | None) -> Volume:
     """A method's labels in the voxel order of the case's reference."""
     path = files.paths[case]
     try:
-        prediction = files.values.read(path)[0].aligned_to(reference)
+        prediction = files.values.read(path, scan or reference)[0].aligned_to(reference)
     except GeometryError as error:
         raise AbdomenCTError(f"{path} is not on its reference's grid: {error}; resample it onto that grid.") from error
     if prediction.voxels_kji.max() == NOT_ANNOTATED and (
@@ -93,7 +114,7 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume) -> Volume:
 
 def _score_case(plan: Plan, case: str) -> Scores:
     try:
-        reference, spoken_of = plan.reference.values.read(plan.reference.paths[case])
+        reference, spoken_of = read_reference(plan, case)
     except Exception as error:
         organs = [organ for organ in plan.tolerances_mm if organ in plan.stated_organs.get(case, plan.tolerances_mm)]
         return Scores(
@@ -122,6 +143,6 @@ def _compare(
         message = f"{files.source} has no prediction of this name, so the case scores 0; add one."
         return Problem(method, case, "missing prediction", message)
     try:
-        return compare_labels(reference, read_prediction(files, case, reference), tolerances_mm)
+        return compare_labels(reference, read_prediction(files, case, reference, plan.scans.get(case)), tolerances_mm)
     except Exception as error:
         return Problem(method, case, "unusable prediction", describe(error))

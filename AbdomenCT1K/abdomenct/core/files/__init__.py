@@ -1,7 +1,7 @@
 """The one place that reads scans and labels, and the one that writes them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import dicom, itk, nifti, seg_nrrd
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.dicom import seg_reading
 from abdomenct.core.files.limits import UnreadableError
 from abdomenct.core.hounsfield import checked_ct
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
@@ -32,7 +33,7 @@ def read_volume(path: Path | str) -> Volume:
 
 def read_labels(path: Path | str, scheme: LabelScheme) -> Volume:
     """Labels as uint8 in the scheme's values. Those of a .seg.nrrd are found by each segment's organ."""
-    return read_stamped_labels(Path(path), scheme)[0]
+    return read_annotation(Path(path), scheme)[0]
 
 
 def read_stamped_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, str]:
@@ -41,10 +42,36 @@ def read_stamped_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, str]:
     return labels, fields.get(_STAMP_FIELD, "")
 
 
-def read_annotation(path: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
-    """Labels, and the organs that the file speaks of: in a .seg.nrrd those with a segment, even an empty one."""
+def read_annotation(path: Path, scheme: LabelScheme, scan: Path | Volume | None = None) -> tuple[Volume, set[Organ]]:
+    """Labels, and the organs that the file speaks of: in a .seg.nrrd those with a segment, even an empty one.
+
+    A DICOM-SEG has no grid of its own, and comes on that of ``scan``.
+    """
+    if dicom.is_segmentation(path):
+        return _read_dicom_seg(path, scheme, scan or grid_around_dicom_segs([path]))
     labels, fields = _read_labels(path, scheme)
     return labels, seg_nrrd.segment_organs(fields, scheme) if seg_nrrd.is_segmentation(fields) else set(scheme.organs)
+
+
+def grid_around_dicom_segs(paths: Sequence[Path]) -> Volume:
+    """The smallest that holds the first and all others that can be read."""
+    others = []
+    for path in paths[1:]:
+        with suppress(UnreadableError):
+            others.append(seg_reading.open_segmentation(path))
+    with _reading(paths[0]):
+        return seg_reading.grid_around([seg_reading.open_segmentation(paths[0]), *others])
+
+
+def _read_dicom_seg(path: Path, scheme: LabelScheme, scan: Path | Volume) -> tuple[Volume, set[Organ]]:
+    grid: dicom.Series | Volume
+    if isinstance(scan, Volume):
+        grid = scan
+    else:
+        with _reading(scan):
+            grid = dicom.open_series(scan) if scan.is_dir() or dicom.is_dicom_file(scan) else read_volume(scan)
+    with _reading(path):
+        return seg_reading.open_segmentation(path).labels_on(grid, scheme)
 
 
 def _read_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, dict[str, str]]:
@@ -82,11 +109,11 @@ def _write(path: Path, volume: Volume, fields: dict[str, str]) -> None:
 def _read(path: Path) -> tuple[list[Volume], dict[str, str]]:
     if not path.exists():
         raise UnreadableError("it does not exist", "check the path")
-    if path.is_dir():
-        return [dicom.read_series(path)], {}
+    if path.is_dir() or dicom.is_dicom_file(path):
+        return [dicom.open_series(path).read()], {}
     ending = volume_ending(path)
     if not ending:
-        raise UnreadableError("it is not a NIfTI, NRRD or MHA file", "for DICOM, give the folder that holds the slices")
+        raise UnreadableError("it is not a NIfTI, NRRD, MHA or DICOM file", "give one, or a folder of DICOM slices")
     if ending.startswith(".nii"):
         volume, description = nifti.read_nifti(path)
         return [volume], {_STAMP_FIELD: description}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files import dicom
 
 VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 
@@ -16,6 +16,8 @@ def volume_ending(path: Path) -> str:
 
 
 def case_name(path: Path) -> str:
+    if dicom.is_dicom_file(path):
+        return dicom.case_name(path)
     return path.resolve().name if path.is_dir() else name_without_ending(path.name)
 
 
@@ -29,11 +31,11 @@ def is_one_scan(path: Path) -> bool:
     return not path.is_dir() or volume_paths(path) == [path]
 
 
-def find_cases(path: Path, leave_out: Path | None = None) -> dict[str, Path]:
+def find_cases(path: Path, leave_out: Path | None = None, labels: bool = False) -> dict[str, Path]:
     """Each volume file and DICOM folder at any depth under ``path``, by case name. A file is its own one case."""
     if not path.exists():
         raise UsageError(f"{path} does not exist; check the path.")
-    paths = volume_paths(path) if path.is_dir() else [path]
+    paths = volume_paths(path, not labels, labels) if path.is_dir() else [path]
     kept = [found for found in paths if not (leave_out and found.resolve().is_relative_to(leave_out.resolve()))]
     cases = by_unique_name((name_under(path, found), found) for found in kept)
     if not cases:
@@ -43,6 +45,8 @@ def find_cases(path: Path, leave_out: Path | None = None) -> dict[str, Path]:
 
 def name_under(root: Path, path: Path) -> str:
     # Exports repeat series folder names under each patient, so a series is named by its whole path.
+    if root not in (path, path.parent) and dicom.is_dicom_file(path) and not dicom.is_segmentation(path):
+        return "_".join((*path.parent.relative_to(root).parts, dicom.name_in_folder(path)))
     return "_".join(path.relative_to(root).parts) if path.is_dir() and path != root else case_name(path)
 
 
@@ -56,13 +60,14 @@ def by_unique_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
     return cases
 
 
-def volume_paths(folder: Path) -> list[Path]:
-    """Each volume file and DICOM folder at any depth."""
+def volume_paths(folder: Path, dicom_scans: bool = True, dicom_segs: bool = False) -> list[Path]:
+    """Each volume file at any depth, and the DICOM of the kinds that are asked for."""
     paths = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")
         files = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
         paths += [file for file in files if volume_ending(file)]
-        if any(not volume_ending(file) for file in files) and dicom_files(Path(parent)):
-            paths.append(Path(parent))
+        if any(not volume_ending(file) for file in files):
+            paths += dicom.scans_in(Path(parent), Path(parent) == folder and not subfolders) if dicom_scans else []
+            paths += dicom.segmentations_in(Path(parent)) if dicom_segs else []
     return paths

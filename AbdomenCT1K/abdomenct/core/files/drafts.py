@@ -11,7 +11,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_stamped_labels, read_volume, write_labels
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.dicom import files_of_scan
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
@@ -33,7 +33,7 @@ def draft_origin(scan_path: Path, model_fingerprints: list[str]) -> str:
     """Changes when the scan's files or the models do."""
     models = hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
     digest = hashlib.sha256()
-    for path in dicom_files(scan_path) if scan_path.is_dir() else [scan_path]:
+    for path in files_of_scan(scan_path):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     if volume_ending(scan_path) in (".nhdr", ".mhd"):  # These keep their voxels in another file.

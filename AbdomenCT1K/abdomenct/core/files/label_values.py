@@ -9,6 +9,7 @@ import numpy as np
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_annotation, read_volume
 from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.dicom import is_segmentation
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Volume
 
@@ -35,10 +36,11 @@ class LabelValues:
         """The organs that such a file can hold whole."""
         return set(self.scheme.organs if self.organ_of_value is None else self.whole_organs)
 
-    def read(self, path: Path) -> tuple[Volume, set[Organ]]:
-        """Labels in the scheme's values, and the organs that the file speaks of."""
-        if self.organ_of_value is None or volume_ending(path) == ".seg.nrrd":  # Segments go by name, never by value.
-            return read_annotation(path, self.scheme)
+    def read(self, path: Path, scan: Path | Volume | None = None) -> tuple[Volume, set[Organ]]:
+        """Labels in the scheme's values, and the organs that the file speaks of. A DICOM-SEG needs ``scan``."""
+        # Segments go by name, never by value.
+        if self.organ_of_value is None or volume_ending(path) == ".seg.nrrd" or is_segmentation(path):
+            return read_annotation(path, self.scheme, scan)
         stored = read_volume(path)
         filled = stored.voxels_kji != 0
         values, places = np.unique(stored.voxels_kji[filled], return_inverse=True)

@@ -113,7 +113,9 @@ class _Adding:
 
     def _import_labels(self, case: Case) -> bool:
         path, scheme = self._layout.label_maps.get(case.name), self._project.scheme
-        labels, spoken_of = self._values.read(path) if path else merge_masks(self._layout.masks[case.name], scheme)
+        labels, spoken_of = (
+            self._values.read(path, case.scan_path) if path else merge_masks(self._layout.masks[case.name], scheme)
+        )
         stated = self._stated_organs[case.name]
         annotated = evident_organs(labels, spoken_of) if stated is None else stated
         # A file that 'abdomenct segment' wrote stays a draft, whatever the rest are said to be.

@@ -126,9 +126,9 @@ def _seg_nrrd(labelled: LabelledCase, folder: Path) -> Row:
 
 
 def _dicom_seg(labelled: LabelledCase, folder: Path) -> Row:
-    from abdomenct.core.files.dicom_seg import write_dicom_seg  # highdicom takes a second to import.
+    from abdomenct.core.files.dicom.seg_writing import write_dicom_seg  # highdicom takes a second to import.
 
-    if not labelled.case.scan_path.is_dir():
+    if labelled.case.scan_path.is_file() and volume_ending(labelled.case.scan_path):
         raise AbdomenCTError("Its scan is not DICOM, so a DICOM-SEG has nothing to refer to; choose another layout.")
     _, labels = labelled.read_complete()
     revision = labelled.revision

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import by_unique_name, case_name, name_under, volume_ending, volume_paths
+from abdomenct.core.files.dicom import is_segmentation, scans_by_segmentation
 from abdomenct.core.scheme import LabelScheme
 
 _LABEL_FOLDER = re.compile(r"(train|test|val\w*)?[ _-]?(mask|label|seg|segmentation)s?(tr|ts|va)?", re.IGNORECASE)
@@ -58,12 +59,13 @@ def _volumes(root: Path, leave_out: Path) -> list[Path]:
         raise UsageError(f"{root} does not exist; check the path.")
     return [
         path
-        for path in (volume_paths(root) if root.is_dir() else [root])
+        for path in (volume_paths(root, dicom_segs=True) if root.is_dir() else [root])
         if not path.resolve().is_relative_to(leave_out)
     ]
 
 
 def _scans_among(root: Path, paths: list[Path], scheme: LabelScheme) -> list[Path]:
+    paths = [path for path in paths if not is_segmentation(path)]
     case_folders = {path.parent for path in paths if case_name(path).lower() in _SCAN_NAMES and path.is_file()}
 
     def is_scan(path: Path) -> bool:
@@ -82,8 +84,10 @@ def _scan_name(root: Path, path: Path) -> str:
 
 
 def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None:
-    label_maps = []
-    for path in paths:
+    drawn_on = scans_by_segmentation(paths, layout.scans)
+    label_maps = [(case, path) for path, case in drawn_on.items()]
+    for path in (path for path in paths if path not in drawn_on):
+        has_segments = volume_ending(path) == ".seg.nrrd" or is_segmentation(path)
         name = case_name(path)
         folder_case = next((parent.name for parent in path.parents[:2] if parent.name in layout.scans), None)
         prefix_case, suffix = _case_and_suffix(name, layout.scans)
@@ -92,9 +96,9 @@ def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None
         )
         if case is None:
             layout.strays.setdefault(path.parent.name if scheme.find(name) else name, path)
-        elif not rest or rest.lower() in _LABEL_NAMES or volume_ending(path) == ".seg.nrrd":
+        elif not rest or rest.lower() in _LABEL_NAMES or has_segments:
             label_maps.append((case, path))
-            layout.values_unknown |= rest == name and volume_ending(path) != ".seg.nrrd" and case != name
+            layout.values_unknown |= rest == name and not has_segments and case != name
         elif scheme.find(rest):
             layout.masks[case][path] = rest
         elif not folder_case:  # In a case's own folder, it is the mask of a structure outside the scheme.

@@ -10,7 +10,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_scan
-from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.dicom import files_of_scan
 from abdomenct.core.files.records import read_json, read_record, write_json
 from abdomenct.core.project.claims import Claim, claimed_by, take_claim
 from abdomenct.core.project.revisions import History
@@ -159,4 +159,4 @@ def open_project(folder: Path | str) -> Project:
 
 
 def _size_bytes(scan_path: Path) -> int:
-    return sum(path.stat().st_size for path in (dicom_files(scan_path) if scan_path.is_dir() else [scan_path]))
+    return sum(path.stat().st_size for path in files_of_scan(scan_path))

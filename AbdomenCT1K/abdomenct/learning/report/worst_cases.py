@@ -8,7 +8,7 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.evaluation.metrics import worst_slice
 from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.run import Evaluation
-from abdomenct.core.evaluation.scoring import Score, in_threads, read_prediction
+from abdomenct.core.evaluation.scoring import Score, in_threads, read_prediction, read_reference
 from abdomenct.core.files import read_scan
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import NOT_ANNOTATED
@@ -73,14 +73,14 @@ def _quality(score: Score) -> float:
 def _case_slices(plan: Plan, case: str, scores: list[Score]) -> dict[Key, AxialSlice]:
     if case not in plan.scans:
         raise AbdomenCTError("no scan has its name; add one.")
-    stored = plan.reference.values.read(plan.reference.paths[case])[0]
+    stored = read_reference(plan, case)[0]
     reference = stored.reoriented(DISPLAY_ORIENTATION)
     scan = _aligned_scan(plan, case, reference)
     row_mm, column_mm = reference.spacing_kji_mm[1:]
     organs = {organ.name: organ for organ in plan.tolerances_mm}
     slices = {}
     for method in dict.fromkeys(score.method for score in scores):
-        predicted_kji = read_prediction(plan.methods[method], case, reference).voxels_kji
+        predicted_kji = read_prediction(plan.methods[method], case, reference, plan.scans[case]).voxels_kji
         for organ in (organs[score.organ] for score in scores if score.method == method):
             k = worst_slice(reference.voxels_kji, predicted_kji, organ)
             slices[method, case, organ.name] = AxialSlice(

@@ -1,7 +1,7 @@
 """Writing labels as a DICOM Segmentation of their series."""
 
-import warnings
 from pathlib import Path
+from typing import Any
 
 import highdicom
 import pydicom
@@ -10,10 +10,12 @@ from pydicom.sr.coding import Code
 from abdomenct import __version__
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.files.dicom import slice_paths
+from abdomenct.core.files.dicom.parsing import quietly
+from abdomenct.core.files.dicom.seg_reading import WRITER_NAME
+from abdomenct.core.files.dicom.series import open_series
 from abdomenct.core.files.nnunet_dataset import as_classes
 from abdomenct.core.scheme import SIDE_CODES, LabelScheme, Organ
-from abdomenct.core.volume import Volume
+from abdomenct.core.volume import RAS_TO_LPS, Volume
 
 _PRODUCT = "AbdomenCT-1K for 3D Slicer"
 _STRUCTURE = Code("123037004", "SCT", "Anatomical Structure")
@@ -30,11 +32,14 @@ _MAY_BE_EMPTY = (
 )
 
 
-def write_dicom_seg(path: Path, labels: Volume, scheme: LabelScheme, series_folder: Path, method: str) -> None:
+def write_dicom_seg(path: Path, labels: Volume, scheme: LabelScheme, scan: Path, method: str) -> None:
     """``labels`` are in the voxel order that reading the series gives. ``method`` is DICOM's algorithm type."""
+    series = open_series(scan)
+    is_slice_for_slice = series.grid.corners_ijk is None and series.slices[0].frame is None
     try:
-        with warnings.catch_warnings(action="ignore"):  # They quote patient fields.
-            sources = [pydicom.dcmread(file, stop_before_pixels=True) for file in slice_paths(series_folder)]
+        with quietly():
+            files = dict.fromkeys(found.path for found in series.slices)
+            sources = [pydicom.dcmread(file, stop_before_pixels=True) for file in files]
             for keyword in _MAY_BE_EMPTY:
                 sources[0].setdefault(keyword, "")
             segmentation = highdicom.seg.Segmentation(
@@ -47,17 +52,31 @@ def write_dicom_seg(path: Path, labels: Volume, scheme: LabelScheme, series_fold
                 sop_instance_uid=highdicom.UID(),
                 instance_number=1,
                 manufacturer=_PRODUCT,
-                manufacturer_model_name="abdomenct",
+                manufacturer_model_name=WRITER_NAME,
                 software_versions=__version__,
                 device_serial_number="0",
                 series_description="Abdominal organs",
+                **({} if is_slice_for_slice else _own_planes(labels)),
             )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise AbdomenCTError(
-            f"{series_folder} lacks fields that a DICOM-SEG must refer to; choose another layout."
-        ) from error
+            f"{scan} lacks fields that a DICOM-SEG must refer to; choose another layout."
+        ) from None  # The cause can quote a patient field.
     with atomic_file(path) as partial:
         segmentation.save_as(partial)
+
+
+def _own_planes(labels: Volume) -> dict[str, Any]:
+    """For labels whose slices are not the source's files, one for one."""
+    *_, step, origin = (RAS_TO_LPS @ labels.ijk_to_ras)[:3].T
+    directions = (RAS_TO_LPS[:3, :3] @ labels.directions_ras).T[:2].ravel()
+    column_mm, row_mm, step_mm = labels.spacing_ijk_mm.tolist()
+    positions = [(origin + k * step).tolist() for k in range(len(labels.voxels_kji))]
+    return {
+        "plane_positions": [highdicom.PlanePositionSequence("PATIENT", position) for position in positions],
+        "plane_orientation": highdicom.PlaneOrientationSequence("PATIENT", directions.tolist()),
+        "pixel_measures": highdicom.PixelMeasuresSequence((row_mm, column_mm), step_mm, step_mm),
+    }
 
 
 def _describe(number: int, organ: Organ, method: str) -> highdicom.seg.SegmentDescription:

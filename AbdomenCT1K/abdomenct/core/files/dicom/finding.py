@@ -1,0 +1,91 @@
+"""Which scans and segmentations a folder of DICOM files holds, and what they are called."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pydicom
+
+from abdomenct.core.files.dicom.headers import dicom_files, is_dicom_file, is_segmentation, read_header
+from abdomenct.core.files.dicom.parsing import parsing, read_dataset
+from abdomenct.core.files.dicom.stacks import Stack, stack_at, stacks_of, without_reformats
+from abdomenct.core.files.limits import UnreadableError
+
+
+def scans_in(folder: Path, is_only_folder: bool) -> list[Path]:
+    """The folder itself, or a file of each stack if it has several or if one file is a whole scan.
+
+    A folder that cannot be read counts as a scan, so that reading it says why. One of scouts or reports does so only
+    if there is nowhere else to look.
+    """
+    headers, is_faulty = {}, False
+    for path in dicom_files(folder):
+        try:
+            headers[path] = read_header(path)
+        except (UnreadableError, OSError):
+            is_faulty = True
+    slices = [found for header in headers.values() for found in header.slices]
+    stacks = without_reformats(stacks_of(slices))
+    paths = list(dict.fromkeys(stack.paths[0] for stack in stacks))
+    whole = [path for path in paths if headers[path].is_whole_scan]
+    if is_faulty:
+        return [*whole, folder]
+    if whole or len(paths) > 1:
+        return paths
+    has_images = slices or any(header.other_modality for header in headers.values())
+    return [folder] if has_images or (is_only_folder and not all(map(is_segmentation, headers))) else []
+
+
+def segmentations_in(folder: Path) -> list[Path]:
+    return [path for path in dicom_files(folder) if is_segmentation(path)]
+
+
+def files_of_scan(path: Path) -> list[Path]:
+    """The files whose change would change a scan of any format."""
+    if path.is_dir():
+        return dicom_files(path)
+    stack = _stack_of_several_files(path)
+    return stack.paths if stack else [path]
+
+
+def name_in_folder(file: Path) -> str:
+    """A slice stands for its stack, so it goes by the series' number."""
+    stack = _stack_of_several_files(file)
+    return stack.name if stack else file.stem if file.suffix.lower() == ".dcm" else file.name
+
+
+def case_name(file: Path) -> str:
+    folder = f"{file.parent.resolve().name}_" if _stack_of_several_files(file) else ""
+    return folder + name_in_folder(file)
+
+
+def scans_by_segmentation(labels: Sequence[Path], scans: Mapping[str, Path]) -> dict[Path, str]:
+    """For each DICOM-SEG among the labels, the one scan whose slices it refers to, if there is one."""
+    drawn_on: dict[Path, set[str]] = {}
+    for path in filter(is_segmentation, labels):
+        with suppress(UnreadableError), parsing(path):
+            drawn_on[path] = source_uids(read_dataset(path))
+    found: dict[Path, list[str]] = {path: [] for path in drawn_on}
+    for name, scan in scans.items() if drawn_on else ():
+        if scan.is_dir() or is_dicom_file(scan):
+            with suppress(UnreadableError):
+                uids = {it.instance_uid for it in stack_at(scan).slices}
+                for path in (path for path, sources in drawn_on.items() if not uids.isdisjoint(sources)):
+                    found[path].append(name)
+    return {path: names[0] for path, names in found.items() if len(names) == 1}
+
+
+def source_uids(segmentation: pydicom.Dataset) -> set[str]:
+    """Of the images that it was drawn on."""
+    return {
+        str(instance.ReferencedSOPInstanceUID)
+        for series in segmentation.get("ReferencedSeriesSequence", ())
+        for instance in series.get("ReferencedInstanceSequence", ())
+    }
+
+
+def _stack_of_several_files(path: Path) -> Stack | None:
+    with suppress(UnreadableError):
+        if is_dicom_file(path) and not is_segmentation(path) and not read_header(path).is_whole_scan:
+            return stack_at(path)
+    return None

@@ -1,0 +1,189 @@
+"""What each DICOM file is, and where its slices lie."""
+
+import functools
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom.filereader import read_file_meta_info
+from pydicom.misc import is_dicom
+from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage
+
+from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
+from abdomenct.core.files.limits import UnreadableError, check_voxel_count
+from abdomenct.core.volume import Array
+
+MAX_SIDE_PIXELS = 4096
+_CT_CLASSES = (CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
+_SEGMENTATION_CLASSES = (pydicom.uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # The second is a label map.
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+# What can tell the phases of one series apart, the surest first: a functional group and a field.
+_PHASE_FIELDS = (
+    ("FrameContentSequence", "TemporalPositionIndex"),
+    ("", "TemporalPositionIdentifier"),
+    ("FrameContentSequence", "FrameAcquisitionNumber"),
+    ("", "AcquisitionNumber"),
+    ("FrameContentSequence", "StackID"),
+    ("", "AcquisitionTime"),
+    ("CTReconstructionSequence", "ConvolutionKernel"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Where the pixels of a slice or frame lie."""
+
+    size_ji: tuple[int, int]
+    axes_lps_mm: Array  # The steps along i and j, as rows.
+    position_lps_mm: Array
+
+    @property
+    def normal(self) -> Array:
+        across = np.cross(*self.axes_lps_mm)
+        return np.asarray(across / np.linalg.norm(across))
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Plane):
+    path: Path
+    frame: int | None  # In an enhanced file.
+    instance_uid: str
+    series_key: str
+    series_number: str
+    phase_marks: tuple[str, ...]
+    thickness_mm: float
+    is_derived: bool
+    is_cut_short: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    """A scout, a dose report or a structure set has neither slices nor another modality."""
+
+    slices: tuple[Slice, ...] = ()
+    other_modality: str = ""
+    is_whole_scan: bool = False
+
+
+def is_dicom_file(path: Path) -> bool:
+    return path.is_file() and (path.suffix.lower() == ".dcm" or is_dicom(path))
+
+
+def dicom_files(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if not path.name.startswith(".") and path.name.upper() != "DICOMDIR" and is_dicom_file(path)
+    ]
+
+
+def is_segmentation(path: Path) -> bool:
+    if not is_dicom_file(path):
+        return False
+    try:
+        with parsing(path):
+            return read_file_meta_info(path).MediaStorageSOPClassUID in _SEGMENTATION_CLASSES
+    except UnreadableError:
+        return False
+
+
+def read_header(path: Path) -> Header:
+    """Remembered while the file stays as it is: finding, naming and reading a scan all need it."""
+    status = path.stat()
+    return _read_header(path, status.st_size, (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def read_plane(dataset: pydicom.Dataset, frame: int) -> Plane:
+    row_mm, column_mm = np.array(frame_fields(dataset, frame, "PixelMeasuresSequence").PixelSpacing, float)
+    directions = np.array(frame_fields(dataset, frame, "PlaneOrientationSequence").ImageOrientationPatient, float)
+    position = np.array(frame_fields(dataset, frame, "PlanePositionSequence").ImagePositionPatient, float).reshape(3)
+    axes_lps_mm = directions.reshape(2, 3) * [[column_mm], [row_mm]]
+    area_mm2_squared = np.linalg.det(axes_lps_mm @ axes_lps_mm.T)
+    if not (np.isfinite(position).all() and 0 < area_mm2_squared < math.inf):
+        raise ValueError
+    return Plane((int(dataset.Rows), int(dataset.Columns)), axes_lps_mm, position)
+
+
+def frame_count(dataset: pydicom.Dataset) -> int:
+    """Of an enhanced file, once what it claims is found to be within the limits."""
+    count = int(dataset.NumberOfFrames)
+    check_size(count, (int(dataset.Rows), int(dataset.Columns)))
+    if count != len(dataset.PerFrameFunctionalGroupsSequence):
+        raise ValueError
+    return count
+
+
+def check_size(count: int, size_ji: tuple[int, int]) -> None:
+    check_voxel_count(count * math.prod(size_ji))
+    if max(size_ji) > MAX_SIDE_PIXELS:
+        cause = f"it claims slices of {size_ji[1]} x {size_ji[0]} pixels, over the limit of {MAX_SIDE_PIXELS} a side"
+        raise UnreadableError(cause, "export it again")
+
+
+@functools.lru_cache(maxsize=2**14)
+def _read_header(path: Path, size_bytes: int, _version: tuple[int, ...]) -> Header:
+    try:
+        with parsing(path):
+            return _header_of(read_dataset(path), path, size_bytes)
+    except UnreadableError:
+        if is_segmentation(path):  # Damaged labels must not keep their scan from being read.
+            return Header()
+        raise
+
+
+def _header_of(dataset: pydicom.FileDataset, path: Path, size_bytes: int) -> Header:
+    kind, is_enhanced = dataset.SOPClassUID, "PerFrameFunctionalGroupsSequence" in dataset
+    if "PixelData" not in dataset and (kind in _CT_CLASSES or "Modality" not in dataset):
+        raise damaged(path)
+    if kind in _SEGMENTATION_CLASSES or not (is_enhanced or "ImagePositionPatient" in dataset):
+        return Header()
+    if "LOCALIZER" in (dataset.get("ImageType") or ()):
+        return Header()
+    if dataset.Modality != "CT":
+        return Header(other_modality=_if_like(r"[A-Z]{2,8}", dataset.Modality) or "other")
+    count = frame_count(dataset) if is_enhanced else 1
+    is_whole_scan = count > 1 and not dataset.get("ConcatenationUID")
+    is_cut_short = _lacks_pixels(dataset, count, size_bytes)
+    slices = []
+    for frame in range(count):
+        kinds = frame_fields(dataset, frame, "CTImageFrameTypeSequence").get("FrameType") or dataset.get("ImageType")
+        if "LOCALIZER" in (kinds or ()):
+            continue
+        thickness = frame_fields(dataset, frame, "PixelMeasuresSequence").get("SliceThickness")
+        slices.append(
+            Slice(
+                **vars(read_plane(dataset, frame)),
+                path=path,
+                frame=frame if is_enhanced else None,
+                instance_uid=str(dataset.get("SOPInstanceUID")),
+                series_key=path.name if is_whole_scan else str(dataset.SeriesInstanceUID),
+                series_number=_if_like(r"\d{1,12}", dataset.get("SeriesNumber")),
+                phase_marks=tuple(
+                    str((frame_fields(dataset, frame, group) if group else dataset).get(field))
+                    for group, field in _PHASE_FIELDS
+                ),
+                thickness_mm=float(thickness) if isinstance(thickness, float) else 0,
+                is_derived="DERIVED" in (kinds or ()),
+                is_cut_short=is_cut_short,
+            )
+        )
+    return Header(tuple(slices), is_whole_scan=is_whole_scan)
+
+
+def _lacks_pixels(dataset: pydicom.FileDataset, count: int, size_bytes: int) -> bool:
+    """Compressed pixels that are cut short lack their end mark, and pydicom then leaves them out altogether."""
+    pixels = dataset.get_item("PixelData", keep_deferred=True)
+    assert isinstance(pixels, pydicom.dataelem.RawDataElement)
+    if pixels.length == _UNDEFINED_LENGTH:
+        return False
+    is_deflated = dataset.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
+    present_bytes = pixels.length if is_deflated else min(pixels.length, size_bytes - pixels.value_tell)
+    return bool(present_bytes * 8 < count * dataset.Rows * dataset.Columns * dataset.BitsAllocated)
+
+
+def _if_like(pattern: str, value: object) -> str:
+    """For the two fields that messages quote, in case they hold something else."""
+    return str(value) if re.fullmatch(pattern, str(value)) else ""

@@ -1,0 +1,167 @@
+"""A DICOM-SEG as labels. It holds only frames with something on them, so its grid comes from the scan."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydicom
+
+from abdomenct.core.files.dicom.finding import source_uids
+from abdomenct.core.files.dicom.grid import POSITION_TOLERANCE, SAME_PLACE_MM, heights_mm, ijk_to_ras
+from abdomenct.core.files.dicom.headers import Plane, frame_count, read_plane
+from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
+from abdomenct.core.files.dicom.pixels import stored_frames
+from abdomenct.core.files.dicom.seg_organs import Segment, read_segment
+from abdomenct.core.files.dicom.series import Series
+from abdomenct.core.files.limits import UnreadableError, check_voxel_count
+from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.volume import RAS_TO_LPS, Array, Volume
+
+WRITER_NAME = "abdomenct"
+
+
+class _OffGridError(UnreadableError):
+    def __init__(self) -> None:
+        cause = "its frames do not lie on the slices of the scan or labels that it is used with"
+        super().__init__(cause, "give the DICOM series that it was drawn on as the scan")
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    path: Path
+    dataset: pydicom.Dataset
+    planes: list[Plane]
+    stated_step_mm: float
+
+    def labels_on(self, scan: Series | Volume, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
+        """The labels on the scan's grid, and the organs that have a segment."""
+        with parsing(self.path):
+            segments = {int(it.SegmentNumber): read_segment(it, scheme) for it in self.dataset.SegmentSequence}
+            labels = self._on_series(scan, segments) if isinstance(scan, Series) else self._on_volume(scan, segments)
+        return labels, scheme.covered_by(segment.organ_name for segment in segments.values())
+
+    def _on_series(self, series: Series, segments: dict[int, Segment]) -> Volume:
+        sources, grid = source_uids(self.dataset), series.grid
+        if sources and sources.isdisjoint(found.instance_uid for found in series.slices):
+            raise UnreadableError("it was drawn on another series or phase", "give it with that one")
+        # Of a resampled series, other programs label the slices as they were acquired.
+        if grid.corners_ijk is not None and self.dataset.get("ManufacturerModelName") != WRITER_NAME:
+            try:
+                return Volume(grid.labels_from(self._paint(series.slices, segments)), grid.ijk_to_ras)
+            except _OffGridError:
+                pass
+        return self._on_volume(_blank(grid.shape_kji, grid.ijk_to_ras), segments)
+
+    def _on_volume(self, scan: Volume, segments: dict[int, Segment]) -> Volume:
+        first = self.planes[0]
+        turned = scan.reoriented(_blank((1, 1, 1), ijk_to_ras(first, first.normal, first.position_lps_mm)).orientation)
+        *axes, step, origin = (RAS_TO_LPS @ turned.ijk_to_ras)[:3].T
+        gaps_mm = _gaps_mm(self.planes)
+        # Thick frames on thin slices would label every second one.
+        if gaps_mm.size and min(self.stated_step_mm, gaps_mm.min()) > 1.5 * np.linalg.norm(step):
+            raise _OffGridError
+        count, rows, columns = turned.voxels_kji.shape
+        slices = [Plane((rows, columns), np.array(axes), origin + k * step) for k in range(count)]
+        return turned.with_voxels(self._paint(slices, segments)).aligned_to(scan)
+
+    def _paint(self, slices: Sequence[Plane], segments: dict[int, Segment]) -> Array:
+        labels_kji = np.zeros((len(slices), *slices[0].size_ji), np.uint8)
+        target, unclear = _Slices(slices), []
+        for plane, number, mask_ji in self._masks():
+            segment = segments[number]
+            if segment.value == 0 or not mask_ji.any():
+                continue
+            where = target.indices_kji(plane, mask_ji)
+            if segment.value is None:
+                unclear.append((segment, where))
+            elif np.isin(labels_kji[where], (0, segment.value)).all():
+                labels_kji[where] = segment.value
+            else:
+                raise UnreadableError(f"its segment '{segment.label}' overlaps another organ", "remove the overlap")
+        for segment, where in unclear:
+            if not labels_kji[where].all():  # Inside an organ, as a tumour can be, it changes no label.
+                cause = f"its segment '{segment.label}' is no organ of the scheme, or its code is another's"
+                raise UnreadableError(cause, "rename, recode or remove it")
+        return labels_kji
+
+    def _masks(self) -> Iterator[tuple[Plane, int, Array]]:
+        """Each with its segment's number."""
+        dataset, kind = self.dataset, self.dataset.SegmentationType
+        for frame, (plane, stored_ji) in enumerate(zip(self.planes, stored_frames(dataset, self.path), strict=True)):
+            if kind == "LABELMAP":
+                numbers = set(np.unique(stored_ji).tolist()) - {dataset.get("PixelPaddingValue", 0)}
+                yield from ((plane, number, stored_ji == number) for number in sorted(numbers))
+            else:
+                number = frame_fields(dataset, frame, "SegmentIdentificationSequence").ReferencedSegmentNumber
+                yield plane, number, stored_ji > (dataset.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 0)
+
+
+class _Slices:
+    """Finds the voxels that a frame's pixels are, however the frame is cropped, flipped or turned."""
+
+    def __init__(self, slices: Sequence[Plane]) -> None:
+        self._slices, self._heights_mm = slices, heights_mm(slices)
+        self._normal, self._lps_to_ij = slices[0].normal, np.linalg.pinv(slices[0].axes_lps_mm)
+        self._tolerance_mm = POSITION_TOLERANCE * (np.abs(np.diff(self._heights_mm)).min() if len(slices) > 1 else 1)
+
+    def indices_kji(self, frame: Plane, mask_ji: Array) -> tuple[int, Array, Array]:
+        k = int(np.abs(self._heights_mm - frame.position_lps_mm @ self._normal).argmin())
+        offset_mm = frame.position_lps_mm - self._slices[k].position_lps_mm
+        start_ij, turn = np.rint(offset_mm @ self._lps_to_ij), np.rint(frame.axes_lps_mm @ self._lps_to_ij)
+        corners_ij = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * frame.size_ji[::-1]
+        corners_mm = offset_mm + corners_ij @ frame.axes_lps_mm
+        if (
+            not np.array_equal(turn @ turn.T, np.eye(2))
+            or np.abs(corners_mm @ self._lps_to_ij - (start_ij + corners_ij @ turn)).max() > POSITION_TOLERANCE
+            or np.abs(corners_mm @ self._normal).max() > self._tolerance_mm
+        ):
+            raise _OffGridError
+        i, j = (np.argwhere(mask_ji)[:, ::-1] @ turn + start_ij).astype(np.int32).T
+        rows, columns = self._slices[k].size_ji
+        if min(i.min(), j.min()) < 0 or i.max() >= columns or j.max() >= rows:
+            raise _OffGridError
+        return k, j, i
+
+
+def open_segmentation(path: Path) -> Segmentation:
+    with parsing(path):
+        dataset = read_dataset(path)
+        planes = [read_plane(dataset, frame) for frame in range(frame_count(dataset))]
+        if "PixelData" not in dataset or not planes:
+            raise damaged(path)
+        measures = frame_fields(dataset, 0, "PixelMeasuresSequence")
+        step_mm = abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 0))
+        return Segmentation(path, dataset, planes, step_mm)
+
+
+def grid_around(segmentations: Sequence[Segmentation]) -> Volume:
+    """For want of a scan, the smallest grid that holds all their frames."""
+    planes = [plane for segmentation in segmentations for plane in segmentation.planes]
+    first, step_mm = planes[0], segmentations[0].stated_step_mm
+    gaps_mm = _gaps_mm(planes)
+    # Where slices overlap, their thickness is not their step.
+    if not step_mm >= SAME_PLACE_MM or (np.abs(gaps_mm / step_mm - np.rint(gaps_mm / step_mm)) > 0.02).any():
+        step_mm = gaps_mm.min() if gaps_mm.size else 1
+    if gaps_mm.size:  # A rounded step would drift over hundreds of slices.
+        step_mm = gaps_mm.sum() / max(1, np.rint(gaps_mm / step_mm).sum())
+    axes = np.vstack([first.axes_lps_mm, first.normal * step_mm])
+    corners = [
+        plane.position_lps_mm + end * (np.array(plane.size_ji[::-1]) - 1) @ plane.axes_lps_mm
+        for plane in planes
+        for end in (0, 1)
+    ]
+    corners_ijk = np.rint((np.array(corners) - first.position_lps_mm) @ np.linalg.inv(axes))
+    shape_kji = tuple(int(length) + 1 for length in np.ptp(corners_ijk, axis=0)[::-1])
+    check_voxel_count(math.prod(shape_kji))
+    return _blank(shape_kji, ijk_to_ras(first, axes[2], first.position_lps_mm + corners_ijk.min(axis=0) @ axes))
+
+
+def _gaps_mm(planes: Sequence[Plane]) -> Array:
+    gaps_mm = np.diff(np.sort(heights_mm(planes)))
+    return np.asarray(gaps_mm[gaps_mm >= SAME_PLACE_MM])
+
+
+def _blank(shape_kji: tuple[int, ...], matrix: Array) -> Volume:
+    return Volume(np.broadcast_to(np.uint8(0), shape_kji), matrix)

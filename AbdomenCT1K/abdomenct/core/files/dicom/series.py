@@ -1,0 +1,38 @@
+"""One stack of slices as a volume."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.files.dicom.grid import SAME_PLACE_MM, Grid, grid_of, heights_mm
+from abdomenct.core.files.dicom.headers import Slice, check_size
+from abdomenct.core.files.dicom.pixels import read_hounsfield
+from abdomenct.core.files.dicom.stacks import stack_at
+from abdomenct.core.files.limits import UnreadableError
+from abdomenct.core.volume import Volume
+
+
+@dataclass(frozen=True)
+class Series:
+    slices: list[Slice]  # In order, one at each position.
+    grid: Grid
+
+    def read(self) -> Volume:
+        return Volume(self.grid.hounsfield_from(read_hounsfield(self.slices)), self.grid.ijk_to_ras)
+
+
+def open_series(path: Path) -> Series:
+    """From a folder, or from any file of the stack that is wanted. Only doubled slices are decoded yet."""
+    slices = stack_at(path).slices
+    is_double = [False, *(np.diff(heights_mm(slices)) < SAME_PLACE_MM)]
+    single = [found for found, double in zip(slices, is_double, strict=True) if not double]
+    check_size(len(single), single[0].size_ji)
+    for pair in itertools.compress(itertools.pairwise(slices), is_double[1:]):
+        apart_mm = np.linalg.norm(pair[0].position_lps_mm - pair[1].position_lps_mm)
+        if apart_mm >= SAME_PLACE_MM or not np.array_equal(*read_hounsfield(pair)):
+            names = " and ".join(dict.fromkeys(found.path.name for found in pair))
+            cause = f"different slices lie at one position (in {names}), and no field sorts them into phases"
+            raise UnreadableError(cause, "keep one phase in the folder")
+    return Series(single, grid_of(single))
