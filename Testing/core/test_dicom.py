@@ -177,6 +177,19 @@ def test_of_several_series_or_phases_each_is_a_case_and_a_file_names_it(tmp_path
     assert same(read_scan(find_cases(tmp_path)[names[1]]), dicom.read_with_gdcm(later))
 
 
+def test_files_in_numbered_order_are_not_all_read_yet_hide_no_phase(tmp_path, images, monkeypatch):
+    phases = changed(images) + changed(images[::-1], 40, AcquisitionNumber=3)
+    for folder, slices in (("one", phases[:12]), ("two", phases)):
+        (tmp_path / folder).mkdir()
+        for number, image in enumerate(slices, 1):
+            image.InstanceNumber = number
+            image.save_as(tmp_path / folder / f"{number:02}.dcm")
+    read, dcmread = [], pydicom.dcmread
+    monkeypatch.setattr(pydicom, "dcmread", lambda path, **options: read.append(path) or dcmread(path, **options))
+    assert list(find_cases(tmp_path)) == ["one", "two_series2_1", "two_series2_2"]
+    assert sum(path.parent.name == "one" for path in read) == 4
+
+
 def test_a_project_keeps_the_series_that_was_named(tmp_path, images, clean):
     paths = save(tmp_path / "here/p", images)
     save(tmp_path / "here/p", another_series(images, 7), "B")
@@ -240,6 +253,13 @@ def test_tilted_slices_equal_simpleitks_resampling(tmp_path, images):
             0
         ]
         assert np.abs(scan.voxels_kji[k] - expected_ji)[3:-3].max() <= 0.51
+
+
+def test_a_missing_slice_that_its_neighbours_overlap_is_interpolated(tmp_path, images, clean):
+    save(tmp_path, changed(images[:4] + images[5:], SliceThickness=10))
+    expected_kji = clean.voxels_kji.copy()
+    expected_kji[4] = np.rint(expected_kji[[3, 5]].mean(axis=0))
+    assert same(read_scan(tmp_path), clean.with_voxels(expected_kji))
 
 
 def test_uneven_slices_are_kept_on_their_finest_step(tmp_path, images, clean):

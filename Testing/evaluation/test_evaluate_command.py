@@ -257,7 +257,6 @@ def test_a_stopped_run_leaves_no_earlier_scores(evaluate):
         (["--prediction-labels", "moose"], "totalsegmentator"),
         (["--flare21", "--tolerance", "2"], "at 1 mm"),
         (["--workers", "0"], "1 or more"),
-        (["--scans", "ref"], "only drawn in the report"),
     ],
 )
 def test_a_wrong_request_gets_one_sentence_and_writes_nothing(evaluate, arguments, words):

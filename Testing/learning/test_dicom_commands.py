@@ -109,7 +109,7 @@ def test_no_patient_field_reaches_a_message_a_log_or_a_file(tmp_path, images, mo
     with warnings.catch_warnings(record=True, action="always") as warned:
         for status, *command in commands:
             assert main(list(map(str, command))) == status, command
-        main(["project", "export", str(out / "project"), "-o", str(tmp_path / "dicom"), "--layout", "dicom-seg"])
+        main(["project", "export", str(out / "project"), "-o", str(tmp_path / "dicom"), "--format", "dicom-seg"])
         said = []
         for name in faulty:
             with pytest.raises(abdomenct.AbdomenCTError) as raised:

@@ -1,6 +1,7 @@
 """DICOM as hospitals export it, made from a real series."""
 
-import copy
+import functools
+import io
 
 import highdicom
 import numpy as np
@@ -16,14 +17,18 @@ STRUCTURE, LESION = Code("123037004", "SCT", "Structure"), Code("49755003", "SCT
 SIDES = {"left": "7771000", "right": "24028007"}
 
 
+@functools.cache
 def small_series(data, count=12):
     """Real slices from the feet up, 5 mm apart, with every 12th row and every 14th column."""
     images = [pydicom.dcmread(path) for path in sorted((data / "dicom/crlm_1004").iterdir())[10 : 10 + count]]
     for image in images:
         image.remove_private_tags()
+        for keyword in ("ProcedureCodeSequence", "ReferencedImageSequence", "DeidentificationMethodCodeSequence"):
+            del image[keyword]  # They are slow to copy.
+        image.PatientName = "Test^Patient"
         set_pixels(image, image.pixel_array[::12, ::14])
         image.PixelSpacing = [image.PixelSpacing[0] * 12, image.PixelSpacing[1] * 14]
-    return images[::-1]
+    return changed(images[::-1])
 
 
 def set_pixels(image, stored_ji):
@@ -32,12 +37,18 @@ def set_pixels(image, stored_ji):
 
 def changed(images, brighter=0, **fields):
     """Other instances, with these fields."""
-    images = copy.deepcopy(images)
+    images = [pydicom.dcmread(io.BytesIO(_encoded(image))) for image in images]  # Quicker than a deep copy.
     for image in images:
         image.SOPInstanceUID = generate_uid()
         image.update(fields)
-        set_pixels(image, image.pixel_array + brighter)
+        if brighter:
+            set_pixels(image, image.pixel_array + brighter)
     return images
+
+
+def _encoded(image):
+    image.save_as(buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 def another_series(images, number, brighter=40, **fields):

@@ -26,7 +26,7 @@ def add_commands(commands: Commands) -> None:
     add("--organs", metavar="ORGAN,...", action="append", help="score only these, as when no other was annotated")
     add("--cases", metavar="CSV", help="a table with a 'case' column, and any others such as 'annotated_organs'")
     add("--by", metavar="COLUMN", action="append", default=[], help="break the scores down by it; may be repeated")
-    add("--scans", metavar="PATH", help="the scans, to draw the worst cases on")
+    add("--scans", metavar="PATH", help="the scans, to draw the worst cases on and to give a DICOM-SEG its grid")
     add("--name", action="append", default=[], help="of a method, once for each PREDICTION; default: from its path")
     add("--reference-labels", metavar="LABELS", help="totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney")
     add("--prediction-labels", metavar="LABELS", action="append", default=[], help="likewise; once, or once for each")

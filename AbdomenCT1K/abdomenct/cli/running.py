@@ -18,7 +18,9 @@ def add_commands(commands: Commands) -> None:
 
     segment = add_command(commands, "segment", "segment a scan or a folder of scans", _segment)
     segment.add_argument(
-        "scans", metavar="INPUT", help="a NIfTI, NRRD or MHA file, a DICOM folder, or a folder of them"
+        "scans",
+        metavar="INPUT",
+        help="a NIfTI, NRRD or MHA file, a DICOM folder or any file of a series, or a folder of them",
     )
     segment.add_argument("-o", "--output", required=True, help="a .nii.gz or .seg.nrrd file, or a folder")
     segment.add_argument("--scheme", metavar="NAME_OR_FILE", help="the label scheme, in place of the model's own")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases
 from abdomenct.core.evaluation.plan import Method, Table, plan_evaluation
@@ -35,8 +34,6 @@ def evaluate(
 
     ``reference``, ``prediction`` and ``scans`` are each a file, a folder, or files by case name.
     """
-    if scans is not None and not report:
-        raise UsageError("The scans are only drawn in the report; leave out --scans or --no-report.")
     plan = plan_evaluation(
         reference,
         prediction,

@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pydicom
 
+from abdomenct.core.files.dicom.grid import heights_mm
 from abdomenct.core.files.dicom.headers import dicom_files, is_dicom_file, is_segmentation, read_header
 from abdomenct.core.files.dicom.parsing import parsing, read_dataset
 from abdomenct.core.files.dicom.stacks import Stack, stack_at, stacks_of, without_reformats
 from abdomenct.core.files.limits import UnreadableError
+
+_SAMPLED_FILES = 4
 
 
 def scans_in(folder: Path, is_only_folder: bool) -> list[Path]:
@@ -18,8 +22,10 @@ def scans_in(folder: Path, is_only_folder: bool) -> list[Path]:
     A folder that cannot be read counts as a scan, so that reading it says why. One of scouts or reports does so only
     if there is nowhere else to look.
     """
-    headers, is_faulty = {}, False
-    for path in dicom_files(folder):
+    files, headers, is_faulty = dicom_files(folder), {}, False
+    if _is_plainly_one_stack(files):
+        return [folder]
+    for path in files:
         try:
             headers[path] = read_header(path)
         except (UnreadableError, OSError):
@@ -37,7 +43,8 @@ def scans_in(folder: Path, is_only_folder: bool) -> list[Path]:
 
 
 def segmentations_in(folder: Path) -> list[Path]:
-    return [path for path in dicom_files(folder) if is_segmentation(path)]
+    files = dicom_files(folder)
+    return [] if _is_plainly_one_stack(files) else list(filter(is_segmentation, files))
 
 
 def files_of_scan(path: Path) -> list[Path]:
@@ -82,6 +89,22 @@ def source_uids(segmentation: pydicom.Dataset) -> set[str]:
         for series in segmentation.get("ReferencedSeriesSequence", ())
         for instance in series.get("ReferencedInstanceSequence", ())
     }
+
+
+def _is_plainly_one_stack(files: list[Path]) -> bool:
+    """Spares a data set's every header, where four files' numbers and positions account for all files between."""
+    if len(files) < _SAMPLED_FILES:
+        return False
+    places = np.linspace(0, len(files) - 1, _SAMPLED_FILES).astype(int)
+    try:
+        sample = [found for place in places for found in read_header(files[place]).slices if found.frame is None]
+    except (UnreadableError, OSError):
+        return False
+    if [len(stack.slices) for stack in stacks_of(sample)] != [_SAMPLED_FILES]:
+        return False
+    numbers, heights = np.array([found.instance_number for found in sample]), heights_mm(sample)
+    steps = (heights - heights[0]) / np.ptp(heights) * (len(files) - 1)
+    return np.array_equal(np.abs(numbers - numbers[0]), places) and np.allclose(np.abs(steps), places, atol=0.1)
 
 
 def _stack_of_several_files(path: Path) -> Stack | None:

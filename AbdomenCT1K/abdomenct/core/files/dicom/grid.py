@@ -69,7 +69,8 @@ def is_evenly_spaced(places_mm: Array) -> bool:
 
 
 def ijk_to_ras(plane: Plane, step_lps_mm: Array, origin_lps_mm: Array) -> Array:
-    return RAS_TO_LPS @ np.vstack([np.column_stack([*plane.axes_lps_mm, step_lps_mm, origin_lps_mm]), (0, 0, 0, 1)])
+    columns = np.column_stack([*plane.axes_lps_mm, step_lps_mm, origin_lps_mm])
+    return np.asarray(RAS_TO_LPS @ np.vstack([columns, (0, 0, 0, 1)]))
 
 
 def grid_of(slices: Sequence[Slice]) -> Grid:

@@ -51,6 +51,7 @@ class Slice(Plane):
     path: Path
     frame: int | None  # In an enhanced file.
     instance_uid: str
+    instance_number: int
     series_key: str
     series_number: str
     phase_marks: tuple[str, ...]
@@ -159,6 +160,7 @@ def _header_of(dataset: pydicom.FileDataset, path: Path, size_bytes: int) -> Hea
                 path=path,
                 frame=frame if is_enhanced else None,
                 instance_uid=str(dataset.get("SOPInstanceUID")),
+                instance_number=int(_if_like(r"\d{1,12}", dataset.get("InstanceNumber")) or 0),
                 series_key=path.name if is_whole_scan else str(dataset.SeriesInstanceUID),
                 series_number=_if_like(r"\d{1,12}", dataset.get("SeriesNumber")),
                 phase_marks=tuple(
@@ -185,5 +187,5 @@ def _lacks_pixels(dataset: pydicom.FileDataset, count: int, size_bytes: int) -> 
 
 
 def _if_like(pattern: str, value: object) -> str:
-    """For the two fields that messages quote, in case they hold something else."""
+    """Anonymisers and damage can leave anything in a field."""
     return str(value) if re.fullmatch(pattern, str(value)) else ""

@@ -31,7 +31,8 @@ def open_series(path: Path) -> Series:
     check_size(len(single), single[0].size_ji)
     for pair in itertools.compress(itertools.pairwise(slices), is_double[1:]):
         apart_mm = np.linalg.norm(pair[0].position_lps_mm - pair[1].position_lps_mm)
-        if apart_mm >= SAME_PLACE_MM or not np.array_equal(*read_hounsfield(pair)):
+        first_ji, second_ji = read_hounsfield(pair)
+        if apart_mm >= SAME_PLACE_MM or not np.array_equal(first_ji, second_ji):
             names = " and ".join(dict.fromkeys(found.path.name for found in pair))
             cause = f"different slices lie at one position (in {names}), and no field sorts them into phases"
             raise UnreadableError(cause, "keep one phase in the folder")
