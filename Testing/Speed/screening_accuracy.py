@@ -86,9 +86,8 @@ def main():
                 results[group, title].append(judged(findings, suspicion, errors, labels, title == depth))
             order = [(it.case, it.organ.name) for it in findings]
             for error in errors if depth == "five-fold" else ():
-                print(
-                    f"{error.case} {error.organ}, {error.kind} {error.size}: rank {order.index((error.case, error.organ)) + 1}"
-                )
+                rank = order.index((error.case, error.organ)) + 1
+                print(f"{error.case} {error.organ}, {error.kind} {error.size}: rank {rank}")
     for (group, title), rows in results.items():
         auroc, _, _, _, real_rank = np.mean(rows, axis=0)
         _, found, planted, hits, _ = np.sum(rows, axis=0)

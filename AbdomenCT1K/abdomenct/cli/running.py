@@ -31,6 +31,7 @@ def add_commands(commands: Commands) -> None:
     train.add_argument("project", metavar="PROJECT")
     train.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model's folder")
     add_preset(train)
+    train.add_argument("--teacher", metavar="MODEL", help="learn this model's labels, on scans labelled or not")
     add_device(train)
 
 
@@ -60,7 +61,13 @@ def _segment(arguments: Namespace, progress: Progress) -> bool:
 
 def _train(arguments: Namespace, progress: Progress) -> bool:
     folder = abdomenct.train(
-        arguments.project, arguments.output, arguments.preset, arguments.epochs, arguments.device, progress
+        arguments.project,
+        arguments.output,
+        arguments.preset,
+        arguments.epochs,
+        arguments.device,
+        progress,
+        arguments.teacher,
     )
     progress.result(f"The model is in {folder}, with its loss curve in loss.png.", model=str(folder))
     return True

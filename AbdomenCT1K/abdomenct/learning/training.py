@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from abdomenct.core.project.project import open_project
 from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.learning.devices import choose_device
+from abdomenct.learning.distilling import Distillation
 from abdomenct.learning.nnunet.fitting import Fitting
 from abdomenct.learning.nnunet.preparing import Reader, plan, preprocess
 from abdomenct.learning.nnunet.workspace import Workspace
@@ -33,28 +34,41 @@ def train(
     epochs: int | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
+    teacher: Path | str | None = None,
 ) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.
 
+    With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
     output, opened = Path(output), open_project(project)
     workspace = Workspace(output / _WORK_FOLDER)
-    if (output / RECORD_FILE).exists():
+    if (output / RECORD_FILE).exists() and not workspace.checkpoint.exists():
         raise UsageError(f"{output} already holds a finished model; choose another folder to train again.")
     if output.exists() and not workspace.folder.exists() and (output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
     device = choose_device(device, progress)
-    recipe = choose_preset(preset, epochs, device)
-    readers = [labelled.read_complete for labelled in training_cases(opened, progress.part(0, 0))]
+    recipe = choose_preset(preset or ("cpu" if teacher else None), epochs, device)
+    distillation = Distillation.plan(opened, teacher, device, progress.part(0, 0)) if teacher else None
+    cases = [] if distillation else training_cases(opened, progress.part(0, 0))
     if device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
 
     workspace.folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(workspace.folder / "lock", timeout=0), workspace.active():
-            fitting = _prepare(workspace, readers, opened.scheme, recipe, progress.part(0, 0.05))
-            fitting.run(workspace, output, device, progress.part(0.05, 1))
+            if distillation:
+                model, readers = (
+                    distillation.teacher.model,
+                    distillation.label(workspace.folder / "teacher", progress.part(0, 0.3)),
+                )
+                fitting = _prepare(workspace, readers, model.scheme, recipe, progress.part(0.3, 0.35))
+                replace(fitting, teacher=model.record).run(workspace, output, device, progress.part(0.35, 0.9))
+                distillation.report(output, device, progress.part(0.9, 1))
+            else:
+                readers = [labelled.read_complete for labelled in cases]
+                fitting = _prepare(workspace, readers, opened.scheme, recipe, progress.part(0, 0.05))
+                fitting.run(workspace, output, device, progress.part(0.05, 1))
     except Timeout as error:
         raise AbdomenCTError(
             f"Another training is running in {output}; wait for it or choose another folder."

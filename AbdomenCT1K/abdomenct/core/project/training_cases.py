@@ -46,6 +46,10 @@ def split_of(case: Case) -> str:
     return case.columns.get("split", "").lower().removesuffix("ing")
 
 
+def is_held_out(case: Case) -> bool:
+    return split_of(case) not in ("train", "unlabelled", "unlabeled", "")
+
+
 def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     cases = project.cases()
@@ -60,7 +64,7 @@ def training_cases(project: Project, progress: Progress = SILENT) -> list[Labell
             f"{project.folder} has no submitted or approved case with every organ{which}; add or label some."
         )
     trained = {it.case.name for it in chosen}
-    tested = {case.name for case in cases if split_of(case) not in ("train", "unlabelled", "unlabeled", "")}
+    tested = {case.name for case in cases if is_held_out(case)}
     for names in patient_groups([case for case in cases if case.name in trained | tested], progress) if tested else []:
         if trained.intersection(names) and tested.intersection(names):
             raise UsageError(

@@ -36,6 +36,7 @@ class Fitting:
     start_from: Path | None = None  # A model with the same plans.
     learning_rate_share: float = 1.0
     seed: int = 0
+    teacher: ModelRecord | None = None  # The model that made the labels.
 
     def run(self, workspace: Workspace, output: Path, device: str, progress: Progress) -> list[Path]:
         """Takes up from the active workspace's checkpoint, if it has one. Returns the model's files."""
@@ -75,15 +76,17 @@ class Fitting:
         return [*NnUNetFolder(output).files, output / RECORD_FILE]
 
     def _record(self, configuration: str) -> ModelRecord:
-        # Weights that were taken over have seen their own scans too.
-        inherited = ModelRecord.read(self.start_from).training_scans if self.start_from else []
+        # What an earlier model has seen reaches this one through its weights or its labels.
+        earlier = ModelRecord.read(self.start_from) if self.start_from else self.teacher
+        inherited = earlier.training_scans if earlier else []
+        how = "Distilled" if self.teacher else "Trained"
         versions = {name: version(name) for name in ("nnunetv2", "torch")}
         return ModelRecord(
             configuration,
             ORIENTATION,
             self.scheme,
             class_organs={organ.name: organ.name for organ in self.scheme.organs},
-            description=f"Trained on {len(self.scan_fingerprints)} scans with the {self.preset.name} preset",
+            description=f"{how} on {len(self.scan_fingerprints)} scans with the {self.preset.name} preset",
             training_scans=list(dict.fromkeys([*self.scan_fingerprints, *inherited])),
             training={"recipe": asdict(self.preset), "seed": self.seed, "versions": versions},
         )

@@ -71,8 +71,8 @@ class Plans:
             tuple(plans["transpose_forward"]),
             tuple(configuration["spacing"]),
             tuple(configuration["patch_size"]),
-            _interpolation(configuration, "resampling_fn_data"),
-            _interpolation(configuration, "resampling_fn_probabilities"),
+            interpolation(configuration, "resampling_fn_data"),
+            interpolation(configuration, "resampling_fn_probabilities"),
             schemes[0],
             plans["foreground_intensity_properties_per_channel"]["0"],
         )
@@ -100,7 +100,7 @@ def _inherited(configurations: dict[str, Any], name: str) -> dict[str, Any]:
     return _inherited(others, configuration["inherits_from"]) | configuration
 
 
-def _interpolation(configuration: dict[str, Any], key: str) -> Interpolation:
+def interpolation(configuration: dict[str, Any], key: str) -> Interpolation:
     function, settings = configuration[key], configuration[f"{key}_kwargs"]
     separate = settings.get("force_separate_z", False if function == "resample_data_or_seg_to_shape" else None)
     if function == "resample_data_or_seg_to_shape":

@@ -22,6 +22,7 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.project.pinned import volume_digest
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Array, Volume
+from abdomenct.learning.nnunet.quick_resampling import QuickConfiguration
 from abdomenct.learning.nnunet.small_trainer import shrink_plans
 from abdomenct.learning.nnunet.workspace import DATASET, Workspace, environment
 
@@ -107,7 +108,7 @@ def preprocess(
     readers: Sequence[Reader], scheme: LabelScheme, plans: Json, dataset: Json, store: Path, progress: Progress
 ) -> list[StoredCase]:
     """A case is stored under a digest of all that shapes it, so trainings with the same plans share it."""
-    manager, ((name, settings),) = PlansManager(plans), plans["configurations"].items()
+    manager, (settings,) = PlansManager(plans), plans["configurations"].values()
     recipe = [
         {key: value for key, value in settings.items() if key.startswith(("spacing", "normalization", "resampling"))},
         plans["transpose_forward"],
@@ -123,7 +124,7 @@ def preprocess(
         if not (store / f"{identifier}.pkl").exists():
             with folder_aside(store / identifier) as partial:
                 _Preprocessor(scan, classes).run_case_save(
-                    str(partial / identifier), [], "", manager, manager.get_configuration(name), dataset
+                    str(partial / identifier), [], "", manager, QuickConfiguration(settings), dataset
                 )
                 for file in sorted(partial.iterdir(), key=lambda it: it.suffix):  # The .pkl, last, marks it whole.
                     file.replace(store / file.name)
