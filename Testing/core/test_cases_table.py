@@ -1,6 +1,7 @@
 import pytest
 
 from abdomenct import UsageError
+from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.project.cases_table import read_cases_table
 
 
@@ -30,3 +31,9 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "cases.csv").write_bytes(content)
     with pytest.raises(UsageError, match=cause):
         read_cases_table(tmp_path / "cases.csv")
+
+
+def test_an_exported_table_reads_back_as_it_was(tmp_path):
+    cells = {"phase": "+C", "note": "one\u2028cell", "lines": "a\nb"}
+    (tmp_path / "cases.csv").write_bytes(csv_text(["case", *cells], [["-1", *cells.values()]]).encode())
+    assert read_cases_table(tmp_path / "cases.csv") == {"-1": cells}

@@ -70,6 +70,31 @@ def test_nifti_variants_give_the_clean_scan(tmp_path):
         assert_same(read_scan((tmp_path / "scan.nii.gz").rename(tmp_path / f"Scan.{index}.NII.GZ")), scan)
 
 
+@pytest.mark.parametrize("ending", [".NII", ".Nii.GZ", ".NRRD", ".SEG.NRRD", ".MHA"])
+def test_upper_case_endings_are_written_and_read(tmp_path, ending):
+    labels = noise_labels(noise_scan())
+    write_labels(tmp_path / f"CASE{ending}", labels, SCHEME)
+    [path] = tmp_path.iterdir()
+    assert_same(read_labels(path, SCHEME), labels)
+
+
+def test_a_nifti_is_read_whether_or_not_its_name_says_that_it_is_packed(tmp_path):
+    content = save_with_nibabel(tmp_path / "scan.nii", noise_scan()).read_bytes()
+    for name, stored in (("unpacked.nii.gz", content), ("packed.nii", gzip.compress(content))):
+        (tmp_path / name).write_bytes(stored)
+        assert_same(read_scan(tmp_path / name), noise_scan())
+
+
+def test_of_two_forms_that_differ_the_sform_holds_unless_it_is_empty(tmp_path):
+    scan, other = noise_scan(), grid(tilt_degrees=(0, 0, 7)) + np.outer((5, 0, -30, 0), (0, 0, 0, 1))
+    for sform, qform in ((scan.ijk_to_ras, other), (np.zeros((4, 4)), scan.ijk_to_ras)):
+        image = nibabel.Nifti1Image(scan.voxels_kji.T, None)
+        image.header.set_sform(sform, code=1)
+        image.header.set_qform(qform, code=1)
+        nibabel.save(image, tmp_path / "scan.nii")
+        assert_same(read_scan(tmp_path / "scan.nii"), scan)
+
+
 def test_nan_padding_is_air_not_water(tmp_path):
     voxels_kji = noise_scan().voxels_kji.astype(np.float32)
     voxels_kji[:, 0] = np.nan
@@ -122,15 +147,6 @@ def test_a_wrong_gzip_checksum_is_refused(tmp_path):
         read_scan(tmp_path / "scan.nii.gz")
 
 
-def test_a_header_that_claims_too_much_is_refused_before_reading(tmp_path):
-    header = nibabel.Nifti1Header()
-    header.set_data_shape((30000, 30000, 30000))
-    header["vox_offset"] = 352
-    (tmp_path / "huge.nii").write_bytes(header.binaryblock)
-    with pytest.raises(AbdomenCTError, match="over the limit"):
-        read_scan(tmp_path / "huge.nii")
-
-
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -153,14 +169,6 @@ def test_every_real_ct_is_accepted_and_equals_nibabel(data):
         image = nibabel.load(path)
         assert_same(read_scan(path), Volume(np.asarray(image.dataobj).T, image.affine))
     assert read_scan(data / "formats/CTChest4.nrrd").voxels_kji.min() < -1000
-
-
-def test_a_rescaled_ct_is_refused(tmp_path, data):
-    scan = read_scan(data / "cohort/images/crlm_1004_0000.nii.gz")
-    hu = scan.voxels_kji.astype(np.float32)
-    for rescaled in (hu + 1024, np.round((hu.clip(-160, 240) + 160) * 255 / 400), (hu - hu.mean()) / hu.std()):
-        with pytest.raises(AbdomenCTError, match="not in Hounsfield units"):
-            read_scan(save_with_nibabel(tmp_path / "scan.nii", scan.with_voxels(rescaled)))
 
 
 def test_segments_map_by_organ_and_not_by_value(tmp_path):

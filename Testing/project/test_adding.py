@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from abdomenct import (
     AbdomenCTError,
@@ -179,6 +181,47 @@ def test_a_scan_replaced_under_its_labels_is_refused(run, tmp_path):
     assert "has changed" in run("project", "add", project.folder, "--images", tmp_path / "images")[2]
 
 
+@pytest.mark.parametrize("read_before", [False, True])
+@pytest.mark.parametrize("name", ["a.nii", "a.mhd", "a.nhdr", "a"])
+def test_a_scan_replaced_by_one_of_its_size_and_date_is_refused(tmp_path, name, read_before):
+    path = tmp_path / "data" / name
+    put(tmp_path, {"data/labels/a.nii": LABELS, "first.nii": SCAN, "second.nii": noise_scan(seed=1)})
+
+    def save(source):
+        if path.suffix:
+            sitk.WriteImage(sitk.ReadImage(str(tmp_path / source)), str(path))
+        else:
+            save_as_dicom(path, read_scan(tmp_path / source), SeriesInstanceUID="1.2.3")
+        os.utime(path, (0, 0))
+
+    save("first.nii")
+    case = init(tmp_path).case("a")
+    if read_before:
+        case.read_scan()
+    save("second.nii")
+    with pytest.raises(AbdomenCTError, match="has changed since a was labelled"):
+        case.read_scan()
+    with pytest.raises(AbdomenCTError, match="has changed"):
+        add_cases(case.project.folder, Source(tmp_path / "data"))
+    (tmp_path / "data").rename(tmp_path / "moved")
+    with pytest.raises(UsageError, match="not the scan that the project has"):
+        add_cases(case.project.folder, Source(tmp_path / "moved"))
+
+
+def test_a_moved_project_passes_over_another_scan_of_the_same_name_and_size(tmp_path):
+    put(tmp_path, {"data/a.nii": SCAN, "elsewhere/data/a.nii": noise_scan(seed=1)})
+    moved = init(tmp_path).folder.rename(tmp_path / "elsewhere/project")
+    assert open_project(moved).case("a").scan_path == tmp_path / "data/a.nii"
+
+
+def test_a_scan_that_was_read_is_found_again_in_another_format(tmp_path):
+    put(tmp_path, {"data/a.nii": SCAN, "converted/a.nrrd": SCAN})
+    init(tmp_path).case("a").read_scan()
+    shutil.rmtree(tmp_path / "data")
+    project = add_cases(tmp_path / "project", Source(tmp_path / "converted")).project
+    assert project.case("a").scan_path == tmp_path / "converted/a.nrrd"
+
+
 def test_labels_added_again_as_drafts_become_drafts(tmp_path):
     project = small_project(tmp_path)
     add_cases(project.folder, Source(tmp_path / "images", tmp_path / "labels", state="drafted"))
@@ -201,13 +244,6 @@ def test_a_project_opens_after_any_move(tmp_path):
 
     alone = shutil.move(tmp_path / "both moved/project", tmp_path / "deep/down/project")
     assert open_project(alone).case("a").scan_path == tmp_path / "scans moved/a_0000.nii.gz"
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    path = small_project(tmp_path).folder / "project.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
-    with pytest.raises(AbdomenCTError, match="newer release"):
-        open_project(path.parent)
 
 
 def test_check_finds_each_kind_of_fault(run, tmp_path):

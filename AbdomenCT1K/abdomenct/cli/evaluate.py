@@ -22,7 +22,7 @@ def add_commands(commands: Commands) -> None:
     add("predictions", metavar="PREDICTION", nargs="+", help="likewise; several are compared with the first")
     add("-o", "--output", metavar="DIR", required=True)
     add("--tolerance", metavar="MM|scheme", default="1", help="of NSD: 1 (default), or each organ's from the scheme")
-    add("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22 or a JSON file")
+    add("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22, or a JSON or ITK-SNAP file")
     add("--organs", metavar="ORGAN,...", action="append", help="score only these, as when no other was annotated")
     add("--cases", metavar="CSV", help="a table with a 'case' column, and any others such as 'annotated_organs'")
     add("--by", metavar="COLUMN", action="append", default=[], help="break the scores down by it; may be repeated")

@@ -20,7 +20,9 @@ def add_commands(commands: Commands) -> None:
         return parser
 
     init = add_action("init", "make a project; the scans stay where they are", _init)
-    init.add_argument("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22 or a JSON file")
+    init.add_argument(
+        "--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22, or a JSON or ITK-SNAP file"
+    )
     for parser in (init, add_action("add", "add cases, labels or columns, or find moved scans again", _add)):
         parser.add_argument("--images", metavar="DIR", required=True, help="a folder of scans, or a whole data set")
         parser.add_argument("--labels", metavar="DIR", help="label files named like their scans")

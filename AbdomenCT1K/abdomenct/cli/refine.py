@@ -17,7 +17,7 @@ def add_commands(commands: Commands) -> None:
     add("-o", "--output", required=True, help="a .nii.gz or .seg.nrrd file")
     add("--crf", default="band", metavar="NAME", help="band (default), none, paper (needs pydensecrf2) or paper-fast")
     add("--organs", metavar="ORGAN,...", action="append", help="the only ones that were annotated in SPARSE")
-    add("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22 or a JSON file")
+    add("--scheme", metavar="NAME_OR_FILE", help="abdomenct1k (default), flare22, or a JSON or ITK-SNAP file")
     add("--overwrite", action="store_true", help="replace an output that was edited or made elsewhere")
     add_device(parser)
 

@@ -3,10 +3,12 @@
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.volume import Volume
+from abdomenct.core.volume import Array, Volume
 
 AIR_HU = -1024
 _SAMPLED_SLICES = 16
+_PADDING_BELOW_HU = -1200  # Scanners fill the corners outside their field of view with -2000 or -3024.
+_MAX_SIZE_MM = (1500, 1500, 3000)  # Resampling a larger scan for a network could take all the memory.
 
 
 def checked_ct(volume: Volume, name: str) -> Volume:
@@ -14,21 +16,37 @@ def checked_ct(volume: Volume, name: str) -> Volume:
     voxels_kji = volume.voxels_kji
     if min(voxels_kji.shape) < 2:
         raise AbdomenCTError(f"{name} is a single slice; give the whole CT volume.")
+    if (np.sort(size_mm := volume.spacing_kji_mm * voxels_kji.shape) > _MAX_SIZE_MM).any():
+        stated, limit = (" x ".join(f"{mm / 1000:.3g}" for mm in sorted(it)) for it in (size_mm, _MAX_SIZE_MM))
+        raise AbdomenCTError(f"{name} claims to span {stated} m, over the limit of {limit} m; correct its voxel size.")
     if voxels_kji.dtype.kind == "f" and not np.isfinite(voxels_kji).all():
         voxels_kji = np.nan_to_num(voxels_kji, nan=AIR_HU, posinf=AIR_HU, neginf=AIR_HU)
-    sample = voxels_kji[:: max(1, len(voxels_kji) // _SAMPLED_SLICES)]
+    sample = volume.voxels_kji[:: max(1, len(voxels_kji) // _SAMPLED_SLICES)]
     lowest, highest = voxels_kji.min(), voxels_kji.max()
     if lowest == highest:
         raise AbdomenCTError(f"{name} is blank (every voxel is {lowest:g}); give the CT scan.")
     flat_share = np.mean(sample[..., 1:] == sample[..., :-1])
     if lowest >= 0 and flat_share > 0.8 and len(np.unique(sample)) < 200:
         raise AbdomenCTError(f"{name} is a label map, not a scan; give the CT that it belongs to.")
-    # Even a tight crop of a CT holds gas or fat, which are well below water, and soft tissue, which is near it.
-    has_gas_or_fat = np.mean(sample < -500) > 0.001 or np.mean(sample < -70) > 0.02
-    has_soft_tissue = np.mean(np.abs(sample.astype(np.float32)) < 150) > 0.005
-    if not (has_gas_or_fat and has_soft_tissue):
+    if cause := _why_not_hounsfield(sample[np.isfinite(sample) & (sample > _PADDING_BELOW_HU)]):
         raise AbdomenCTError(
-            f"{name} is not in Hounsfield units (its values run from {lowest:g} to {highest:g}), so it is an MR or a "
-            "rescaled image; give the original CT."
+            f"{name} is not in Hounsfield units (its values run from {lowest:g} to {highest:g}), so it is {cause}; "
+            "give the original CT."
         )
     return volume.with_voxels(voxels_kji)
+
+
+def _why_not_hounsfield(values: Array) -> str:
+    """Judges the values without the padding, which would pass for air."""
+
+    def share(low: float, high: float) -> float:
+        return np.count_nonzero((values >= low) & (values < high)) / max(1, values.size)
+
+    # In a CT, dense bone is rarer than spongy bone. With an offset, fat and soft tissue lie where dense bone would.
+    if share(880, 1180) > max(0.05, 5 * share(400, 700)) and share(-900, -70) < 0.01:
+        return "offset by about 1024"
+    if share(0, 256) == 1 and values.max() > 250:
+        return "windowed to 0-255"
+    # Even a tight crop of a CT holds gas or fat, which are well below water, and soft tissue, which is near it.
+    has_gas_or_fat = share(_PADDING_BELOW_HU, -500) > 0.001 or share(_PADDING_BELOW_HU, -70) > 0.02
+    return "" if has_gas_or_fat and share(-150, 150) > 0.005 else "an MR or a rescaled image"

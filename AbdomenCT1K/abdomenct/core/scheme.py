@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.label_descriptions import LabelDescription, is_label_descriptions, read_label_descriptions
 from abdomenct.core.volume import Volume
 
 DEFAULT_SCHEME = "abdomenct1k"
@@ -123,13 +124,28 @@ class LabelScheme:
 
 
 def load_scheme(name_or_file: str | Path = DEFAULT_SCHEME) -> LabelScheme:
-    """A shipped scheme by name, or a user's from a JSON file."""
+    """A shipped scheme by name, or a user's from a JSON file or ITK-SNAP's label descriptions."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.json"))}
     path = shipped.get(str(name_or_file).lower(), Path(name_or_file))
     if not path.is_file():
-        raise UsageError(f"{name_or_file} is not a label scheme; name {', '.join(shipped)} or a JSON file.")
+        raise UsageError(
+            f"{name_or_file} is not a label scheme; name {', '.join(shipped)}, or a JSON or ITK-SNAP file."
+        )
     try:
+        if is_label_descriptions(path):
+            described = [it for it in read_label_descriptions(path) if it.name.lower() != "not annotated"]
+            return LabelScheme(path.stem, tuple(map(_described_organ, described)))
         return LabelScheme.from_json(json.loads(path.read_bytes()))
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is not a valid label scheme ({cause}); see docs/formats.md.") from error
+
+
+def _described_organ(described: LabelDescription) -> Organ:
+    """ITK-SNAP knows only names and colours. The rest, such as that kidneys are a pair, is the shipped organ's."""
+    key = name_key(described.name)
+    for organ in (*load_scheme("flare22").organs, *load_scheme().organs):
+        if key in organ.name_keys:
+            return replace(organ, **asdict(described))
+    sides = key.intersection(SIDE_CODES)
+    return Organ(**asdict(described), side=min(sides) if len(sides) == 1 else "")

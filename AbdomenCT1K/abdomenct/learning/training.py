@@ -82,6 +82,9 @@ def _prepare(
 ) -> list[str]:
     """Preprocesses the cases, or checks that a stopped run had the same ones. Returns the scans' fingerprints."""
     run: dict[str, Any] = {"recipe": asdict(recipe), "scans": [], "labels": []}
+    run_file = workspace.folder / "run.json"
+    if run_file.exists():  # A newer release's run may only look unprepared, and must not be started over.
+        read_record(run_file, _RUN_FORMAT_VERSION)
     if not workspace.is_prepared:
         shutil.rmtree(workspace.raw, ignore_errors=True)
     for index, labelled in enumerate(cases):
@@ -91,7 +94,6 @@ def _prepare(
         run["labels"].append(labels.fingerprint())
         if not workspace.is_prepared:
             workspace.add_case(index, scan, labels, scheme)
-    run_file = workspace.folder / "run.json"
     if not workspace.is_prepared:
         write_record(run_file, _RUN_FORMAT_VERSION, run)
         workspace.prepare(len(cases), scheme, recipe, progress.part(0.3, 1))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name, find_cases, is_one_scan
+from abdomenct.core.files.names import respelt
 from abdomenct.core.progress import SILENT, Progress
 
 Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.
@@ -22,7 +23,7 @@ def paired_files(
     reference: Cases, reference_files: Mapping[str, Path], others: Cases, progress: Progress = SILENT
 ) -> dict[str, Path]:
     """The files of ``others`` under the names of their reference cases. Two single files pair whatever their names."""
-    files = case_files(others)
+    files = respelt(case_files(others), reference_files)
     if _is_one_case(reference) and _is_one_case(others):
         return dict(zip(reference_files, files.values(), strict=True))
     if files.keys().isdisjoint(reference_files):

@@ -10,6 +10,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files, some_of
 from abdomenct.core.files.label_values import LabelValues, label_values
+from abdomenct.core.files.names import rows_by_case
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
@@ -123,6 +124,7 @@ def _table(cases: Table | Path | str | None, names: Collection[str], progress: P
         raise UsageError(f"{cases} does not exist or is not a file; check the path.")
     table = cases if isinstance(cases, Mapping) else read_cases_table(Path(cases))
     source = "The cases table" if isinstance(cases, Mapping) else cases
+    table = rows_by_case(table, names, source)
     unlisted = [name for name in names if name not in table]
     if len(unlisted) == len(names):
         raise UsageError(f"{source} names no case of the reference; put the label files' names in its 'case' column.")

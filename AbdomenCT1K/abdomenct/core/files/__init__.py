@@ -17,6 +17,7 @@ from abdomenct.core.volume import GeometryError, Volume
 
 WRITABLE_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".mha")
 _STAMP_FIELD = "AbdomenCT_Stamp"
+_ROUNDING_ERROR = 0.05  # Labels that were scaled to fill an integer type come back as 1.9999.
 
 
 def read_scan(path: Path | str) -> Volume:
@@ -28,6 +29,12 @@ def read_volume(path: Path | str) -> Volume:
     """The voxels as stored, with no check on what they mean."""
     with _reading(Path(path)):
         return _only_layer(_read(Path(path))[0])
+
+
+def read_label_map(path: Path) -> Volume:
+    """Whole numbers, whatever type they were stored in, with no check on what they mean."""
+    with _reading(path):
+        return _whole_numbers(_only_layer(_read(path)[0]))
 
 
 def read_labels(path: Path | str, scheme: LabelScheme) -> Volume:
@@ -53,7 +60,7 @@ def _read_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, dict[str, str
         if seg_nrrd.is_segmentation(fields):
             labels = seg_nrrd.labels_from_segments(layers, fields, scheme)
         else:
-            labels = _in_scheme(_only_layer(layers), scheme)
+            labels = _in_scheme(_whole_numbers(_only_layer(layers)), scheme)
     return labels, fields
 
 
@@ -97,6 +104,19 @@ def _only_layer(layers: list[Volume]) -> Volume:
     if len(layers) > 1:
         raise UnreadableError("it has several values in each voxel (colours, phases or layers)", "export one volume")
     return layers[0]
+
+
+def _whole_numbers(labels: Volume) -> Volume:
+    if labels.voxels_kji.dtype.kind != "f":
+        return labels
+    whole_kji = np.empty(labels.voxels_kji.shape, np.int32)
+    for whole, stored in zip(whole_kji, labels.voxels_kji, strict=True):  # By slice, to spare memory.
+        values = np.nan_to_num(stored).clip(-(2**30), 2**30)
+        whole[:] = np.rint(values)
+        if (fractions := values[np.abs(values - whole) > _ROUNDING_ERROR]).size:
+            cause = f"it holds fractions, such as {fractions[0]:.2f}, like probabilities or interpolated labels"
+            raise UnreadableError(cause, "give a label map, resampled by nearest neighbour if at all")
+    return labels.with_voxels(whole_kji)
 
 
 def _in_scheme(labels: Volume, scheme: LabelScheme) -> Volume:

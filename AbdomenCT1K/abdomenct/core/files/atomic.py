@@ -11,7 +11,7 @@ from pathlib import Path
 def _aside(path: Path) -> Path:
     # Hidden, so that no search for cases picks it up; the ending stays because writers choose a format by it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    return path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix.lower()}")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.names import folded
 
 VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 
@@ -50,7 +51,7 @@ def by_unique_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
     cases: dict[str, Path] = {}
     by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
     for name, path in named_paths:
-        if (other := by_folded_name.setdefault(name.casefold(), path)) != path:
+        if (other := by_folded_name.setdefault(folded(name), path)) != path:
             raise UsageError(f"{other} and {path} are both case '{name}'; rename or move one of them.")
         cases[name] = path
     return cases

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_annotation, read_volume
+from abdomenct.core.files import read_annotation, read_label_map
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
+from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme
 from abdomenct.core.volume import Volume
 
 _BACKGROUND = "background"
@@ -39,7 +40,7 @@ class LabelValues:
         """Labels in the scheme's values, and the organs that the file speaks of."""
         if self.organ_of_value is None or volume_ending(path) == ".seg.nrrd":  # Segments go by name, never by value.
             return read_annotation(path, self.scheme)
-        stored = read_volume(path)
+        stored = read_label_map(path)
         filled = stored.voxels_kji != 0
         values, places = np.unique(stored.voxels_kji[filled], return_inverse=True)
         new_value = {NOT_ANNOTATED: NOT_ANNOTATED}
@@ -55,17 +56,30 @@ class LabelValues:
 
 
 def label_values(text: str | None, scheme: LabelScheme) -> LabelValues:
-    """From ``totalsegmentator``, a scheme's name or file, or a list such as ``1=kidney,2=background``."""
+    """From ``totalsegmentator``, a scheme, ITK-SNAP's label descriptions, or a list: ``1=kidney,2=background``."""
     if text is None:
         return LabelValues(scheme.name, scheme)
     if text.lower() == "totalsegmentator":
         names = _TOTALSEGMENTATOR
     elif "=" in text and not Path(text).is_file():
         names = _listed_names(text, scheme)
+    elif is_label_descriptions(Path(text)):
+        names = _described_names(Path(text), scheme)
     else:
         names = _scheme_names(text)
     organ_of_value = {value: scheme.find(name) for value, name in names.items()}
     return LabelValues(text, scheme, organ_of_value, frozenset(scheme.covered_by(names.values())))
+
+
+def _described_names(path: Path, scheme: LabelScheme) -> dict[int, str]:
+    names = {it.value: it.name for it in read_label_descriptions(path)}
+    # As background, a tumour would leave a hole in its organ.
+    if doubtful := [name for name in names.values() if is_lesion_of_unknown_organ(name) and not scheme.find(name)]:
+        raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; name it like 'liver tumour'.")
+    if not any(map(scheme.find, names.values())):
+        listed = ", ".join(organ.name for organ in scheme.organs)
+        raise UsageError(f"{path} names no organ of the scheme {scheme.name}; call its labels {listed}.")
+    return {value: name for value, name in names.items() if (value, name.lower()) != (NOT_ANNOTATED, "not annotated")}
 
 
 def _scheme_names(text: str) -> dict[int, str]:
@@ -76,7 +90,7 @@ def _scheme_names(text: str) -> dict[int, str]:
             raise
         raise UsageError(
             f"'{text}' does not say what label values mean; give totalsegmentator, a scheme such as flare22, a "
-            "scheme's JSON file, or a list such as 1=liver,2=background."
+            "scheme's JSON file, ITK-SNAP's label descriptions, or a list such as 1=liver,2=background."
         ) from error
 
 

@@ -1,6 +1,7 @@
 """What every reader refuses, and how it says so."""
 
 MAX_VOXELS = 2**31  # 1024 x 1024 x 2048
+_MAX_DEFLATE_RATIO = 1032  # The most that gzip can pack into a byte.
 
 
 class UnreadableError(Exception):
@@ -13,3 +14,9 @@ class UnreadableError(Exception):
 def check_voxel_count(count: int) -> None:
     if count > MAX_VOXELS:
         raise UnreadableError(f"it claims {count:,} voxels, over the limit of {MAX_VOXELS:,}", "crop it to the abdomen")
+
+
+def check_file_holds(claimed_bytes: int, file_bytes: int, compressed: bool = True) -> None:
+    """Before any memory is set aside for what a header claims."""
+    if claimed_bytes > file_bytes * (_MAX_DEFLATE_RATIO if compressed else 1):
+        raise UnreadableError("it is cut short or damaged", "copy or export it again")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from abdomenct.core.files.limits import UnreadableError, check_voxel_count
+from abdomenct.core.files.limits import UnreadableError, check_file_holds, check_voxel_count
 from abdomenct.core.volume import Array, Volume
 
 
@@ -38,15 +38,17 @@ _NIFTI_2 = _layout(
 _DATATYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _UNIT_MM = 2
+_GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 22
 
 
 def read_nifti(path: Path) -> tuple[Volume, str]:
     """The volume, and the text of the header's description field."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        # By content: a browser may unpack a download and leave its name.
+        with path.open("rb") as file, gzip.open(file) if file.peek(2)[:2] == _GZIP_MAGIC else file as stream:
             header = _read_header(stream)
-            voxels_kji = _read_voxels(stream, header)
+            voxels_kji = _read_voxels(stream, header, path.stat().st_size)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UnreadableError("it is cut short or damaged", "copy or export it again") from error
     return Volume(voxels_kji, _ijk_to_ras(header)), header["description"].decode("ascii", "replace")
@@ -84,7 +86,7 @@ def _read_header(stream: BufferedIOBase) -> Any:
     raise UnreadableError("it is not a NIfTI file", "export the scan again")
 
 
-def _read_voxels(stream: BufferedIOBase, header: Any) -> Array:
+def _read_voxels(stream: BufferedIOBase, header: Any, file_bytes: int) -> Array:
     size_ijk = [int(size) for size in header["dim"][1 : header["dim"][0] + 1]]
     if len(size_ijk) < 3 or min(size_ijk) < 1 or math.prod(size_ijk[3:]) > 1:
         raise UnreadableError(f"it is not one 3D volume (its size is {size_ijk})", "export a single phase")
@@ -93,7 +95,9 @@ def _read_voxels(stream: BufferedIOBase, header: Any) -> Array:
     if not header["size"] <= header["offset"] < 2**31:
         raise UnreadableError("its header is damaged", "export the scan again")
     check_voxel_count(math.prod(size_ijk))
-    voxels_kji = np.empty(size_ijk[2::-1], _DATATYPES[header["datatype"]])
+    voxel_type = np.dtype(_DATATYPES[header["datatype"]])
+    check_file_holds(math.prod(size_ijk) * voxel_type.itemsize, file_bytes, isinstance(stream, gzip.GzipFile))
+    voxels_kji = np.empty(size_ijk[2::-1], voxel_type)
     stream.seek(int(header["offset"]))
     raw = voxels_kji.reshape(-1).view(np.uint8)
     for start in range(0, raw.size, _CHUNK_BYTES):
@@ -113,7 +117,7 @@ def _read_voxels(stream: BufferedIOBase, header: Any) -> Array:
 
 def _ijk_to_ras(header: Any) -> Array:
     forms = []
-    if header["sform_code"] > 0:
+    if header["sform_code"] > 0 and header["sform"].any():
         forms.append(header["sform"].astype(np.float64))
     if header["qform_code"] > 0:
         handedness = -1 if header["pixdim"][0] < 0 else 1

@@ -8,6 +8,10 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
 
 
+class NewerFormatError(AbdomenCTError):
+    """The file is sound, but this release cannot know what it means."""
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
@@ -29,7 +33,9 @@ def read_record(path: Path, format_version: int) -> dict[str, Any]:
     if not isinstance(stored_version, int):
         raise AbdomenCTError(f"{path} has no format version; restore it from a good copy.")
     if stored_version > format_version:
-        raise AbdomenCTError(f"{path} was written in format {stored_version} by a newer release; update AbdomenCT-1K.")
+        raise NewerFormatError(
+            f"{path} was written in format {stored_version} by a newer release; update AbdomenCT-1K."
+        )
     return content
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import NewerFormatError, read_record, write_record
 
 _FORMAT_VERSION = 1
 
@@ -51,6 +51,8 @@ class ResultsFolder:
         except (AbdomenCTError, KeyError, TypeError, ValueError) as error:
             if overwrite:  # Any of them may be the earlier run's.
                 return dict.fromkeys(names, "")
+            if isinstance(error, NewerFormatError):
+                raise
             raise _kept(self._record_path) from error
 
     def _write_record(self) -> None:

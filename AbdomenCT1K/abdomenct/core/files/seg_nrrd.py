@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from abdomenct.core.files.limits import UnreadableError, check_voxel_count
-from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.terminology import segment_styles, value_of_segment, whole_name
 from abdomenct.core.volume import Volume
 
@@ -46,8 +46,11 @@ def labels_from_segments(layers: list[Volume], fields: dict[str, str], scheme: L
     labels_kji = np.zeros(layers[0].voxels_kji.shape, np.uint8)
     for index, prefix in enumerate(_segment_prefixes(fields)):
         # Files from before shared layers give each segment its own, with the value 1.
-        layer = layers[int(fields.get(prefix + "Layer", index))]
-        mask = layer.voxels_kji == int(fields.get(prefix + "LabelValue", 1))
+        try:
+            layer = layers[int(fields.get(prefix + "Layer", index))]
+            mask = layer.voxels_kji == int(fields.get(prefix + "LabelValue", 1))
+        except (IndexError, ValueError) as error:
+            raise UnreadableError("its header lists a segment that it lacks", "save it from Slicer again") from error
         if not mask.any():
             continue
         name, entry = _identity(prefix, fields)
@@ -55,7 +58,9 @@ def labels_from_segments(layers: list[Volume], fields: dict[str, str], scheme: L
         if value is None:
             cause = f"its segment '{name}' is no organ of the scheme {scheme.name}, or its terminology is another's"
             raise UnreadableError(cause, "rename, recode or remove it")
-        if not np.isin(labels_kji[mask], (0, value)).all():
+        if value == NOT_ANNOTATED:  # Whatever is drawn over unannotated voxels annotates them.
+            mask &= labels_kji == 0
+        if not np.isin(labels_kji[mask], (0, value, NOT_ANNOTATED)).all():
             raise UnreadableError(f"its segment '{name}' overlaps another organ", "remove the overlap")
         labels_kji[mask] = value
     return _uncropped(layers[0].with_voxels(labels_kji), fields)

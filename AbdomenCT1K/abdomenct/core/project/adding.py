@@ -11,6 +11,7 @@ from abdomenct.core.annotated import evident_organs, listed_organs, stated_organ
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.label_values import LabelValues
+from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import write_record
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
@@ -73,7 +74,9 @@ class _Adding:
             raise UsageError(f"Labels cannot be added as '{source.state}'; choose from {', '.join(IMPORT_STATES)}.")
         self._project, self._source, self._progress = project, source, progress
         labels = Path(source.labels) if source.labels else None
-        self._layout: Layout = find_layout(Path(source.images), labels, project.scheme, project.folder / "cases")
+        cases_folder = project.folder / "cases"
+        self._existing = {case.name: case for case in project.cases()} if cases_folder.is_dir() else {}
+        self._layout: Layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing)
         self._values: LabelValues = values_of(self._layout, source.label_values, project.scheme, progress)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
         organs = listed_organs(source.organs, project.scheme, "--organs") if source.organs else None
@@ -148,10 +151,11 @@ class _Adding:
         return True
 
     def _read_table(self, path: Path) -> dict[str, dict[str, str]]:
-        table, scans = read_cases_table(path), self._layout.scans
+        scans = self._layout.scans
+        table = rows_by_case(read_cases_table(path), [*scans, *self._existing], path)
         if table.keys().isdisjoint(scans):
             raise UsageError(f"No case in {path} is named like a scan in {self._source.images}; use the scans' names.")
-        if strays := sorted(name for name in table.keys() - scans.keys() if not Case(self._project, name).exists):
+        if strays := sorted(table.keys() - scans.keys() - self._existing.keys()):
             self._progress.warn(f"{path} has cases without a scan, which are left out: {_some(strays)}.")
         if unlisted := sorted(scans.keys() - table.keys()):
             self._progress.warn(f"{path} has no row for {_some(unlisted)}.")
@@ -159,12 +163,11 @@ class _Adding:
 
     def _refuse_name_clashes(self) -> None:
         """A case's labels must never come to lie on another scan that has its name."""
-        existing = self._project.cases() if (self._project.folder / "cases").is_dir() else []
-        by_folded_name = {case.name.casefold(): case for case in existing}
+        by_folded_name = {folded(name): case for name, case in self._existing.items()}
         for name, path in self._layout.scans.items():
             if not name.strip(". ") or name.startswith("."):
                 raise UsageError(f"{path} has no name for its case; rename it.")
-            case = by_folded_name.get(name.casefold())
+            case = by_folded_name.get(folded(name))
             if case and not (case.name == name and case.is_scan(path)):
                 raise UsageError(f"{path} is not the scan that the project has as '{case.name}'; rename it.")
 

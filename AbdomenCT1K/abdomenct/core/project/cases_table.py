@@ -1,10 +1,13 @@
 """The cases table: a CSV with a ``case`` column and any others."""
 
 import csv
+import io
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import name_without_ending
+from abdomenct.core.files.names import composed
+from abdomenct.core.files.spreadsheet import plain_text
 
 _DELIMITERS = ",;\t"
 
@@ -36,10 +39,10 @@ def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     if not path.is_file():
         raise UsageError(f"{path} does not exist; check the path.")
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        text = composed(path.read_text(encoding="utf-8-sig"))
         for delimiter in _DELIMITERS:
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            rows = [(reader.line_num, [plain_text(cell.strip()) for cell in row]) for row in reader]
             for index, (_, cells) in enumerate(rows):
                 headings = [cell.lower() for cell in cells]
                 if "case" in headings:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_volume
+from abdomenct.core.files import read_label_map
 from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import Progress
@@ -49,13 +49,13 @@ def _dataset_values(path: Path, scheme: LabelScheme, progress: Progress) -> Labe
 def merge_masks(masks: dict[Path, str], scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
     """One label map from a file for each organ, and the organs that are wholly annotated."""
     first = next(iter(masks))
-    grid = read_volume(first)
+    grid = read_label_map(first)
     labels_kji = np.zeros(grid.voxels_kji.shape, np.uint8)
     for path, name in masks.items():
         organ = scheme.find(name)
         assert organ
         try:
-            voxels_kji = read_volume(path).aligned_to(grid).voxels_kji
+            voxels_kji = read_label_map(path).aligned_to(grid).voxels_kji
         except GeometryError as error:
             raise AbdomenCTError(f"{path} and {first} are on different grids: {error}; export them again.") from error
         mask = voxels_kji != 0

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import by_unique_name, case_name, name_under, volume_ending, volume_paths
+from abdomenct.core.files.names import composed, folded
 from abdomenct.core.scheme import LabelScheme
 
 _LABEL_FOLDER = re.compile(r"(train|test|val\w*)?[ _-]?(mask|label|seg|segmentation)s?(tr|ts|va)?", re.IGNORECASE)
@@ -27,8 +29,10 @@ class Layout:
     values_unknown: bool = False  # Named as KiTS names them, where 1 is the kidney and not the liver.
 
 
-def find_layout(images: Path, labels: Path | None, scheme: LabelScheme, leave_out: Path) -> Layout:
-    """Without a folder of labels, those that lie among the scans are used."""
+def find_layout(
+    images: Path, labels: Path | None, scheme: LabelScheme, leave_out: Path, known_names: Iterable[str] = ()
+) -> Layout:
+    """Without a folder of labels, those that lie among the scans are used. Known cases keep their spelling."""
     labels_apart = labels is not None and labels.resolve() != images.resolve()
     label_paths = _volumes(labels, leave_out) if labels and labels_apart else []
     elsewhere = {path.resolve() for path in label_paths}
@@ -37,6 +41,8 @@ def find_layout(images: Path, labels: Path | None, scheme: LabelScheme, leave_ou
     if not scan_paths:
         raise UsageError(f"{images} holds no NIfTI, NRRD, MHA or DICOM scans; check the path.")
     scans = by_unique_name((_scan_name(images, path), path) for path in scan_paths)
+    spellings = {composed(name): name for name in known_names}
+    scans = {spellings.get(composed(name), name): path for name, path in scans.items()}
     splits = {name: split for name, path in scans.items() if (split := _SPLIT_OF_FOLDER.get(path.parent.name.lower()))}
     layout = Layout(scans, splits)
 
@@ -82,14 +88,11 @@ def _scan_name(root: Path, path: Path) -> str:
 
 
 def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None:
-    label_maps = []
+    label_maps, cases = [], {folded(name): name for name in layout.scans}
     for path in paths:
         name = case_name(path)
-        folder_case = next((parent.name for parent in path.parents[:2] if parent.name in layout.scans), None)
-        prefix_case, suffix = _case_and_suffix(name, layout.scans)
-        case, rest = (
-            (name, "") if name in layout.scans else (prefix_case, suffix) if prefix_case else (folder_case, name)
-        )
+        folder_case = next(filter(None, (cases.get(folded(parent.name)) for parent in path.parents[:2])), None)
+        case, rest = _case_and_suffix(name, cases) or (folder_case, name)
         if case is None:
             layout.strays.setdefault(path.parent.name if scheme.find(name) else name, path)
         elif not rest or rest.lower() in _LABEL_NAMES or volume_ending(path) == ".seg.nrrd":
@@ -104,9 +107,9 @@ def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None
     layout.values_unknown &= bool(layout.label_maps)
 
 
-def _case_and_suffix(name: str, scans: dict[str, Path]) -> tuple[str | None, str]:
-    """Splits ``case_7_liver`` after the longest name of a scan."""
-    for separator in reversed(list(re.finditer(r"[_.\- ]", name))):
-        if name[: separator.start()] in scans:
-            return name[: separator.start()], name[separator.end() :]
-    return None, ""
+def _case_and_suffix(name: str, cases: dict[str, str]) -> tuple[str, str] | None:
+    """Splits ``case_7_liver`` after the longest name of a case. ``cases`` is by folded name."""
+    for separator in reversed(list(re.finditer(r"[_.\- ]|$", name))):
+        if case := cases.get(folded(name[: separator.start()])):
+            return case, name[separator.end() :]
+    return None

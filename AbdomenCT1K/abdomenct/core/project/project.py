@@ -11,7 +11,9 @@ from typing import Any
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_scan
 from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.names import composed
 from abdomenct.core.files.records import read_json, read_record, write_json
+from abdomenct.core.files.spot_check import spot_checksum
 from abdomenct.core.project.claims import Claim, claimed_by, take_claim
 from abdomenct.core.project.revisions import History
 from abdomenct.core.scheme import LabelScheme
@@ -20,6 +22,7 @@ from abdomenct.core.volume import GeometryError, Volume
 FORMAT_VERSION = 1
 PROJECT_FILE = "project.json"
 CASE_FILE = "case.json"
+_FINGERPRINT_FILE = "fingerprint.json"
 
 
 def current_person() -> str:
@@ -33,9 +36,11 @@ class Project:
     scheme: LabelScheme
 
     def case(self, name: str) -> "Case":
-        if Path(name).name != name or not Case(self, name).exists:
-            raise UsageError(f"{self.folder} has no case '{name}'; check the name, and that the folder can be reached.")
-        return Case(self, name)
+        if Path(name).name == name and Case(self, name).exists:
+            return Case(self, name)
+        with suppress(OSError, StopIteration):
+            return next(case for case in self.cases() if composed(case.name) == composed(name))
+        raise UsageError(f"{self.folder} has no case '{name}'; check the name, and that the folder can be reached.")
 
     def cases(self) -> list["Case"]:
         names = sorted(path.name for path in (self.folder / "cases").iterdir() if not path.name.startswith("."))
@@ -77,7 +82,8 @@ class Case:
         absolute = Path(self._stored["scan_absolute"])
         # After a move, another data set's scan of the same name may lie at the relative path.
         if relative.exists() and _size_bytes(relative) == self._stored["scan_bytes"]:
-            return relative
+            has_rival = relative != absolute and absolute.exists() and not absolute.samefile(relative)
+            return absolute if has_rival and not self._is_as_added(relative) else relative
         if absolute.exists():
             return absolute
         raise AbdomenCTError(
@@ -89,8 +95,11 @@ class Case:
         try:
             here = self.scan_path
         except AbdomenCTError:
-            return _size_bytes(path) == self.scan_bytes
-        if here.samefile(path) and _size_bytes(path) == self.scan_bytes:
+            if self._is_as_added(path):
+                return True
+            known = self._remembered().get("fingerprint")
+            return known is not None and read_scan(path).fingerprint() == known
+        if here.samefile(path) and self._is_as_added(path):
             return True
         return read_scan(path).fingerprint() == self.scan_fingerprint()
 
@@ -112,21 +121,19 @@ class Case:
 
     def scan_fingerprint(self, scan: Volume | None = None) -> str:
         """Remembered while the file stays as it is, since it takes reading the scan."""
-        cache, path, remembered = self.folder / "fingerprint.json", self.scan_path, {}
-        stamp = [_size_bytes(path), path.stat().st_mtime_ns]
-        with suppress(AbdomenCTError, OSError):
-            remembered = read_json(cache)
+        path, remembered = self.scan_path, self._remembered()
+        stamp = [_size_bytes(path), path.stat().st_mtime_ns, spot_checksum(path)]
         if remembered.get("stamp") == stamp:
             return str(remembered["fingerprint"])
         fingerprint = (scan or read_scan(path)).fingerprint()
-        same = remembered["fingerprint"] == fingerprint if remembered else stamp[0] == self.scan_bytes
+        same = remembered["fingerprint"] == fingerprint if remembered else self._is_as_added(path)
         if not same and self.history.numbers():
             raise AbdomenCTError(
                 f"{path} has changed since {self.name} was labelled; put the old scan back, and add the new one "
                 "under another name."
             )
         with suppress(OSError):  # The project may be read-only.
-            write_json(cache, {"stamp": stamp, "fingerprint": fingerprint})
+            write_json(self.folder / _FINGERPRINT_FILE, {"stamp": stamp, "fingerprint": fingerprint})
         return fingerprint
 
     def store(self, scan_path: Path, columns: dict[str, str]) -> "Case":
@@ -135,12 +142,23 @@ class Case:
         same_drive = scan_path.drive == self.project.folder.drive
         relative = Path(os.path.relpath(scan_path, self.project.folder)) if same_drive else scan_path
         places = {"scan_relative": relative.as_posix(), "scan_absolute": str(scan_path)}
-        write_json(self.folder / CASE_FILE, places | {"scan_bytes": _size_bytes(scan_path), "columns": columns})
+        identity = {"scan_bytes": _size_bytes(scan_path), "scan_spot_checksum": spot_checksum(scan_path)}
+        write_json(self.folder / CASE_FILE, places | identity | {"columns": columns})
         return Case(self.project, self.name)
 
     @property
     def scan_bytes(self) -> int:
         return int(self._stored["scan_bytes"])
+
+    def _remembered(self) -> dict[str, Any]:
+        with suppress(AbdomenCTError, OSError):
+            return read_json(self.folder / _FINGERPRINT_FILE)
+        return {}
+
+    def _is_as_added(self, path: Path) -> bool:
+        """Uncompressed scans of one size abound. A case from release 0.1.0 has nothing else to go by."""
+        checksum = self._stored.get("scan_spot_checksum")
+        return _size_bytes(path) == self.scan_bytes and (checksum is None or checksum == spot_checksum(path))
 
     @cached_property
     def _stored(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from abdomenct.core.cleanup import count_whole_organs, remove_islands
+from abdomenct.core.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.volume import Array, Volume
@@ -57,6 +58,7 @@ class Predictor:
         margins = mosaic.finish()
         labels = grid.labels(margins, [organ.value for organ in self.model.organs])
         remove_islands(labels.voxels_kji, labels.spacing_kji_mm, self.model.record.scheme)
+        clear_if_no_abdomen(labels, scan, self.model.scheme)
         return labels, grid, margins
 
     def _predict_around(self, located: Volume, locator: Model, mosaic: Mosaic, progress: Progress) -> None:

@@ -1,0 +1,49 @@
+"""Matching a case's name however a file system or a spreadsheet has respelt it."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+from abdomenct.core.errors import UsageError
+
+Value = TypeVar("Value")
+
+
+def composed(name: str) -> str:
+    """macOS may store ``ü`` as ``u`` and two dots, where a keyboard gives one letter."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """Names with the same fold are one file on macOS."""
+    return composed(composed(name).casefold())
+
+
+def respelt(by_name: Mapping[str, Value], names: Collection[str]) -> dict[str, Value]:
+    """The mapping with each key spelt as it is among ``names``."""
+    spellings = {folded(name): name for name in names}
+    return {name if name in names else spellings.get(folded(name), name): value for name, value in by_name.items()}
+
+
+def rows_by_case(table: Mapping[str, Value], names: Iterable[str], source: object) -> dict[str, Value]:
+    """A table's rows under the names of the cases that they mean. Any other row keeps its own.
+
+    A spreadsheet saves ``007`` as ``7``, so a number without a case of its own means the one that has no row.
+    """
+    names = set(names)
+    spellings = {folded(name): name for name in names}
+    listed = {folded(name) for name in table}
+    zero_padded = defaultdict(list)
+    for name in sorted(names):
+        if name.isdecimal() and name not in listed:
+            zero_padded[name.lstrip("0") or "0"].append(name)
+    rows: dict[str, Value] = {}
+    for written, row in table.items():
+        known = written if written in names else spellings.get(folded(written))
+        first, *others = [known] if known else zero_padded.get(written, [written])
+        if others:
+            raise UsageError(f"Case {written} in {source} may be {first} or {others[0]}; save that column as text.")
+        if rows.setdefault(first, row) != row:
+            raise UsageError(f"{source} gives case '{first}' twice, in different letter case; keep one row.")
+    return rows

@@ -1,0 +1,130 @@
+"""What `segment` makes of scans as people bring them, with the starter model."""
+
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+
+from abdomenct import Volume, load_scheme, read_labels, read_scan
+from abdomenct.core.no_abdomen import clear_if_no_abdomen
+from abdomenct.core.scheme import LabelScheme
+from support.volumes import load_as_ras, organ_dscs, save_with_nibabel
+
+SCHEME = load_scheme()
+
+
+@pytest.fixture
+def segment(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda scan, output="out.nii": run("segment", scan, "-o", output, "--model", "starter", "--device", "cpu")
+
+
+@pytest.fixture(scope="module")
+def abdomen(data):
+    scan = read_scan(data / "cohort/images/crlm_1004_0000.nii.gz")
+    return scan.with_voxels(scan.voxels_kji.clip(-1024).astype(np.float32))
+
+
+def padded(scan_hu, padding):
+    """Outside the scanner's round field of view."""
+    rows, columns = (np.linspace(-1, 1, size) for size in scan_hu.shape[1:])
+    return np.where(np.hypot(rows[:, None], columns) > 1, np.float32(padding), scan_hu)
+
+
+def windowed(scan_hu):
+    return np.round((scan_hu.clip(-160, 240) + 160) * 255 / 400)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda hu: (hu + 1024).astype(np.uint16), "offset by about 1024"),
+        (lambda hu: padded(hu + 1024, -2000).astype(np.int16), "offset by about 1024"),
+        (lambda hu: padded(hu + 1000, -1024), "offset by about 1024"),
+        (lambda hu: padded(hu + 1024, np.nan), "offset by about 1024"),
+        (lambda hu: windowed(hu).astype(np.uint8), "windowed to 0-255"),
+        (lambda hu: padded(windowed(hu), np.nan), "windowed to 0-255"),
+        (lambda hu: padded((hu - hu.mean()) / hu.std(), np.nan), "rescaled"),
+    ],
+)
+def test_a_scan_that_left_hounsfield_units_gets_no_labels(segment, abdomen, change, cause):
+    status, _, err = segment(save_with_nibabel(Path("scan.nii"), abdomen.with_voxels(change(abdomen.voxels_kji))))
+    assert (status, Path("out.nii").exists()) == (1, False)
+    assert "scan.nii is not in Hounsfield units" in err
+    assert cause in err
+
+
+def test_a_truncated_scan_gets_no_labels(segment, data):
+    content = (data / "sample/example_ct.nii.gz").read_bytes()
+    Path("scan.nii.gz").write_bytes(content[: len(content) * 9 // 10])
+    status, _, err = segment("scan.nii.gz")
+    assert (status, Path("out.nii").exists()) == (1, False)
+    assert "scan.nii.gz cannot be used: it is cut short" in err
+
+
+def test_padding_and_odd_files_give_the_clean_scans_labels(segment, abdomen):
+    scan = Volume(abdomen.voxels_kji[10:26, 55:125, 55:135], abdomen.ijk_to_ras)
+    save_with_nibabel(Path("scans/clean.nii"), scan.with_voxels(padded(scan.voxels_kji, -1024)))
+    save_with_nibabel(Path("scans/corners.nii"), scan.with_voxels(padded(scan.voxels_kji, -3024).astype(np.int16)))
+    sheared = scan.ijk_to_ras.copy()
+    sheared[1, 2] += 0.001 * scan.spacing_ijk_mm[2]
+    odd = nibabel.Nifti1Image(padded(scan.voxels_kji, np.nan).T[..., None], sheared)
+    odd.set_qform(scan.ijk_to_ras, code=1, update_affine=False)
+    nibabel.save(odd, "scans/Fall ü 肝 1.2.NII.GZ")
+    Path("scans/._clean.nii").write_bytes(b"\0\5\26\7")
+
+    assert segment("scans", "out")[0] == 0
+
+    clean = load_as_ras("out/clean.nii.gz")
+    for name in ("corners", "Fall ü 肝 1.2"):
+        assert min(organ_dscs(load_as_ras(f"out/{name}.nii.gz"), clean)) > 0.999
+    assert np.allclose(nibabel.load("out/Fall ü 肝 1.2.nii.gz").affine, sheared, atol=1e-4)
+
+
+def generated(shells_hu, radii_mm):
+    """Nested ellipsoids in air. Each is given by its share of the radii."""
+    places_mm = (np.indices((48, 64, 64)).T - (24, 32, 32)).T * 3.0
+    radius = np.linalg.norm(places_mm / np.reshape(radii_mm, (3, 1, 1, 1)), axis=0)
+    scan_hu = np.select([radius < share for share in shells_hu], list(shells_hu.values()), -1000)
+    return Volume(np.random.default_rng(0).normal(scan_hu, 6).astype(np.int16), np.diag([3.0, 3, 3, 1]))
+
+
+@pytest.mark.parametrize("part", ["head", "water phantom", "pelvis"])
+def test_a_scan_with_no_abdomen_gets_no_organ(segment, request, part):
+    """The network itself finds a liver in each of these."""
+    if part == "pelvis":
+        scan = read_scan(request.getfixturevalue("data") / "cohort/images/flt_breast_001_0000.nii.gz").reoriented("RAS")
+        scan = Volume(scan.voxels_kji[:33, 26:91, 62:127], scan.ijk_to_ras)
+    elif part == "head":
+        scan = generated({0.86: 35, 0.92: 1000, 0.96: -90, 1: 20}, (70, 95, 75))
+    else:
+        scan = generated({0.95: 0, 1: 120}, (np.inf, 105, 105))
+    status, _, err = segment(save_with_nibabel(Path("scan.nii"), scan))
+    assert status == 0
+    assert "Found no liver or kidney or spleen or pancreas" in err
+    assert not load_as_ras("out.nii").any()
+
+
+def test_the_livers_dome_in_a_chest_scan_stays(data):
+    for index, path in enumerate(sorted(data.glob("cohort/labels/*"))):
+        blank_slices = 5 * (index % 2)
+        labels = read_labels(path, SCHEME).reoriented("RAS")
+        scan = read_scan(data / "cohort/images" / path.name.replace(".nii", "_0000.nii")).reoriented("RAS")
+        first = np.flatnonzero(np.isin(labels.voxels_kji, (2, 4)).any(axis=(1, 2)))[-1] + 1
+        scan, labels = (
+            Volume(np.pad(it.voxels_kji[first:], [(blank_slices, 0), (0, 0), (0, 0)]), it.ijk_to_ras)
+            for it in (scan, labels)
+        )
+        clear_if_no_abdomen(labels, scan, SCHEME)
+        assert (labels.voxels_kji == 1).any(), path.name
+
+
+def test_a_model_of_the_liver_alone_keeps_its_liver():
+    scan = generated({0.5: 60, 1: -90}, (70, 95, 75))
+    labels = scan.with_voxels((scan.voxels_kji > 0).astype(np.uint8))
+    labels.voxels_kji[1, 32, 32] = 1  # A speck at the edge.
+    clear_if_no_abdomen(labels, scan, LabelScheme("liver", SCHEME.organs[:1]))
+    assert labels.voxels_kji.any()
+    clear_if_no_abdomen(labels, scan, load_scheme("flare22"))
+    assert not labels.voxels_kji.any()

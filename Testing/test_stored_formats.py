@@ -1,0 +1,138 @@
+"""What release 0.1.0 stored still opens whole. It made Testing/stored/version1 from a phantom: never make it anew."""
+
+import csv
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+
+from abdomenct import AbdomenCTError, Source, add_cases, check_project, load_scheme, open_project, read_scan
+from abdomenct.core.files.drafts import draft_origin, read_untouched_draft
+from abdomenct.core.models.record import ModelRecord
+from abdomenct.core.project.autosaves import autosaves_of
+from abdomenct.learning import training
+from abdomenct.learning.model import open_model
+
+RUN = "unfinished/training-in-progress"
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "stored/version1", tmp_path / "stored"))
+    monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "stored/home"))
+
+
+def content(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def as_json(record):
+    return json.loads(json.dumps(asdict(record)))
+
+
+def test_a_project_opens_with_every_revision():
+    project = open_project("project")
+    assert project.scheme == load_scheme()
+    assert {case.name: [it.state for it in case.history.all()] for case in project.cases()} == {
+        "001": ["submitted", "approved"],
+        "002": ["submitted"],
+        "003": ["drafted", "submitted", "sent back", "in progress"],
+        "004": [],
+    }
+    assert project.case("003").columns == {"patient": "p3", "split": "test", "source": "北京"}
+    for case in project.cases():
+        assert read_scan(case.scan_path).fingerprint() == content(case.folder / "fingerprint.json")["fingerprint"]
+        assert not case.claimed_by
+        for revision in case.history.all():
+            path = case.history.labels_path(revision.number)
+            assert as_json(revision).items() >= content(path.with_name("revision.json")).items()
+            labels = case.labels_on(case.read_scan(), revision.number)
+            assert np.array_equal(labels.voxels_kji.T, nibabel.load(path).dataobj)
+    assert [(it.case, it.kind) for it in check_project("project") if it.kind != "labels off their scan"] == [
+        ("stray", "labels without a scan")
+    ]
+
+
+def test_a_project_that_never_read_its_scans_finds_them_after_a_move():
+    for path in Path("project").rglob("fingerprint.json"):
+        path.unlink()
+    Path("images").rename("moved")
+    added = add_cases("project", Source("moved", "labels", "cases.csv"))
+    assert (added.new_cases, added.labelled, added.failed) == ([], [], [])
+    assert added.project.case("002").read_scan().orientation == "IPL"
+
+
+def test_an_autosave_opens_and_a_newer_one_is_refused():
+    case = open_project("project").case("003")
+    [autosave] = autosaves_of(case)
+    unsaved = autosave.read()
+    assert (unsaved.person, unsaved.parent, unsaved.seconds_spent, unsaved.model) == ("annotator", 4, 45, "starter")
+    assert unsaved.drawing.drawn_slices(load_scheme()) == {"pancreas": {"k": [7]}}
+    labels_kji = unsaved.drawing.labels(load_scheme())  # Revision 3, and the pancreas that it was sent back for.
+    assert (labels_kji == 4).any()
+    assert np.array_equal(labels_kji % 4, case.history.labels(3).voxels_kji)
+
+    with np.load(autosave.path) as file:
+        arrays = dict(file)
+    np.savez(
+        autosave.path, **arrays | {"header": json.dumps(json.loads(str(arrays["header"])) | {"format_version": 2})}
+    )
+    with pytest.raises(AbdomenCTError, match="newer release"):
+        autosave.read()
+
+
+def test_a_model_record_opens_and_knows_its_training_scans():
+    record, expected = ModelRecord.read(Path("model")), content("model/abdomenct-model.json")
+    assert (as_json(record) | {"format_version": 1}).items() >= expected.items()
+    assert record.training_scans == [read_scan(f"images/{name}_0000.nii.gz").fingerprint() for name in ("001", "002")]
+    model = open_model("stored", Path("model"))
+    assert (model.scheme, model.channel_groups) == (load_scheme(), [[0], [1], [2], [3], [4]])
+
+
+def test_a_draft_is_still_known_as_its_scans():
+    draft = read_untouched_draft(Path("drafts/001.nii.gz"), load_scheme())
+    assert draft.origin == draft_origin(Path("images/001_0000.nii.gz"), ["0123456789abcdef"])
+
+
+def test_an_evaluation_is_taken_up_again_with_the_same_scores(run):
+    def scores():
+        with Path("evaluation/scores.csv").open() as file:
+            return {(row[0], row[1]): list(map(float, row[2:])) for row in list(csv.reader(file))[1:]}
+
+    before = scores()
+    assert run("evaluate", "labels", "drafts", "-o", "evaluation", "--no-report", "--workers", 1)[0] == 0
+    assert len(before) == 8
+    assert scores() == {key: pytest.approx(values) for key, values in before.items()}
+
+
+def test_an_unfinished_training_goes_on(run, monkeypatch):
+    # Its preprocessed scans are not kept, so the fitting itself is left out.
+    monkeypatch.setattr(training, "_fit", lambda *_: None)
+    monkeypatch.setattr(training.Workspace, "dataset", lambda _: content("model/dataset.json"))
+    command = ("train", "project", "-o", "unfinished", "--preset", "cpu", "--device", "cpu", "--epochs")
+    assert "other settings (--preset cpu --epochs 1)" in run(*command, 2)[2]
+    scans = content(f"{RUN}/run.json")["scans"]
+    assert run(*command, 1)[0] == 0
+    assert ModelRecord.read(Path("unfinished")).training_scans == scans
+
+
+@pytest.mark.parametrize(
+    ("path", "command"),
+    [
+        ("project/project.json", "project status project"),
+        ("model/abdomenct-model.json", "segment images -o out --model model --device cpu"),
+        ("evaluation/evaluation.json", "evaluate labels drafts -o evaluation"),
+        (f"{RUN}/run.json", "train project -o unfinished --preset cpu --epochs 1 --device cpu"),
+    ],
+)
+def test_a_newer_format_is_refused_with_the_reason_and_left_as_it_is(run, path, command):
+    Path(path).write_text(newer := json.dumps(content(path) | {"format_version": 2}))
+    Path(RUN, "plans.json").unlink()  # A newer release may keep that elsewhere.
+    status, _, err = run(*command.split())
+    assert status == 1
+    assert f"{Path(path)} was written in format 2 by a newer release; update" in err
+    assert Path(path).read_text() == newer
