@@ -14,8 +14,8 @@ from abdomenct import AbdomenCTError, Source, add_cases, check_project, load_sch
 from abdomenct.core.files.drafts import draft_origin, read_untouched_draft
 from abdomenct.core.models.record import ModelRecord
 from abdomenct.core.project.autosaves import autosaves_of
-from abdomenct.learning import training
 from abdomenct.learning.model import open_model
+from abdomenct.learning.nnunet.fitting import Fitting
 
 RUN = "unfinished/training-in-progress"
 
@@ -111,13 +111,13 @@ def test_an_evaluation_is_taken_up_again_with_the_same_scores(run):
 
 def test_an_unfinished_training_goes_on(run, monkeypatch):
     # Its preprocessed scans are not kept, so the fitting itself is left out.
-    monkeypatch.setattr(training, "_fit", lambda *_: None)
-    monkeypatch.setattr(training.Workspace, "dataset", lambda _: content("model/dataset.json"))
+    fitted = []
+    monkeypatch.setattr(Fitting, "run", lambda fitting, *_: fitted.append(fitting))
     command = ("train", "project", "-o", "unfinished", "--preset", "cpu", "--device", "cpu", "--epochs")
     assert "other settings (--preset cpu --epochs 1)" in run(*command, 2)[2]
-    scans = content(f"{RUN}/run.json")["scans"]
+    plans = content(f"{RUN}/plans.json")
     assert run(*command, 1)[0] == 0
-    assert ModelRecord.read(Path("unfinished")).training_scans == scans
+    assert [fitting.plans for fitting in fitted] == [plans]
 
 
 @pytest.mark.parametrize(
