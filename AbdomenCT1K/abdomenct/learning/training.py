@@ -92,8 +92,9 @@ def _prepare(
         workspace.preprocessed / f"nnUNetPlans_{_CONFIGURATION}",
         workspace.preprocessed / "dataset.json",
     )
+    # Read in any case: a newer release's run may only look unprepared, and must not be started over.
+    started = read_record(run_file, _RUN_FORMAT_VERSION) if run_file.exists() or plans_file.exists() else {}
     if plans_file.exists():
-        started = read_record(run_file, _RUN_FORMAT_VERSION)
         earlier = Preset(**started.pop("recipe"))
         if (earlier, started) != (recipe, cases):
             settings = f"other settings (--preset {earlier.name} --epochs {earlier.epochs})"
