@@ -37,6 +37,10 @@ _MODULE_OF = {
     "make_sparse": "core.completion.sparse",
     "train": "learning.training",
     "evaluate": "learning.evaluating",
+    "run_benchmark": "learning.benchmarks.benchmarking",
+    "compare_benchmarks": "learning.benchmarks.comparing",
+    "build_test_set": "core.benchmarks.hard_cases",
+    "read_run": "core.benchmarks.record",
     "demo": "learning.demo",
     "doctor": "learning.doctor",
 }

@@ -8,7 +8,7 @@ import sys
 from typing import NoReturn
 
 import abdomenct
-from abdomenct.cli import evaluate, models, project, refine, running
+from abdomenct.cli import benchmark, evaluate, models, project, refine, running
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Progress
@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="abdomenct", description="Segment the liver, kidneys, spleen and pancreas in CT.")
     parser.add_argument("--version", action="version", version=f"abdomenct {abdomenct.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (running, refine, evaluate, models, project):
+    for group in (running, refine, evaluate, models, project, benchmark):
         group.add_commands(commands)
     return parser
 

@@ -35,6 +35,7 @@ class Source:
     label_values: str | None = None
     organs: str | None = None
     state: str = State.SUBMITTED
+    prefix: str = ""  # Goes before each case's name, for data sets that reuse their files' names.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class _Adding:
         self._project, self._source, self._progress = project, source, progress
         labels = Path(source.labels) if source.labels else None
         self._layout: Layout = find_layout(Path(source.images), labels, project.scheme, project.folder / "cases")
+        self._layout.prefix_names(source.prefix)
         self._values: LabelValues = values_of(self._layout, source.label_values, project.scheme, progress)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
         organs = listed_organs(source.organs, project.scheme, "--organs") if source.organs else None

@@ -26,6 +26,10 @@ class Layout:
     dataset_file: Path | None = None  # nnU-Net's or the Decathlon's, which says what the values mean.
     values_unknown: bool = False  # Named as KiTS names them, where 1 is the kidney and not the liver.
 
+    def prefix_names(self, prefix: str) -> None:
+        for part in ("scans", "splits", "label_maps", "masks", "strays"):
+            setattr(self, part, {prefix + name: value for name, value in getattr(self, part).items()})
+
 
 def find_layout(images: Path, labels: Path | None, scheme: LabelScheme, leave_out: Path) -> Layout:
     """Without a folder of labels, those that lie among the scans are used."""

@@ -61,7 +61,9 @@ class SmallTrainer(Trainer):
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
-        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs)
+        # A fine-tuning, with its lowered rate, goes on from such epochs.
+        is_fine_tuning = self.initial_lr < _LEARNING_RATE
+        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs and not is_fine_tuning)
         self.dataloader_train.reseed(self.current_epoch, self.seed)  # A resumed run sees an unbroken one's patches.
         self._batches_done = self.current_epoch * self.num_iterations_per_epoch
 

@@ -39,7 +39,7 @@ def violins(evaluation: Evaluation) -> str:
             for place, organ in enumerate(organs):
                 rows = [it.metrics for it in evaluation.scores if (it.method, it.organ) == (method, organ)]
                 percents = 100 * np.array([getattr(metrics, metric) for metrics in rows])
-                _violin(axes, percents[~np.isnan(percents)], place - 0.4 + (index + 0.5) * width, width, colour)
+                draw_violin(axes, percents[~np.isnan(percents)], place - 0.4 + (index + 0.5) * width, width, colour)
         axes.set_xticks(range(len(organs)), [organ.replace(" ", "\n") for organ in organs], parse_math=False)
         axes.set(xlim=(-0.55, len(organs) - 0.45), axisbelow=True)
         axes.set_title(HEADINGS[metric], loc="left", fontweight="bold")
@@ -76,7 +76,7 @@ def slice_picture(axial: AxialSlice) -> str:
     return _data_uri(figure, "jpeg", dpi=100, pil_kwargs={"quality": 88, "subsampling": 0})
 
 
-def _violin(axes: Axes, percents: Array, place: float, width: float, colour: str) -> None:
+def draw_violin(axes: Axes, percents: Array, place: float, width: float, colour: str) -> None:
     if not percents.size:
         return
     if len(percents) >= _FEWEST_FOR_A_VIOLIN and np.ptp(percents) > 1e-6:

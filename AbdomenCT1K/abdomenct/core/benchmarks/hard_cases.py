@@ -1,0 +1,53 @@
+"""Building a test set as the paper does: the cases that a baseline finds hardest, and a random draw of the others."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from abdomenct.core.benchmarks.members import shuffled
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.run import SCORES_FILE
+from abdomenct.core.evaluation.tables import read_scores
+from abdomenct.core.files.atomic import atomic_file
+
+
+@dataclass(frozen=True)
+class DrawnTestSet:
+    hardest: list[str]  # The worst first.
+    random: list[str]
+
+
+def build_test_set(
+    scores: Path | str, output: Path | str, hardest: int = 50, random: int = 50, seed: int = 0
+) -> DrawnTestSet:
+    """Ranks the cases of a scores.csv by their mean of DSC and NSD, and writes a settings file with the test role."""
+    path, output = Path(scores) / SCORES_FILE if Path(scores).is_dir() else Path(scores), Path(output)
+    if min(hardest, random) < 0 or not hardest + random:
+        raise UsageError("A test set needs cases; give --hardest and --random of 0 or more, and not both 0.")
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist; name the scores.csv of a result or of 'abdomenct evaluate'.")
+    rows, values = read_scores(path), defaultdict(list)
+    if len({row.method for row in rows}) > 1:
+        raise UsageError(f"{path} scores several methods; evaluate the baseline alone.")
+    for row in rows:
+        if not math.isnan(value := (row.metrics.dsc + row.metrics.nsd) / 2):
+            values[row.case].append(value)
+    ranked = sorted(values, key=lambda case: (fmean(values[case]), case))
+    if len(ranked) < hardest + random:
+        raise UsageError(
+            f"{path} scores {len(ranked)} cases, fewer than {hardest} + {random}; score more, or lower --hardest and "
+            "--random."
+        )
+    drawn = DrawnTestSet(ranked[:hardest], sorted(shuffled(ranked[hardest:], seed)[:random]))
+    lines = ["[test]", "case = ["]
+    for comment, names in (("The hardest, worst first", drawn.hardest), (f"At random, seed {seed}", drawn.random)):
+        lines += [f"  # {comment}", *(f"  {json.dumps(name, ensure_ascii=False)}," for name in names)]
+    content = "\n".join([*lines, "]\n"]).encode()
+    if output.exists() and not (output.is_file() and output.read_bytes() == content):
+        raise UsageError(f"{output} exists, and runs may rest on it; name a new file.")
+    with atomic_file(output) as partial:
+        partial.write_bytes(content)
+    return drawn

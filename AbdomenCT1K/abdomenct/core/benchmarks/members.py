@@ -1,0 +1,81 @@
+"""A project's cases as a benchmark sees them, and the roles that they play."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.patients import patient_groups
+from abdomenct.core.project.pinned import PinnedCase, pin
+from abdomenct.core.project.project import Case, Project
+from abdomenct.core.project.revisions import Revision
+from abdomenct.core.project.training_cases import labelled_cases, split_of
+from abdomenct.core.scheme import Organ
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    case: Case
+    revision: Revision | None  # The latest, if it is submitted or approved.
+    patient: str  # The first case of those that are the same patient's, or the same scan.
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+    @cached_property
+    def pinned(self) -> PinnedCase:
+        return pin(self.case, self.revision.number if self.revision else 0)
+
+    @cached_property
+    def unlabelled(self) -> PinnedCase:
+        return pin(self.case)
+
+    @property
+    def split(self) -> str:
+        return split_of(self.case).replace("unlabeled", "unlabelled")
+
+    def cell(self, column: str) -> str:
+        return self.name if column == "case" else self.case.columns.get(column, "")
+
+    def annotates(self, organs: Iterable[Organ]) -> bool:
+        return self.revision is not None and {organ.name for organ in organs} <= set(self.revision.annotated_organs)
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: str
+    name: str  # Of the subtask, the stage's organ, the source or the test set. Empty where there is only one.
+    members: tuple[Member, ...]
+    chosen_by: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} ({self.name})" if self.name else self.kind
+
+
+def project_members(project: Project, progress: Progress = SILENT) -> list[Member]:
+    cases = project.cases()
+    revisions = {it.case.name: it.revision for it in labelled_cases(cases)}
+    patients = {name: names[0] for names in patient_groups(cases, progress) for name in names}
+    return [Member(case, revisions.get(case.name), patients[case.name]) for case in cases]
+
+
+def matches(cell: str, pattern: str) -> bool:
+    """Letter case does not matter, and ``*`` stands for any text."""
+    return re.fullmatch(".*".join(map(re.escape, pattern.casefold().split("*"))), cell.casefold()) is not None
+
+
+def shuffled(names: Iterable[str], seed: int) -> list[str]:
+    """In an order that other names' coming and going does not change."""
+    return sorted(set(names), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
+
+
+def split_patients(members: Iterable[Member], share: float, seed: int) -> tuple[list[Member], list[Member]]:
+    """The cases of that share of the patients, and those of the rest. A lone patient is among the rest."""
+    members = list(members)
+    patients = shuffled((member.patient for member in members), seed)
+    drawn = set(patients[: min(len(patients) - 1, max(1, round(share * len(patients))))])
+    return [it for it in members if it.patient in drawn], [it for it in members if it.patient not in drawn]

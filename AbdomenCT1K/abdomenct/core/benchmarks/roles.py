@@ -1,0 +1,134 @@
+"""Giving a project's cases their roles in a benchmark."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from abdomenct.core.benchmarks.catalogue import Benchmark
+from abdomenct.core.benchmarks.deriving import Deriving
+from abdomenct.core.benchmarks.members import Member, Role, matches, shuffled
+from abdomenct.core.benchmarks.settings import Selection, Settings
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.pairing import some_of
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.project import Project
+from abdomenct.core.scheme import LabelScheme, Organ, name_key
+
+
+def choose_roles(
+    benchmark: Benchmark,
+    project: Project,
+    members: list[Member],
+    settings: Settings,
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> list[Role]:
+    """Those that the settings select, and the others derived. Every role has cases that can play it."""
+    roles = [
+        _selected_role(kind, name, selections, members, project.scheme, seed)
+        for kind, named in settings.roles.items()
+        for name, selections in named.items()
+    ]
+    for kind in benchmark.roles:
+        if kind not in settings.roles:
+            roles += Deriving(benchmark.name, members, project.scheme, seed, list(roles)).roles(kind)
+    roles = sorted(roles, key=lambda role: role.kind == "test")
+    roles = [_without_unfit(role, project, progress) for role in roles]
+    _check_shape(benchmark, roles, project)
+    return roles
+
+
+def organ_named(name: str, scheme: LabelScheme, place: str) -> Organ:
+    for organ in scheme.organs:
+        if name_key(organ.name) == name_key(name):
+            return organ
+    choices = ", ".join(organ.name for organ in scheme.organs)
+    raise UsageError(f"'{name}' in {place} is no organ of the scheme {scheme.name}; choose from {choices}.")
+
+
+def _selected_role(
+    kind: str, name: str, selections: list[Selection], members: list[Member], scheme: LabelScheme, seed: int
+) -> Role:
+    if not name and kind in ("stage", "source"):
+        example = scheme.organs[0].name if kind == "stage" else "hospital-a"
+        raise UsageError(f"{selections[0].place} has no name; write it like [{kind}.{example}].")
+    if kind == "stage":
+        name = organ_named(name, scheme, selections[0].place).name
+    chosen: set[str] = set()
+    for selection in selections:
+        found = _matching(selection, members)
+        if selection.at_most:
+            fit = filter(_fitness(kind, name, scheme)[0], found)
+            chosen.update(shuffled((member.name for member in fit), seed)[: selection.at_most])
+        else:
+            chosen.update(member.name for member in found)
+    return Role(kind, name, tuple(member for member in members if member.name in chosen), selections[0].place)
+
+
+def _matching(selection: Selection, members: list[Member]) -> list[Member]:
+    found = members
+    for column, patterns in selection.columns.items():
+        headings = sorted({"case", *(heading for member in members for heading in member.case.columns)})
+        if column not in headings:
+            raise UsageError(
+                f"{selection.place} selects by '{column}', and the project has only the columns {', '.join(headings)}; "
+                "correct it, or add that column with 'abdomenct project add --cases'."
+            )
+        cells = sorted({member.cell(column) for member in members})
+        # A misspelt value beside a right one would silently give another subtask.
+        for pattern in patterns:
+            if not any(matches(cell, pattern) for cell in cells):
+                raise UsageError(
+                    f"{selection.place} selects the {column} '{pattern}', which no case has; choose from "
+                    f"{some_of([cell for cell in cells if cell])}."
+                )
+        wanted = {cell for cell in cells if any(matches(cell, pattern) for pattern in patterns)}
+        found = [member for member in found if member.cell(column) in wanted]
+    if not found:
+        raise UsageError(f"No case has all the values of {selection.place}; correct them.")
+    return found
+
+
+def _fitness(kind: str, name: str, scheme: LabelScheme) -> tuple[Callable[[Member], bool], str]:
+    """Whether a case can play a role, and in words what it needs for that."""
+    if kind in ("train", "labelled"):  # Any other would teach that an organ is background.
+        return lambda member: member.annotates(scheme.organs), "submitted or approved labels of every organ"
+    if kind == "stage":
+        organ = organ_named(name, scheme, kind)
+        return lambda member: member.annotates([organ]), f"submitted or approved labels of the {name}"
+    return lambda member: kind != "source" or member.revision is not None, "submitted or approved labels"
+
+
+def _without_unfit(role: Role, project: Project, progress: Progress) -> Role:
+    is_fit, need = _fitness(role.kind, role.name, project.scheme)
+    fit = tuple(filter(is_fit, role.members))
+    if not fit:
+        having = "" if role.kind in ("test", "unlabelled") else f" with {need}"
+        raise UsageError(
+            f"{project.folder} has no case{having} for the role {role.title}, which takes: {role.chosen_by}; add "
+            "some, or select others with --settings."
+        )
+    if unfit := [member.name for member in role.members if not is_fit(member)]:
+        progress.warn(f"The role {role.title} leaves out the cases without {need}: {some_of(unfit)}.")
+    return replace(role, members=fit)
+
+
+def _check_shape(benchmark: Benchmark, roles: list[Role], project: Project) -> None:
+    kinds = [role.kind for role in roles]
+    if "source" in benchmark.roles and len(roles) < 2:
+        raise UsageError(
+            f"{project.folder} has fewer than two sources with several labelled scans; fill in the source column, or "
+            "select the sources with --settings."
+        )
+    if kinds.count("labelled") > 1:
+        raise UsageError("The subtasks of semi share their labelled cases; write [labelled] without a name.")
+    # A scan in two of these would give a network labels that it is meant not to have.
+    apart = [role for role in roles if role.kind in ("stage", "labelled", "unlabelled")]
+    first_seen: dict[str, tuple[Role, Member]] = {}
+    for role in apart:
+        for member in role.members:
+            other, twin = first_seen.setdefault(member.case.scan_fingerprint(), (role, member))
+            if other is not role and not other.kind == role.kind == "unlabelled":
+                raise UsageError(
+                    f"{twin.name} in the role {other.title} and {member.name} in the role {role.title} are the same "
+                    "scan; give it one role with --settings."
+                )

@@ -1,0 +1,1 @@
+"""The paper's benchmarks as lists of steps, and what is made of their results."""

@@ -1,0 +1,73 @@
+"""Scoring the models of several benchmark runs on one test set."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from abdomenct.core.benchmarks.catalogue import COMPARISON, Benchmark
+from abdomenct.core.benchmarks.leaks import refuse_leak
+from abdomenct.core.benchmarks.members import Member, project_members
+from abdomenct.core.benchmarks.record import BenchmarkRun, Result, read_run
+from abdomenct.core.benchmarks.roles import choose_roles
+from abdomenct.core.benchmarks.settings import read_settings
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.models.catalogue import NO_LOCATOR
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.project import open_project
+from abdomenct.learning.benchmarks.conducting import check_request, computer_arguments, conduct, new_record, show_roles
+from abdomenct.learning.benchmarks.trials import Candidate, trials_of
+from abdomenct.learning.model import open_model
+from abdomenct.learning.steps.predicting import ExistingModel
+from abdomenct.learning.steps.running import Computers
+
+_COMPARISON = Benchmark(COMPARISON, "Common test set", ("test",), {})
+
+
+def compare_benchmarks(
+    project: Path | str,
+    runs: Sequence[Path | str],
+    output: Path | str,
+    *,
+    settings: Path | str | None = None,
+    tolerance_mm: float = PAPER_TOLERANCE_MM,
+    dry_run: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    progress: Progress = SILENT,
+) -> BenchmarkRun:
+    """The test set is the project's ``test`` split, or the test role of ``settings``. Nothing is trained."""
+    output, opened = Path(output).resolve(), open_project(project)
+    check_request(output, COMPARISON, tolerance_mm)
+    files, compared = [Path(settings).resolve()] if settings else [], [read_run(folder) for folder in runs]
+    chosen, members = read_settings(files, _COMPARISON), project_members(opened, progress.part(0, 0))
+    tests = choose_roles(_COMPARISON, opened, members, chosen, progress=progress)
+    show_roles(tests, progress)
+
+    trials, names = [], [run.folder.name for run in compared]
+    for run in compared:
+        # The last result of a model is the one with the CRF, if there is one.
+        models = {result.model_folder: result for result in run.results if result.model_folder}
+        if not models:
+            raise UsageError(f"{run.folder} has no finished model; let its run finish.")
+        name = run.folder.name + (f" {run.identifier}" if names.count(run.folder.name) > 1 else "")
+        for folder, result in models.items():
+            title, model = f"{name}: {result.model_title}", open_model(result.model, run.folder / folder)
+            refuse_leak(_seen(run, result, members), (it for test in tests for it in test.members), title)
+            existing = ExistingModel(str(run.folder / folder), NO_LOCATOR, (model.fingerprint,))
+            candidate = Candidate(title, existing, model.in_scheme(opened.scheme).scheme, tests, result.with_crf)
+            trials += trials_of([candidate], result.method, opened.scheme, tolerance_mm)
+
+    arguments = ["benchmark", "compare", str(opened.folder), *(str(run.folder) for run in compared)]
+    arguments += [*(f"--settings={file}" for file in files), f"--tolerance={tolerance_mm}"]
+    arguments += computer_arguments(device, jobs, slurm)
+    recorded = {"tolerance_mm": tolerance_mm, "files": chosen.texts}
+    run = new_record(output, COMPARISON, opened, arguments, recorded, tests)
+    return conduct(run, trials, trials, Computers.choose(device, jobs, slurm, progress), dry_run, progress)
+
+
+def _seen(run: BenchmarkRun, result: Result, members: list[Member]) -> list[Member]:
+    """The cases whose scan or patient the model learnt from, in whichever project that was."""
+    trained = [case for role in run.roles for name, case in role.cases.items() if name in result.trained_on]
+    scans, patients = {it.scan_fingerprint for it in trained}, {it.patient.casefold() for it in trained if it.patient}
+    return [it for it in members if it.cell("patient").casefold() in patients or it.case.scan_fingerprint() in scans]

@@ -1,0 +1,109 @@
+"""From trials to a finished run: showing the plan, running the steps and publishing what they give."""
+
+import math
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from abdomenct import __version__
+from abdomenct.core.benchmarks.members import Role
+from abdomenct.core.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.pairing import some_of
+from abdomenct.core.evaluation.run import REPORT_FILE
+from abdomenct.core.progress import Progress
+from abdomenct.core.project.project import Project
+from abdomenct.learning.benchmarks.publishing import is_finished, publish
+from abdomenct.learning.benchmarks.trials import Trial, slug
+from abdomenct.learning.steps.estimates import cost_text, total_cost
+from abdomenct.learning.steps.running import Computers, holding, listed, run_steps, unfinished
+from abdomenct.learning.steps.step import Step, in_order
+
+
+def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
+    if not 0 < tolerance_mm < math.inf:
+        raise UsageError(f"{tolerance_mm:g} is not a tolerance; give millimetres above 0.")
+    if output.is_file():
+        raise UsageError(f"{output} is a file, but a folder is needed there; name a folder.")
+    if is_run(output):
+        if (earlier := read_run(output).benchmark) != benchmark:
+            raise UsageError(f"{output} holds a run of '{earlier}'; choose another folder.")
+    elif taken := [it for it in (*SUMMARY_FILES, RESULTS_FOLDER, "steps/plan.json") if (output / it).exists()]:
+        raise UsageError(f"{output / taken[0]} is not a benchmark's, and would be replaced; choose another folder.")
+
+
+def new_record(
+    output: Path, benchmark: str, project: Project, arguments: list[str], settings: dict[str, Any], roles: list[Role]
+) -> BenchmarkRun:
+    if is_run(output) and (earlier := read_run(output)).project_identifier != project.identifier:
+        raise UsageError(f"{output} holds a run on another project, {earlier.project}; choose another folder.")
+    versions = {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
+    recorded, identifier = [RecordedRole.of(role) for role in roles], uuid.uuid4().hex[:6]
+    return BenchmarkRun(
+        output, identifier, benchmark, str(project.folder), project.identifier, arguments, settings, versions, recorded
+    )
+
+
+def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] | None) -> list[str]:
+    arguments = ["--device", device, *([] if jobs is None else ["--jobs", str(jobs)])]
+    return arguments + ([] if slurm is None else ["--slurm", *(f"{key}={value}" for key, value in slurm.items())])
+
+
+def show_roles(roles: list[Role], progress: Progress) -> None:
+    for role in roles:
+        names = [member.name for member in role.members]
+        data = {"kind": role.kind, "name": role.name, "chosen_by": role.chosen_by, "cases": names}
+        count = f"{len(names)} case{'s' * (len(names) > 1)}"
+        progress.result(f"Role {role.title}: {count} ({role.chosen_by}): {some_of(names)}", role=data)
+
+
+def conduct(
+    run: BenchmarkRun, trials: list[Trial], wanted: list[Trial], computers: Computers, dry_run: bool, progress: Progress
+) -> BenchmarkRun:
+    """Runs the ``wanted`` trials. Those of the others that are finished stay in the table."""
+    if twice := [name for name, count in Counter(slug(trial.name) for trial in trials).items() if count > 1]:
+        raise UsageError(f"Two results would share the folder '{twice[0]}'; rename a role or your predictions.")
+    goals = [step for trial in wanted for step in trial.goals]
+    _show_steps(goals, run, computers, dry_run, progress)
+    if dry_run:
+        return run
+    with holding(run.steps):
+        earlier = read_run(run.folder) if is_run(run.folder) else run
+        run = replace(run, identifier=earlier.identifier, results=earlier.results)
+        if run.roles != earlier.roles or unfinished(goals, run.steps):
+            (run.folder / REPORT_FILE).unlink(missing_ok=True)
+        run = publish(run, trials)
+        coming = {result.name for result in run.results} | {trial.name for trial in wanted}
+        if dropped := [result.name for result in earlier.results if result.name not in coming]:
+            progress.warn(f"These earlier results do not fit this command, and leave the table: {some_of(dropped)}.")
+
+        def publish_what_ends(step: Step) -> None:
+            nonlocal run
+            if any(trial.goals[-1].folder == step.folder and is_finished(trial, run) for trial in wanted):
+                run = publish(run, trials)
+
+        run_steps(goals, run.steps, computers, progress, publish_what_ends)
+        run = publish(run, trials)
+        if not run.is_finished:
+            from abdomenct.learning.benchmarks.report import write_report  # A dry run needs no matplotlib.
+
+            progress.update("Writing the report", 1)
+            write_report(run)
+    return run
+
+
+def _show_steps(goals: list[Step], run: BenchmarkRun, computers: Computers, each: bool, progress: Progress) -> None:
+    steps, left = in_order(goals), unfinished(goals, run.steps)
+    folders = {step.folder for step in left}
+    for step, entry in zip(steps, listed(steps, computers.device), strict=True) if each else ():
+        is_done = step.folder not in folders
+        cost = "done" if is_done else cost_text(step.cost(computers.device))
+        progress.result(f"Step {step.name}: {cost}", step=asdict(entry) | {"done": is_done})
+    total = total_cost(left, computers)
+    estimate = {"steps": len(steps), "left": len(left), "seconds": total.seconds, "disk_mb": total.disk_mb}
+    message = f"{len(left)} of {len(steps)} steps are to run on {computers.device}: {cost_text(total)}."
+    progress.result(message if left else f"All {len(steps)} steps are done.", estimate=estimate)
