@@ -13,7 +13,7 @@ _HEADER_BYTES = 1 << 20
 
 def scan_files(scan_path: Path) -> list[Path]:
     """A DICOM series' files, or a file together with the one that a detached header keeps its voxels in."""
-    if scan_path.is_dir() or scan_path.suffix.lower() not in (".nhdr", ".mhd"):
+    if scan_path.suffix.lower() not in (".nhdr", ".mhd"):
         return files_of_scan(scan_path)
     with scan_path.open(encoding="utf-8", errors="replace") as file:
         named = re.findall(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.*\S)", file.read(_HEADER_BYTES), re.MULTILINE)

@@ -36,6 +36,7 @@ class Source:
     label_values: str | None = None
     organs: str | None = None
     state: str = State.SUBMITTED
+    prefix: str = ""  # Goes before each case's name, for data sets that reuse their files' names.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class _Adding:
         cases_folder = project.folder / "cases"
         self._existing = {case.name: case for case in project.cases()} if cases_folder.is_dir() else {}
         self._layout: Layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing)
+        self._layout.prefix_names(source.prefix)
         self._values: LabelValues = values_of(self._layout, source.label_values, project.scheme, progress)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
         organs = listed_organs(source.organs, project.scheme, "--organs") if source.organs else None
