@@ -33,14 +33,23 @@ def add_model_choice(parser: ArgumentParser) -> None:
 def add_computers(parser: ArgumentParser) -> None:
     """Where a run's steps go. ``computers`` reads the answers."""
     add_device(parser)
+    add_jobs(parser)
+
+
+def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, metavar="N", help="steps at a time; default: one for each GPU")
-    parser.add_argument("--slurm", nargs="*", metavar="KEY=VALUE", help="run the steps on Slurm, e.g. partition=gpu")
+    summary = "run the steps on Slurm, with sbatch's options, e.g. partition=gpu time=4:00:00"
+    parser.add_argument("--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help=summary)
 
 
 def computers(arguments: Namespace) -> dict[str, Any]:
+    return {"device": arguments.device} | jobs_and_slurm(arguments)
+
+
+def jobs_and_slurm(arguments: Namespace) -> dict[str, Any]:
     pairs = [setting.partition("=") for setting in arguments.slurm or ()]
     slurm = None if arguments.slurm is None else {key: value for key, _, value in pairs}
-    return {"device": arguments.device, "jobs": arguments.jobs, "slurm": slurm}
+    return {"jobs": arguments.jobs, "slurm": slurm}
 
 
 def add_preset(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import abdomenct
-from abdomenct.cli.arguments import Commands, Run, add_command, add_group, add_model_choice
+from abdomenct.cli.arguments import Commands, Run, add_command, add_group, add_jobs, add_model_choice, jobs_and_slurm
 from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.progress import Progress
 
@@ -33,6 +33,7 @@ def add_commands(commands: Commands) -> None:
     draft = add_action("draft", "segment the unlabelled cases with a model", _draft)
     draft.add_argument("--case", dest="cases", metavar="NAME", action="append", help="only this one; may be repeated")
     add_model_choice(draft)
+    add_jobs(draft)
     export = add_action("export", "write the labels for other tools", _export)
     export.add_argument("-o", "--output", required=True, help="a new folder; for volumes, a new .csv file")
     layouts = ("abdomenct1k", "nnunet", "seg-nrrd", "dicom-seg", "volumes")
@@ -84,7 +85,13 @@ def _status(arguments: Namespace, progress: Progress) -> bool:
 
 def _draft(arguments: Namespace, progress: Progress) -> bool:
     results = abdomenct.draft_project(
-        arguments.folder, arguments.model, arguments.locator, arguments.device, arguments.cases, progress
+        arguments.folder,
+        arguments.model,
+        arguments.locator,
+        arguments.device,
+        arguments.cases,
+        progress,
+        **jobs_and_slurm(arguments),
     )
     return summarise_cases(results, progress)
 

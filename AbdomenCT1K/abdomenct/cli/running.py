@@ -3,7 +3,15 @@
 from argparse import Namespace
 
 import abdomenct
-from abdomenct.cli.arguments import Commands, add_command, add_device, add_model_choice, add_preset
+from abdomenct.cli.arguments import (
+    Commands,
+    add_command,
+    add_device,
+    add_jobs,
+    add_model_choice,
+    add_preset,
+    jobs_and_slurm,
+)
 from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.progress import Progress
 
@@ -24,6 +32,7 @@ def add_commands(commands: Commands) -> None:
     segment.add_argument("--format", default="nii.gz", help="in an output folder: nii.gz (default), seg.nrrd, ...")
     segment.add_argument("--overwrite", action="store_true", help="replace every existing output, edited ones too")
     add_model_choice(segment)
+    add_jobs(segment)
 
     train = add_command(commands, "train", "train an nnU-Net model on a project, or resume its training", _train)
     train.add_argument("project", metavar="PROJECT")
@@ -52,6 +61,7 @@ def _segment(arguments: Namespace, progress: Progress) -> bool:
         arguments.overwrite,
         arguments.scheme,
         progress,
+        **jobs_and_slurm(arguments),
     )
     return results[0].status != "failed" if len(results) == 1 else summarise_cases(results, progress)
 

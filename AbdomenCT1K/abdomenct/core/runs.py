@@ -1,7 +1,10 @@
-"""A run's folder, as the run writes it and as anyone may watch it. docs/formats.md describes the files."""
+"""A run's folder, as the run writes it and as anyone may watch it. docs/clusters.md describes the files."""
 
 import os
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +16,7 @@ from abdomenct.core.files.records import read_json, read_record, write_json, wri
 FORMAT_VERSION = 1
 HEARTBEAT_S = 2.0
 _SILENCE_S = 30.0  # Allows for a share that shows changes late.
+_REPLACE_TRIES = 5
 
 
 class StepState(StrEnum):
@@ -52,19 +56,30 @@ class StepFolder:
         write_record(self.path / "step.json", FORMAT_VERSION, record | {"files": names})
         self.forget_status()
 
+    def reopen(self) -> None:
+        """Or the old record would vouch for new files as soon as they had their names."""
+        (self.path / "step.json").unlink(missing_ok=True)
+
     @property
     def status(self) -> StepStatus:
+        if self.is_finished:
+            return StepStatus(StepState.DONE, fraction=1.0)
         try:
             stored = read_json(self.path / "status.json")
-        except (AbdomenCTError, OSError):  # Not begun, finished, or just being replaced.
+        except (AbdomenCTError, OSError):  # Not begun, just finished, or just being replaced.
             return StepStatus(StepState.DONE, fraction=1.0) if self.is_finished else StepStatus(StepState.WAITING)
         return StepStatus(StepState(stored["state"]), stored["message"], stored["fraction"])
 
     def report(self, status: StepStatus) -> None:
-        write_json(self.path / "status.json", asdict(status))
+        for _ in range(_REPLACE_TRIES - 1):
+            with suppress(PermissionError):  # Windows replaces no file that a watcher has open.
+                return write_json(self.path / "status.json", asdict(status))
+            time.sleep(0.02)
+        return write_json(self.path / "status.json", asdict(status))
 
     def forget_status(self) -> None:
-        (self.path / "status.json").unlink(missing_ok=True)
+        with suppress(PermissionError):  # Nor does it delete one.
+            (self.path / "status.json").unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -88,14 +103,18 @@ class RunFolder:
     def step(self, folder: str) -> StepFolder:
         return StepFolder(self.path / folder)
 
+    @property
+    def plan(self) -> Path:
+        return self.work / "plan.json"
+
     def list_steps(self, steps: list[ListedStep]) -> None:
-        write_record(self.work / "plan.json", FORMAT_VERSION, {"steps": [asdict(step) for step in steps]})
+        write_record(self.plan, FORMAT_VERSION, {"steps": [asdict(step) for step in steps]})
 
     def statuses(self) -> list[tuple[ListedStep, StepStatus]]:
         """The steps of the latest start, in order. Empty before the first."""
-        if not (self.work / "plan.json").exists():
+        if not self.plan.exists():
             return []
-        steps = [ListedStep(**step) for step in read_record(self.work / "plan.json", FORMAT_VERSION)["steps"]]
+        steps = [ListedStep(**step) for step in read_record(self.plan, FORMAT_VERSION)["steps"]]
         is_running, statuses = self.is_running, []
         for step in steps:
             status = self.step(step.folder).status
@@ -108,12 +127,33 @@ class RunFolder:
     def heartbeat(self) -> Path:
         return self.work / "running"
 
+    @contextmanager
+    def beating(self, job: str = "", on_beat: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Shows watchers that the command is alive, or a Slurm job that may have outlived it."""
+        path, ended = self.heartbeat.with_suffix(f".{job}" if job else ""), threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(HEARTBEAT_S):
+                with suppress(OSError):  # The run itself reports a folder that has gone.
+                    os.utime(path)
+                on_beat()
+
+        path.touch()
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            with suppress(OSError):  # It would hide the error that ended the run.
+                path.unlink()
+
     @property
     def is_running(self) -> bool:
-        try:
-            return time.time() - self.heartbeat.stat().st_mtime < _SILENCE_S
-        except FileNotFoundError:
-            return False
+        for path in self.work.glob(f"{self.heartbeat.name}*"):
+            with suppress(FileNotFoundError):
+                if path.is_file() and time.time() - path.stat().st_mtime < _SILENCE_S:
+                    return True
+        return False
 
     @property
     def cancel_request(self) -> Path:
@@ -121,4 +161,5 @@ class RunFolder:
 
     def cancel(self) -> None:
         """By a file, so that it reaches a run on another computer, or one that an earlier Slicer started."""
-        self.cancel_request.touch()
+        with suppress(FileNotFoundError):  # Nothing runs there.
+            self.cancel_request.touch()

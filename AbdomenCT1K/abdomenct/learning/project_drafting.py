@@ -1,6 +1,6 @@
 """Drafting a project's unlabelled cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from abdomenct.core.errors import describe
@@ -19,13 +19,21 @@ def draft_project(
     device: str = "auto",
     cases: Sequence[str] | None = None,
     progress: Progress = SILENT,
+    *,
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
 ) -> list[CaseResult]:
     """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
+    from abdomenct.learning.steps import drafting  # Its steps call this function.
+
     project = open_project(folder)
     named = project.cases() if cases is None else [project.case(name) for name in cases]
     unlabelled = [case for case in named if not case.history.numbers()]
     if not unlabelled:
         return []
+    if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
+        request = drafting.ProjectRequest(model, locator, project.folder)
+        return drafting.draft_in_steps(request, named, unlabelled, computers, progress)
     predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05))
     predictor.load(progress.part(0.05, 0.05))
     results = []

@@ -1,5 +1,6 @@
 """Segmenting a scan or a folder of them into label files."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -39,16 +40,27 @@ def segment(
     overwrite: bool = False,
     scheme: Path | str | None = None,
     progress: Progress = SILENT,
+    *,
+    only: Sequence[str] | None = None,
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
 ) -> list[CaseResult]:
     """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
 
-    ``locator`` is a model, ``"none"``, or None for the one that suits the model.
+    ``locator`` is a model, ``"none"``, or None for the one that suits the model. ``only`` names the cases to
+    do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs.
     """
+    from abdomenct.learning.steps import drafting  # Its steps call this function.
+
     scans, output = Path(scans), Path(output)
     if volume_ending(output) and scans.is_dir() and len(found := volume_paths(scans)) == 1 and found[0].is_dir():
         scans = found[0]  # A patient's folder, with its one series further down.
     one_scan = is_one_scan(scans)
     cases = _plan_outputs(scans, output, one_scan, file_format)
+    cases = cases if only is None else {case: cases[case] for case in only}
+    if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
+        request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme)
+        return drafting.segment_in_steps(request, cases, computers, progress)
     scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
     chosen_scheme = load_scheme(scheme) if scheme else None
     predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05))

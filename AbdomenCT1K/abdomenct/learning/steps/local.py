@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,14 +12,16 @@ import abdomenct
 from abdomenct.core.evaluation.scoring import core_count
 from abdomenct.core.runs import RunFolder
 from abdomenct.learning.steps.step import Step
-from abdomenct.learning.steps.worker import do_step
+from abdomenct.learning.steps.worker import GRACE_S, NO_WINDOW, do_step, kill_tree
 
-_GRACE_S = 1.5  # Less than Slicer gives the whole command.
 _CORES_PER_STEP = 4
+_MOST_AUGMENTERS = 12  # nnU-Net's own default.
 
 
 class InThisProcess:
     """One step at a time."""
+
+    outlives_command, hindrance = False, ""
 
     def __init__(self, run: RunFolder, device: str, on_report: Callable[[], None]) -> None:
         self._run, self._device, self._on_report = run, device, on_report
@@ -44,6 +45,8 @@ class InThisProcess:
 class Processes:
     """A process for each step, in slots that are told apart by their environment."""
 
+    outlives_command, hindrance = False, ""
+
     def __init__(self, run: RunFolder, device: str, slots: list[dict[str, str]]) -> None:
         self._run, self._device, self._free = run, device, list(slots)
         self._running: dict[str, tuple[subprocess.Popen[bytes], dict[str, str]]] = {}
@@ -56,13 +59,13 @@ class Processes:
         place.path.mkdir(parents=True, exist_ok=True)
         with place.log.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "abdomenct.learning.steps.worker"],
-                env=os.environ | slot | {"PYTHONPATH": package_path()},
+                [sys.executable, "-P", "-u", "-m", "abdomenct.learning.steps.worker"],
+                env=os.environ | slot | {"PYTHONPATH": package_path(), "PYTHONIOENCODING": "utf-8"},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                creationflags=NO_WINDOW,
             )
         self._running[step.folder] = process, slot
         assert process.stdin
@@ -75,7 +78,9 @@ class Processes:
         if status is None:
             return None
         self.stop(step)
-        return "its process was killed, most likely for lack of memory" if status == -9 else f"exit status {status}"
+        if status == -9:
+            return "its process was killed, most likely for lack of memory"
+        return f"its process got signal {-status}" if status < 0 else f"exit status {status}"
 
     def stop(self, step: Step) -> None:
         if step.folder not in self._running:
@@ -84,13 +89,9 @@ class Processes:
         assert process.stdin
         with suppress(OSError, subprocess.TimeoutExpired):
             process.stdin.close()  # It then clears away its partial files.
-            process.wait(_GRACE_S)
-        if sys.platform == "win32":
-            if process.poll() is None:
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
-        else:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # nnU-Net's augmentation workers too.
+            process.wait(GRACE_S)
+        if sys.platform != "win32" or process.poll() is None:  # Windows knows a tree only by its living root.
+            kill_tree(process.pid)
         process.wait()
         self._free.append(slot)
 
@@ -101,17 +102,22 @@ def package_path() -> str:
 
 
 def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
-    gpus = _visible_gpus() if device == "cuda" else []
+    gpus = visible_gpus() if device == "cuda" else []
     # A small network uses two cores better as two trainings than as one.
     on_cores = max(min(2, core_count()), core_count() // _CORES_PER_STEP) if device == "cpu" else 1
     count = jobs or len(gpus) or on_cores
     cores = max(1, core_count() // count)
-    augmenters = "nnUNet_n_proc_DA"
-    shared = {"OMP_NUM_THREADS": str(cores), augmenters: os.environ.get(augmenters, str(min(cores, 12)))}
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = min(cores, int(allowed) or cores) if allowed.isdecimal() else cores
+    shared = {"OMP_NUM_THREADS": str(threads)} | augmenters_for(cores)
     return [shared | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(count)]
 
 
-def _visible_gpus() -> list[str]:
+def augmenters_for(cores: int) -> dict[str, str]:
+    return {"nnUNet_n_proc_DA": os.environ.get("nnUNet_n_proc_DA", str(min(cores, _MOST_AUGMENTERS)))}  # noqa: SIM112
+
+
+def visible_gpus() -> list[str]:
     import torch
 
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")

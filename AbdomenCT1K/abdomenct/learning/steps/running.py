@@ -1,9 +1,8 @@
 """Taking a list of steps to its end, or as far as it will go."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,15 +10,22 @@ from filelock import FileLock, Timeout
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.runs import HEARTBEAT_S, ListedStep, RunFolder, StepState, StepStatus
+from abdomenct.core.runs import ListedStep, RunFolder, StepState, StepStatus
 from abdomenct.learning.devices import choose_device
 from abdomenct.learning.steps.local import InThisProcess, Processes, local_slots
+from abdomenct.learning.steps.slurm import SlurmJobs
+from abdomenct.learning.steps.slurm_options import SlurmOptions
 from abdomenct.learning.steps.step import Step, in_order
+from abdomenct.learning.steps.worker import vanished
 
-_POLL_S = 0.25
+_LEAST_POLL_S, _MOST_POLL_S = 0.05, 1.0
+_USUAL_SLURM_JOBS = 8  # At a time. Only estimates and the splitting of work rest on it.
 
 
 class Executor(Protocol):
+    outlives_command: bool
+    hindrance: str  # Why started steps are not running yet, if that is known.
+
     def can_start(self, needs_are_done: bool) -> bool:
         """Asked about a step whose needs have all been started, at least."""
 
@@ -28,7 +34,8 @@ class Executor(Protocol):
     def how_it_ended(self, step: Step) -> str | None:
         """None while it runs or waits. Then a clause, which is shown if the step left no result and no cause."""
 
-    def stop(self, step: Step) -> None: ...
+    def stop(self, step: Step) -> None:
+        """Does nothing for a step that is not running or queued."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ class Computers:
     """Where steps run."""
 
     device: str
-    slots: list[dict[str, str]]
+    slots: list[dict[str, str]]  # The environment of each process. With none, steps run in this process or on Slurm.
+    slurm: SlurmOptions | None = None
 
     @classmethod
     def choose(
@@ -49,16 +57,20 @@ class Computers:
         if jobs is not None and jobs < 1:
             raise UsageError(f"{jobs} is not a number of jobs; give 1 or more.")
         if slurm is not None:
-            raise UsageError("Slurm is not supported yet.")
+            options = SlurmOptions.checked(slurm, device, jobs)
+            return cls(options.device, [], options)
         device = choose_device(device, progress)
-        return cls(device, local_slots(device, jobs))
+        # On a GPU even a lone step gets a process, which can be ended together with nnU-Net's augmentation workers.
+        return cls(device, [] if (device, jobs) == ("cpu", 1) else local_slots(device, jobs))
 
     @property
     def at_once(self) -> int:
-        return len(self.slots)
+        return (self.slurm.most_jobs or _USUAL_SLURM_JOBS) if self.slurm else len(self.slots) or 1
 
     def executor(self, run: RunFolder, on_report: Callable[[], None]) -> Executor:
-        if len(self.slots) == 1:
+        if self.slurm:
+            return SlurmJobs(run, self.slurm)
+        if not self.slots:
             return InThisProcess(run, self.device, on_report)
         return Processes(run, self.device, self.slots)
 
@@ -71,24 +83,10 @@ def holding(run: RunFolder) -> Iterator[None]:
         lock = FileLock(run.work / "lock").acquire(timeout=0)
     except Timeout as error:
         raise AbdomenCTError(f"Another run is at work in {run.path}; wait for it or choose another folder.") from error
-    ended = threading.Event()
-
-    def beat() -> None:
-        while not ended.wait(HEARTBEAT_S):
-            with suppress(OSError):  # The run itself reports a folder that has gone.
-                run.heartbeat.touch()
-
-    heart = threading.Thread(target=beat, daemon=True)
     with lock:
         run.cancel_request.unlink(missing_ok=True)
-        run.heartbeat.touch()
-        heart.start()
-        try:
+        with run.beating():
             yield
-        finally:
-            ended.set()
-            heart.join()
-            run.heartbeat.unlink(missing_ok=True)
 
 
 def listed(steps: Iterable[Step], device: str) -> list[ListedStep]:
@@ -138,28 +136,44 @@ class _Running:
         self._weights_s = {step.folder: step.cost(computers.device).seconds + 1 for step in steps}
         self._failures: list[str] = []
         self._executor = computers.executor(run, self._report)
-        self._reported = ""
+        self._reported = ("", 0.0)
 
     def to_the_end(self) -> None:
         for step in self._waiting.values():
             step.place(self._run).forget_status()
         try:
-            while self._waiting or self._started:
-                self._start_what_can()
-                if not self._collect_ended():
-                    self._report()
-                    time.sleep(_POLL_S)
-        finally:
-            for step in reversed(self._started.values()):
-                self._executor.stop(step)
+            self._poll_until_all_ended()
+        except BaseException as error:
+            # A lost terminal shows as an error in printing, and must not cost a place in the queue.
+            if isinstance(error, KeyboardInterrupt) or not self._executor.outlives_command:
+                for step in reversed([*self._started.values(), *self._waiting.values()]):
+                    self._executor.stop(step)
+            raise
         if self._failures:
-            others = f" {len(self._failures) - 1} more steps failed." if len(self._failures) > 1 else ""
+            others = f" In all, {len(self._failures)} steps failed." if len(self._failures) > 1 else ""
             raise AbdomenCTError(f"{self._failures[0]}{others} The same command goes on from there.")
+
+    def _poll_until_all_ended(self) -> None:
+        changed_s = time.monotonic()
+        while self._waiting or self._started:
+            self._start_what_can()
+            if self._collect_ended():
+                changed_s = time.monotonic()
+            else:
+                self._report()
+                time.sleep(min(_MOST_POLL_S, _LEAST_POLL_S + (time.monotonic() - changed_s) / 20))
+
+    def _check_folder(self) -> None:
+        if self._run.cancel_request.exists():
+            raise KeyboardInterrupt
+        if not self._run.plan.exists():
+            raise vanished(self._run.path)
 
     def _start_what_can(self) -> None:
         for step in list(self._waiting.values()):
             needs = {needed.folder for needed in step.needs}
             if needs.isdisjoint(self._waiting) and self._executor.can_start(needs.isdisjoint(self._started)):
+                self._check_folder()
                 self._started[step.folder] = self._waiting.pop(step.folder)
                 self._executor.start(step)
 
@@ -175,6 +189,7 @@ class _Running:
                     self._progress.warn(f"{step.name}: {warning}")
                 self._on_finished(step)
                 continue
+            self._check_folder()  # Either would explain the ending.
             if place.status.state != StepState.FAILED:
                 place.report(StepStatus(StepState.FAILED, f"It stopped ({ending}); see {place.log}."))
             self._failures.append(f"The step '{step.name}' failed. {place.status.message}")
@@ -191,13 +206,14 @@ class _Running:
                     self._executor.stop(step)
 
     def _report(self) -> None:
-        if self._run.cancel_request.exists():
-            raise KeyboardInterrupt
+        self._check_folder()
         statuses = {step: step.place(self._run).status for step in self._started.values()}
         left_s = sum(self._weights_s[folder] for folder in self._waiting)
         left_s += sum(self._weights_s[step.folder] * (1 - status.fraction) for step, status in statuses.items())
         active = [f"{step.name}: {it.message}" for step, it in statuses.items() if it.state == StepState.RUNNING]
-        message = "; ".join(active) or f"Waiting for {len(statuses)} steps to start"
-        if message != self._reported:
-            self._reported = message
-            self._progress.update(message, 1 - left_s / sum(self._weights_s.values()))
+        hindrance = f" ({self._executor.hindrance})" if self._executor.hindrance else ""
+        message = "; ".join(active) or f"Waiting for a step to start{hindrance}"
+        report = message, round(1 - left_s / sum(self._weights_s.values()), 3)
+        if report != self._reported:
+            self._reported = report
+            self._progress.update(*report)

@@ -3,7 +3,9 @@
 import _thread
 import os
 import pickle
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -12,15 +14,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 from filelock import FileLock
 
 from abdomenct import __version__
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.progress import Event, Progress
-from abdomenct.core.runs import RunFolder, StepState, StepStatus
+from abdomenct.core.runs import RunFolder, StepFolder, StepState, StepStatus
 from abdomenct.learning.steps.step import Context, Step
 
+GRACE_S = 1.5  # To clear away partial files. Less than Slicer gives the whole command.
+NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 _REPORT_INTERVAL_S = 1.0
 _LOG_INTERVAL_S = 30.0
 
@@ -29,58 +34,120 @@ def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], Non
     """Whether it is finished. The cause of a failure is left in the step's status."""
     place = step.place(run)
     place.path.mkdir(parents=True, exist_ok=True)
-    # A job of an earlier, killed start may still be at work here.
-    with FileLock(place.path / "lock"), place.log.open("a", encoding="utf-8", buffering=1) as log:
+    lock = place.path / "lock"
+    with FileLock(lock):  # A job of an earlier, killed start may still be at work here.
         if place.is_finished:
             return True
-        started_s, reported_s, logged_s = time.monotonic(), -_REPORT_INTERVAL_S, -_LOG_INTERVAL_S
-        warnings: list[str] = []
-
-        def listen(event: Event) -> None:
-            nonlocal reported_s, logged_s
-            now_s = time.monotonic() - started_s
-            if event.kind == "warning":
-                warnings.append(event.message)
-            if event.kind != "progress" or now_s - logged_s >= _LOG_INTERVAL_S:
-                logged_s = now_s
-                log.write(f"{_now()} {event.message}\n")
-            if event.kind == "progress" and now_s - reported_s >= _REPORT_INTERVAL_S:
-                reported_s = now_s
-                with suppress(PermissionError):  # Windows, while someone reads it.
-                    place.report(StepStatus(StepState.RUNNING, event.message, event.fraction or 0.0))
-                on_report()
-
+        started_s, listener = time.monotonic(), _Listener(place, on_report)
         try:
-            listen(Event("progress", "Starting"))
-            files = step.run(Context(run, device, Progress(listen)))
+            place.reopen()
+            _remove_partial_files(place.path)
+            listener(Event("progress", "Starting"))
+            files = step.run(Context(run, device, Progress(listener)))
+            if not lock.exists():  # Writing makes a folder anew, so the step may not have noticed its loss.
+                raise vanished(place.path)
             versions = {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
             about = {"name": step.name, "kind": step.kind, "inputs": step.inputs, "versions": versions}
-            outcome = {"finished": _now(), "seconds": round(time.monotonic() - started_s, 1), "warnings": warnings}
+            seconds = round(time.monotonic() - started_s, 1)
+            outcome = {"finished": _now(), "seconds": seconds, "warnings": listener.warnings}
             place.finish(files, about | outcome | {"needs": [it.folder for it in step.needs], "device": device})
         except Exception as error:
-            log.write(f"{_now()} {error}\n" if isinstance(error, AbdomenCTError) else traceback.format_exc())
-            place.report(StepStatus(StepState.FAILED, describe(error)))
+            fail(place, describe(error), "" if isinstance(error, AbdomenCTError) else traceback.format_exc())
             return False
-        log.write(f"{_now()} Finished\n")
+        log(place, "Finished")
         return True
+
+
+def vanished(folder: Path) -> AbdomenCTError:
+    return AbdomenCTError(f"{folder} was removed or disconnected during the run; restore it and run the command again.")
+
+
+def fail(place: StepFolder, cause: str, details: str = "") -> None:
+    log(place, details or cause)
+    place.report(StepStatus(StepState.FAILED, cause))
+
+
+def log(place: StepFolder, line: str) -> None:
+    with suppress(OSError), place.log.open("a", encoding="utf-8") as file:  # The step's own files show a full disk.
+        file.write(f"{_now()} {line}\n")
+
+
+class _Listener:
+    def __init__(self, place: StepFolder, on_report: Callable[[], None]) -> None:
+        self.warnings: list[str] = []
+        self._place, self._on_report = place, on_report
+        self._reported_s = self._logged_s = float("-inf")
+
+    def __call__(self, event: Event) -> None:
+        now_s = time.monotonic()
+        if event.kind == "warning":
+            self.warnings.append(event.message)
+        if event.kind != "progress" or now_s - self._logged_s >= _LOG_INTERVAL_S:
+            self._logged_s = now_s
+            log(self._place, event.message)
+        if event.kind == "progress" and now_s - self._reported_s >= _REPORT_INTERVAL_S:
+            self._reported_s = now_s
+            with suppress(OSError):  # Not worth a training.
+                self._place.report(StepStatus(StepState.RUNNING, event.message, event.fraction or 0.0))
+            self._on_report()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """What a killed attempt was writing."""
+    for path in list(folder.rglob(".partial-*")):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _stop_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # Returns when the parent closes the pipe, or dies.
-    _thread.interrupt_main(signal.SIGTERM)
+def kill_tree(process_id: int) -> None:
+    """Ends a worker and what it started, such as nnU-Net's augmentation workers."""
+    if sys.platform == "win32":
+        command = ["taskkill", "/F", "/T", "/PID", str(process_id)]
+        subprocess.run(command, capture_output=True, creationflags=NO_WINDOW, check=False)
+    else:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies.
+            os.killpg(process_id, signal.SIGKILL)
+
+
+def _stop_with_parent(pipe: int, unwound: threading.Event) -> None:
+    os.read(pipe, 1)  # Returns when the parent closes the pipe, or dies.
+    if sys.platform == "win32":
+        _thread.interrupt_main()
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)  # A real signal also ends a wait.
+    unwound.wait(GRACE_S)
+    kill_tree(os.getpid())
+
+
+def _redirect(descriptor: int, path: Path | str, flags: int) -> None:
+    opened = os.open(path, flags)
+    os.dup2(opened, descriptor)
+    os.close(opened)
 
 
 def main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for request in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background command with SIGINT ignored.
+        signal.signal(request, signal.default_int_handler)
+    step, run, device = pickle.load(sys.stdin.buffer)
+    # On Windows, loading SciPy or starting Python hangs while another thread reads standard input (CPython issue
+    # 78961), and an inherited handle does not append, so it would write over the log's other lines.
+    pipe, unwound = os.dup(0), threading.Event()
+    _redirect(0, os.devnull, os.O_RDONLY)
+    for descriptor in (1, 2):
+        _redirect(descriptor, step.place(run).log, os.O_WRONLY | os.O_APPEND)
+    watcher = threading.Thread(target=_stop_with_parent, args=(pipe, unwound), daemon=True)
     try:
-        work = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
-        return 0 if do_step(*work) else 1
+        watcher.start()
+        return 0 if do_step(step, run, device) else 1
     except KeyboardInterrupt:
+        unwound.set()
+        watcher.join(GRACE_S)
         return 1
 
 

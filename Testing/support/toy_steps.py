@@ -1,0 +1,165 @@
+"""Quick steps that can be held up or made to fail from outside, and a command that runs them."""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from abdomenct.cli import arguments, main
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.progress import SILENT
+from abdomenct.learning.steps.running import Computers, holding, run_steps
+from abdomenct.learning.steps.step import Cost, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Toy(Step):
+    """Its result is its name after its needs' results. Its orders and notes lie beside the run's folder."""
+
+    kind = "toy"
+    after: tuple = ()
+    size_kb: int = 0
+
+    @property
+    def inputs(self):
+        return {"name": self.name}
+
+    @property
+    def needs(self):
+        return list(self.after)
+
+    def cost(self, device):
+        return Cost(60, 1)
+
+    def result(self, run):
+        return run.path / self.folder / "result.txt"
+
+    def order(self, run, what):
+        path = run.path.parent / f"{self.name}.order"
+        with atomic_file(path) as partial:
+            partial.write_text(what)
+
+    def attempts(self, run):
+        path = run.path.parent / f"{self.name}.attempts"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def _ordered(self, run):
+        path = run.path.parent / f"{self.name}.order"
+        return path.read_text() if path.exists() else ""
+
+    def run(self, context):
+        run, processes = context.run, [os.getpid()]
+        print(f"{self.name} prints")
+        context.progress.warn("a warning")
+        if self._ordered(run) == "hang":  # As a stuck library with its own workers would.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+            processes.append(subprocess.Popen(["sleep", "100"]).pid)
+        text = "".join(needed.result(run).read_text() for needed in self.after) + self.name
+        with atomic_file(self.result(run)) as partial:
+            partial.write_text(text + " " * 1000 * self.size_kb)
+            note = {"processes": processes, "device": context.device, "environment": _noted_environment()}
+            with (run.path.parent / f"{self.name}.attempts").open("a") as attempts:
+                attempts.write(json.dumps(note) + "\n")
+            wait_until(lambda: context.progress.update("Held", 0.5) or self._ordered(run) not in ("wait", "hang"))
+            if self._ordered(run) == "fail":
+                raise AbdomenCTError("It was told to fail.")
+            if self._ordered(run) == "exhaust memory":
+                bytearray(2**60)
+        return [self.result(run)]
+
+
+@dataclass(frozen=True, eq=False)
+class GpuToy(Toy):
+    uses_gpu = True
+
+
+def _noted_environment():
+    names = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "nnUNet_n_proc_DA", "SLURM_JOB_ID")
+    return {name: os.environ.get(name) for name in names}
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if found := condition():
+            return found
+        time.sleep(0.03)
+    raise TimeoutError
+
+
+def processes_of(run):
+    """Those that a toy noted and that still live."""
+    notes = [json.loads(line) for path in run.path.parent.glob("*.attempts") for line in path.read_text().splitlines()]
+    found = []
+    for process_id in {it for note in notes for it in note["processes"]} - {os.getpid()}:
+        with suppress(psutil.NoSuchProcess):
+            if (process := psutil.Process(process_id)).status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def states(run):
+    return {step.name: status.state for step, status in run.statuses()}
+
+
+def go(goals, run, computers, progress=SILENT):
+    with holding(run):
+        run_steps(goals, run, computers, progress)
+
+
+@contextmanager
+def going(goals, run, computers, progress=SILENT):
+    """Runs them on a thread. Yields the future."""
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(go, goals, run, computers, progress)
+        try:
+            yield future
+        finally:
+            if not future.done():
+                run.cancel()
+
+
+def command_line(goals, run, *options):
+    """A process that runs them inside the real command's handling of signals and errors."""
+    (run.path.parent / "goals.pickle").write_bytes(pickle.dumps((goals, run)))
+    return [sys.executable, "-m", "support.toy_steps", "toys", str(run.path.parent / "goals.pickle"), *options]
+
+
+@contextmanager
+def command(goals, run, *options):
+    line = command_line(goals, run, "--device=cpu", *options)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _run_toys(given, progress):
+    with open(given.goals, "rb") as file:  # noqa: PTH123
+        go(*pickle.load(file), Computers.choose(**arguments.computers(given)), progress)
+    return True
+
+
+def _parser():
+    parser = ArgumentParser()
+    toys = arguments.add_command(parser.add_subparsers(), "toys", "run toy steps", _run_toys)
+    toys.add_argument("goals")
+    arguments.add_computers(toys)
+    return parser
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # The tests may run in the background, or under nohup.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    main.build_parser = _parser
+    sys.exit(main.main())
