@@ -40,6 +40,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/__main__.py
   abdomenct/cli/__init__.py
   abdomenct/cli/arguments.py
+  abdomenct/cli/benchmark.py
   abdomenct/cli/evaluate.py
   abdomenct/cli/main.py
   abdomenct/cli/models.py
@@ -50,6 +51,18 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/cli/screen.py
   abdomenct/core/__init__.py
   abdomenct/core/annotated.py
+  abdomenct/core/benchmarks/__init__.py
+  abdomenct/core/benchmarks/catalogue.py
+  abdomenct/core/benchmarks/deriving.py
+  abdomenct/core/benchmarks/downloads.py
+  abdomenct/core/benchmarks/hard_cases.py
+  abdomenct/core/benchmarks/leaks.py
+  abdomenct/core/benchmarks/members.py
+  abdomenct/core/benchmarks/record.py
+  abdomenct/core/benchmarks/roles.py
+  abdomenct/core/benchmarks/settings.py
+  abdomenct/core/benchmarks/sparseness.py
+  abdomenct/core/benchmarks/table.py
   abdomenct/core/cleanup.py
   abdomenct/core/completion/__init__.py
   abdomenct/core/completion/annotation.py
@@ -91,26 +104,39 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/files/__init__.py
   abdomenct/core/files/atomic.py
   abdomenct/core/files/cases.py
-  abdomenct/core/files/dicom.py
-  abdomenct/core/files/dicom_seg.py
+  abdomenct/core/files/dicom/__init__.py
+  abdomenct/core/files/dicom/finding.py
+  abdomenct/core/files/dicom/grid.py
+  abdomenct/core/files/dicom/headers.py
+  abdomenct/core/files/dicom/parsing.py
+  abdomenct/core/files/dicom/pixels.py
+  abdomenct/core/files/dicom/seg_organs.py
+  abdomenct/core/files/dicom/seg_reading.py
+  abdomenct/core/files/dicom/seg_writing.py
+  abdomenct/core/files/dicom/series.py
+  abdomenct/core/files/dicom/stacks.py
   abdomenct/core/files/drafts.py
   abdomenct/core/files/itk.py
   abdomenct/core/files/label_values.py
   abdomenct/core/files/limits.py
   abdomenct/core/files/log_odds.py
+  abdomenct/core/files/names.py
   abdomenct/core/files/nifti.py
   abdomenct/core/files/nnunet_dataset.py
   abdomenct/core/files/records.py
   abdomenct/core/files/results_folder.py
   abdomenct/core/files/seg_nrrd.py
+  abdomenct/core/files/spot_check.py
   abdomenct/core/files/spreadsheet.py
   abdomenct/core/home.py
   abdomenct/core/hounsfield.py
+  abdomenct/core/label_descriptions.py
   abdomenct/core/models/__init__.py
   abdomenct/core/models/archive.py
   abdomenct/core/models/catalogue.py
   abdomenct/core/models/record.py
   abdomenct/core/models/store.py
+  abdomenct/core/no_abdomen.py
   abdomenct/core/patches.py
   abdomenct/core/phantom.py
   abdomenct/core/presets.py
@@ -155,8 +181,19 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/terminology.py
   abdomenct/core/volume.py
   abdomenct/learning/__init__.py
+  abdomenct/learning/benchmarks/__init__.py
+  abdomenct/learning/benchmarks/benchmarking.py
+  abdomenct/learning/benchmarks/comparing.py
+  abdomenct/learning/benchmarks/conducting.py
+  abdomenct/learning/benchmarks/labelling.py
+  abdomenct/learning/benchmarks/protocols.py
+  abdomenct/learning/benchmarks/publishing.py
+  abdomenct/learning/benchmarks/report.py
+  abdomenct/learning/benchmarks/scoring.py
+  abdomenct/learning/benchmarks/trials.py
   abdomenct/learning/demo.py
   abdomenct/learning/devices.py
+  abdomenct/learning/distilling.py
   abdomenct/learning/doctor.py
   abdomenct/learning/evaluating.py
   abdomenct/learning/inference/__init__.py
@@ -178,8 +215,14 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/nnunet/patches.py
   abdomenct/learning/nnunet/plans.py
   abdomenct/learning/nnunet/preparing.py
+  abdomenct/learning/nnunet/quick_resampling.py
   abdomenct/learning/nnunet/small_trainer.py
   abdomenct/learning/nnunet/trainer.py
+  abdomenct/learning/nnunet/v1_folder.py
+  abdomenct/learning/nnunet/v1_paper.py
+  abdomenct/learning/nnunet/v1_pickle.py
+  abdomenct/learning/nnunet/v1_plans.py
+  abdomenct/learning/nnunet/v1_weights.py
   abdomenct/learning/nnunet/workspace.py
   abdomenct/learning/overlay.py
   abdomenct/learning/paper_crf.py
@@ -196,10 +239,15 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/screening/screen.py
   abdomenct/learning/segmenting.py
   abdomenct/learning/steps/__init__.py
+  abdomenct/learning/steps/drafting.py
   abdomenct/learning/steps/estimates.py
   abdomenct/learning/steps/local.py
   abdomenct/learning/steps/predicting.py
   abdomenct/learning/steps/running.py
+  abdomenct/learning/steps/slurm.py
+  abdomenct/learning/steps/slurm_job.py
+  abdomenct/learning/steps/slurm_options.py
+  abdomenct/learning/steps/slurm_queue.py
   abdomenct/learning/steps/step.py
   abdomenct/learning/steps/training.py
   abdomenct/learning/steps/worker.py
@@ -209,8 +257,14 @@ set(MODULE_PYTHON_SCRIPTS
 set(MODULE_PYTHON_RESOURCES
   AbdomenCT1KLib/engine-requirements.txt
   Resources/Icons/AbdomenCT1K.png
+  abdomenct/core/benchmarks/paper/continual.toml
+  abdomenct/core/benchmarks/paper/cross-centre.toml
+  abdomenct/core/benchmarks/paper/full.toml
+  abdomenct/core/benchmarks/paper/semi.toml
+  abdomenct/core/benchmarks/paper/weak.toml
   abdomenct/core/schemes/abdomenct1k.json
   abdomenct/core/schemes/flare22.json
+  abdomenct/learning/benchmarks/report.html
   abdomenct/learning/report/page.html
   abdomenct/learning/report/report.html
   abdomenct/learning/report/screening.html
