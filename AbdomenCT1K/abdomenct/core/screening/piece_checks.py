@@ -14,6 +14,7 @@ FAT_HU = -20  # Below it lie fat and gas, which no organ's label should hold and
 _PLAIN_HOLE_ML = 0.3
 _PLAIN_ISLAND_ML = 0.3
 _MOST_PIECES = 6
+_SPLIT_SHARE = 0.1
 
 
 def hole_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
@@ -41,5 +42,9 @@ def island_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
             continue  # They may join beyond the scan.
         strength = SUSPECT - 1 + 0.6 * math.log2(crop.ml(island) / _PLAIN_ISLAND_ML) + 1.5 * math.log2(gap_mm / 15)
         reason = f"An island of {ml_text(crop.ml(island))} lies {gap_mm:.0f} mm from the rest of the {organ.name}."
-        signs.append(Sign("island", strength, reason, crop.heart_of(island)))
+        # So much, so near, is the organ's own: what is wrong is the gap.
+        is_split = gap_mm < 40 and crop.ml(island) > _SPLIT_SHARE * crop.ml(mask) / organ.count
+        gap = apart_mm + crop.depth_mm(~island) <= gap_mm + crop.spacing_mm.min() / 2 if is_split else island
+        place = crop.heart_of(gap & ~mask if is_split and (gap & ~mask).any() else island)
+        signs.append(Sign("split" if is_split else "island", strength, reason, place))
     return max(signs, key=lambda sign: sign.strength, default=None)

@@ -38,9 +38,16 @@ _RULES = {
     "left out": _Rule(0.5),
     "taken in": _Rule(0.5),
 }
+# How much better or worse than its strength says each sign knows the place. A missing organ's is only a guess.
+_AIM = {"left out": 1.5, "taken in": 1.5, "foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5}
+_IMPLIED = {
+    "skipped slices": ("split", "island", "open border"),
+    "hole": ("open border",),
+    "cut flat": ("open border",),
+}
 _USUAL_OUTLINE = {
     "foreign tissue": Usual(math.log(0.01), 0.85),
-    "open border": Usual(math.log(0.045), 0.6),
+    "open border": Usual(math.log(0.045), 0.55),
     "left out": Usual(math.log(0.005), 0.8),
     "taken in": Usual(math.log(0.005), 0.8),
 }
@@ -69,9 +76,9 @@ def rank(cases: list[Measured], scheme: LabelScheme) -> list[Ranked]:
     norms = {organ.name: _Norms(organ, cases) for organ in scheme.organs}
     ranked = []
     for case in cases:
+        unusual = {name: list(norms[name].signs(measures, case.phase)) for name, measures in case.organs.items()}
         for name, measures in case.organs.items():
-            signs = [*measures.signs, *norms[name].signs(measures, case.phase)]
-            signs += _mix_ups(name, case, norms)
+            signs = [*measures.signs, *_allowing_for_a_hard_scan(name, unusual), *_mix_ups(name, case, norms)]
             ranked.append(_summed_up(case.case, name, measures, signs))
     return sorted(ranked, key=lambda it: (-it.score, it.case, it.organ))
 
@@ -130,6 +137,17 @@ def _usual(values: list[float], prior: Usual | None, rule: _Rule) -> Usual | Non
     return Usual(centre, max(spread, rule.least_spread))
 
 
+def _allowing_for_a_hard_scan(name: str, unusual: dict[str, list[Sign]]) -> list[Sign]:
+    """Where the model is at odds with every organ, it is more likely the model that is out of its depth."""
+    others = [
+        max(strengths)
+        for other, signs in unusual.items()
+        if other != name and (strengths := [sign.strength for sign in signs if sign.kind in _DISAGREEMENTS])
+    ]
+    allowance = float(np.clip(0.6 * (np.median(others) - 0.7), 0, 1.5)) if len(others) > 2 else 0.0
+    return [replace(it, strength=it.strength - allowance) if it.kind in _DISAGREEMENTS else it for it in unusual[name]]
+
+
 def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[Sign]:
     """Names the cause, where a label fits far better mirrored or as another organ."""
     measures, signs = case.organs[name], []
@@ -153,11 +171,10 @@ def _summed_up(case: str, organ: str, measures: Measures, signs: list[Sign]) -> 
     strength = first.strength + sum(0.25 * max(0, sign.strength - 1) for sign in signs[1:3])
     eased = math.log1p(math.exp(min(strength, 100)))  # Keeps the order of the labels that look fine.
     score = eased / (eased + math.log1p(math.exp(SUSPECT)))
-    placed = [replace(it, strength=it.strength + (it.kind in _DISAGREEMENTS)) for it in signs if it.place_ras]
-    place = max(placed, key=lambda sign: sign.strength).place_ras if placed else None
+    placed = [sign for sign in signs if sign.place_ras]
+    place = max(placed, key=lambda it: it.strength + _AIM.get(it.kind, 0)).place_ras if placed else None
     if score < SUSPECT_SCORE:
         return Ranked(case, organ, score, "", "Nothing stands out.", place or measures.centre_ras)
-    # Skipped slices always leave an island.
-    told = [it for it in signs[1:] if it.strength >= SUSPECT and (first.kind, it.kind) != ("skipped slices", "island")]
+    told = [it for it in signs[1:] if it.strength >= SUSPECT and it.kind not in _IMPLIED.get(first.kind, ())]
     reason = " ".join(sign.reason for sign in (first, *told[:1]))
     return Ranked(case, organ, score, first.kind, reason, place or measures.centre_ras)

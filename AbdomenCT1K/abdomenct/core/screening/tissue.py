@@ -19,7 +19,10 @@ class Tissue:
     def __init__(self, crop: Crop, known: Array) -> None:
         self._crop = crop
         core = ndimage.binary_erosion(known)
-        low_hu, self.median_hu, high_hu = np.percentile(crop.hu[core if core.any() else known], (10, 50, 90)).tolist()
+        core_hu = crop.hu[core if core.any() else known]
+        if (core_hu > FAT_HU).any():  # Fat that the label takes in must not come to look like the organ.
+            core_hu = core_hu[core_hu > FAT_HU]
+        low_hu, self.median_hu, high_hu = np.percentile(core_hu, (10, 50, 90)).tolist()
         self._below_hu = max(self.median_hu - low_hu, _LEAST_RANGE_HU)
         self._above_hu = max(high_hu - self.median_hu, _LEAST_RANGE_HU)
 
@@ -32,7 +35,8 @@ class Tissue:
 
 def tissue_traits(crop: Crop, mask: Array, unlabelled: Array, tissue: Tissue, name: str) -> dict[str, Trait]:
     traits = {}
-    foreign = mask & ((crop.hu < FAT_HU) | (crop.hu > tissue.median_hu + 250))
+    # A dark organ's own edge, blurred with the fat around it, comes out below FAT_HU.
+    foreign = mask & ((crop.hu < min(FAT_HU, tissue.median_hu - 95)) | (crop.hu > tissue.median_hu + 250))
     share = np.count_nonzero(foreign) / np.count_nonzero(mask)
     reason = f"The {name}'s label takes in {ml_text(crop.ml(foreign))} of fat, gas or bone."
     place = crop.heart_of(largest_piece(foreign)) if foreign.any() else None
