@@ -85,13 +85,15 @@ def test_a_second_start_checks_the_earlier_drafts_and_overwrites_none_twice(in_t
 
 def test_a_project_keeps_its_split_and_a_persons_work(in_turn, tmp_path, model):
     project = small_project(tmp_path, "", "abcdef")
+    (tmp_path / "images/c_0000.nii.gz").write_bytes(b"broken")
     with pytest.raises(KeyboardInterrupt):
         draft_project(project.folder, **model, jobs=2, progress=stop_at("e"))
-    project.case("b").history.save_if_current(edit("someone", 0), noise_labels(noise_scan()))
+    for name in "bc":
+        project.case(name).history.save_if_current(edit("someone", 0), noise_labels(noise_scan()))
 
     results = draft_project(project.folder, **model, jobs=2)
 
-    assert [result.status for result in results] == ["segmented", "skipped", *["segmented"] * 4]
+    assert [result.status for result in results] == ["segmented", "skipped", "skipped", *["segmented"] * 3]
     assert project.case("b").history.latest().state == State.IN_PROGRESS
 
 

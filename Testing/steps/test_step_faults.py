@@ -113,12 +113,11 @@ def test_a_read_only_disk_then_a_full_one(folder):
     toys = shlex.join(command_line([large], folder, "--device=cpu", "--progress=none"))
     script = f"""{mount}; {toys} --jobs=1; echo $?
         mount -o remount,rw {place}; {toys} --jobs=2; echo $?; ls -A {place}/{large.folder}
-        mount -o remount,size=1m {place}; {toys} --jobs=1 >/dev/null; echo $?"""
+        mount -o remount,size=1m {place}; {toys} --jobs=1 2>/dev/null; echo $?"""
 
     done = subprocess.run([*unshare, script], capture_output=True, text=True)
 
-    print(done)
-    read_only, full, _ = done.stderr.splitlines()
+    read_only, full = done.stderr.splitlines()
     assert read_only.startswith(f"Error: {folder.work}: Read-only file system; check")
     assert full.startswith(f"Error: The step 'large' failed. {large.result(folder)}: No space left on device; check")
     assert [line for line in done.stdout.split() if line != "lock"] == ["1", "1", "log.txt", "status.json", "0"]

@@ -73,7 +73,10 @@ class DraftCases(Step):
 
     def run(self, context: Context) -> list[Path]:
         paths = self.report_paths(context.run)
-        done = {case for case, path in paths.items() if path.exists() and read_json(path)["status"] != "failed"}
+        for path in paths.values():
+            if path.exists() and read_json(path)["status"] == "failed":
+                path.unlink()
+        done = {case for case, path in paths.items() if path.exists()}
         tried = set(done)
         warnings: list[str] = []
 
