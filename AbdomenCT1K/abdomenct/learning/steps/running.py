@@ -24,7 +24,10 @@ _USUAL_SLURM_JOBS = 8  # At a time. Only estimates and the splitting of work res
 
 class Executor(Protocol):
     outlives_command: bool
-    hindrance: str  # Why started steps are not running yet, if that is known.
+
+    @property
+    def hindrance(self) -> str:
+        """Why started steps are not running yet, if that is known."""
 
     def can_start(self, needs_are_done: bool) -> bool:
         """Asked about a step whose needs have all been started, at least."""
