@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from abdomenct.core.patches import absolute
 from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array
@@ -14,9 +15,12 @@ _NEAR_MM = 20.0
 
 def remove_islands(labels: Array, spacing_mm: Array, scheme: LabelScheme) -> None:
     """Works in place. ``spacing_mm`` is in the array's axis order."""
+    labelled = bounding_box(labels)  # A long scan is passed over once, not once for each organ.
+    if labelled is None:
+        return
     for organ in scheme.organs:
-        box = bounding_box(labels == organ.value)
-        if box is not None:
+        if inner := bounding_box(labels[labelled] == organ.value):
+            box = absolute(inner, labelled)
             mask = labels[box] == organ.value
             labels[box][mask & ~_kept(mask, box, labels.shape, spacing_mm, organ)] = 0
 

@@ -31,8 +31,7 @@ class Patch:
         inner = bounding_box(self.values)
         if inner is None:
             return None
-        box = tuple(slice(at.start + it.start, at.start + it.stop) for it, at in zip(inner, self.box, strict=True))
-        return Patch(box, self.values[inner].copy())
+        return Patch(absolute(inner, self.box), self.values[inner].copy())
 
     def digest(self) -> bytes:
         values = np.packbits(self.values) if self.values.dtype == bool else self.values
@@ -60,6 +59,11 @@ def union(boxes: Iterable[Box | None]) -> Box | None:
 def relative(box: Box, outer: Box) -> Box:
     """The box as an index into the array that covers ``outer``."""
     return tuple(slice(part.start - at.start, part.stop - at.start) for part, at in zip(box, outer, strict=True))
+
+
+def absolute(inner: Box, outer: Box) -> Box:
+    """The inverse of ``relative``."""
+    return tuple(slice(at.start + part.start, at.start + part.stop) for part, at in zip(inner, outer, strict=True))
 
 
 def without_axis(box: Box, axis: int) -> Box:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from abdomenct.core.memory import HOST, Held, Memory
 from abdomenct.core.volume import Array
 
 Box = tuple[slice, ...]
@@ -36,23 +37,26 @@ def target_box(weights: list[Array], box: Box) -> Box:
     return source_box([matrix.T for matrix in weights], box)
 
 
-def resample(source: Array, weights: list[Array], box: Box) -> Array:
-    """One box of the target, from the voxels of its ``source_box``."""
-    first, second, third = (
-        matrix[part] for matrix, part in zip(weights, zip(box, source_box(weights, box), strict=True), strict=True)
-    )
-    in_plane = np.empty((len(source), len(second), len(third)), np.float32)
+def resample(
+    source: Held, weights: list[Array], box: Box, memory: Memory = HOST, limits: tuple[float, float] | None = None
+) -> Held:
+    """One box of the target, from the voxels of its ``source_box``, which are first clipped to ``limits``."""
+    parts = zip(box, source_box(weights, box), strict=True)
+    first, second, third = (memory.floats(matrix[part]) for matrix, part in zip(weights, parts, strict=True))
+    in_plane = memory.zeros((len(source), len(second), len(third)))
     for start in range(0, len(source), _SLAB_SLICES):
-        slab = np.ascontiguousarray(source[start : start + _SLAB_SLICES], np.float32)
-        in_plane[start : start + _SLAB_SLICES] = second @ (slab @ third.T)
-    return np.tensordot(first, in_plane, 1)
+        slab = memory.floats(source[start : start + _SLAB_SLICES])
+        in_plane[start : start + _SLAB_SLICES] = second @ ((slab.clip(*limits) if limits else slab) @ third.T)
+    return (first @ in_plane.reshape(len(source), len(second) * len(third))).reshape(len(first), *in_plane.shape[1:])
 
 
 def bounding_box(mask: Array) -> Box | None:
-    if not mask.any():
+    """The box of everything but zeros."""
+    first = _span(mask.any(axis=tuple(range(1, mask.ndim))))
+    if first.start == first.stop:
         return None
-    axes = range(mask.ndim)
-    return tuple(_span(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes)
+    rest = bounding_box(mask[first].any(axis=0)) if mask.ndim > 1 else None
+    return (first, *(rest or ()))
 
 
 def grown_box(box: Box, margins: Array, shape: tuple[int, ...]) -> Box:

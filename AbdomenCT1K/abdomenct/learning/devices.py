@@ -1,6 +1,7 @@
 """Choosing a device, and proving that it works."""
 
 import importlib.metadata
+import os
 import platform
 import shutil
 import sys
@@ -28,6 +29,12 @@ def choose_device(requested: str, progress: Progress = SILENT) -> str:
         raise AbdomenCTError(f"{fault}, or choose the device cpu.")
     progress.warn(f"Running on the CPU. {fault}.")
     return "cpu"
+
+
+def thread_limit() -> int | None:
+    """The threads that OMP_NUM_THREADS allows, if it is set. NumPy and torch read it themselves."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(outermost) or None) if outermost.isdecimal() else None
 
 
 def installed_gpu() -> str | None:

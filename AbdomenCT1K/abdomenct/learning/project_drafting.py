@@ -1,6 +1,7 @@
 """Drafting a project's unlabelled cases."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from abdomenct.core.errors import describe
@@ -8,6 +9,7 @@ from abdomenct.core.models.catalogue import DEFAULT_MODEL
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import Case, current_person, open_project
 from abdomenct.core.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.learning.inference.overlap import Steps, run_overlapped
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.segmenting import CaseResult, open_predictor, report_case
 
@@ -28,25 +30,33 @@ def draft_project(
         return []
     predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05))
     predictor.load(progress.part(0.05, 0.05))
-    results = []
-    for index, case in enumerate(unlabelled):
+
+    def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
         prefix = f"{case.name} ({index + 1} of {len(unlabelled)}): "
-        part = progress.part(0.05, 1).part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix)
+        part = progress.part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix)
         try:
-            result = _draft_case(case, predictor, part)
+            return (yield from _draft_case(case, predictor, part))
         except OvertakenError:
-            result = CaseResult(case.name, case.folder, "skipped")
+            return CaseResult(case.name, case.folder, "skipped")
         except Exception as error:
-            result = CaseResult(case.name, case.folder, "failed", error=describe(error))
-        report_case(result, predictor.model.scheme, progress)
-        results.append(result)
-    return results
+            return CaseResult(case.name, case.folder, "failed", error=describe(error))
+
+    return run_overlapped(
+        [partial(steps, index, case) for index, case in enumerate(unlabelled)],
+        lambda result: report_case(result, predictor.model.scheme, progress),
+        progress.part(0.05, 1),
+    )
 
 
-def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> CaseResult:
+def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
     if case.history.numbers():  # Hours may have passed since the list was made.
         raise OvertakenError
-    labels = predictor.predict(case.read_scan(), progress)
+    scan = case.read_scan()
+    yield scan.voxels_kji.nbytes
+    prediction = predictor.run_network(scan, progress)
+    yield 0
+    labels = prediction.labels()
+    del scan, prediction  # Writing copies the labels.
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.
     found = [name for name, volume_ml in volumes_ml.items() if volume_ml]

@@ -1,6 +1,7 @@
 """Segmenting a scan or a folder of them into label files."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
 from abdomenct.learning.devices import choose_device
+from abdomenct.learning.inference.overlap import Steps, run_overlapped
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.model import Model
 from abdomenct.learning.models import load_model
@@ -54,21 +56,24 @@ def segment(
     predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05))
     run = _Run(predictor, overwrite)
 
-    results = []
-    for index, (case, (scan_path, labels_path)) in enumerate(cases.items()):
+    def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
         prefix = "" if one_scan else f"{case} ({index + 1} of {len(cases)}): "
-        part = progress.part(0.05, 1).part(index / len(cases), (index + 1) / len(cases), prefix)
+        part = progress.part(index / len(cases), (index + 1) / len(cases), prefix)
+        scan_path, labels_path = cases[case]
         try:
-            result = run.segment_case(case, scan_path, labels_path, scan, part)
+            return (yield from run.segment_case(case, scan_path, labels_path, scan, part))
         except _ModelError:
             raise
         except Exception as error:
             if one_scan:
                 raise
-            result = CaseResult(case, labels_path, "failed", error=describe(error))
-        report_case(result, predictor.model.scheme, progress)
-        results.append(result)
-    return results
+            return CaseResult(case, labels_path, "failed", error=describe(error))
+
+    return run_overlapped(
+        [partial(steps, index, case) for index, case in enumerate(cases)],
+        lambda result: report_case(result, predictor.model.scheme, progress),
+        progress.part(0.05, 1),
+    )
 
 
 def open_predictor(
@@ -94,7 +99,7 @@ class _Run:
 
     def segment_case(
         self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
-    ) -> CaseResult:
+    ) -> Steps[CaseResult]:
         origin = draft_origin(scan_path, self._predictor.fingerprints)
         if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
             return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
@@ -109,11 +114,15 @@ class _Run:
                 output.unlink()
         progress.update("Reading the scan")
         scan = scan or read_scan(scan_path)
+        yield scan.voxels_kji.nbytes
         try:
             self._predictor.load(progress)
         except Exception as error:
             raise _ModelError(describe(error)) from error
-        labels = self._predictor.predict(scan, progress)
+        prediction = self._predictor.run_network(scan, progress)
+        yield 0
+        labels = prediction.labels()
+        del scan, prediction  # Writing copies the labels.
         self._replaceable_draft(output)  # Someone may have saved there while the network ran.
         write_draft(output, Draft(labels, origin), self._scheme)
         volumes_ml = self._scheme.volumes_ml(labels)

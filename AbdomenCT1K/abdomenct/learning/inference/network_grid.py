@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from abdomenct.core.memory import HOST, Held, Memory
+from abdomenct.core.patches import Patch, overlap, relative, shape_of, union
 from abdomenct.core.resampling import Box, axis_weights, bounding_box, resample, source_box, target_box, whole_box
-from abdomenct.core.volume import Array, Volume
+from abdomenct.core.volume import Array, Volume, directions_of
 from abdomenct.learning.nnunet.plans import Interpolation, Plans
 
 _SLAB_SLICES = 32
@@ -14,67 +16,94 @@ class NetworkGrid:
 
     def __init__(self, scan: Volume, orientation: str, plans: Plans) -> None:
         self._scan = scan
-        self._turned = scan.reoriented(orientation)
+        self._orientation = orientation
+        turned = scan.reoriented(orientation)
         self._transpose = plans.transpose
-        voxels = self._turned.voxels_kji.transpose(plans.transpose)
-        self._crop = bounding_box(voxels != 0) or whole_box(voxels.shape)  # nnU-Net drops borders of zeros.
+        voxels = turned.voxels_kji.transpose(plans.transpose)
+        self._crop = _without_zero_border(voxels)
         self._voxels = voxels[self._crop]
         self._normalisation = plans.normalisation(self._voxels)
         # NIfTI keeps spacings in single precision. Rounding to that gives every format of one scan the same grid.
-        scan_mm = self._turned.spacing_kji_mm[list(plans.transpose)].astype(np.float32).astype(np.float64)
+        scan_mm = turned.spacing_kji_mm[list(plans.transpose)].astype(np.float32).astype(np.float64)
         self.spacing_mm = np.array([*scan_mm[: 3 - len(plans.spacing_mm)], *plans.spacing_mm])
         self.shape = tuple(max(1, round(size)) for size in scan_mm / self.spacing_mm * self._voxels.shape)
         self._inward = _weights(self._voxels.shape, self.shape, plans.scan_interpolation, scan_mm, self.spacing_mm)
         self._outward = _weights(self.shape, self._voxels.shape, plans.logit_interpolation, self.spacing_mm, scan_mm)
 
-    def intensities(self, box: Box) -> Array:
+    @property
+    def body_axis(self) -> tuple[int, bool]:
+        """The axis that runs along the patient, and whether it runs towards the head."""
+        sides = [self._orientation[::-1][axis] for axis in self._transpose]
+        return next((axis, side == "S") for axis, side in enumerate(sides) if side in "SI")
+
+    def intensities(self, box: Box, memory: Memory = HOST) -> Held:
         """The network's input in a box of its grid."""
         norm = self._normalisation
-        source = self._voxels[source_box(self._inward, box)].astype(np.float32)
-        resampled = resample(source.clip(norm.low, norm.high, out=source), self._inward, box)
-        resampled.clip(norm.low, norm.high, out=resampled)  # A cubic spline overshoots at edges.
-        return (resampled - np.float32(norm.offset)) / np.float32(max(norm.scale, 1e-8))
+        limits = (norm.low, norm.high)
+        resampled = resample(self._voxels[source_box(self._inward, box)], self._inward, box, memory, limits)
+        memory.library.clip(resampled, *limits, out=resampled)  # A cubic spline overshoots at edges.
+        resampled -= norm.offset
+        resampled /= max(norm.scale, 1e-8)
+        return resampled
 
-    def box_around(self, labels: Volume) -> Box | None:
-        """The box of this grid that holds every labelled voxel of the scan."""
-        box = bounding_box(self._view(labels.reoriented(self._turned.orientation).voxels_kji) != 0)
-        return None if box is None else source_box(self._outward, box)
+    def scan_at(self, indices: list[Array]) -> Array:
+        """The scan's nearest voxels to a lattice of this grid, given by its indices along each axis."""
+        return self._nearest(self._voxels, indices)
 
-    def labels(self, margins: Array, values: list[int]) -> Volume:
-        """Labels in the scan's grid, from each organ's lead over the background on this one.
+    def carried_over(self, values: Array, source: "NetworkGrid", indices: list[Array]) -> Array:
+        """Like ``scan_at``, for values on another network's grid of the same scan."""
+        axes = np.eye(4)
+        axes[:3, :3] = directions_of(source._orientation)
+        turned = Volume(values.transpose(np.argsort(source._transpose)), axes).reoriented(self._orientation)
+        return self._nearest(turned.voxels_kji.transpose(self._transpose), indices)
+
+    def labels(self, margins: Patch, values: list[int], memory: Memory = HOST) -> Volume:
+        """Labels in the scan's grid, from each organ's lead over the background in a box of this one.
 
         Only one slab of one organ is ever held at the scan's resolution.
         """
-        labels_kji = np.zeros(self._turned.voxels_kji.shape, np.uint8)
-        labels = self._view(labels_kji)
-        boxes = [bounding_box(margin > 0) for margin in margins]
-        reaches = [None if box is None else target_box(self._outward, box) for box in boxes]
-        for start in range(0, len(labels), _SLAB_SLICES):
-            slab = labels[start : start + _SLAB_SLICES]
-            best = np.zeros(slab.shape, np.float32)
-            for margin, reach, value in zip(margins, reaches, values, strict=True):
-                if reach is None:
-                    continue
-                box = (slice(max(start, reach[0].start), min(start + len(slab), reach[0].stop)), *reach[1:])
-                if any(part.start >= part.stop for part in box):
-                    continue
-                lead = resample(margin[source_box(self._outward, box)], self._outward, box)
-                in_slab = (slice(box[0].start - start, box[0].stop - start), *box[1:])
-                slab[in_slab][lead > best[in_slab]] = value
-                np.maximum(best[in_slab], lead, out=best[in_slab])
-        return self._turned.with_voxels(labels_kji).aligned_to(self._scan)
+        result = self._scan.with_voxels(np.zeros(self._scan.voxels_kji.shape, np.uint8))  # Allocated where written.
+        labels = self._view(result)
+        outward = [matrix[:, part] for matrix, part in zip(self._outward, margins.box, strict=True)]
+        boxes = [bounding_box(memory.fetch(margin > 0)) for margin in margins.values]
+        reaches = [box and target_box(outward, box) for box in boxes]
+        if (whole := union(reaches)) is None:
+            return result
+        for start in range(whole[0].start, whole[0].stop, _SLAB_SLICES):
+            slab = (slice(start, min(start + _SLAB_SLICES, whole[0].stop)), *whole[1:])
+            winners, best = memory.zeros(shape_of(slab), "uint8"), memory.zeros(shape_of(slab))
+            for margin, reach, value in zip(margins.values, reaches, values, strict=True):
+                if reach and (box := overlap(reach, slab)):
+                    lead = resample(margin[source_box(outward, box)], outward, box, memory)
+                    inside = relative(box, slab)
+                    winners[inside][lead > best[inside]] = value
+                    best[inside] = memory.library.maximum(best[inside], lead)
+            labels[slab] = memory.fetch(winners)
+        return result
 
     def in_scan(self, margin: Array, scan_box: Box) -> Array:
         """One margin in a box of the scan's array, and minus infinity on a border that nnU-Net drops."""
         wanted = self._scan.with_voxels(np.zeros(self._scan.voxels_kji.shape, np.float32))  # Allocated where written.
         wanted.voxels_kji[scan_box] = -np.inf
-        view = self._view(wanted.reoriented(self._turned.orientation).voxels_kji)
-        if box := bounding_box(view != 0):
+        view = self._view(wanted)
+        if box := bounding_box(view):
             view[box] = resample(margin[source_box(self._outward, box)], self._outward, box)
         return wanted.voxels_kji[scan_box].copy()
 
-    def _view(self, voxels_kji: Array) -> Array:
-        return voxels_kji.transpose(self._transpose)[self._crop]
+    def _view(self, volume: Volume) -> Array:
+        return volume.reoriented(self._orientation).voxels_kji.transpose(self._transpose)[self._crop]
+
+    def _nearest(self, values: Array, indices: list[Array]) -> Array:
+        # In whole numbers, so that no rounding of a header can move a tile.
+        sizes = zip(indices, values.shape, self.shape, strict=True)
+        return values[np.ix_(*((2 * along + 1) * theirs // (2 * ours) for along, theirs, ours in sizes))]
+
+
+def _without_zero_border(voxels: Array) -> Box:
+    """nnU-Net drops borders of zeros. Few scans have one, and their faces show it."""
+    if all(voxels[(slice(None),) * axis + (end,)].any() for axis in range(3) for end in (0, -1)):
+        return whole_box(voxels.shape)
+    return bounding_box(voxels) or whole_box(voxels.shape)
 
 
 def _weights(

@@ -1,5 +1,6 @@
 """Running a model on the CPU through OpenVINO. Torch is needed once, to convert it."""
 
+import math
 import shutil
 import sys
 import warnings
@@ -12,6 +13,8 @@ from abdomenct.core.files.atomic import atomic_folder
 from abdomenct.core.models.store import converted_folder
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array
+from abdomenct.learning.devices import thread_limit
+from abdomenct.learning.inference.precision import BFLOAT16, FLOAT32, PrecisionRecord
 from abdomenct.learning.model import Model
 
 # Importing OpenVINO sends usage statistics. Where this package cannot be imported, it uses a stub that sends nothing.
@@ -19,14 +22,15 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino  # noqa: E402
 
-# On newer processors the default is 16 bits, which changes the labels.
-_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+_HINTS = {FLOAT32: "f32", BFLOAT16: "bf16"}
+_CONVERSION = 2  # Rises when a model would be converted differently.
 
 
 class OpenVinoNetwork:
     def __init__(self, model: Model, progress: Progress) -> None:
-        core = openvino.Core()
-        folder = converted_folder(model.folder.path) / f"{model.fingerprint[:24]}-{openvino.__version__.split('-')[0]}"
+        self._core = core = openvino.Core()
+        release = openvino.__version__.split("-")[0]
+        folder = converted_folder(model.folder.path) / f"{model.fingerprint[:24]}-{release}-{_CONVERSION}"
         paths = [folder / f"fold_{index}.xml" for index in range(len(model.folder.checkpoints))]
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):  # Jobs that start together convert once.
@@ -36,7 +40,15 @@ class OpenVinoNetwork:
                 progress.update(f"Converting {model.name} for this computer (once)")
                 _convert(model, paths)
                 graphs = [core.read_model(path) for path in paths]
-        self._folds = [core.compile_model(graph, "CPU", _SETTINGS) for graph in graphs]
+        self._graphs = graphs
+        self.flop_per_tile = sum(map(_convolution_flop, graphs))
+        has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.record = PrecisionRecord(folder, _processor(core), has_bfloat16, self.flop_per_tile)
+        self.compile(self.record.precision())
+
+    def compile(self, precision: str) -> None:
+        self.precision = precision
+        self._folds = [self._core.compile_model(graph, "CPU", _settings(precision)) for graph in self._graphs]
 
     def __call__(self, tile: Array) -> Array:
         batch = np.ascontiguousarray(tile[None, None])
@@ -52,15 +64,40 @@ def prove_cpu() -> str:
     kernel = np.ones((1, 1, 3, 3, 3), np.float32)
     convolved = openvino.opset13.convolution(image, kernel, [1] * 3, [0] * 3, [0] * 3, [1] * 3)
     core = openvino.Core()
-    compiled = core.compile_model(openvino.Model([convolved], [image]), "CPU", _SETTINGS)
+    compiled = core.compile_model(openvino.Model([convolved], [image]), "CPU", _settings(FLOAT32))
     if not np.allclose(compiled(np.ones((1, 1, 4, 4, 4), np.float32))[0], 27):
         raise RuntimeError("a test convolution came out wrong")
+    return _processor(core)
+
+
+def _processor(core: openvino.Core) -> str:
     return str(core.get_property("CPU", "FULL_DEVICE_NAME")).strip()
+
+
+def _settings(precision: str) -> dict[str, object]:
+    # Left to itself, OpenVINO takes 16 bits on newer processors, and every core whatever OMP_NUM_THREADS says.
+    return {
+        "INFERENCE_PRECISION_HINT": _HINTS[precision],
+        "INFERENCE_NUM_THREADS": thread_limit() or 0,
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+def _convolution_flop(graph: openvino.Model) -> int:
+    """Each weight is multiplied and added once for each voxel: of the output, or of a transposed one's input."""
+    flop = 0
+    for node in graph.get_ops():
+        if (kind := node.get_type_name()) in ("Convolution", "ConvolutionBackpropData"):
+            image = node.get_output_shape(0) if kind == "Convolution" else node.get_input_shape(0)
+            flop += 2 * math.prod(node.get_input_shape(1)) * math.prod(list(image)[2:])
+    return flop
 
 
 def _convert(model: Model, paths: list[Path]) -> None:
     import torch
 
+    from abdomenct.learning.inference.fused_decoder import fuse_decoder
     from abdomenct.learning.nnunet.network import OrganLogits, load_network, smallest_tile
 
     folder = paths[0].parent
@@ -71,6 +108,7 @@ def _convert(model: Model, paths: list[Path]) -> None:
             network = load_network(model.folder, model.record.configuration, checkpoint)
             # Tracing runs the network, which at its real tile size takes many seconds and gigabytes.
             example = torch.zeros((1, 1, *smallest_tile(network)))
+            fuse_decoder(network)
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 merged = OrganLogits(network, model.channel_groups).eval()
                 traced = torch.jit.trace(merged, example, check_trace=False)

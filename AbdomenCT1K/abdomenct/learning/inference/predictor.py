@@ -1,23 +1,26 @@
 """One model's labels for a scan, with its network run only where the organs are."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import TypeVar
 
-from abdomenct.core.cleanup import count_whole_organs, remove_islands
+from abdomenct.core.memory import HOST, Memory
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
+from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Array, Volume
+from abdomenct.learning.inference.mosaic import Mosaic, Network
 from abdomenct.learning.inference.network_grid import NetworkGrid
-from abdomenct.learning.inference.tiling import Mosaic, Network, tiles_over
+from abdomenct.learning.inference.precision import TwoPrecisions, try_bfloat16
+from abdomenct.learning.inference.prediction import Prediction
+from abdomenct.learning.inference.search import Located, locate, segment_around
+from abdomenct.learning.inference.tiling import tiles_over
 from abdomenct.learning.model import Model
 
 _WHOLE_SCAN_STEP = 0.5  # nnU-Net's own.
-_REGION_STEP = 0.8  # TotalSegmentator's.
-_REGION_MARGIN_MM = 20.0
-_EDGE_MM = 6.0  # A network is unsure at a tile's edge, so an organ that stops this near it may go on.
+_Result = TypeVar("_Result")
 
 
 class Predictor:
-    """Loads its networks once, for any number of scans."""
+    """Loads its networks once, for any number of scans. ``device`` is ``cpu`` for OpenVINO, or else torch's name."""
 
     def __init__(self, model: Model, device: str, locator: Model | None = None) -> None:
         self.model = model
@@ -39,73 +42,65 @@ class Predictor:
 
     def predict(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Volume:
         """Labels in the scan's own grid and voxel order, with the values of the model's scheme."""
-        return self.predict_with_margins(scan, progress, step)[0]
+        return self.run_network(scan, progress, step).labels()
 
     def predict_with_margins(
         self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP
     ) -> tuple[Volume, NetworkGrid, Array]:
         """The labels, the network's grid, and on that grid each organ's logit less the background's."""
-        network = self.load(progress)
-        grid = NetworkGrid(scan, self.model.record.orientation, self.model.plans)
-        mosaic = Mosaic(grid, network, self.model.plans.patch, len(self.model.organs))
-        if self._locator is None:
-            _add_tiles(mosaic, _tiles(mosaic, whole_box(grid.shape), step), progress.part(0, 0.95), "Segmenting")
-        else:
-            located = self._locator.predict(scan, progress.part(0, 0.15, "Locating the organs. "), _REGION_STEP)
-            self._predict_around(located, self._locator.model, mosaic, progress.part(0.15, 0.95))
+        prediction = self.run_network(scan, progress, step)
+        return prediction.labels(), prediction.grid, prediction.margins()
+
+    def run_network(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Prediction:
+        """The part of ``predict`` that needs the network."""
+        self.load(progress)
+        located = self._locator and self._locator.locate(scan, progress.part(0, 0.15, "Locating the organs. "))
+        grid = self._grid(scan)
+
+        def run(progress: Progress) -> Prediction:
+            def fill(mosaic: Mosaic) -> Prediction:
+                if located:
+                    segment_around(located, mosaic, self.model, progress)
+                else:
+                    tiles = tiles_over(whole_box(grid.shape), mosaic.tile_shape, grid.shape, step)
+                    mosaic.add(tiles, progress, "Segmenting")
+                return Prediction(mosaic, self.model)
+
+            return self._with_mosaic(grid, fill, progress)
+
+        prediction = run(progress.part(0.15 if located else 0, 0.95))
+        if isinstance(self._network, TwoPrecisions):
+            trial = progress.part(0.95, 0.95, "Checking a faster precision (once). ")
+            prediction = try_bfloat16(self._network, prediction, lambda: run(trial), self.model.organs)
         progress.update("Resampling to the scan", 0.95)
-        margins = mosaic.finish()
-        labels = grid.labels(margins, [organ.value for organ in self.model.organs])
-        remove_islands(labels.voxels_kji, labels.spacing_kji_mm, self.model.record.scheme)
-        return labels, grid, margins
+        return prediction
 
-    def _predict_around(self, located: Volume, locator: Model, mosaic: Mosaic, progress: Progress) -> None:
-        grid = mosaic.grid
-        everywhere = _tiles(mosaic, whole_box(grid.shape), _WHOLE_SCAN_STEP)
-        region = grid.box_around(located)
-        if region is None:
-            _add_tiles(mosaic, everywhere, progress, "The locator found nothing, so segmenting the whole scan")
-            return
-        region = grown_box(region, _REGION_MARGIN_MM / grid.spacing_mm, grid.shape)
-        _add_tiles(mosaic, _tiles(mosaic, region, _REGION_STEP), progress.part(0, 0.9), "Segmenting")
-        labels = self._widen(mosaic, progress.part(0.9, 0.95))
-        if self._may_lie_elsewhere(labels, grid.spacing_mm, located, locator):
-            rest = [tile for tile in everywhere if not mosaic.covers(tile)]
-            _add_tiles(mosaic, rest, progress.part(0.95, 1), "Searching the rest of the scan for a missing organ")
+    def locate(self, scan: Volume, progress: Progress = SILENT) -> Located:
+        """Rough labels, for placing another model's tiles."""
+        return self._with_mosaic(self._grid(scan), lambda mosaic: locate(mosaic, self.model, progress), progress)
 
-    def _widen(self, mosaic: Mosaic, progress: Progress) -> Array:
-        """Adds tiles until no organ reaches the edge of what is covered. Returns the labels on the network's grid."""
-        reach = np.ceil(_EDGE_MM / mosaic.grid.spacing_mm).astype(int)
-        values = np.array([0, *(organ.value for organ in self.model.organs)], np.uint8)
-        while True:
-            labels = values[mosaic.classes()]
-            edges = mosaic.open_edges(labels > 0, reach)
-            box = bounding_box(edges)
-            if box is None:
-                return labels
-            tiles = [tile for tile in _tiles(mosaic, box, _REGION_STEP) if edges[tile].any()]
-            _add_tiles(mosaic, tiles, progress, "Widening the region")
+    def _grid(self, scan: Volume) -> NetworkGrid:
+        return NetworkGrid(scan, self.model.record.orientation, self.model.plans)
 
-    def _may_lie_elsewhere(self, labels: Array, spacing_mm: Array, located: Volume, locator: Model) -> bool:
-        """Whether an organ, or one of a pair, is missing and the locator may be to blame."""
-        found = [count_whole_organs(labels, spacing_mm, organ) for organ in self.model.organs]
-        if any(found):
-            return found != [organ.count for organ in self.model.organs]
-        # A model that sees nothing in a complete abdomen would see nothing in the rest of the body either.
-        return any(
-            count_whole_organs(located.voxels_kji, located.spacing_kji_mm, organ) < organ.count
-            for organ in locator.organs
-        )
+    def _with_mosaic(self, grid: NetworkGrid, fill: Callable[[Mosaic], _Result], progress: Progress) -> _Result:
+        """When a GPU's memory runs out, this scan's arrays leave it. If that is too little, the network leaves too."""
 
+        def attempt(memory: Memory) -> _Result:
+            return fill(Mosaic(grid, self.load(progress), self.model.plans.patch, len(self.model.organs), memory))
 
-def _tiles(mosaic: Mosaic, box: Box, step: float) -> list[Box]:
-    return tiles_over(box, mosaic.tile_shape, mosaic.grid.shape, step)
+        if self._device != "cpu":
+            from abdomenct.learning.inference.torch_network import TorchMemory
 
-
-def _add_tiles(mosaic: Mosaic, tiles: list[Box], progress: Progress, message: str) -> None:
-    for index, tile in enumerate(tiles):
-        progress.update(f"{message} (tile {index + 1} of {len(tiles)})", index / len(tiles))
-        mosaic.add(tile)
+            gpu = TorchMemory(self._device)
+            for memory in (gpu, HOST):
+                try:
+                    return attempt(memory)
+                except Exception as error:  # Its traceback holds the arrays, so the next attempt starts outside.
+                    if not gpu.ran_out(error):
+                        raise
+            progress.warn(f"The GPU has too little free memory for {self.model.name}, so it runs on the CPU.")
+            self._device, self._network = "cpu", None
+        return attempt(HOST)
 
 
 def _open_network(model: Model, device: str, progress: Progress) -> Network:

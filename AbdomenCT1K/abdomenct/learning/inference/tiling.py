@@ -1,19 +1,15 @@
-"""Placing a network's tiles over a box, and blending what it says of them."""
+"""Placing a network's tiles."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
-from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.resampling import Box, bounding_box, grown_box
+from abdomenct.core.resampling import Box
 from abdomenct.core.volume import Array
-from abdomenct.learning.inference.network_grid import NetworkGrid
 
-Network = Callable[[Array], Array]  # One tile to the logits of the background and of each organ.
+# A network sees too little round a tile's rim. Neighbours that keep this share clear overlap as at a step of 0.8.
+_RIM = 0.1
 
 
 def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...], step: float) -> list[Box]:
@@ -30,56 +26,60 @@ def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...
     return list(itertools.product(*spans))
 
 
-class Mosaic:
-    """The blend of the tiles predicted so far. Memory that no tile touches is never really allocated."""
+def rim_of(tile_shape: tuple[int, ...]) -> Array:
+    return (_RIM * np.array(tile_shape)).astype(int)
 
-    def __init__(self, grid: NetworkGrid, network: Network, patch: tuple[int, ...], organ_count: int) -> None:
-        self.grid = grid
-        self.tile_shape = (1, *patch)[-3:]  # A 2D network's tile is one slice thick.
-        self._patch = patch
-        self._network = network
-        self._margin_sums = np.zeros((organ_count, *grid.shape), np.float32)
-        self._weight_sums = np.zeros(grid.shape, np.float32)
-        # nnU-Net's weighting: a network is least sure at a tile's edge.
-        bells = [np.exp(-0.5 * ((np.arange(size) - size // 2) / (size / 8)) ** 2) for size in self.tile_shape]
-        self._tile_weights = functools.reduce(np.multiply.outer, bells).astype(np.float32)
 
-    def add(self, tile: Box) -> None:
-        intensities = self.grid.intensities(tile)
-        inside = tuple(
-            slice((full - size) // 2, (full - size) // 2 + size)
-            for full, size in zip(self.tile_shape, intensities.shape, strict=True)
-        )
-        padded = np.zeros(self.tile_shape, np.float32)
-        padded[inside] = intensities
-        logits = self._network(padded.reshape(self._patch)).reshape(-1, *self.tile_shape)[:, *inside]
-        if not np.isfinite(logits).all():
-            raise AbdomenCTError("The network's output is not finite; choose the device cpu, or another model.")
-        self._margin_sums[:, *tile] += (logits[1:] - logits[0]) * self._tile_weights[inside]
-        self._weight_sums[tile] += self._tile_weights[inside]
+def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...]) -> list[Box]:
+    """Few tiles that hold every voxel of ``points`` [point, axis] clear of their rims, but at the grid's edge.
 
-    def covers(self, box: Box) -> bool:
-        return bool(self._weight_sums[box].all())
+    The points are cut into slabs, each slab on its own into bars, and each bar into tiles. So tiles follow the organs'
+    shape, and leave out the empty corners of their box. Every order of the axes is tried.
+    """
+    if not len(points):
+        return []
+    grid = np.array(grid_shape)
+    tile = np.minimum(tile_shape, grid)
+    rim = rim_of(tuple(tile))
+    points = points.clip(rim, grid - 1 - rim)
+    orders = itertools.permutations(range(len(grid)))
+    groups = min((_fewest_groups(points, tile - 2 * rim, axes) for axes in orders), key=len)
+    middles = ((group.min(axis=0) + group.max(axis=0) + 1 - tile) // 2 for group in groups)
+    starts = sorted({tuple(start.clip(0, grid - tile).tolist()) for start in middles})
+    return [tuple(slice(at, at + size) for at, size in zip(start, tile.tolist(), strict=True)) for start in starts]
 
-    def classes(self) -> Array:
-        """0 for the background and for what no tile covers, then 1 for the first organ, and so on."""
-        classes = np.zeros(self.grid.shape, np.uint8)
-        if box := bounding_box(self._weight_sums > 0):
-            for plane, sums in zip(classes[box], self._margin_sums[:, *box].swapaxes(0, 1), strict=True):
-                plane[:] = np.where(sums.max(axis=0) > 0, sums.argmax(axis=0) + 1, 0)
-        return classes
 
-    def open_edges(self, organs: Array, reach: Array) -> Array:
-        """The uncovered voxels that lie within ``reach`` voxels of an organ."""
-        edges = np.zeros(self.grid.shape, bool)
-        if box := bounding_box(organs):
-            box = grown_box(box, reach, self.grid.shape)
-            edges[box] = ndimage.maximum_filter(organs[box], 2 * reach + 1) & (self._weight_sums[box] == 0)
-        return edges
+def _fewest_groups(points: Array, core: Array, axes: tuple[int, ...]) -> list[Array]:
+    if not axes:
+        return [points]
+    points = points[np.argsort(points[:, axes[0]], kind="stable")]
+    places = points[:, axes[0]]
+    choices = (
+        [group for slab in np.split(points, cuts) for group in _fewest_groups(slab, core, axes[1:])]
+        for cuts in _cuts(places, int(core[axes[0]]), choose=len(axes) > 1)
+    )
+    return min(choices, key=len)
 
-    def finish(self) -> Array:
-        """Each organ's logit less the background's, over the grid. No tile can be added afterwards."""
-        if box := bounding_box(self._weight_sums > 0):
-            weights = self._weight_sums[box]
-            np.divide(self._margin_sums[:, *box], weights, out=self._margin_sums[:, *box], where=weights > 0)
-        return self._margin_sums
+
+def _cuts(places: Array, width: int, choose: bool) -> list[tuple[int, ...]]:
+    """Ways to split sorted places into the fewest runs that each fit the width. The most even way comes first."""
+    latest = _greedy_cuts(places, width)
+    earliest = len(places) - _greedy_cuts(-places[::-1], width)[::-1]
+    if not len(latest):
+        return [()]
+    shares = (0.5, 0.25, 0.75, 0, 1) if choose else (0.5,)
+    first, last = places[earliest - 1] + 1, places[latest]
+    blends = (np.searchsorted(places, first + np.floor(share * (last - first))) for share in shares)
+    valid = (cuts for cuts in (*blends, latest) if all(_fits(run, width) for run in np.split(places, cuts)))
+    return list(dict.fromkeys(tuple(cuts.tolist()) for cuts in valid))[: len(shares)]
+
+
+def _fits(run: Array, width: int) -> bool:
+    return len(run) > 0 and run[-1] - run[0] < width
+
+
+def _greedy_cuts(places: Array, width: int) -> Array:
+    cuts = [0]
+    while cuts[-1] < len(places):
+        cuts.append(int(np.searchsorted(places, places[cuts[-1]] + width)))
+    return np.array(cuts[1:-1], int)

@@ -1,0 +1,89 @@
+"""Keeping the network busy over many cases: a second thread writes the last case and reads the next meanwhile."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from abdomenct.core.progress import Event, Progress
+from abdomenct.learning.devices import thread_limit
+
+_Result = TypeVar("_Result")
+# One case's work: it reads, yields the scan's bytes, runs the network, yields 0, writes, and returns its result.
+Steps = Generator[int, None, _Result]
+
+_LARGE_SCAN_BYTES = 400e6  # Such a scan has the memory to itself.
+
+
+def run_overlapped(
+    cases: Sequence[Callable[[Progress], Steps[_Result]]], report: Callable[[_Result], None], progress: Progress
+) -> list[_Result]:
+    """Results come in the cases' order. Only the calling thread runs the network, ``report`` and the listener."""
+    reporter = _Reporter(report, progress)
+    works = [_Work(case(replace(progress, listener=reporter.relay))) for case in cases]
+    may_overlap = thread_limit() != 1
+    helper, reading = ThreadPoolExecutor(1, "abdomenct-files"), None
+    try:
+        for work, following in zip(works, [*works[1:], None], strict=False):
+            scan_bytes = reading.result() if reading else work.advance()
+            reading = None
+            if following and may_overlap and scan_bytes < _LARGE_SCAN_BYTES:
+                reading = helper.submit(following.advance)
+            work.advance()
+            if reading:
+                reporter.writing.append(helper.submit(work.finish))
+            else:
+                result = work.finish()
+                reporter.deliver(wait=True)
+                reporter.add(result)
+    finally:
+        helper.shutdown(cancel_futures=True)  # A file that is being written is finished.
+    return reporter.results
+
+
+class _Work(Generic[_Result]):
+    def __init__(self, steps: Steps[_Result]) -> None:
+        self._steps = steps
+        self._outcome: list[_Result] = []
+
+    def advance(self) -> int:
+        """Does nothing once the case has ended, as a skipped or failed one does early."""
+        try:
+            return 0 if self._outcome else next(self._steps)
+        except StopIteration as end:
+            self._outcome.append(end.value)
+            return 0
+
+    def finish(self) -> _Result:
+        while not self._outcome:
+            self.advance()
+        return self._outcome[0]
+
+
+class _Reporter(Generic[_Result]):
+    def __init__(self, report: Callable[[_Result], None], progress: Progress) -> None:
+        self.results: list[_Result] = []
+        self.writing: deque[Future[_Result]] = deque()
+        self._report = report
+        self._listener = progress.listener
+        self._thread = threading.current_thread()
+        self._warnings: deque[Event] = deque()
+
+    def relay(self, event: Event) -> None:
+        if threading.current_thread() is self._thread:
+            self.deliver(wait=False)
+            self._listener(event)
+        elif event.kind != "progress":  # The bar follows the network.
+            self._warnings.append(event)
+
+    def deliver(self, wait: bool) -> None:
+        while self.writing and (wait or self.writing[0].done()):
+            self.add(self.writing.popleft().result())
+
+    def add(self, result: _Result) -> None:
+        while self._warnings:
+            self._listener(self._warnings.popleft())
+        self.results.append(result)
+        self._report(result)
