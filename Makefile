@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 TEST_READY := .venv/.installed-for-tests
 
-.PHONY: setup demo test lint test-slicer speed-slicer
+.PHONY: setup demo test lint test-slicer speed speed-slicer
 
 setup: $(READY)
 
@@ -30,6 +30,9 @@ lint: $(TEST_READY)
 
 test: lint
 	$(BIN)/pytest
+
+speed: $(TEST_READY)
+	$(BIN)/python Testing/Speed/speed.py $(JOBS)
 
 test-slicer: SCRIPT := Testing/Slicer/run_tests.py
 speed-slicer: SCRIPT := Testing/Speed/worklist_speed.py

@@ -18,6 +18,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import numpy as np  # noqa: E402
+from measuring import row, table  # noqa: E402
 
 from abdomenct.core.completion.completer import Completer  # noqa: E402
 from abdomenct.core.completion.crf import paper_settings  # noqa: E402
@@ -46,16 +47,6 @@ def timed(work, prepare=tuple):
 
 def pair(reference, prediction):
     return "{:.3f} / {:.3f}".format(*scores(reference, prediction).mean(axis=1))
-
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def table(title, *headings):
-    print(f"\n{title}\n")
-    row(*headings)
-    print("|---" * len(headings) + "|")
 
 
 def each_rate(data):

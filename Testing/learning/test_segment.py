@@ -127,8 +127,26 @@ def modules_after(*arguments):
     return set(json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1]))
 
 
-def test_help_imports_nothing_heavy():
-    assert not modules_after("--help") & {"numpy", "torch", "SimpleITK"}
+@pytest.mark.parametrize("command", [(), ("segment",)])
+def test_help_imports_nothing_heavy(command):
+    at_start = subprocess.check_output([sys.executable, "-c", "import sys; print(*sys.modules)"], text=True).split()
+    packages = {name.partition(".")[0] for name in modules_after(*command, "--help") - set(at_start)}
+    assert packages - sys.stdlib_module_names == {"abdomenct"}
+
+
+def test_overlapping_files_with_the_network_changes_no_result(scans, tmp_path, monkeypatch):
+    (scans / "b.nii.gz").write_bytes(b"broken")
+    runs = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        events = []
+        results = abdomenct.segment(
+            scans, tmp_path / threads, "first", "none", progress=abdomenct.Progress(events.append)
+        )
+        told = [(it.kind, it.message) for it in events if it.kind != "progress"]
+        runs.append((told, [it.status != "failed" and it.output.read_bytes() for it in results]))
+    assert runs[0] == runs[1]
+    assert [bool(it) for it in runs[0][1]] == [True, False, True, True]
 
 
 def test_a_converted_model_needs_no_torch_and_openvino_sends_no_statistics(scans, tmp_path):

@@ -1,10 +1,11 @@
 """Keeping the network busy over many cases: a second thread writes the last case and reads the next meanwhile."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Generic, TypeVar
 
 from abdomenct.core.progress import Event, Progress
@@ -22,7 +23,9 @@ def run_overlapped(
 ) -> list[_Result]:
     """Results come in the cases' order. Only the calling thread runs the network, ``report`` and the listener."""
     reporter = _Reporter(report, progress)
-    works = [_Work(case(replace(progress, listener=reporter.relay))) for case in cases]
+    works = [
+        _Work(case(replace(progress, listener=partial(reporter.relay, index)))) for index, case in enumerate(cases)
+    ]
     may_overlap = thread_limit() != 1
     helper, reading = ThreadPoolExecutor(1, "abdomenct-files"), None
     try:
@@ -35,9 +38,8 @@ def run_overlapped(
             if reading:
                 reporter.writing.append(helper.submit(work.finish))
             else:
-                result = work.finish()
                 reporter.deliver(wait=True)
-                reporter.add(result)
+                reporter.add(work.finish())
     finally:
         helper.shutdown(cancel_futures=True)  # A file that is being written is finished.
     return reporter.results
@@ -69,21 +71,21 @@ class _Reporter(Generic[_Result]):
         self._report = report
         self._listener = progress.listener
         self._thread = threading.current_thread()
-        self._warnings: deque[Event] = deque()
+        self._warnings: defaultdict[int, list[Event]] = defaultdict(list)  # Each case's wait for its result.
 
-    def relay(self, event: Event) -> None:
+    def relay(self, index: int, event: Event) -> None:
         if threading.current_thread() is self._thread:
             self.deliver(wait=False)
             self._listener(event)
         elif event.kind != "progress":  # The bar follows the network.
-            self._warnings.append(event)
+            self._warnings[index].append(event)
 
     def deliver(self, wait: bool) -> None:
         while self.writing and (wait or self.writing[0].done()):
             self.add(self.writing.popleft().result())
 
     def add(self, result: _Result) -> None:
-        while self._warnings:
-            self._listener(self._warnings.popleft())
+        for warning in self._warnings.pop(len(self.results), []):
+            self._listener(warning)
         self.results.append(result)
         self._report(result)

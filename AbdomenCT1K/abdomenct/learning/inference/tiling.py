@@ -1,15 +1,19 @@
 """Placing a network's tiles."""
 
+import functools
 import itertools
 import math
+from bisect import bisect_left
 
 import numpy as np
 
-from abdomenct.core.resampling import Box
+from abdomenct.core.patches import absolute
+from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.volume import Array
 
 # A network sees too little round a tile's rim. Neighbours that keep this share clear overlap as at a step of 0.8.
 _RIM = 0.1
+_FEW_RUNS = 3  # With more, moving the cuts saves too small a share of the tiles to try.
 
 
 def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...], step: float) -> list[Box]:
@@ -42,44 +46,59 @@ def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple
     tile = np.minimum(tile_shape, grid)
     rim = rim_of(tuple(tile))
     points = points.clip(rim, grid - 1 - rim)
-    orders = itertools.permutations(range(len(grid)))
-    groups = min((_fewest_groups(points, tile - 2 * rim, axes) for axes in orders), key=len)
-    middles = ((group.min(axis=0) + group.max(axis=0) + 1 - tile) // 2 for group in groups)
-    starts = sorted({tuple(start.clip(0, grid - tile).tolist()) for start in middles})
-    return [tuple(slice(at, at + size) for at, size in zip(start, tile.tolist(), strict=True)) for start in starts]
+    # A mask with only the planes that hold a point, and where each of those planes lies.
+    places = [np.flatnonzero(np.bincount(along)) for along in points.T]
+    mask = np.zeros([len(along) for along in places], bool)
+    mask[*(np.searchsorted(*pair) for pair in zip(places, points.T, strict=True))] = True
+
+    def parts_in(axes: tuple[int, ...]) -> list[Box]:
+        parts = _fewest_parts(mask.transpose(axes), [(places[axis], tile[axis] - 2 * rim[axis]) for axis in axes])
+        return [tuple(part[axes.index(axis)] for axis in range(mask.ndim)) for part in parts]
+
+    starts = set()
+    for part in min(map(parts_in, itertools.permutations(range(mask.ndim))), key=len):
+        held = absolute(bounding_box(mask[part]) or part, part)
+        ends = np.array(
+            [along[span.start] + along[span.stop - 1] + 1 for along, span in zip(places, held, strict=True)]
+        )
+        starts.add(tuple(((ends - tile) // 2).clip(0, grid - tile).tolist()))
+    return [tuple(slice(at, at + size) for at, size in zip(it, tile.tolist(), strict=True)) for it in sorted(starts)]
 
 
-def _fewest_groups(points: Array, core: Array, axes: tuple[int, ...]) -> list[Array]:
-    if not axes:
-        return [points]
-    points = points[np.argsort(points[:, axes[0]], kind="stable")]
-    places = points[:, axes[0]]
-    choices = (
-        [group for slab in np.split(points, cuts) for group in _fewest_groups(slab, core, axes[1:])]
-        for cuts in _cuts(places, int(core[axes[0]]), choose=len(axes) > 1)
+def _fewest_parts(mask: Array, axes: list[tuple[Array, int]]) -> list[Box]:
+    """Boxes of the mask that hold all of it. Each axis comes with its planes' places, and a part's greatest width."""
+    (places, width), *others = axes
+    planes = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim)))).tolist()
+
+    @functools.cache
+    def parts_of(start: int, stop: int) -> list[Box]:
+        run = slice(planes[start], planes[stop - 1] + 1)
+        return [(run, *rest) for rest in _fewest_parts(mask[run].any(axis=0), others)] if others else [(run,)]
+
+    splits = _splits(places[planes].tolist(), int(width))
+    choices = splits if others and len(splits[0]) <= _FEW_RUNS + 1 else splits[:1]
+    return min(([part for run in itertools.pairwise(it) for part in parts_of(*run)] for it in choices), key=len)
+
+
+def _splits(places: list[int], width: int) -> list[list[int]]:
+    """The bounds of ways to split rising places into the fewest runs that fit the width, the evenest first."""
+    latest = _greedy_split(places, width)
+    if len(latest) == 2:
+        return [latest]
+    earliest = [len(places) - bound for bound in reversed(_greedy_split([-it for it in reversed(places)], width))]
+    ranges = [(places[early - 1] + 1, places[late]) for early, late in zip(earliest[1:-1], latest[1:-1], strict=True)]
+    blends = (
+        [0, *(bisect_left(places, low + int(share * (high - low))) for low, high in ranges), len(places)]
+        for share in (0.5, 0.25, 0.75, 0)
     )
-    return min(choices, key=len)
+    fitting = (
+        it for it in blends if all(a < b and places[b - 1] - places[a] < width for a, b in itertools.pairwise(it))
+    )
+    return [*fitting, latest]
 
 
-def _cuts(places: Array, width: int, choose: bool) -> list[tuple[int, ...]]:
-    """Ways to split sorted places into the fewest runs that each fit the width. The most even way comes first."""
-    latest = _greedy_cuts(places, width)
-    earliest = len(places) - _greedy_cuts(-places[::-1], width)[::-1]
-    if not len(latest):
-        return [()]
-    shares = (0.5, 0.25, 0.75, 0, 1) if choose else (0.5,)
-    first, last = places[earliest - 1] + 1, places[latest]
-    blends = (np.searchsorted(places, first + np.floor(share * (last - first))) for share in shares)
-    valid = (cuts for cuts in (*blends, latest) if all(_fits(run, width) for run in np.split(places, cuts)))
-    return list(dict.fromkeys(tuple(cuts.tolist()) for cuts in valid))[: len(shares)]
-
-
-def _fits(run: Array, width: int) -> bool:
-    return len(run) > 0 and run[-1] - run[0] < width
-
-
-def _greedy_cuts(places: Array, width: int) -> Array:
-    cuts = [0]
-    while cuts[-1] < len(places):
-        cuts.append(int(np.searchsorted(places, places[cuts[-1]] + width)))
-    return np.array(cuts[1:-1], int)
+def _greedy_split(places: list[int], width: int) -> list[int]:
+    bounds = [0]
+    while bounds[-1] < len(places):
+        bounds.append(bisect_left(places, places[bounds[-1]] + width))
+    return bounds

@@ -1,0 +1,192 @@
+"""The processes that speed.py starts: ``segment_runs.py FUNCTION ARGUMENTS``.
+
+Each function imports what it needs, because imports are part of the time and memory that are measured.
+"""
+
+import csv
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import row, table
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+CROP_MARGIN_MM, CROPPED_STEP = 20, 0.8
+LONG_SHAPE_KJI, TINY_LONG_SHAPE_KJI = (1500, 512, 512), (200, 96, 96)
+
+
+def make_model(data, parent, tiny):
+    import abdomenct
+    from support.nnunet_models import TOTALSEGMENTATOR_TRAINING, write_model, write_totalsegmentator_291
+
+    if tiny == "True":
+        source = Path(data, "nnunet/totalsegmentator_291")
+        plans, dataset = (json.loads((source / name).read_text()) for name in ("plans.json", "dataset.json"))
+        plans["configurations"]["3d_fullres"] |= {
+            "spacing": [3.0] * 3,
+            "patch_size": [64] * 3,
+            "UNet_base_num_features": 2,
+        }
+        folder = write_model(Path(parent, plans["dataset_name"], TOTALSEGMENTATOR_TRAINING), plans, dataset, (0,), 100)
+    else:
+        folder = write_totalsegmentator_291(Path(parent), Path(data))
+    abdomenct.add_model(folder)
+    print(folder)
+
+
+def convert(_model):
+    default_predictor().load()
+
+
+def default_predictor():
+    from abdomenct.core.progress import SILENT
+    from abdomenct.learning.segmenting import open_predictor
+
+    return open_predictor("totalsegmentator", "starter", "cpu", None, SILENT)
+
+
+def make_long_scans(data, folder, tiny):
+    """A real whole-body scan, resampled to thin slices, with the starter model's labels."""
+    import abdomenct
+    from abdomenct.core.files import write_volume
+    from abdomenct.core.resampling import axis_weights, bounding_box, resample, source_box, whole_box
+
+    source = Path(data, "cohort/images/tcga_de_a4ma_0000.nii.gz")
+    [result] = abdomenct.segment(source, Path(folder, "starter.nii.gz"), "starter", "starter", "cpu", overwrite=True)
+    scan, labels = abdomenct.read_scan(source), abdomenct.read_labels(result.output, abdomenct.load_scheme())
+    shape = TINY_LONG_SHAPE_KJI if tiny == "True" else LONG_SHAPE_KJI
+    sizes = list(zip(scan.voxels_kji.shape, shape, strict=True))
+    weights, box = [axis_weights(*pair, order=1) for pair in sizes], whole_box(shape)
+    body = resample(scan.voxels_kji[source_box(weights, box)], weights, box).astype(np.int16)
+    organs = labels.voxels_kji[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sizes))]
+    ijk_to_ras = scan.ijk_to_ras @ np.diag([*(old / new for old, new in sizes[::-1]), 1])
+    span, margin = bounding_box(organs)[0], shape[0] // 50
+    abdomen = slice(max(0, span.start - margin), span.stop + margin)
+    volumes = {"body": body, "body_labels": organs, "body_without_spleen": organs * (organs != 3)}
+    for name, voxels_kji in (volumes | {"abdomen": body[abdomen], "abdomen_labels": organs[abdomen]}).items():
+        write_volume(Path(folder, f"{name}.nii.gz"), abdomenct.Volume(voxels_kji, ijk_to_ras))
+
+
+def replay(scans, references, output, device):
+    """``abdomenct.segment``, with the reference labels in place of each answer of the default model's network."""
+    import abdomenct
+    from abdomenct.learning.inference.mosaic import Mosaic
+    from abdomenct.learning.inference.predictor import Predictor
+
+    facts = {"tiles": 0, "model_s": 0.0, "locator_s": 0.0}
+    waiting = sorted(Path(references).iterdir()) if Path(references).is_dir() else [Path(references)]
+    answers, locating = {}, []
+    real_logits, real_locate = Mosaic._logits, Predictor.locate
+
+    def locate(predictor, scan, progress):
+        facts["voxels"] = "\N{MULTIPLICATION SIGN}".join(map(str, scan.voxels_kji.shape[::-1]))
+        answers.clear()
+        locating.append(True)
+        try:
+            return real_locate(predictor, scan, progress)
+        finally:
+            locating.clear()
+
+    def logits(mosaic, tile, intensities):
+        started = time.perf_counter()
+        computed = real_logits(mosaic, tile, intensities)
+        facts["locator_s" if locating else "model_s"] += time.perf_counter() - started
+        if locating:
+            return computed
+        grid, memory = mosaic.grid, mosaic.memory
+        if not answers:
+            reference = grid._view(abdomenct.read_labels(waiting.pop(0), abdomenct.load_scheme()))
+            answers["labels"] = grid._nearest(reference, [np.arange(size) for size in grid.shape])
+        facts["tiles"] += 1
+        facts["precision"] = getattr(mosaic._network, "precision", "float16")
+        return memory.floats(answers["labels"][tile] == np.arange(len(computed)).reshape(-1, 1, 1, 1))
+
+    Mosaic._logits, Predictor.locate = logits, locate
+    results = abdomenct.segment(scans, output, locator="starter", device=device, overwrite=True)
+    if not all(result.status == "segmented" and result.volumes_ml["kidney"] for result in results):
+        sys.exit(f"The replay went wrong: {results}")
+    print(json.dumps(facts))
+
+
+def nnunet(model, scan, output, device, organs=None):
+    """nnU-Net's reader, predictor and writer, without mirroring. The cropped recipe is told where the organs are."""
+    import torch
+    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+    predictor = nnUNetPredictor(
+        tile_step_size=CROPPED_STEP if organs else 0.5,
+        use_mirroring=False,
+        perform_everything_on_device=device == "cuda",
+        device=torch.device(device),
+        allow_tqdm=False,
+    )
+    predictor.initialize_from_trained_model_folder(model, ["0"])
+    tiles = []
+    predictor.network.register_forward_pre_hook(lambda *_: tiles.append(None))
+    files = predictor.plans_manager.image_reader_writer_class()
+    image, properties = files.read_images([scan])
+    box = (slice(None),) * 3
+    if organs:
+        places, margins = (
+            np.nonzero(files.read_seg(organs)[0][0]),
+            np.ceil(CROP_MARGIN_MM / np.array(properties["spacing"])),
+        )
+        box = tuple(
+            slice(max(0, it.min() - int(by)), it.max() + 1 + int(by)) for it, by in zip(places, margins, strict=True)
+        )
+    labels = np.zeros(image.shape[1:], np.uint8)
+    labels[box] = predictor.predict_single_npy_array(image[:, *box], properties)
+    files.write_seg(labels, output, properties)
+    print(json.dumps({"tiles": len(tiles)}))
+
+
+def limit(_model):
+    """The peak is the best rate of a large matrix product, through NumPy's BLAS or OpenVINO."""
+    from abdomenct.learning.inference.openvino_network import _settings, openvino
+
+    def least_seconds(work, count):
+        times = []
+        for _ in range(count):
+            started = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    predictor, random, size = default_predictor(), np.random.default_rng(0), 3072
+    network, matrix = predictor.load(), random.normal(size=(size, size)).astype(np.float32)
+    tile = random.normal(size=predictor.model.plans.patch).astype(np.float32)
+    tile_s = least_seconds(lambda: network(tile), 3)
+    rows = openvino.opset13.parameter(matrix.shape, np.float32)
+    product = openvino.Model([openvino.opset13.matmul(rows, matrix, False, True)], [rows])
+    compiled = openvino.Core().compile_model(product, "CPU", _settings(network.precision))
+    product_s = min(least_seconds(work, 5) for work in (lambda: compiled(matrix), lambda: matrix @ matrix[::-1].copy()))
+    facts = {"gflop": network.flop_per_tile / 1e9, "tile_s": tile_s, "peak": 2 * size**3 / product_s / 1e9}
+    print(json.dumps(facts | {"precision": network.precision}))
+
+
+def precision(data, tiny):
+    """What bfloat16 does to a network with real weights."""
+    import abdomenct
+    from abdomenct.learning.inference.predictor import Predictor
+    from abdomenct.learning.models import load_model
+    from support.volumes import organ_dscs
+
+    with Path(data, "cohort/cases.csv").open() as cases:
+        names = [case["case"] for case in csv.DictReader(cases) if case["split"] == "test"]
+    table("The starter model in bfloat16", "Scan", "Least DSC against float32", "Largest change in DSC")
+    for name in names[: 1 if tiny == "True" else None]:
+        scan, results = abdomenct.read_scan(Path(data, f"cohort/images/{name}_0000.nii.gz")), []
+        reference = abdomenct.read_labels(Path(data, f"cohort/labels/{name}.nii.gz"), abdomenct.load_scheme())
+        for chosen in ("float32", "bfloat16"):
+            os.environ["ABDOMENCT_PRECISION"] = chosen
+            results.append(Predictor(load_model("starter"), "cpu").predict(scan).voxels_kji)
+        change = np.subtract(*(organ_dscs(labels, reference.voxels_kji) for labels in results))
+        row(name, f"{min(organ_dscs(*results)):.4f}", f"{np.abs(change).max():.4f}")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

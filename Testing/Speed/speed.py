@@ -1,0 +1,158 @@
+"""Measures each job beside its peer, and prints the tables of docs/performance.md. Run it on idle cores (Linux).
+
+The network is TotalSegmentator 291's, with random weights. A "replayed" run computes every tile and then goes on with
+the scan's reference labels as the answer, so that it also does the work that follows from finding organs.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+from measuring import measure, row, table
+
+HERE = Path(__file__).resolve().parent
+FOLDER_CASES = ("hcc_011", "ircad_17", "kits_00000")
+FLOAT32 = {"ABDOMENCT_PRECISION": "float32"}  # Replayed answers would pass the trial of bfloat16 unearned.
+OUR_HEADINGS = ("Time", "CPU time", "Peak memory", "Tiles")
+
+
+class Bench:
+    def __init__(self, data, scratch, tiny):
+        self.data, self.scratch, self.tiny = data, scratch, tiny
+        self.scan, self.reference = self.case("hcc_011")
+
+    def case(self, name):
+        if self.tiny:
+            name = name.replace("ircad_17", "hcc_015")
+            return self.data / f"cohort/images/{name}_0000.nii.gz", self.data / f"cohort/labels/{name}.nii.gz"
+        return self.data / f"full/{name}_ct.nii.gz", self.data / f"full/{name}_model.nii.gz"
+
+    @cached_property
+    def model(self):
+        """Its folder. It is installed as the default model."""
+        return child("make_model", self.data, self.scratch, self.tiny).last_line
+
+    def convert(self):
+        child("convert", self.model)
+
+    def command(self, device):
+        arguments = ("--locator", "starter", "--device", device, "--overwrite", "--progress", "none")
+        return measure("-m", "abdomenct", "segment", self.scan, "-o", self.scratch / "ours.nii.gz", *arguments)
+
+    def replayed(self, scans, references, device="cpu", **variables):
+        run = child("replay", scans, references, self.scratch / "replayed", device, **FLOAT32 | variables)
+        return run, json.loads(run.last_line)
+
+
+def child(*arguments, **variables):
+    return measure(HERE / "segment_runs.py", *arguments, **variables)
+
+
+def cost(run, tiles=""):
+    return f"{run.seconds:.1f} s", f"{run.cpu_seconds:.1f} s", f"{run.peak_gb:.2f} GB", tiles
+
+
+def segment(bench, device="cpu"):
+    model = bench.model
+    ours = {"`abdomenct segment`, first run": (bench.command(device), {})}
+    ours["`abdomenct segment`, again"] = (bench.command(device), {})
+    ours["Replayed"] = bench.replayed(bench.scan, bench.reference, device)
+    if device == "cpu":
+        run, facts = bench.replayed(bench.scan, bench.reference, ABDOMENCT_PRECISION="bfloat16")
+        if facts["precision"] == "bfloat16":
+            ours["Replayed, in bfloat16 by choice"] = run, facts
+    stock, cropped = (
+        child("nnunet", model, bench.scan, bench.scratch / "peer.nii.gz", device, *crop)
+        for crop in ((), (bench.reference,))
+    )
+    table(f"Segmenting {bench.scan.name} on {device}", "", *OUR_HEADINGS, "Times stock", "Times cropped")
+    peers = {"Stock nnU-Net": stock, "The cropped recipe": cropped}
+    for name, (run, facts) in ({name: (it, json.loads(it.last_line)) for name, it in peers.items()} | ours).items():
+        row(name, *cost(run, facts.get("tiles", "")), *(f"{it.seconds / run.seconds:.1f}" for it in peers.values()))
+
+
+def segment_cuda(bench):
+    segment(bench, "cuda")
+
+
+def growth(bench):
+    bench.convert()
+    child("make_long_scans", bench.data, bench.scratch, bench.tiny)
+    table("A whole-body scan, and its abdomen alone; replayed", "", "Voxels", *OUR_HEADINGS, "Outside the model")
+    for title, scan, reference in (
+        ("Abdomen", "abdomen", "abdomen_labels"),
+        ("Whole body", "body", "body_labels"),
+        ("Whole body, no spleen", "body", "body_without_spleen"),
+    ):
+        run, facts = bench.replayed(*(bench.scratch / f"{name}.nii.gz" for name in (scan, reference)))
+        row(title, facts["voxels"], *cost(run, facts["tiles"]), f"{run.seconds - facts['model_s']:.1f} s")
+
+
+def folder(bench):
+    scans, references = bench.scratch / "scans", bench.scratch / "references"
+    for index, parent in enumerate((scans, references)):
+        parent.mkdir()
+        for name in FOLDER_CASES:
+            (parent / f"{name}.nii.gz").symlink_to(bench.case(name)[index])
+    bench.convert()
+    run, facts = bench.replayed(scans, references)
+    table("A folder; replayed", "Scans", *OUR_HEADINGS, "A network is running")
+    row(len(FOLDER_CASES), *cost(run, facts["tiles"]), f"{(facts['model_s'] + facts['locator_s']) / run.seconds:.0%}")
+
+
+def limit(bench):
+    table("GFLOP/s of all cores", "", "GFLOP a tile", "A tile", "Network", "Peak", "Share of the peak")
+    for precision in ("float32", "bfloat16"):
+        facts = json.loads(child("limit", bench.model, ABDOMENCT_PRECISION=precision).last_line)
+        if facts["precision"] == precision:
+            gflop, tile_s, peak = facts["gflop"], facts["tile_s"], facts["peak"]
+            rates = (f"{gflop / tile_s:.0f}", f"{peak:.0f}", f"{gflop / tile_s / peak:.0%}")
+            row(precision, f"{gflop:.0f}", f"{tile_s:.2f} s", *rates)
+
+
+def precision(bench):
+    subprocess.run([sys.executable, HERE / "segment_runs.py", "precision", bench.data, str(bench.tiny)], check=True)
+
+
+def script(name, *options):
+    return lambda bench: subprocess.run([sys.executable, HERE / name, bench.data, *options], check=True)
+
+
+JOBS = {
+    "segment": segment,
+    "growth": growth,
+    "folder": folder,
+    "limit": limit,
+    "precision": precision,
+    "evaluate": script("evaluate_speed.py"),
+    "crf": script("completion_speed.py", "--only", "crf"),
+    "completion": script("completion_speed.py", "--only", "speed"),
+    "segment-cuda": segment_cuda,
+}
+
+
+def main():
+    usual_data = os.environ.get("ABDOMENCT_TEST_DATA") or HERE.parents[2] / "shared/data"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; default: all but the last")
+    parser.add_argument("--data", type=Path, default=usual_data, help="the folder of test data")
+    parser.add_argument("--tiny", action="store_true", help="a small network and small scans, to try this script")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - set(JOBS):
+        parser.error(f"there is no job {min(unknown)}; choose from {', '.join(JOBS)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["ABDOMENCT_HOME"] = f"{scratch}/home"
+        os.environ.pop("ABDOMENCT_PRECISION", None)
+        bench = Bench(arguments.data.resolve(), Path(scratch), arguments.tiny)
+        for name, job in JOBS.items():  # In this order, so that segment's first run is the one that converts.
+            if name in (arguments.jobs or list(JOBS)[:-1]):
+                job(bench)
+
+
+if __name__ == "__main__":
+    main()
