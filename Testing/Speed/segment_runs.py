@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,7 @@ def replay(scans, references, output, device):
 
 def nnunet(model, scan, output, device, organs=None):
     """nnU-Net's reader, predictor and writer, without mirroring. The cropped recipe is told where the organs are."""
+    warnings.simplefilter("ignore")  # nnU-Net announces that it converts old plans.
     import torch
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
@@ -183,7 +185,11 @@ def precision(data, tiny):
         reference = abdomenct.read_labels(Path(data, f"cohort/labels/{name}.nii.gz"), abdomenct.load_scheme())
         for chosen in ("float32", "bfloat16"):
             os.environ["ABDOMENCT_PRECISION"] = chosen
-            results.append(Predictor(load_model("starter"), "cpu").predict(scan).voxels_kji)
+            predictor = Predictor(load_model("starter"), "cpu")
+            if predictor.load().precision != chosen:
+                print("This processor has no bfloat16.")
+                return
+            results.append(predictor.predict(scan).voxels_kji)
         change = np.subtract(*(organ_dscs(labels, reference.voxels_kji) for labels in results))
         row(name, f"{min(organ_dscs(*results)):.4f}", f"{np.abs(change).max():.4f}")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from abdomenct import Progress
-from abdomenct.core.phantom import make_phantom
+from abdomenct import Progress, Volume
 from abdomenct.core.resampling import whole_box
+from abdomenct.learning.devices import gpu_fault
 from abdomenct.learning.inference.network_grid import NetworkGrid
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.inference.torch_network import TorchMemory, TorchNetwork
@@ -25,15 +25,10 @@ def starter():
 
 
 @pytest.fixture(scope="module")
-def small(starter):
-    """A part of the phantom that is one tile, and its labels through OpenVINO."""
-    phantom, truth = make_phantom()
-    middle = np.argwhere(truth.voxels_kji == 1).mean(axis=0)
-    box = tuple(
-        slice(max(0, int(at - half)), int(at + half))
-        for at, half in zip(middle, 70 / phantom.spacing_kji_mm, strict=True)
-    )
-    scan = type(phantom)(phantom.voxels_kji[box], phantom.ijk_to_ras)
+def small(data, starter):
+    """A part of a scan that is one tile, and its labels through OpenVINO."""
+    whole = organs_of_a_small_patient(data)
+    scan = Volume(whole.voxels_kji[*map(slice, (140 // whole.spacing_kji_mm).astype(int))], whole.ijk_to_ras)
     expected = Predictor(starter, "cpu").predict(scan).voxels_kji
     assert expected.any()
     return scan, expected
@@ -91,6 +86,12 @@ def test_another_fault_of_the_gpu_is_not_hidden(monkeypatch, starter, small):
     monkeypatch.setattr(TorchNetwork, "__call__", lambda *_: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):
         Predictor(starter, "cpu:0").predict(small[0])
+
+
+def test_a_card_that_is_full_from_the_start_is_not_blamed_on_torch(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: run_out())
+    assert "memory is full" in gpu_fault("mps")
 
 
 @needs_cuda

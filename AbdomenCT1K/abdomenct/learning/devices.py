@@ -66,4 +66,6 @@ def gpu_fault(device: str) -> str | None:
         cause = str(error).strip().partition("\n")[0]
     if cause is None:
         return None
+    if "out of memory" in cause:
+        return "The GPU's memory is full; close the programs that use it"
     return f"{build} cannot run on this GPU ({cause}); {_REINSTALL}"

@@ -114,11 +114,11 @@ class _Run:
                 output.unlink()
         progress.update("Reading the scan")
         scan = scan or read_scan(scan_path)
-        yield scan.voxels_kji.nbytes
-        try:
+        try:  # Before any reading ahead: converting and reading DICOM both change the process's warning filters.
             self._predictor.load(progress)
         except Exception as error:
             raise _ModelError(describe(error)) from error
+        yield scan.voxels_kji.nbytes
         prediction = self._predictor.run_network(scan, progress)
         yield 0
         labels = prediction.labels()

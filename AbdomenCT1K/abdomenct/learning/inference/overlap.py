@@ -32,7 +32,7 @@ def run_overlapped(
         for work, following in zip(works, [*works[1:], None], strict=False):
             scan_bytes = reading.result() if reading else work.advance()
             reading = None
-            if following and may_overlap and scan_bytes < _LARGE_SCAN_BYTES:
+            if following and may_overlap and 0 < scan_bytes < _LARGE_SCAN_BYTES:
                 reading = helper.submit(following.advance)
             work.advance()
             if reading:

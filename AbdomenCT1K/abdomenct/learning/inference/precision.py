@@ -89,4 +89,4 @@ def try_bfloat16(
 
 def _dsc(first: Array, second: Array) -> float:
     """0 for two empty masks, which show nothing."""
-    return float(2 * np.count_nonzero(first & second) / max(1, np.count_nonzero(first) + np.count_nonzero(second)))
+    return 2 * int(np.count_nonzero(first & second)) / max(1, int(np.count_nonzero(first) + np.count_nonzero(second)))

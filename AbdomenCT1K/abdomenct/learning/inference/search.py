@@ -84,7 +84,7 @@ def _where_else(labels: Patch, located: Located, mosaic: Mosaic, model: Model) -
     if not missing or (is_abdomen and not any(found.values())):
         return np.empty((0, 3), int)
     points = _body(mosaic)
-    points = points[~mosaic.covered[*points.T]]
+    points = np.asarray(points[~mosaic.covered[*points.T]])
     # One organ alone may be a mistake, and then says nothing of where the abdomen is.
     anchored = np.count_nonzero(list(found.values())) >= (1 if is_abdomen else 2)
     abdominal = load_scheme(_ABDOMINAL_SCHEME)

@@ -31,7 +31,7 @@ def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...
 
 
 def rim_of(tile_shape: tuple[int, ...]) -> Array:
-    return (_RIM * np.array(tile_shape)).astype(int)
+    return np.array([int(_RIM * size) for size in tile_shape])
 
 
 def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...]) -> list[Box]:
@@ -73,7 +73,7 @@ def _fewest_parts(mask: Array, axes: list[tuple[Array, int]]) -> list[Box]:
     @functools.cache
     def parts_of(start: int, stop: int) -> list[Box]:
         run = slice(planes[start], planes[stop - 1] + 1)
-        return [(run, *rest) for rest in _fewest_parts(mask[run].any(axis=0), others)] if others else [(run,)]
+        return [(run, *rest) for rest in _fewest_parts(mask[run].max(axis=0), others)] if others else [(run,)]
 
     splits = _splits(places[planes].tolist(), int(width))
     choices = splits if others and len(splits[0]) <= _FEW_RUNS + 1 else splits[:1]
