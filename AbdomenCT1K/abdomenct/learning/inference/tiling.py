@@ -1,19 +1,19 @@
-"""Placing a network's tiles over a box, and blending what it says of them."""
+"""Placing a network's tiles."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from bisect import bisect_left
 
 import numpy as np
-from scipy import ndimage
 
-from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.resampling import Box, bounding_box, grown_box
+from abdomenct.core.patches import absolute
+from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.volume import Array
-from abdomenct.learning.inference.network_grid import NetworkGrid
 
-Network = Callable[[Array], Array]  # One tile to the logits of the background and of each organ.
+# A network sees too little round a tile's rim. Neighbours that keep this share clear overlap as at a step of 0.8.
+_RIM = 0.1
+_FEW_RUNS = 3  # With more, moving the cuts saves too small a share of the tiles to try.
 
 
 def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...], step: float) -> list[Box]:
@@ -30,56 +30,75 @@ def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...
     return list(itertools.product(*spans))
 
 
-class Mosaic:
-    """The blend of the tiles predicted so far. Memory that no tile touches is never really allocated."""
+def rim_of(tile_shape: tuple[int, ...]) -> Array:
+    return np.array([int(_RIM * size) for size in tile_shape])
 
-    def __init__(self, grid: NetworkGrid, network: Network, patch: tuple[int, ...], organ_count: int) -> None:
-        self.grid = grid
-        self.tile_shape = (1, *patch)[-3:]  # A 2D network's tile is one slice thick.
-        self._patch = patch
-        self._network = network
-        self._margin_sums = np.zeros((organ_count, *grid.shape), np.float32)
-        self._weight_sums = np.zeros(grid.shape, np.float32)
-        # nnU-Net's weighting: a network is least sure at a tile's edge.
-        bells = [np.exp(-0.5 * ((np.arange(size) - size // 2) / (size / 8)) ** 2) for size in self.tile_shape]
-        self._tile_weights = functools.reduce(np.multiply.outer, bells).astype(np.float32)
 
-    def add(self, tile: Box) -> None:
-        intensities = self.grid.intensities(tile)
-        inside = tuple(
-            slice((full - size) // 2, (full - size) // 2 + size)
-            for full, size in zip(self.tile_shape, intensities.shape, strict=True)
+def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...]) -> list[Box]:
+    """Few tiles that hold every voxel of ``points`` [point, axis] clear of their rims, but at the grid's edge.
+
+    The points are cut into slabs, each slab on its own into bars, and each bar into tiles. So tiles follow the organs'
+    shape, and leave out the empty corners of their box. Every order of the axes is tried.
+    """
+    if not len(points):
+        return []
+    grid = np.array(grid_shape)
+    tile = np.minimum(tile_shape, grid)
+    rim = rim_of(tuple(tile))
+    points = points.clip(rim, grid - 1 - rim)
+    # A mask with only the planes that hold a point, and where each of those planes lies.
+    places = [np.flatnonzero(np.bincount(along)) for along in points.T]
+    mask = np.zeros([len(along) for along in places], bool)
+    mask[*(np.searchsorted(*pair) for pair in zip(places, points.T, strict=True))] = True
+
+    def parts_in(axes: tuple[int, ...]) -> list[Box]:
+        parts = _fewest_parts(mask.transpose(axes), [(places[axis], tile[axis] - 2 * rim[axis]) for axis in axes])
+        return [tuple(part[axes.index(axis)] for axis in range(mask.ndim)) for part in parts]
+
+    starts = set()
+    for part in min(map(parts_in, itertools.permutations(range(mask.ndim))), key=len):
+        held = absolute(bounding_box(mask[part]) or part, part)
+        ends = np.array(
+            [along[span.start] + along[span.stop - 1] + 1 for along, span in zip(places, held, strict=True)]
         )
-        padded = np.zeros(self.tile_shape, np.float32)
-        padded[inside] = intensities
-        logits = self._network(padded.reshape(self._patch)).reshape(-1, *self.tile_shape)[:, *inside]
-        if not np.isfinite(logits).all():
-            raise AbdomenCTError("The network's output is not finite; choose the device cpu, or another model.")
-        self._margin_sums[:, *tile] += (logits[1:] - logits[0]) * self._tile_weights[inside]
-        self._weight_sums[tile] += self._tile_weights[inside]
+        starts.add(tuple(((ends - tile) // 2).clip(0, grid - tile).tolist()))
+    return [tuple(slice(at, at + size) for at, size in zip(it, tile.tolist(), strict=True)) for it in sorted(starts)]
 
-    def covers(self, box: Box) -> bool:
-        return bool(self._weight_sums[box].all())
 
-    def classes(self) -> Array:
-        """0 for the background and for what no tile covers, then 1 for the first organ, and so on."""
-        classes = np.zeros(self.grid.shape, np.uint8)
-        if box := bounding_box(self._weight_sums > 0):
-            for plane, sums in zip(classes[box], self._margin_sums[:, *box].swapaxes(0, 1), strict=True):
-                plane[:] = np.where(sums.max(axis=0) > 0, sums.argmax(axis=0) + 1, 0)
-        return classes
+def _fewest_parts(mask: Array, axes: list[tuple[Array, int]]) -> list[Box]:
+    """Boxes of the mask that hold all of it. Each axis comes with its planes' places, and a part's greatest width."""
+    (places, width), *others = axes
+    planes = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim)))).tolist()
 
-    def open_edges(self, organs: Array, reach: Array) -> Array:
-        """The uncovered voxels that lie within ``reach`` voxels of an organ."""
-        edges = np.zeros(self.grid.shape, bool)
-        if box := bounding_box(organs):
-            box = grown_box(box, reach, self.grid.shape)
-            edges[box] = ndimage.maximum_filter(organs[box], 2 * reach + 1) & (self._weight_sums[box] == 0)
-        return edges
+    @functools.cache
+    def parts_of(start: int, stop: int) -> list[Box]:
+        run = slice(planes[start], planes[stop - 1] + 1)
+        return [(run, *rest) for rest in _fewest_parts(mask[run].max(axis=0), others)] if others else [(run,)]
 
-    def finish(self) -> Array:
-        """Each organ's logit less the background's, over the grid. No tile can be added afterwards."""
-        if box := bounding_box(self._weight_sums > 0):
-            weights = self._weight_sums[box]
-            np.divide(self._margin_sums[:, *box], weights, out=self._margin_sums[:, *box], where=weights > 0)
-        return self._margin_sums
+    splits = _splits(places[planes].tolist(), int(width))
+    choices = splits if others and len(splits[0]) <= _FEW_RUNS + 1 else splits[:1]
+    return min(([part for run in itertools.pairwise(it) for part in parts_of(*run)] for it in choices), key=len)
+
+
+def _splits(places: list[int], width: int) -> list[list[int]]:
+    """The bounds of ways to split rising places into the fewest runs that fit the width, the evenest first."""
+    latest = _greedy_split(places, width)
+    if len(latest) == 2:
+        return [latest]
+    earliest = [len(places) - bound for bound in reversed(_greedy_split([-it for it in reversed(places)], width))]
+    ranges = [(places[early - 1] + 1, places[late]) for early, late in zip(earliest[1:-1], latest[1:-1], strict=True)]
+    blends = (
+        [0, *(bisect_left(places, low + int(share * (high - low))) for low, high in ranges), len(places)]
+        for share in (0.5, 0.25, 0.75, 0)
+    )
+    fitting = (
+        it for it in blends if all(a < b and places[b - 1] - places[a] < width for a, b in itertools.pairwise(it))
+    )
+    return [*fitting, latest]
+
+
+def _greedy_split(places: list[int], width: int) -> list[int]:
+    bounds = [0]
+    while bounds[-1] < len(places):
+        bounds.append(bisect_left(places, places[bounds[-1]] + width))
+    return bounds

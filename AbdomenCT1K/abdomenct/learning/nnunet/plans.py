@@ -52,6 +52,7 @@ class Plans:
     logit_interpolation: Interpolation
     normalisation_scheme: str
     intensities: dict[str, float]
+    clips_before_resampling: bool  # v2 does; v1 clips only afterwards.
 
     @classmethod
     def parse(cls, plans: dict[str, Any], configuration_name: str) -> "Plans":
@@ -75,6 +76,7 @@ class Plans:
             interpolation(configuration, "resampling_fn_probabilities"),
             schemes[0],
             plans["foreground_intensity_properties_per_channel"]["0"],
+            configuration.get("clips_before_resampling", True),
         )
 
     def normalisation(self, voxels: Array) -> Normalisation:
