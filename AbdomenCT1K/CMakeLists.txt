@@ -131,6 +131,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/home.py
   abdomenct/core/hounsfield.py
   abdomenct/core/label_descriptions.py
+  abdomenct/core/memory.py
   abdomenct/core/models/__init__.py
   abdomenct/core/models/archive.py
   abdomenct/core/models/catalogue.py
@@ -197,10 +198,16 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/learning/doctor.py
   abdomenct/learning/evaluating.py
   abdomenct/learning/inference/__init__.py
+  abdomenct/learning/inference/fused_decoder.py
+  abdomenct/learning/inference/mosaic.py
   abdomenct/learning/inference/network_grid.py
   abdomenct/learning/inference/openvino_network.py
+  abdomenct/learning/inference/overlap.py
+  abdomenct/learning/inference/precision.py
+  abdomenct/learning/inference/prediction.py
   abdomenct/learning/inference/predictor.py
   abdomenct/learning/inference/probabilities.py
+  abdomenct/learning/inference/search.py
   abdomenct/learning/inference/tiling.py
   abdomenct/learning/inference/torch_network.py
   abdomenct/learning/loss_curve.py

@@ -3,7 +3,7 @@
 python Testing/Speed/screening_accuracy.py DATA FOLDER --seed 1 [--epochs 16] [--replant 10]
 
 FOLDER keeps the project and the five folds, so a second run trains nothing. --replant scores that many further
-plantings against the same folds.
+plantings against the same folds, with two harder kinds of error among them.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import abdomenct
 from abdomenct.cli.printers import TextPrinter
 
 sys.path.append(str(Path(__file__).parents[1]))
-from support.planting import plant, points_into
+from support.planting import HARDER_KINDS, KINDS, plant, points_into
 
 SCHEME = abdomenct.load_scheme()
 REAL_ERROR = "hcc_009", "liver"
@@ -74,7 +74,7 @@ def main():
         "--model starter": ("starter", {"model": "starter"}),
     }
     for turn in range(1 + chosen.replant):
-        labels, errors = plant(cases, SCHEME, chosen.seed + 1000 * turn)
+        labels, errors = plant(cases, SCHEME, chosen.seed + 1000 * turn, kinds=KINDS + HARDER_KINDS * bool(turn))
         project, group = planted_project(cohort, folder, labels), "replanted" if turn else f"seed {chosen.seed}"
         for depth, (name, choices) in list(depths.items())[: 2 if turn else 3]:
             progress = abdomenct.Progress() if turn else abdomenct.Progress(TextPrinter())

@@ -8,6 +8,7 @@ import abdomenct
 from abdomenct import Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.project.revisions import State
+from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.screening import screening as screening_module
 from abdomenct.core.screening.measuring import measure_case
 from abdomenct.core.screening.quick import quick_check
@@ -15,7 +16,7 @@ from abdomenct.core.screening.ranking import SUSPECT_SCORE, Measured, rank
 from abdomenct.core.screening.screening import Screening
 from abdomenct.core.screening.verdicts import mark_right
 from support.planting import plant_one, points_into
-from support.projects import edit
+from support.projects import edit, small_project
 from support.screening import KIDNEY, LIVER, PANCREAS, SCHEME, SPLEEN, abdomen, project_of, without
 
 
@@ -85,6 +86,42 @@ def test_left_and_right_kidney_swapped_in_a_scheme_with_both():
     left_half[left_half == value_of[2]] = scheme.find("right kidney").value
     found = suspects(scan, labels.with_voxels(voxels), scheme)
     assert all("swapped" in found[scheme.find(f"{side} kidney").name].reason for side in ("left", "right"))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_dabs_and_dropped_slices_anywhere_are_scored(seed):
+    random, (scan, labels) = np.random.default_rng(seed), abdomen(step=2)
+    voxels = labels.voxels_kji
+    for _ in range(3):
+        np.moveaxis(voxels, random.integers(3), 0)[random.integers(50) :: random.integers(2, 60)] = 0
+        corner, size = random.integers(0, voxels.shape), random.integers(1, 8, 3)
+        voxels[tuple(map(slice, corner, corner + size))] = random.integers(1, 5)
+    spacing_mm = [*random.uniform(0.5, 3, 2), random.uniform(0.5, 6), 1]
+    scan, labels = (Volume(it.voxels_kji, np.diag(spacing_mm)) for it in (scan, labels))
+    ranked = rank([Measured("a", "", measure_case(scan, labels, SCHEME, SCHEME.organs))], SCHEME)
+    assert [0 <= it.score < 1 and np.isfinite(it.place_ras).all() for it in ranked] == [True] * 4
+
+
+def test_a_dab_on_one_distant_slice_is_an_island():
+    scan, labels = abdomen()
+    labels.voxels_kji[5, 50:55, 70:75] = SPLEEN.value
+    assert suspects(scan, labels)["spleen"].kind == "island"
+
+
+def test_an_unknown_organ_is_only_missed_where_most_cases_have_it():
+    scheme, (scan, labels) = LabelScheme("own", (Organ(3, "stent", (1, 1, 1)),)), abdomen(step=3)
+    has, lacks = (measure_case(scan, it, scheme, scheme.organs) for it in (labels, without(labels, SPLEEN, np.s_[:])))
+    for count, is_suspect in ((1, True), (20, False)):
+        cases = [Measured(str(index), "", lacks if index < count else has) for index in range(30)]
+        assert (rank(cases, scheme)[0].score >= SUSPECT_SCORE) == is_suspect
+
+
+def test_a_draft_stays_in_the_list_while_it_is_corrected_but_a_new_drawing_is_not_in_it(tmp_path):
+    project = small_project(tmp_path, labelled="", unlabelled="ab")
+    for name, states in (("a", [State.DRAFTED, State.IN_PROGRESS]), ("b", [State.IN_PROGRESS])):
+        for parent, state in enumerate(states):
+            project.case(name).history.save(edit("someone", parent, state), abdomen(step=3)[1])
+    assert [bool(screening_module.revision_to_screen(case)) for case in project.cases()] == [True, False]
 
 
 def test_attenuation_is_judged_within_a_phase():

@@ -25,8 +25,8 @@ def test_no_case_is_predicted_by_a_fold_that_trains_on_its_patient(seed):
     cases = [PinnedCase(Path(), name, f"{random.random()}", 1, "labels") for name in patient_of]
     patients = [[name for name in patient_of if patient_of[name] == it] for it in set(patient_of.values())]
 
-    begun = Folds.deal(cases[:20], patients, PRESETS["cpu"]).covering(cases[:25], patients)
-    later = Folds.from_json(json.loads(json.dumps(begun.to_json())), Path()).covering(cases, patients)
+    begun = Folds.deal(cases[:20], patients, PRESETS["cpu"]).covering(cases[:25], patients, {})
+    later = Folds.from_json(json.loads(json.dumps(begun.to_json())), Path()).covering(cases, patients, {})
 
     steps = later.predictions(SCHEME)
     assert steps.keys() == patient_of.keys()
@@ -41,7 +41,15 @@ def test_too_few_patients_and_patients_joined_later_are_refused():
     with pytest.raises(UsageError, match="there are 4"):
         Folds.deal(cases, joined, PRESETS["cpu"])
     with pytest.raises(UsageError, match=r"a and b are now one patient's.*--retrain"):
-        Folds.deal(cases, [[name] for name in "abcde"], PRESETS["cpu"]).covering(cases, joined)
+        Folds.deal(cases, [[name] for name in "abcde"], PRESETS["cpu"]).covering(cases, joined, {})
+
+
+def test_a_patient_stays_known_when_the_case_that_trained_is_gone():
+    cases = [PinnedCase(Path(), name, name, 1, "labels") for name in "abcdef"]
+    begun = Folds.deal(cases[:5], [[name] for name in "abcde"], PRESETS["cpu"])
+    begun = begun.covering(cases[:5], [[name] for name in "abcde"], {"c": "7"})
+    later = Folds.from_json(begun.to_json(), Path()).covering(cases[5:], [["f"]], {"f": "7"})
+    assert "c" not in later.predictions(SCHEME)["f"].model.only
 
 
 def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, monkeypatch):
@@ -108,3 +116,12 @@ def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, m
         assert trained_on in [{scans_of[it] for it in identifiers} for identifiers in drawn_from]
         assert len(trained_on) >= 4
         assert trained_on.isdisjoint(own)
+
+    with pytest.raises(KeyboardInterrupt):
+        screen("Prepare", retrain=True)
+    retraining = json.loads((output / "screening.json").read_text())["folds"]
+    project.case("d").history.save(edit("reviewer", 2, State.APPROVED), cases["d"][1])
+    with pytest.raises(KeyboardInterrupt):
+        screen("Prepare", retrain=True)
+    assert said("trainings: 5")
+    assert json.loads((output / "screening.json").read_text())["folds"] == retraining

@@ -3,11 +3,16 @@ import pytest
 
 import abdomenct
 from abdomenct import Progress, Source, Volume, read_labels, read_scan
+from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.files import write_volume
+from abdomenct.core.patches import Patch
+from abdomenct.core.resampling import whole_box
 from abdomenct.core.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
+from abdomenct.core.screening.measuring import measure_case
+from abdomenct.core.screening.ranking import SUSPECT_SCORE, Measured, rank
 from abdomenct.core.screening.region import disputed_region
 from support.planting import plant_one, points_into
-from support.screening import LIVER, SCHEME, project_of
+from support.screening import LIVER, SCHEME, abdomen, project_of
 
 
 def test_an_existing_model_finds_an_error_and_says_where_its_agreement_proves_nothing(data, tmp_path):
@@ -56,4 +61,22 @@ def test_a_region_is_one_error_without_the_rim_or_other_errors(orientation):
     assert skipped[30][predicted[30] > 0].all()
     assert not skipped[:28].any() | skipped[33:].any()
     assert (hole.sum(), hole[40:46, 27:33, 27:33].all()) == (216, True)
+    assert not region((0, 0, 0)).any()
     assert not disputed_region(labels, labels, LIVER, (60, 60, 60)).any()
+
+
+@pytest.mark.parametrize("is_spill", [False, True])
+def test_a_bulky_error_counts_although_the_attenuation_sides_with_the_label(is_spill):
+    scan, truth = abdomen()
+    apart_mm = np.linalg.norm((np.moveaxis(np.indices(truth.voxels_kji.shape), 0, -1) - (70, 60, 124)) * 2.5, axis=-1)
+    region = (apart_mm < 36) & (truth.voxels_kji == LIVER.value)
+    less = truth.with_voxels(np.where(region, 0, truth.voxels_kji).astype(np.uint8))
+    scan = scan if is_spill else scan.with_voxels(scan.voxels_kji - region * np.int16(45))  # A tumour.
+    label, predicted = (truth, less) if is_spill else (less, truth)
+    log_odds = {1: Patch(whole_box(region.shape), np.where(predicted.voxels_kji == 1, 9, -9).astype(np.float32))}
+
+    measured = measure_case(scan, label, SCHEME, [LIVER], Probabilities(predicted, log_odds), [LIVER])
+    (ranked,) = rank([Measured("a", "", measured)], SCHEME)
+
+    assert (ranked.kind, ranked.score > SUSPECT_SCORE) == ("taken in" if is_spill else "left out", True)
+    assert f"{region.sum() * scan.voxel_ml:.0f} ml" in ranked.reason

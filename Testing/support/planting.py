@@ -85,6 +85,18 @@ class Planter:
     def bite(self):
         return self.mask & ~self.nearest(self.mask, self.somewhere(self.mask & ~ndimage.binary_erosion(self.mask)))
 
+    def spill(self):
+        """Into whatever beside the organ looks most like it."""
+        alike = self.free & (np.abs(ndimage.gaussian_filter(self.hu, 1) - np.median(self.hu[self.mask])) < 45)
+        bulk = ndimage.uniform_filter(alike.astype(float), 5) * ndimage.binary_dilation(self.mask, iterations=4)
+        return self.mask | self.nearest(alike, self.somewhere(bulk >= 0.9 * bulk.max()))
+
+    def lesion(self):
+        """Leaves out the part of the organ that looks least like it."""
+        apart_hu = np.where(ndimage.binary_erosion(self.mask, iterations=2), self.hu - np.median(self.hu[self.mask]), 0)
+        seed_kji = np.unravel_index(np.abs(ndimage.gaussian_filter(apart_hu, 3)).argmax(), self.mask.shape)
+        return self.mask & ~self.nearest(self.mask, seed_kji)
+
     def shifted(self):
         direction = self.random.normal(size=3)
         steps = np.rint(direction / np.linalg.norm(direction) * SHIFTS_MM[self.size] / self.mm)
@@ -99,6 +111,7 @@ class Planter:
 
 KINDS = ("missing", "skipped", "hole", "island", "cut", "mirrored", "leak", "bite", "shifted", "swollen", "shrunken")
 KINDS += ("swapped",)
+HARDER_KINDS = ("spill", "lesion")
 
 
 def plant_one(name, scan, labels, organ, kind, size, random, scheme):
@@ -117,13 +130,13 @@ def plant_one(name, scan, labels, organ, kind, size, random, scheme):
     return planted, [Planted(name, organ, kind, size, wrong) for organ, wrong in changes.items() if wrong.any()]
 
 
-def plant(cases, scheme, seed, count=8):
+def plant(cases, scheme, seed, count=8, kinds=KINDS):
     """``cases`` maps names to a scan and its labels. Errors of ``count`` kinds go into as many cases."""
     random = np.random.default_rng(seed)
     labels, errors = {name: case[1] for name, case in cases.items()}, []
     names = random.permutation([name for name in sorted(cases) if name != "hcc_009"])  # It has a real error.
     organs = random.permutation(len(scheme.organs))
-    for index, (name, kind) in enumerate(zip(names[:count].tolist(), random.permutation(KINDS).tolist(), strict=False)):
+    for index, (name, kind) in enumerate(zip(names[:count].tolist(), random.permutation(kinds).tolist(), strict=False)):
         organ = scheme.organs[organs[index % len(organs)]]
         if (labels[name].voxels_kji == organ.value).any():
             labels[name], changed = plant_one(name, *cases[name], organ, kind, (index + seed) % 3, random, scheme)

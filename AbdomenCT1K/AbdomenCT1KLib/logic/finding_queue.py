@@ -66,6 +66,12 @@ class FindingQueue:
         return next((finding for finding in self.findings if _key(finding) == key), None)
 
     @property
+    def place_ras(self) -> tuple[float, float, float]:
+        """Where to look: the finding's place, until a correction leaves the label suspect somewhere else."""
+        opened, now = self._needed()[0], self.opened_now
+        return (now if now and now.is_suspect and now.label_digest != opened.label_digest else opened).place_ras
+
+    @property
     def following(self) -> Finding | None:
         """The most suspect that has not been opened yet."""
         return next((finding for finding in self.suspect if _key(finding) not in self._visited), None)
@@ -130,8 +136,10 @@ class FindingQueue:
         finding, session = self._needed()
         if self._predicted is None:
             raise AbdomenCTError(f"{finding.case} has no prediction; screen it with a model, or correct it by hand.")
-        labels, place_ras = session.nodes.labels()[0], (self.opened_now or finding).place_ras
-        region = disputed_region(labels, self._predicted, finding.organ, place_ras)
+        labels = session.nodes.labels()[0]
+        region = disputed_region(labels, self._predicted, finding.organ, self.place_ras)
+        if not region.any():
+            raise AbdomenCTError(f"The model agrees with the {finding.organ.name}'s label here; correct it by hand.")
         # A scrap of an organ that nobody has drawn would pass for its whole label.
         drawn = [
             it.value for it in session.scheme.organs if it == finding.organ or (labels.voxels_kji == it.value).any()

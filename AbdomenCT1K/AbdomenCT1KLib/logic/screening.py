@@ -1,9 +1,11 @@
 """Starting a screening of the open project."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import Progress
 from abdomenct.core.project.project import open_project
 from abdomenct.core.runs import RunFolder
@@ -13,6 +15,13 @@ from AbdomenCT1KLib.logic.job import Job
 from AbdomenCT1KLib.logic.work import Task, Work
 
 DEPTHS = (CHECKS_ONLY, ONE_MODEL, FIVE_FOLD)
+
+
+def depth_in(folder: Path) -> str | None:
+    """Of the screening that a folder holds."""
+    with suppress(AbdomenCTError, OSError):
+        return next((depth for depth in DEPTHS if depth == read_json(folder / RECORD_FILE).get("depth")), None)
+    return None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ class FindingBar:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self._shown: object = None
+        self._place_ras: object = None
+        self._taken = ""
         self.reason_label = text_label()
         tip = _("Only in the disputed region. It can be undone, and is not saved yet.")
         self.take_button = button(_("Take prediction"), tip, self._take)
@@ -39,7 +41,7 @@ class FindingBar:
         opened = queue and queue.opened
         self.widget.visible = bool(opened)
         if opened is not self._shown:
-            self._shown, self.comment_edit.text = opened, ""
+            self._shown, self.comment_edit.text, self._taken = opened, "", ""
         if not (queue and opened and session):
             return
         now = queue.opened_now
@@ -51,9 +53,12 @@ class FindingBar:
             text = _("Cleared: the {organ} no longer stands out.").format(organ=now.organ.name)
         else:
             text = f"{now.organ.name.capitalize()}, {now.score:.2f}: {now.reason}"
-        if now and now.label_digest != opened.label_digest and now.is_suspect and text != self.reason_label.text:
-            jump_to(list(now.place_ras))  # The correction was not the whole of it.
-        show_text(self.reason_label, text)
+        if queue.place_ras != self._place_ras:
+            self._place_ras = queue.place_ras
+            jump_to(list(queue.place_ras))
+        if not session.is_modified:
+            self._taken = ""
+        show_text(self.reason_label, text + self._taken)
         self.take_button.enabled = queue.has_prediction
         self.correct_button.enabled = session.is_modified
         self.right_button.checked = bool(now and now.is_marked_right)
@@ -67,7 +72,9 @@ class FindingBar:
     def _take(self) -> None:
         with self._actions.acting():
             self._actions.settle_segments()
-            self._queue.take_prediction()
+            volume_ml = self._queue.take_prediction()
+            self._taken = " " + _("Took {ml:.1f} ml from the prediction.").format(ml=volume_ml)
+            jump_to(list(self._queue.place_ras))
 
     def _save(self) -> None:
         self._actions.save(self._queue.state_after_correction, self.comment_edit.text)

@@ -6,6 +6,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.vocabulary import Organ, OverlapError, UnknownSegmentError
 from AbdomenCT1KLib.panels.views import jump_to
@@ -58,11 +59,8 @@ def complete_organs(session: Session, with_checks: bool) -> list[Organ]:
     loose = session.loose_organs()
     for organ in loose:
         ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [_("Hand it in as it is")])
-    if with_checks and (doubts := session.doubts(leave_out=loose)):
-        question = "\n".join([_("Before you submit:"), *(doubt.reason for doubt in doubts)])
-        if ask(question, [_("Submit as it is"), _("Show me")]) == 1:
-            jump_to(list(doubts[0].place_ras))
-            raise CancelledError
+    if with_checks:
+        _put_doubts(session, leave_out=loose)
     volumes_ml = session.scheme.volumes_ml(session.nodes.labels()[0])
     complete = []
     for organ in session.unsettled_organs():
@@ -74,6 +72,20 @@ def complete_organs(session: Session, with_checks: bool) -> list[Organ]:
         if ask(question.format(organ=organ.name), answers) == 0:
             complete.append(organ)
     return complete
+
+
+def _put_doubts(session: Session, leave_out: list[Organ]) -> None:
+    doubts = []
+    failures: list[str] = []
+    with reported_to(failures.append):  # A fault in a check must never keep work from being handed in.
+        doubts = session.doubts(leave_out)
+    if failures:
+        ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [_("Submit as it is")])
+    elif doubts:
+        question = "\n".join([_("Before you submit:"), *(doubt.reason for doubt in doubts)])
+        if ask(question, [_("Submit as it is"), _("Show me")]) == 1:
+            jump_to(list(doubts[0].place_ras))
+            raise CancelledError
 
 
 def keeps_edit(session: Session) -> bool:

@@ -6,7 +6,7 @@ import qt
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.engine import shell_line
-from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest
+from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
 from AbdomenCT1KLib.logic.vocabulary import FIVE_FOLD, PRESETS, REPORT_FILE, Finding
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels import questions
@@ -72,7 +72,7 @@ class ScreeningBox:
             selector.connect("currentIndexChanged(int)", lambda _index: self.update())
         for box in (self.retrain_box, self.all_box):
             box.connect("toggled(bool)", lambda _checked: self.update())
-        self.folder_edit.connect("currentPathChanged(QString)", lambda _path: self.update())
+        self.folder_edit.connect("currentPathChanged(QString)", lambda _path: self._on_folder())
         self.table.connect("cellDoubleClicked(int,int)", lambda _row, _column: self._open())
         actions.listeners.append(lambda _name: self.update())
         self.update()
@@ -104,6 +104,11 @@ class ScreeningBox:
             self._fill((queue.findings if self.all_box.checked else queue.suspect)[:_MOST_ROWS])
             self.report_button.enabled = (queue.screening.folder / REPORT_FILE).exists()
             self.open_button.enabled = bool(self._listed)
+
+    def _on_folder(self) -> None:
+        if depth := self._project and depth_in(self._request().output):  # So that Screen goes on with it.
+            self.depth_selector.currentIndex = DEPTHS.index(depth)
+        self.update()
 
     def _fill(self, findings: list[Finding]) -> None:
         if findings == self._listed:

@@ -1,5 +1,6 @@
 """A teacher's labels for a small model to learn from, and what the small one gains and loses."""
 
+import math
 import statistics
 import time
 from dataclasses import dataclass
@@ -35,12 +36,15 @@ class Distillation:
     def plan(cls, project: Project, teacher: Path | str, device: str, progress: Progress) -> "Distillation":
         patients = [[project.case(name) for name in names] for names in patient_groups(project.cases(), progress)]
         held_out = [scans for scans in patients if any(map(is_held_out, scans))]
-        held_out = held_out or patients[::5][:_MOST_COMPARED]
+        predictor = open_predictor(teacher, None, device, project.scheme, progress)
+        # On scans that it was trained on, the teacher would look better than it is.
+        new_first = sorted(patients, key=lambda scans: _seen_count(scans, predictor) > 0)
+        held_out = held_out or new_first[: min(_MOST_COMPARED, math.ceil(len(patients) / 5))]
         taught = [case for scans in patients if scans not in held_out for case in scans]
         if not taught:
             raise UsageError(f"{project.folder} has no patient to train on beside those held out; add more scans.")
         compared = [case for scans in held_out for case in scans][:_MOST_COMPARED]
-        return cls(open_predictor(teacher, None, device, project.scheme, progress), taught, compared)
+        return cls(predictor, taught, compared)
 
     def label(self, folder: Path, progress: Progress) -> list[Reader]:
         """A case's own labels are not used: mixed with the teacher's, two ways of outlining would pull apart."""
@@ -90,6 +94,9 @@ class Distillation:
         mean_s = {role: statistics.fmean(times_s) for role, times_s in seconds.items()}
         mean_dsc = {name: {title: statistics.fmean(it) for title, it in lists.items()} for name, lists in dscs.items()}
         report = {"device": device, "scans": len(self.compared), "seconds_per_scan": mean_s, "dsc": mean_dsc}
+        report["scans_that_trained_the_teacher"] = seen = _seen_count(self.compared, self.teacher)
+        if seen:
+            progress.warn(f"The teacher was trained on {seen} of the compared scans, so its scores are too high.")
         write_json(student_folder / REPORT_FILE, report)
         lines = [
             f"{name}: DSC " + ", ".join(f"{dsc:.3f} {title}" for title, dsc in it.items())
@@ -97,3 +104,7 @@ class Distillation:
         ]
         times = f"the student takes {mean_s['student']:.1f} s a scan, and the teacher {mean_s['teacher']:.1f} s"
         progress.result("\n".join([f"On held-out scans ({len(self.compared)}), {times}.", *lines]), **report)
+
+
+def _seen_count(cases: list[Case], predictor: Predictor) -> int:
+    return sum(case.scan_fingerprint() in predictor.model.record.training_scans for case in cases)

@@ -14,7 +14,7 @@ from abdomenct.core.screening.measuring import Measures
 from abdomenct.core.screening.signs import SUSPECT, Place, Sign
 
 SUSPECT_SCORE = 0.5
-_DISAGREEMENTS = ("left out", "taken in")
+_DISAGREEMENTS = ("left out", "taken in", "bulk left out", "bulk taken in")
 _LEAST_PEERS = 5
 _PRIOR_WEIGHT = 3  # What is usual in general counts as this many of the project's cases.
 
@@ -37,9 +37,11 @@ _RULES = {
     "open border": _Rule(0.4, by_phase=True),
     "left out": _Rule(0.5),
     "taken in": _Rule(0.5),
+    "bulk left out": _Rule(0.8, 0.8),
+    "bulk taken in": _Rule(0.8, 0.8),
 }
 # How much better or worse than its strength says each sign knows the place. A missing organ's is only a guess.
-_AIM = {"left out": 1.5, "taken in": 1.5, "foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5}
+_AIM = dict.fromkeys(_DISAGREEMENTS, 1.5) | {"foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5}
 _IMPLIED = {
     "skipped slices": ("split", "island", "open border"),
     "hole": ("open border",),
@@ -50,6 +52,8 @@ _USUAL_OUTLINE = {
     "open border": Usual(math.log(0.045), 0.55),
     "left out": Usual(math.log(0.005), 0.8),
     "taken in": Usual(math.log(0.005), 0.8),
+    "bulk left out": Usual(0, 1),
+    "bulk taken in": Usual(0, 1),
 }
 
 
@@ -78,7 +82,11 @@ def rank(cases: list[Measured], scheme: LabelScheme) -> list[Ranked]:
     for case in cases:
         unusual = {name: list(norms[name].signs(measures, case.phase)) for name, measures in case.organs.items()}
         for name, measures in case.organs.items():
-            signs = [*measures.signs, *_allowing_for_a_hard_scan(name, unusual), *_mix_ups(name, case, norms)]
+            signs = [
+                *norms[name].own_signs(measures),
+                *_allowing_for_a_hard_scan(name, unusual),
+                *_mix_ups(name, case, norms),
+            ]
             ranked.append(_summed_up(case.case, name, measures, signs))
     return sorted(ranked, key=lambda it: (-it.score, it.case, it.organ))
 
@@ -96,12 +104,21 @@ class _Norms:
                 if not is_partial and not (name in _DISAGREEMENTS and organ.name in case.seen_organs):
                     values[name, None].append(trait.value)
                     values[name, case.phase].append(trait.value)
+        present = ["volume" in case.organs[organ.name].traits for case in cases if organ.name in case.organs]
+        self._usually_present = float(np.mean(present)) ** 2 if len(present) >= _LEAST_PEERS and not anatomy else 1.0
         self._overall = {name: _usual(values[name, None], priors.get(name), rule) for name, rule in _RULES.items()}
         self._in_phase = {
             (name, phase): _usual(of_phase, priors.get(name), _RULES[name])
             for (name, phase), of_phase in values.items()
             if phase is not None and (_RULES[name].by_phase or len(of_phase) >= 4 * _LEAST_PEERS)
         }
+
+    def own_signs(self, measures: Measures) -> list[Sign]:
+        """An organ of which nothing is known is only as missing as the other cases have it."""
+        return [
+            replace(it, strength=it.strength * self._usually_present) if it.kind == "missing" else it
+            for it in measures.signs
+        ]
 
     def deviation(self, name: str, value: float, phase: str) -> float:
         usual = self._in_phase.get((name, phase), self._overall[name])
@@ -166,7 +183,11 @@ def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[Sign]:
 
 
 def _summed_up(case: str, organ: str, measures: Measures, signs: list[Sign]) -> Ranked:
-    signs = sorted(signs, key=lambda sign: -sign.strength) or [Sign("", 0, "")]
+    # A region's bulk and its attenuation are two views of one disagreement, so only the stronger counts.
+    weakest_first = sorted(
+        (replace(it, kind=it.kind.removeprefix("bulk ")) for it in signs), key=lambda it: it.strength
+    )
+    signs = sorted({it.kind: it for it in weakest_first}.values(), key=lambda it: -it.strength) or [Sign("", 0, "")]
     first = signs[0]
     strength = first.strength + sum(0.25 * max(0, sign.strength - 1) for sign in signs[1:3])
     eased = math.log1p(math.exp(min(strength, 100)))  # Keeps the order of the labels that look fine.

@@ -9,10 +9,11 @@ from abdomenct.core.screening.signs import Place
 from abdomenct.core.volume import Array, Volume
 
 _RIM_MM = 3.0  # Half the width of the rim by which any two outlines differ.
+_FARTHEST_MM, _IN_SIGHT_MM = 12.0, 30.0  # A reviewer must see what changes.
 
 
 def disputed_region(labels: Volume, predicted: Volume, organ: Organ, place_ras: Place) -> Array:
-    """The connected disagreement about the organ nearest to a place, without the thin rim that runs on round the organ.
+    """The connected disagreement about the organ at a place, if any, without the thin rim that runs round the organ.
 
     The prediction and the result are in the labels' voxel order.
     """
@@ -32,11 +33,16 @@ def disputed_region(labels: Volume, predicted: Volume, organ: Organ, place_ras: 
 
     left_out, taken_in = prediction[box] & ~label[box], label[box] & ~prediction[box]
     differing = min(left_out, taken_in, key=lambda mask: nearest(mask)[0])
+    if nearest(differing)[0] > _FARTHEST_MM:
+        return region
     # Thick within the slice, so that one skipped slice counts and a rim does not.
     width = [1, *(2 * np.maximum(1, np.rint(_RIM_MM / spacing_mm[1:])).astype(int) + 1)]
     cores = ndimage.minimum_filter(differing, width)
-    if nearest(cores)[0] > nearest(differing)[0] + 4 * _RIM_MM:
-        cores = differing
+    if nearest(cores)[0] > _FARTHEST_MM + _RIM_MM:  # It is all thin here, so only what is in sight is taken.
+        offsets_mm = (np.ogrid[tuple(map(slice, differing.shape))][axis] - place_kji[axis] for axis in range(3))
+        cores = differing & (
+            sum((it * mm) ** 2 for it, mm in zip(offsets_mm, spacing_mm, strict=True)) < _IN_SIGHT_MM**2
+        )
     pieces, _ = ndimage.label(cores)
     grown = ndimage.maximum_filter(pieces == pieces[nearest(cores)[1]], [3, *(2 * it - 1 for it in width[1:])])
     turned[2].voxels_kji[box] = grown & differing  # A view of the region.

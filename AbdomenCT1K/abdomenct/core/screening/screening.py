@@ -19,7 +19,7 @@ from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.pinned import pin
 from abdomenct.core.project.project import Case, Project
-from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
+from abdomenct.core.project.revisions import Origin, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.screening.findings import OWN_DRAFT, Finding, findings_csv
 from abdomenct.core.screening.measuring import Measures, measure_case
@@ -30,7 +30,7 @@ from abdomenct.core.volume import Volume
 FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
-_MEASURES_VERSION = 1  # Raise it when a check changes, and every case is measured again.
+_MEASURES_VERSION = 2  # Raise it when a check changes, and every case is measured again.
 
 Report = Callable[[list[Finding], Progress], str]
 
@@ -136,7 +136,7 @@ class Screening:
         return [finding for finding in self.findings() if not finding.is_marked_right]
 
     def predicted_labels(self, case: Case, scan: Volume) -> Volume | None:
-        prediction, scheme = self._prediction(case), self.project.scheme
+        prediction, scheme = self.prediction_of(case), self.project.scheme
         return read_labels(self.folder / prediction.labels, scheme).aligned_to(scan) if prediction else None
 
     def _read_record(self) -> Record:
@@ -153,7 +153,8 @@ class Screening:
             raise UsageError(f"{self.folder} holds the screening of another project; choose another folder.")
         return record
 
-    def _prediction(self, case: Case) -> Prediction | None:
+    def prediction_of(self, case: Case) -> Prediction | None:
+        """The case's, if it is still there and is of this scan."""
         prediction = self.record.predictions.get(case.name)
         if prediction is None or prediction.scan_digest != pin(case).scan_digest:
             return None
@@ -169,7 +170,7 @@ class Screening:
             return describe(error)
 
     def _screen_revision(self, case: Case, revision: Revision) -> _Screened:
-        prediction, cache = self._prediction(case), self.folder / "steps" / "measures" / f"{case.name}.json"
+        prediction, cache = self.prediction_of(case), self.folder / "steps" / "measures" / f"{case.name}.json"
         key = [
             _MEASURES_VERSION,
             *pin(case, revision.number).identity,
@@ -243,7 +244,7 @@ def revision_to_screen(case: Case) -> Revision | None:
     if latest is None or latest.state != State.IN_PROGRESS:
         return latest if latest and latest.state != State.SENT_BACK else None
     settled = [it.state for it in case.history.all() if it.state != State.IN_PROGRESS]
-    return latest if settled and settled[-1] in FINISHED_STATES else None
+    return latest if settled and settled[-1] != State.SENT_BACK else None
 
 
 def _is_the_prediction(measures: Measures) -> bool:

@@ -58,7 +58,7 @@ class _Stack:
         beyond = last + direction * max(1, round(_BEYOND_MM / self._thickness_mm))
         if not 0 <= beyond < len(self._slices) or self._areas_mm2[last] < _LEAST_FACE_MM2:
             return None  # The scan itself ends there.
-        within = int(np.clip(last - (beyond - last), filled[0], filled[-1]))
+        within = filled[np.abs(filled - (2 * last - beyond)).argmin()]
         face, inner_hu = self._slices[last], self._hu[within][self._slices[within]]
         low_hu, high_hu = np.percentile(inner_hu, (10, 90))
         goes_on = face & (self._hu[beyond] >= low_hu - 5) & (self._hu[beyond] <= high_hu + 5)

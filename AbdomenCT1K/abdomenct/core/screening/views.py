@@ -75,11 +75,11 @@ class CaseView:
         return np.ascontiguousarray(volume.reoriented("RAS").voxels_kji[self._every])
 
     def coarse_patch(self, patch: Patch, grid: Volume, elsewhere: float) -> Array:
-        """The same for a patch of ``grid``. Whole numbers keep the array small, in quarters to keep it exact enough."""
-        quarters = Patch(patch.box, np.rint(4 * patch.values).astype(np.int8))
-        return self.coarse(
-            grid.with_voxels(quarters.within(whole_box(grid.voxels_kji.shape), 4 * elsewhere))
-        ) / np.float32(4)
+        """The same for a patch of ``grid``."""
+        halves = Patch(patch.box, patch.values.astype(np.float16))  # For a moment it is as large as the scan.
+        return self.coarse(grid.with_voxels(halves.within(whole_box(grid.voxels_kji.shape), elsewhere))).astype(
+            np.float32
+        )
 
     @cached_property
     def body_centre_ras(self) -> Place:

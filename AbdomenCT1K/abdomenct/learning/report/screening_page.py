@@ -1,10 +1,13 @@
 """Screening's report: a picture for each finding."""
 
+import hashlib
 import itertools
+from pathlib import Path
 
 import numpy as np
 
 from abdomenct.core.errors import describe
+from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.screening.findings import Finding
 from abdomenct.core.screening.screening import Screening
@@ -17,18 +20,17 @@ _LEAST_SHOWN = 24  # Below the suspect ones, enough to see where the errors end.
 
 
 class ScreeningPage:
-    """Keeps its pictures, since the page is written again after every fold."""
+    """Keeps its pictures, since each takes reading a scan and the page is written again after every change."""
 
     def __init__(self, screening: Screening) -> None:
         self._screening = screening
-        self._pictures: dict[object, str] = {}
 
     def html(self, findings: list[Finding], progress: Progress = SILENT) -> str:
         suspect_count = sum(finding.is_suspect for finding in findings)
         shown = findings[: max(suspect_count, _LEAST_SHOWN)]
-        new = sorted((it for it in shown if _key(it) not in self._pictures), key=lambda it: it.case)
-        for name, of_case in itertools.groupby(new, lambda it: it.case):
-            progress.update(f"Drawing {name}", sum(_key(it) in self._pictures for it in new) / len(new))
+        new = sorted((it for it in shown if not self._path(it).exists()), key=lambda it: it.case)
+        for index, (name, of_case) in enumerate(itertools.groupby(new, lambda it: it.case)):
+            progress.update(f"Drawing {name}", index / len({it.case for it in new}))
             try:
                 self._draw(list(of_case))
             except Exception as error:
@@ -36,7 +38,7 @@ class ScreeningPage:
         return render(
             "screening.html",
             screening=self._screening,
-            shown=[(finding, self._pictures.get(_key(finding))) for finding in shown],
+            shown=[(it, self._path(it).exists() and self._path(it).read_text(encoding="ascii")) for it in shown],
             count=len(findings),
             suspect_count=suspect_count,
             legend={"label": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR},
@@ -53,8 +55,11 @@ class ScreeningPage:
             nothing = np.zeros_like(label)
             prediction = predicted.voxels_kji[k] == finding.organ.value if predicted else nothing
             axial = AxialSlice(finding.slice, (row_mm, column_mm), scan.voxels_kji[k], label, prediction, nothing)
-            self._pictures[_key(finding)] = figures.slice_picture(axial, (row, column))
+            with atomic_file(self._path(finding)) as partial:
+                partial.write_text(figures.slice_picture(axial, (row, column)), encoding="ascii")
 
-
-def _key(finding: Finding) -> object:
-    return finding.case, finding.organ.value, finding.label_digest, finding.voxel_ijk, finding.dsc
+    def _path(self, finding: Finding) -> Path:
+        shows = finding.case, finding.organ.value, finding.label_digest, finding.voxel_ijk, finding.dsc
+        return (
+            self._screening.folder / "steps/pictures" / f"{hashlib.sha256(repr(shows).encode()).hexdigest()[:24]}.uri"
+        )

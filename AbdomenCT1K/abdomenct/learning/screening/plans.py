@@ -49,9 +49,7 @@ def plan_one_model(screening: Screening, model: Path | str, locator: Path | str 
     kept: dict[str, Prediction] = {}
     waiting: list[PinnedCase] = []
     for case in _cases(screening):
-        prediction = earlier.predictions.get(case.name) if earlier.fingerprints == predictor.fingerprints else None
-        files = [screening.folder / name for name in (prediction.labels, prediction.log_odds)] if prediction else []
-        if prediction and prediction.scan_digest == case.scan_digest and all(file.exists() for file in files):
+        if earlier.fingerprints == predictor.fingerprints and (prediction := screening.prediction_of(case.case)):
             kept[case.name] = prediction
         else:
             waiting.append(case)
@@ -73,18 +71,24 @@ def plan_one_model(screening: Screening, model: Path | str, locator: Path | str 
 def plan_folds(screening: Screening, preset: str | None, epochs: int | None, retrain: bool, device: str) -> Plan:
     project, cases = screening.project, _cases(screening)
     patients = patient_groups(project.cases())
-    if screening.record.folds and not retrain:
-        folds = Folds.from_json(screening.record.folds, project.folder)
-        if preset not in (None, folds.preset.name) or epochs not in (None, folds.preset.epochs):
-            raise UsageError(
-                f"{screening.folder} holds a screening begun with --preset {folds.preset.name} --epochs "
-                f"{folds.preset.epochs}; use those, or give --retrain."
-            )
-    else:
+    patient_ids = {case.name: id_ for case in project.cases() if (id_ := case.columns.get("patient", "").casefold())}
+    folds = Folds.from_json(screening.record.folds, project.folder) if screening.record.folds else None
+    has_same_preset = folds and preset in (None, folds.preset.name) and epochs in (None, folds.preset.epochs)
+    if folds and not (has_same_preset or retrain):
+        raise UsageError(
+            f"{screening.folder} holds a screening begun with --preset {folds.preset.name} --epochs "
+            f"{folds.preset.epochs}; use those, or give --retrain."
+        )
+    if folds and retrain and has_same_preset and folds.is_retraining:  # The same command must resume, not begin anew.
+        with suppress(UsageError):
+            folds.covering(cases, patients, patient_ids)
+            retrain = all(it.place(RunFolder(screening.folder)).is_finished for it in folds.trainings(project.scheme))
+    if folds is None or retrain:
         finished = labelled_cases([case.case for case in cases])
         examples = [pin(it.case, it.revision.number) for it in finished if it.is_whole]
-        folds = Folds.deal(examples, patients, choose_preset(preset, epochs, device))
-    folds = folds.covering(cases, patients)
+        recipe = folds.preset if folds and has_same_preset else choose_preset(preset, epochs, device)
+        folds = replace(Folds.deal(examples, patients, recipe), is_retraining=retrain)
+    folds = folds.covering(cases, patients, patient_ids)
     organs = [organ.name for organ in project.scheme.organs]
     steps = folds.predictions(project.scheme)
     return Plan(Record(project.identifier, FIVE_FOLD, predicted_organs=organs, folds=folds.to_json()), steps)

@@ -110,6 +110,8 @@ def _carry_out(
             progress.result(f"{step.name}: done. Cases: {len(names)}; suspect labels: {suspect}.", step=step.name)
 
     publish(progress.part(0, 0.02))
+    if unfinished(plan.goals, run):
+        progress.result(f"A first list is in {screening.folder}; it improves as predictions arrive.")
     run_steps(plan.goals, run, computers, progress.part(0.02, 1), on_finished)
     if not is_written:
         publish()
