@@ -30,7 +30,7 @@ lint: $(TEST_READY)
 	PYTHONPATH=AbdomenCT1K:AbdomenCT1KSegment $(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 speed: $(TEST_READY)
 	$(BIN)/python Testing/Speed/speed.py $(JOBS)

@@ -9,6 +9,7 @@ import pytest
 from abdomenct import AbdomenCTError
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import Command, Job
+from support.projects import small_project
 
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(60)"
 WITH_A_WORKER = f"""
@@ -49,6 +50,26 @@ def test_a_killed_engine_is_reported_and_leaves_no_worker():
     with pytest.raises(AbdomenCTError, match="lack of memory"):
         job.result()
     assert all_end(processes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a named pipe")
+def test_the_engine_ends_when_slicer_crashes(tmp_path):
+    os.mkfifo(tmp_path / "screening.json")  # Keeps the engine waiting for ever.
+    project = small_project(tmp_path).folder
+    script = f"""
+import os, sys, time
+from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.job import Job
+job = Job().start([Engine(sys.executable, os.environ).command("screen", {str(project)!r}, "-o", {str(tmp_path)!r})])
+time.sleep(60)
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(tmp_path)}
+    slicer = psutil.Popen([sys.executable, "-c", script], env=environment)
+    with (tmp_path / "screening.json").open("w"):  # Opens once the engine does.
+        engine = slicer.children()
+        slicer.kill()
+        slicer.wait()
+        assert (len(engine), all_end(engine)) == (1, True)
 
 
 def test_events_survive_noise_and_arriving_in_pieces():

@@ -63,7 +63,7 @@ class Engine:
         if "ABDOMENCT_HOME" in os.environ:
             environment["ABDOMENCT_HOME"] = str(home_folder().absolute())
         python = str(Path(self.python).absolute())  # Not resolved: a virtual environment's Python is a link.
-        return Command([python, "-m", "abdomenct", *arguments, "--progress", "json"], environment)
+        return Command([python, "-m", "abdomenct", *arguments, "--progress", "json"], environment, has_lifeline=True)
 
     def start_doctor(self) -> Job:
         command = self.command("doctor")

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from abdomenct.core import lifeline
 from abdomenct.core.errors import describe
 from AbdomenCT1KLib.logic.work import State, Work
 
 _GRACE_S = 2.0
 # A network takes every core, so it runs at a low priority to leave the window responsive.
 _NICENESS = 10
-_WINDOWS_FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
+_WINDOWS_FLAGS = lifeline.NO_WINDOW | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Command:
     arguments: Sequence[str]
     environment: Mapping[str, str]
     title: str = "Starting the engine"
+    has_lifeline: bool = False  # It then ends even if Slicer crashes.
 
 
 class Job(Work):
@@ -87,9 +89,9 @@ class Job(Work):
         with (self.folder / "events").open("ab") as events, (self.folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 command.arguments,
-                env=command.environment,
+                env={**command.environment, **({lifeline.VARIABLE: "1"} if command.has_lifeline else {})},
                 cwd=self.folder,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if command.has_lifeline else subprocess.DEVNULL,
                 stdout=events,
                 stderr=log,
                 start_new_session=True,
@@ -130,6 +132,8 @@ class Job(Work):
         self.state = state
         if self._process and state != "done":
             _end_process_tree(self._process)
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
         self.log += self._standard_error()
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -137,8 +141,7 @@ class Job(Work):
 def _end_process_tree(process: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":
         if process.poll() is None:
-            command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
-            subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW, check=False)
+            lifeline.kill_tree(process.pid)
     else:
         # The first signal lets the engine clear away partial files; the second takes whatever ignored it.
         for request in (signal.SIGTERM, signal.SIGKILL):

@@ -10,6 +10,7 @@ from typing import NoReturn
 import abdomenct
 from abdomenct.cli import benchmark, evaluate, models, project, refine, running, screen
 from abdomenct.cli.printers import PRINTERS
+from abdomenct.core import lifeline
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Progress
 
@@ -35,8 +36,9 @@ def main(argv: list[str] | None = None) -> int:
     progress = Progress(PRINTERS[arguments.progress]())
     # A scheduler's or Slicer's request to stop then clears away partial files, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    tied = lifeline.ending_with_parent() if os.environ.pop(lifeline.VARIABLE, "") else contextlib.nullcontext()
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
+        with tied, contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
             return EXIT_DONE if arguments.run(arguments, progress) else EXIT_FAILED
     except KeyboardInterrupt:
         progress.error("Stopped; run the same command again to go on.")

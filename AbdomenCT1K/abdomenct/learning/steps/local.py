@@ -10,9 +10,10 @@ from pathlib import Path
 
 import abdomenct
 from abdomenct.core.evaluation.scoring import core_count
+from abdomenct.core.lifeline import GRACE_S, NO_WINDOW, kill_tree
 from abdomenct.core.runs import RunFolder
 from abdomenct.learning.steps.step import Step
-from abdomenct.learning.steps.worker import GRACE_S, NO_WINDOW, do_step, kill_tree
+from abdomenct.learning.steps.worker import do_step
 
 _CORES_PER_STEP = 4
 _MOST_AUGMENTERS = 12  # nnU-Net's own default.

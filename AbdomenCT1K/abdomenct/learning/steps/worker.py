@@ -1,13 +1,10 @@
 """Doing one step and recording how it went, in whichever process it was given to."""
 
-import _thread
 import os
 import pickle
 import shutil
 import signal
-import subprocess
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -20,12 +17,11 @@ from filelock import FileLock
 
 from abdomenct import __version__
 from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.lifeline import ending_with_parent, redirect
 from abdomenct.core.progress import Event, Progress
 from abdomenct.core.runs import RunFolder, StepFolder, StepState, StepStatus
 from abdomenct.learning.steps.step import Context, Step
 
-GRACE_S = 1.5  # To clear away partial files. Less than Slicer gives the whole command.
-NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 _REPORT_INTERVAL_S = 1.0
 _LOG_INTERVAL_S = 30.0
 
@@ -105,50 +101,14 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def kill_tree(process_id: int) -> None:
-    """Ends a worker and what it started, such as nnU-Net's augmentation workers."""
-    if sys.platform == "win32":
-        command = ["taskkill", "/F", "/T", "/PID", str(process_id)]
-        subprocess.run(command, capture_output=True, creationflags=NO_WINDOW, check=False)
-    else:
-        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies.
-            os.killpg(process_id, signal.SIGKILL)
-
-
-def _stop_with_parent(pipe: int, unwound: threading.Event) -> None:
-    os.read(pipe, 1)  # Returns when the parent closes the pipe, or dies.
-    if sys.platform == "win32":
-        _thread.interrupt_main()
-    else:
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)  # A real signal also ends a wait.
-    unwound.wait(GRACE_S)
-    kill_tree(os.getpid())
-
-
-def _redirect(descriptor: int, path: Path | str, flags: int) -> None:
-    opened = os.open(path, flags)
-    os.dup2(opened, descriptor)
-    os.close(opened)
-
-
 def main() -> int:
-    for request in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background command with SIGINT ignored.
-        signal.signal(request, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     step, run, device = pickle.load(sys.stdin.buffer)
-    # On Windows, loading SciPy or starting Python hangs while another thread reads standard input (CPython issue
-    # 78961), and an inherited handle does not append, so it would write over the log's other lines.
-    pipe, unwound = os.dup(0), threading.Event()
-    _redirect(0, os.devnull, os.O_RDONLY)
-    for descriptor in (1, 2):
-        _redirect(descriptor, step.place(run).log, os.O_WRONLY | os.O_APPEND)
-    watcher = threading.Thread(target=_stop_with_parent, args=(pipe, unwound), daemon=True)
-    try:
-        watcher.start()
+    for descriptor in (1, 2):  # On Windows an inherited handle does not append, and would write over other lines.
+        redirect(descriptor, step.place(run).log, os.O_WRONLY | os.O_APPEND)
+    with suppress(KeyboardInterrupt), ending_with_parent():
         return 0 if do_step(step, run, device) else 1
-    except KeyboardInterrupt:
-        unwound.set()
-        watcher.join(GRACE_S)
-        return 1
+    return 1
 
 
 if __name__ == "__main__":

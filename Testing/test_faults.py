@@ -1,0 +1,76 @@
+"""Each command on a disk that is read-only or full, and under Ctrl-C. Testing/steps has the same for a run's steps."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from abdomenct.core.files import write_volume
+from support.screening import abdomen, project_of
+
+# It runs where a small file system is mounted, which only it sees.
+ON_A_SMALL_DISK = """
+import contextlib, io, json, pathlib, subprocess, sys
+from abdomenct.cli.main import main
+disk, commands, outcomes = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]), {}
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", disk], check=True)
+(disk / "filler").write_bytes(bytes(4096))
+for fault, options in (("read-only", "ro"), ("full", "rw"), ("mended", "size=64m")):
+    subprocess.run(["mount", "-o", "remount," + options, disk], check=True)
+    for name, command in commands.items():
+        with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.redirect_stdout(io.StringIO()):
+            status = main([*command, "--progress=none"])
+        files = [str(it.relative_to(disk)) for it in disk.rglob("*") if it.is_file() and it.name not in ("filler", "lock")]
+        outcomes[f"{name}, {fault}"] = status, errors.getvalue(), files
+print(json.dumps(outcomes))
+"""
+
+
+def test_a_read_only_or_full_disk_is_named_leaves_nothing_and_the_next_run_succeeds(tmp_path):
+    disk, unshare = tmp_path / "disk", ["unshare", "--map-root-user", "--mount"]
+    disk.mkdir()
+    if not shutil.which("unshare") or subprocess.run([*unshare, "mount", "-t", "tmpfs", "tmpfs", disk]).returncode:
+        pytest.skip("this computer lets no test mount a small disk")
+    project = project_of(tmp_path, {"a": abdomen(step=2)}).folder
+    scan, labels = tmp_path / "images/a.nii", tmp_path / "labels/a.nii"
+    commands = {
+        "segment": ["segment", scan, "-o", disk / "a.nii.gz", "--model=starter"],
+        "refine": ["refine", scan, "--draft", labels, "-o", disk / "refined.nii.gz"],
+        "evaluate": ["evaluate", labels, labels, "-o", disk / "scores", "--no-report"],
+        "init": ["project", "init", disk / "project", "--images", scan.parent, "--labels", labels.parent],
+        "export": ["project", "export", project, "-o", disk / "export"],
+        "screen": ["screen", project, "-o", disk / "screening", "--checks-only"],
+    }
+
+    script = [sys.executable, "-c", ON_A_SMALL_DISK, disk, json.dumps(commands, default=str)]
+    outcomes = json.loads(subprocess.run([*unshare, *script], stdout=subprocess.PIPE, check=True).stdout)
+
+    for name in commands:
+        for fault, cause in (("read-only", "Read-only file system"), ("full", "No space left on device")):
+            status, errors, files = outcomes[f"{name}, {fault}"]
+            assert (status, files) == (1, []), (name, fault, errors)
+            assert f"Error: {disk}" in errors, (name, fault)
+            assert cause in errors, (name, fault)
+        assert outcomes[f"{name}, mended"][0] == 0, outcomes[f"{name}, mended"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+def test_ctrl_c_in_a_folder_keeps_the_finished_cases_and_the_next_run_does_the_rest(tmp_path, run):
+    for seed, name in enumerate("abc"):
+        write_volume(tmp_path / f"scans/{name}.nii", abdomen(seed, step=2)[0])
+    arguments = ["segment", tmp_path / "scans", "-o", tmp_path / "out", "--model=starter"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "abdomenct", *arguments, "--progress=json"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stdout if json.loads(line)["event"] == "result")
+        process.send_signal(signal.SIGINT)
+        assert "Stopped; run the same command again" in process.stdout.read().decode()
+    finished = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert (process.returncode, finished) in ((1, ["a.nii.gz"]), (1, ["a.nii.gz", "b.nii.gz"]))
+    status, output, _ = run(*arguments)
+    assert (status, f"{3 - len(finished)} segmented, {len(finished)} skipped, 0 failed" in output) == (0, True)
