@@ -23,7 +23,7 @@ for fault, options in (("read-only", "ro"), ("full", "rw"), ("mended", "size=64m
     for name, command in commands.items():
         with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.redirect_stdout(io.StringIO()):
             status = main([*command, "--progress=none"])
-        files = [str(it.relative_to(disk)) for it in disk.rglob("*") if it.is_file() and it.name not in ("filler", "lock")]
+        files = [it.name for it in disk.rglob("*") if it.is_file() and it.name not in ("filler", "lock")]
         outcomes[f"{name}, {fault}"] = status, errors.getvalue(), files
 print(json.dumps(outcomes))
 """
