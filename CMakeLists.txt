@@ -14,6 +14,7 @@ include(${Slicer_USE_FILE})
 
 add_subdirectory(AbdomenCT1K)
 add_subdirectory(AbdomenCT1KSegment)
+add_subdirectory(AbdomenCT1KBenchmark)
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})
 include(${Slicer_EXTENSION_CPACK})

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 SLICER ?= Slicer
-MODULES := AbdomenCT1K AbdomenCT1KSegment
+MODULES := AbdomenCT1K AbdomenCT1KSegment AbdomenCT1KBenchmark
 BIN := .venv/bin
 READY := .venv/.installed
 TEST_READY := .venv/.installed-for-tests
@@ -27,7 +27,7 @@ lint: $(TEST_READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PYTHONPATH=AbdomenCT1K:AbdomenCT1KSegment $(BIN)/lint-imports --no-cache
+	PYTHONPATH=AbdomenCT1K:AbdomenCT1KSegment:AbdomenCT1KBenchmark $(BIN)/lint-imports --no-cache
 
 test: lint
 	$(BIN)/pytest

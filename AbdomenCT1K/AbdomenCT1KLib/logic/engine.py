@@ -26,8 +26,8 @@ class DraftSettings:
 
     @property
     def arguments(self) -> list[str]:
-        locator = ["--locator", _name_or_absolute(self.locator)] if self.locator else []
-        return ["--model", _name_or_absolute(self.model), *locator, "--device", self.device]
+        locator = ["--locator", name_or_absolute(self.locator)] if self.locator else []
+        return ["--model", name_or_absolute(self.model), *locator, "--device", self.device]
 
     @property
     def is_installed(self) -> bool:
@@ -36,7 +36,7 @@ class DraftSettings:
         return all(is_installed(name) for name in (self.model, self.locator or usual_locator) if name in CATALOGUE)
 
 
-def _name_or_absolute(model: str) -> str:
+def name_or_absolute(model: str) -> str:
     # The engine runs in a scratch folder, where a relative path would point nowhere.
     is_folder = Path(model).is_dir() and not (model in CATALOGUE or is_installed(model))
     return str(Path(model).absolute()) if is_folder else model

@@ -1,0 +1,79 @@
+"""The AbdomenCT1KBenchmark module. Slicer runs this file at start-up, so the rest is imported when it is needed."""
+
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+from slicer.i18n import translate
+from slicer.ScriptedLoadableModule import (
+    ScriptedLoadableModule,
+    ScriptedLoadableModuleTest,
+    ScriptedLoadableModuleWidget,
+)
+
+
+class AbdomenCT1KBenchmark(ScriptedLoadableModule):
+    def __init__(self, parent: Any) -> None:
+        super().__init__(parent)
+        parent.title = _("AbdomenCT-1K Benchmark")
+        parent.categories = [translate("qSlicerAbstractCoreModule", "Segmentation")]
+        parent.dependencies = ["AbdomenCT1K", "Segmentations"]
+        parent.contributors = ["The AbdomenCT-1K for 3D Slicer developers"]
+        parent.helpText = _("Run the paper's benchmarks, train a model and score segmentations. For research only.")
+        parent.acknowledgementText = _("Follows Ma et al., AbdomenCT-1K (arXiv:2010.14808). Built on nnU-Net.")
+
+
+class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
+    def setup(self) -> None:
+        from AbdomenCT1KBenchmarkLib.panels.pages import Pages
+        from AbdomenCT1KLib.panels.engine_box import EngineBox
+
+        super().setup()
+        self.pages, self.engine_box = Pages(), EngineBox()
+        self.layout.addWidget(self.engine_box.widget)
+        self.layout.addWidget(self.pages.widget, 1)
+        self.layout.setSpacing(2)
+        scene = slicer.mrmlScene
+        self._observer = scene.AddObserver(scene.StartCloseEvent, lambda *_event: self.pages.results.close_case())
+
+    def enter(self) -> None:
+        self.engine_box.refresh()
+        self.engine_box.hide_if_set_up()
+        self.pages.enter()
+
+    def exit(self) -> None:
+        self.pages.exit()
+
+    def cleanup(self) -> None:
+        slicer.mrmlScene.RemoveObserver(self._observer)
+        self.pages.shut_down()
+        self.engine_box.job_view.cancel()
+
+
+class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):
+    def runTest(self) -> None:
+        self.test_two_folders_are_scored_and_their_case_is_shown()
+
+    def test_two_folders_are_scored_and_their_case_is_shown(self) -> None:
+        import tempfile
+        from pathlib import Path
+
+        from AbdomenCT1KBenchmarkLib.logic.self_test import half_overlapping_livers
+        from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
+        from AbdomenCT1KLib.logic.engine import Engine
+
+        viewer = Viewer(slicer.mrmlScene)
+        with tempfile.TemporaryDirectory() as scratch:
+            request = half_overlapping_livers(Path(scratch))
+            request.start(Engine("", {})).result()
+            results = request.results([])
+            self.assertEqual(results.case_rows("prediction", "dsc"), [["cube", "50.0"]])
+            nodes = viewer.show(results.reader("prediction", "cube")())
+        try:
+            reference, predicted = (
+                slicer.util.arrayFromSegmentBinaryLabelmap(node, "Segment_1", nodes.volume_node) > 0
+                for node in (nodes.segmentation_node, viewer.prediction_node)
+            )
+            self.assertEqual((reference.sum(), predicted.sum(), (reference & predicted).sum()), (512, 512, 256))
+        finally:
+            viewer.close()

@@ -1,0 +1,1 @@
+"""The AbdomenCT1KBenchmark module's logic and panel."""

@@ -1,0 +1,1 @@
+"""Plain classes that are given a scene. They need no Qt and no main window."""

@@ -1,0 +1,80 @@
+"""One case's scan, reference and prediction, read for looking at. Nothing here needs the scene."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.evaluation.plan import LabelFiles
+from abdomenct.core.evaluation.scoring import Score, read_prediction
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.volume import GeometryError, Volume
+
+_AIR_HU = -1000
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    predictions: LabelFiles
+    reference: Volume
+    scan: Volume | None
+    scan_path: Path | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ComparedCase:
+    """The three volumes share one voxel order. ``place_ras`` is where the score's organ goes most wrong."""
+
+    score: Score
+    scheme: LabelScheme
+    scan: Volume
+    reference: Volume
+    prediction: Volume | None
+    place_ras: list[float] | None
+    notes: list[str]
+
+    @classmethod
+    def read(cls, files: CaseFiles, score: Score) -> "ComparedCase":
+        scheme, reference, notes = files.predictions.values.scheme, files.reference, list(files.notes)
+        scan = files.scan or reference.with_voxels(np.full(reference.voxels_kji.shape, _AIR_HU, np.int16))
+        try:
+            scan = scan.aligned_to(reference)
+        except GeometryError as error:
+            raise AbdomenCTError(
+                f"{files.scan_path} is not on its reference's grid: {error}; give the scan that was labelled."
+            ) from error
+        organ, prediction = next(it for it in scheme.organs if it.name == score.organ), None
+        try:
+            if score.case not in files.predictions.paths:
+                raise AbdomenCTError(f"{files.predictions.source} has no prediction for {score.case}.")
+            prediction = read_prediction(files.predictions, score.case, reference, files.scan_path)
+        except (AbdomenCTError, OSError) as error:
+            notes.append(describe(error))
+        if prediction and not math.isclose(_dsc(reference, prediction, organ), score.metrics.dsc):
+            notes.append("These labels have changed since they were scored; score them again.")
+        return cls(score, scheme, scan, reference, prediction, _place(reference, prediction, organ), notes)
+
+
+def _dsc(reference: Volume, prediction: Volume, organ: Organ) -> float:
+    """Alone, because the scorer would also measure the surfaces, which takes seconds."""
+    labelled_kji = reference.voxels_kji == organ.value
+    predicted_kji = (prediction.voxels_kji == organ.value) & (reference.voxels_kji != NOT_ANNOTATED)
+    total = int(np.count_nonzero(labelled_kji) + np.count_nonzero(predicted_kji))
+    return 2 * int(np.count_nonzero(labelled_kji & predicted_kji)) / total if total else 1.0
+
+
+def _place(reference: Volume, prediction: Volume | None, organ: Organ) -> list[float] | None:
+    """A wrong voxel, on the axial slice that has the most. Where none is wrong, one of the organ's."""
+    upright = reference.reoriented("RAS")
+    wrong_kji = labelled_kji = upright.voxels_kji == organ.value
+    if prediction:
+        predicted_kji = prediction.reoriented("RAS").voxels_kji == organ.value
+        wrong_kji = (labelled_kji != predicted_kji) & (upright.voxels_kji != NOT_ANNOTATED)
+    marked_kji = wrong_kji if wrong_kji.any() else labelled_kji
+    k = np.count_nonzero(marked_kji, axis=(1, 2)).argmax()
+    j = marked_kji[k].sum(axis=1).argmax()
+    columns = np.flatnonzero(marked_kji[k, j])
+    return list((upright.ijk_to_ras @ [columns[len(columns) // 2], j, k, 1])[:3].tolist()) if len(columns) else None

@@ -1,0 +1,112 @@
+"""Scoring a folder of predictions against a folder of references."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from abdomenct.core.benchmarks.table import SHOWN_METRICS
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.evaluation.plan import Method, Plan, plan_evaluation
+from abdomenct.core.evaluation.run import SCORES_FILE, run_evaluation
+from abdomenct.core.evaluation.scoring import read_reference
+from abdomenct.core.evaluation.tables import read_scores
+from abdomenct.core.files import read_scan
+from abdomenct.core.progress import SILENT, Progress
+from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles
+from AbdomenCT1KBenchmarkLib.logic.results import Results
+from AbdomenCT1KBenchmarkLib.logic.starting import options, typed_path
+from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.work import Task, Work
+
+
+@dataclass(frozen=True)
+class EvaluationRequest:
+    """The fields are those of ``abdomenct evaluate``. What is empty is left to it."""
+
+    reference: str
+    prediction: str
+    output: str = ""
+    scans: str = ""
+    tolerance: float = PAPER_TOLERANCE_MM
+    scheme: str = ""
+    organs: str = ""
+    reference_labels: str = ""
+    prediction_labels: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return typed_path(self.output) if self.output else Path(f"{self._compared[1]}-evaluation")
+
+    @property
+    def arguments(self) -> list[str]:
+        return [
+            *("evaluate", *map(str, self._compared), "-o", str(self.folder), f"--tolerance={self.tolerance:g}"),
+            *options(scans=self._scans, scheme=_file_or_words(self.scheme), organs=self.organs.strip()),
+            *options(reference_labels=_file_or_words(self.reference_labels)),
+            *options(prediction_labels=_file_or_words(self.prediction_labels)),
+        ]
+
+    def start(self, engine: Engine) -> Work:
+        """Scoring needs no engine; without one it writes no report."""
+        if not engine.is_set_up:
+            return Task(self._score)
+        command = engine.command(*self.arguments)
+        return Job().start([command])
+
+    @staticmethod
+    def has_scored(work: Work) -> bool:
+        """It may have, and yet have failed for some case."""
+        return any("scores" in result for result in work.results)
+
+    def results(self, caveats: list[str]) -> Results:
+        plan = self._plan(SILENT)
+        ((name, predictions),) = plan.methods.items()
+
+        def locate(_name: str, case: str) -> Callable[[], CaseFiles]:
+            def files() -> CaseFiles:
+                path = plan.scans.get(case)
+                notes = [] if path else [f"There is no scan for {case}; choose the folder of scans to see it."]
+                reference = read_reference(plan, case)[0]
+                return CaseFiles(predictions, reference, read_scan(path) if path else None, path, notes)
+
+            return files
+
+        return Results(self.folder, {name: read_scores(self.folder / SCORES_FILE)}, {name: caveats}, locate)
+
+    @property
+    def _compared(self) -> tuple[Path, Path]:
+        if not (self.reference.strip() and self.prediction.strip()):
+            raise UsageError("Scoring takes a reference and a prediction; choose both.")
+        return typed_path(self.reference), typed_path(self.prediction)
+
+    @property
+    def _scans(self) -> Path | None:
+        return typed_path(self.scans) if self.scans.strip() else None
+
+    def _plan(self, progress: Progress) -> Plan:
+        reference, prediction = self._compared
+        return plan_evaluation(
+            reference,
+            [Method(prediction, labels=_file_or_words(self.prediction_labels))],
+            self.tolerance,
+            scheme=_file_or_words(self.scheme),
+            organs=self.organs.strip() or None,
+            scans=self._scans,
+            reference_labels=_file_or_words(self.reference_labels),
+            progress=progress,
+        )
+
+    def _score(self, progress: Progress) -> None:
+        problems = run_evaluation(self._plan(progress), self.folder, progress=progress).problems
+        tables, scores = "\n".join(map(self.results([]).text, SHOWN_METRICS)), self.folder / SCORES_FILE
+        progress.result(f"{tables}\nWrote {scores}.", scores=str(scores))
+        if problems:
+            raise AbdomenCTError(f"Some cases could not be scored; see {self.folder / 'problems.csv'}.")
+
+
+def _file_or_words(text: str) -> str | None:
+    if not text.strip():
+        return None
+    return str(path) if "=" not in text and (path := typed_path(text)).is_file() else text.strip()

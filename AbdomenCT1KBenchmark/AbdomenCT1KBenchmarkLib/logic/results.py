@@ -1,0 +1,130 @@
+"""The scores of a benchmark or an evaluation, as a panel shows them, and the way from a score to its case."""
+
+import itertools
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from abdomenct.core.benchmarks.record import BenchmarkRun
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.evaluation.formatting import HEADINGS, mean_and_sd, number
+from abdomenct.core.evaluation.plan import LabelFiles
+from abdomenct.core.evaluation.run import REPORT_FILE
+from abdomenct.core.evaluation.scoring import Score
+from abdomenct.core.evaluation.statistics import statistics_of
+from abdomenct.core.files.label_values import label_values
+from abdomenct.core.project.project import Project, open_project
+from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles, ComparedCase
+from AbdomenCT1KBenchmarkLib.logic.starting import typed_path
+from AbdomenCT1KLib.logic.failures import reported_to
+
+
+class Results:
+    """By each result's name. ``locate`` takes that and a case's name, and returns what reads the case's files."""
+
+    def __init__(
+        self,
+        folder: Path,
+        scores: dict[str, list[Score]],
+        caveats: dict[str, list[str]],
+        locate: Callable[[str, str], Callable[[], CaseFiles]],
+    ) -> None:
+        self.folder, self.names, self.caveats, self._locate = folder, list(scores), caveats, locate
+        self.organs = list(dict.fromkeys(it.organ for each in scores.values() for it in each))
+        self._cases: dict[str, dict[str, dict[str, Score]]] = {name: {} for name in scores}
+        for name, each in scores.items():
+            for score in each:
+                self._cases[name].setdefault(score.case, {})[score.organ] = score
+        self._means = {
+            (name, organ, metric): mean_and_sd(statistics_of(values), metric)
+            for name, organ, metric in itertools.product(scores, self.organs, HEADINGS)
+            if (values := self.values(name, organ, metric))
+        }
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+    def values(self, name: str, organ: str, metric: str) -> list[float]:
+        return [getattr(it[organ].metrics, metric) for it in self._cases[name].values() if organ in it]
+
+    def summary_rows(self, metric: str) -> list[list[str]]:
+        """Each result's name, number of cases, and mean and SD for each organ."""
+        return [
+            [name, str(len(cases)), *(self._means.get((name, organ, metric), "") for organ in self.organs)]
+            for name, cases in self._cases.items()
+        ]
+
+    def case_rows(self, name: str, metric: str) -> list[list[str]]:
+        """Each case's name and score for each organ. The case with the worst score comes first."""
+        cases = self._cases[name]
+        worst_first = sorted(cases, key=lambda case: min(_goodness(it, metric) for it in cases[case].values()))
+        return [[case, *(_cell(cases[case].get(it), metric) for it in self.organs)] for case in worst_first]
+
+    def reader(self, name: str, case: str, organ: str = "", metric: str = "dsc") -> Callable[[], ComparedCase]:
+        """What reads the case, on any thread. Without a scored organ, it is opened at its worst."""
+        scores, files = self._cases[name][case], self._locate(name, case)
+        chosen = scores.get(organ) or min(scores.values(), key=lambda it: _goodness(it, metric))
+        return lambda: ComparedCase.read(files(), chosen)
+
+    def text(self, metric: str) -> str:
+        rows = [[HEADINGS[metric], "cases", *self.organs], *self.summary_rows(metric)]
+        return "".join("\t".join(row) + "\n" for row in rows)
+
+
+def _cell(score: Score | None, metric: str) -> str:
+    return number(getattr(score.metrics, metric), metric) if score else ""
+
+
+def _goodness(score: Score, metric: str) -> float:
+    """A distance is undefined where an organ was missed altogether, or is rightly absent."""
+    value: float = getattr(score.metrics, metric)
+    if math.isnan(value):
+        return math.inf if score.metrics.dsc == 1 else -math.inf
+    return -value if metric.endswith("_mm") else value
+
+
+def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lambda: "") -> Results:
+    by_name = {result.name: result for result in run.results}
+    caveats = {
+        name: [
+            *it.caveats,
+            *([f"Its submission is {run.submission_path(it)}."] if it.has_submission else []),
+            *([f"To draft with it, choose the model {it.model}."] if it.model else []),
+        ]
+        for name, it in by_name.items()
+    }
+    scores: dict[str, list[Score]] = {name: [] for name in by_name}
+    for name, it in by_name.items():
+        with reported_to(caveats[name].append):  # One lost file must not hide the rest, or bar resuming.
+            scores[name] = run.scores(it)
+
+    def locate(name: str, case_name: str) -> Callable[[], CaseFiles]:
+        result, chosen = by_name[name], chosen_project()
+
+        def files() -> CaseFiles:
+            project, revision = _project_of(run, chosen), result.revisions[case_name]
+            case, values = project.case(case_name), label_values(None, project.scheme)
+            predicted = {case_name: path} if (path := run.prediction_path(result, case_name)) else {}
+            is_latest = case.history.numbers()[-1] == revision
+            return CaseFiles(
+                LabelFiles(name, predicted, values),
+                case.history.labels(revision),
+                case.read_scan(),
+                case.scan_path,
+                [] if is_latest else [f"The reference is revision {revision}, which was scored; there is a later one."],
+            )
+
+        return files
+
+    return Results(run.folder, scores, caveats, locate)
+
+
+def _project_of(run: BenchmarkRun, chosen: str) -> Project:
+    """A run from a cluster knows its project by another path. Case names alone might be another project's too."""
+    for folder in (Path(run.project), run.folder / "project", *run.folder.parents, typed_path(chosen)):
+        with suppress(AbdomenCTError, OSError):
+            if (project := open_project(folder)).identifier == run.project_identifier:
+                return project
+    raise AbdomenCTError(f"The run's project is no longer at {run.project}; choose its folder under Project.")

@@ -1,0 +1,1 @@
+"""Widgets. Decisions belong in the logic."""

@@ -1,0 +1,70 @@
+"""Scoring two folders against each other."""
+
+from collections.abc import Callable
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
+from AbdomenCT1KBenchmarkLib.logic.results import Results
+from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME
+from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import current_engine
+from AbdomenCT1KLib.panels.widgets import button
+
+
+class EvaluationForm:
+    def __init__(self, show: Callable[[Results], None]) -> None:
+        self._show = show
+        self.job_view = JobView(self.update)
+        values_tip = _("What the values mean: totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney.")
+        self.edits = {
+            "reference": fields.folder_edit(_("A folder of label files.")),
+            "prediction": fields.folder_edit(_("A folder of label files, named as the references are.")),
+            "scans": fields.folder_edit(_("To see the labels on their scans."), _("Optional")),
+            "output": fields.folder_edit(_("For the tables and the report."), _("Beside the prediction")),
+        }
+        self.words = {
+            "scheme": fields.line_edit(_("A label scheme's name or file."), DEFAULT_SCHEME),
+            "organs": fields.line_edit(_("Score only these, as in liver,spleen."), _("All")),
+            "reference_labels": fields.line_edit(values_tip, _("The scheme's")),
+            "prediction_labels": fields.line_edit(values_tip, _("The scheme's")),
+        }
+        self.tolerance_box, self.command = fields.tolerance_box(), fields.CommandLine()
+        self.start_button = button(_("Evaluate"), _("Only the report needs the engine."), self._start)
+
+        self.widget = qt.QWidget()
+        form, (group, more) = qt.QFormLayout(self.widget), fields.more_group()
+        titles = _("Reference:"), _("Prediction:"), _("Scans:"), _("Folder:")
+        for title, edit in zip(titles, self.edits.values(), strict=True):
+            form.addRow(title, edit)
+        titles = _("Scheme:"), _("Organs:"), _("Reference's values:"), _("Prediction's values:")
+        for title, edit in zip(titles, self.words.values(), strict=True):
+            more.addRow(title, edit)
+        form.addRow(_("NSD within:"), self.tolerance_box)
+        form.addRow(group)
+        form.addRow(_("Command:"), self.command.edit)
+        form.addRow(self.start_button)
+        form.addRow(self.job_view.widget)
+        fields.on_change([*self.edits.values(), *self.words.values(), self.tolerance_box], self.update)
+
+    @property
+    def request(self) -> EvaluationRequest:
+        paths = {name: edit.currentPath for name, edit in self.edits.items()}
+        words = {name: edit.text for name, edit in self.words.items()}
+        return EvaluationRequest(**paths, **words, tolerance=self.tolerance_box.value)
+
+    def update(self) -> None:
+        self.start_button.enabled = not self.job_view.busy
+        self.command.show(lambda: self.request.arguments)
+
+    def _start(self) -> None:
+        request = self.request
+
+        def show(work: Work) -> None:
+            if request.has_scored(work):
+                self._show(request.results(work.warnings))
+
+        self.job_view.run(lambda: request.start(current_engine()), show)

@@ -1,0 +1,147 @@
+"""The table and plot of scores, and the case that a row opens."""
+
+import html
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
+from AbdomenCT1KBenchmarkLib.logic.results import Results
+from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
+from AbdomenCT1KBenchmarkLib.logic.vocabulary import HEADINGS, number
+from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
+from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.views import jump_to, show_organs
+from AbdomenCT1KLib.panels.widgets import button, fill_row, row, row_table, selected_rows, show_text, text_label
+
+
+class ResultsBox:
+    def __init__(self, viewer: Viewer) -> None:
+        self.viewer = viewer
+        self.results: Results | None = None
+        self.job_view = JobView(self._update_case)
+        self.title_label, self.caveat_label, self.case_label = text_label(), text_label(), text_label()
+        self.metric_selector = fields.selector(
+            _("What the tables and the plot show."), [(text, it) for it, text in HEADINGS.items()]
+        )
+        self.metric_selector.minimumContentsLength = 8
+        self.report_button = button(_("Report"), _("Open it in the browser."), self._open_report)
+        self.summary_table, self.case_table, self.plot = row_table(), row_table(), ScorePlot()
+        self.summary_table.toolTip = _("Mean ± SD. Choose a row to list its cases.")
+        self.case_table.toolTip = _("Worst first. Click a score to see where that organ goes most wrong.")
+        self.plot.toolTip = _("A dot for each case, and a bar at the mean.")
+        scroll = qt.QScrollArea()
+        scroll.widgetResizable = True
+        scroll.setWidget(self.plot)
+        self.details = qt.QTabWidget()
+        self.details.addTab(self.case_table, _("Cases"))
+        self.details.addTab(scroll, _("Plot"))
+        self.reference_box, self.prediction_box = (
+            qt.QCheckBox(_("Reference, filled")),
+            qt.QCheckBox(_("Prediction, outlined")),
+        )
+        self.reference_box.checked = self.prediction_box.checked = True
+        self.close_button = button(_("Close case"), _("Bring back what the views showed before."), self.close_case)
+
+        self.widget = qt.QWidget()
+        layout, heading = qt.QVBoxLayout(self.widget), row(self.title_label, self.metric_selector, self.report_button)
+        heading.setStretch(0, 1)
+        layout.addLayout(heading)
+        for part, stretch in ((self.summary_table, 1), (self.caveat_label, 0), (self.details, 2)):
+            layout.addWidget(part, stretch)
+        for part in (self.summary_table, self.details):
+            part.minimumHeight = 90
+            part.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+        layout.addWidget(self.job_view.widget)
+        layout.addWidget(self.case_label)
+        layout.addLayout(row(self.reference_box, self.prediction_box, self.close_button))
+        fields.on_change([self.metric_selector], self._fill)
+        fields.on_change([self.reference_box, self.prediction_box], self._update_case)
+        self.summary_table.connect("itemSelectionChanged()", self._fill_cases)
+        self.case_table.connect("cellClicked(int,int)", self._open_case)
+        self.case_table.connect("cellActivated(int,int)", self._open_case)
+        self.title_label.text = _("No results yet.")
+        self.report_button.enabled = False
+        self._update_case()
+
+    def show(self, results: Results) -> None:
+        if results is not self.results:
+            is_same_run = self.results is not None and self.results.folder == results.folder
+            chosen = self._name if is_same_run else ""
+            if not is_same_run:
+                self.close_case()
+            self.summary_table.clearSelection()
+            self.results = results
+            self.title_label.text, self.title_label.toolTip = (
+                results.folder.name,
+                f"<p>{html.escape(str(results.folder))}</p>",
+            )
+            self._fill()
+            self.summary_table.selectRow(results.names.index(chosen) if chosen in results.names else 0)
+        self.update()
+
+    def update(self) -> None:
+        self.report_button.enabled = bool(self.results and self.results.report.exists())
+
+    def close_case(self) -> None:
+        self.job_view.cancel()
+        self.job_view.say("")
+        self.viewer.close()
+        self._update_case()
+
+    @property
+    def _name(self) -> str:
+        rows = selected_rows(self.summary_table)
+        return self.results.names[rows[0]] if self.results and rows else ""
+
+    def _fill(self) -> None:
+        if results := self.results:
+            metric = self.metric_selector.currentData
+            _fill_table(self.summary_table, [_("Result"), "n", *results.organs], results.summary_rows(metric))
+            self.plot.show_scores(results, metric)
+            self._fill_cases()
+
+    def _fill_cases(self) -> None:
+        if results := self.results:
+            rows = results.case_rows(self._name, self.metric_selector.currentData) if self._name else []
+            self.case_table.clearSelection()
+            _fill_table(self.case_table, [_("Case"), *results.organs], rows)
+            show_text(self.caveat_label, " ".join(results.caveats.get(self._name, [])))
+
+    def _open_case(self, number: int, column: int) -> None:
+        if results := self.results:
+            name, case, organ = self._name, self.case_table.item(number, 0).text(), ["", *results.organs][column]
+            read = results.reader(name, case, organ, self.metric_selector.currentData)
+            self.job_view.run(
+                lambda: Task(lambda _progress: read(), lambda it: self._view(name, it)), lambda _job: None
+            )
+
+    def _view(self, name: str, case: ComparedCase) -> None:
+        with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
+            nodes = self.viewer.show(case)
+            show_organs(nodes.volume_node, nodes.segmentation_node)
+            jump_to(case.place_ras)
+        dsc, nsd = (number(getattr(case.score.metrics, metric), metric) for metric in ("dsc", "nsd"))
+        text = _("{case}, {result}: {organ} DSC {dsc}, NSD {nsd}.")
+        text = text.format(case=case.score.case, result=name, organ=case.score.organ, dsc=dsc, nsd=nsd)
+        show_text(self.case_label, " ".join([text, *case.notes]), bool(case.notes))
+
+    def _update_case(self) -> None:
+        self.viewer.set_visible(self.reference_box.checked, self.prediction_box.checked)
+        for part in (self.case_label, self.reference_box, self.prediction_box, self.close_button):
+            part.visible = self.viewer.case is not None
+
+    def _open_report(self) -> None:
+        if self.results:
+            qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(self.results.report)))
+
+
+def _fill_table(table: qt.QTableWidget, headings: list[str], rows: list[list[str]]) -> None:
+    table.columnCount, table.rowCount = len(headings), len(rows)
+    table.setHorizontalHeaderLabels(headings)
+    for index, cells in enumerate(rows):
+        fill_row(table, index, cells)
+    table.resizeColumnsToContents()

@@ -1,0 +1,166 @@
+"""Watching, cancelling and resuming a run."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
+from AbdomenCT1KBenchmarkLib.logic.results import Results
+from AbdomenCT1KBenchmarkLib.logic.vocabulary import StepState, StepStatus
+from AbdomenCT1KBenchmarkLib.logic.watching import Run, Watcher
+from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KBenchmarkLib.panels.plots import Picture
+from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import current_engine
+from AbdomenCT1KLib.panels.widgets import button, fill_row, row, row_table, selected_rows, show_text, text_label
+
+_TICK_MS = 50
+
+
+class RunsBox:
+    """``show_results`` is also told whether the user asked for them."""
+
+    def __init__(self, project: Callable[[], str], show_results: Callable[[Results, bool], None]) -> None:
+        self.watcher, self._show_results = Watcher(project), show_results
+        self._rows: list[list[str]] = []
+        self._results: Results | None = None
+        self.job_view = JobView(self.update)
+        self.run_selector = fields.selector(_("The runs that were started or opened on this computer."))
+        self.open_button = button(_("Open..."), _("A benchmark's folder, as from a shell or a cluster."), self._browse)
+        self.progress_bar, self.status_label = qt.QProgressBar(), text_label()
+        self.cancel_button = button(_("Cancel"), _("Stop it. Finished steps and epochs are kept."), self._cancel)
+        self.resume_button = button(_("Resume"), _("Go on, with the labels as they are now."), self._resume)
+        self.results_button = button(_("Results"), _("The scores so far."), self._open_results)
+        self.table = row_table()
+        self.table.columnCount, self.table.minimumHeight = 3, 90
+        self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+        self.table.setHorizontalHeaderLabels([_("Step"), _("State"), _("Now")])
+        self.table.toolTip = _("Choose a step to see its curve and its log.")
+        self.curve, self.log_view, self.details = Picture(), fields.text_view(), qt.QTabWidget()
+        self.details.addTab(self.curve, _("Loss curve"))
+        self.details.addTab(self.log_view, _("Log"))
+        self.command = fields.CommandLine()
+
+        self.widget = qt.QWidget()
+        layout, choice = qt.QVBoxLayout(self.widget), row(self.run_selector, self.open_button)
+        choice.setStretch(0, 1)
+        layout.addLayout(choice)
+        layout.addLayout(row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button))
+        for part, stretch in ((self.status_label, 0), (self.job_view.widget, 0), (self.table, 2), (self.details, 3)):
+            layout.addWidget(part, stretch)
+        layout.addLayout(row(qt.QLabel(_("Command:")), self.command.edit))
+        self.run_selector.connect("activated(int)", lambda index: self.watch(self.run_selector.itemData(index)))
+        self.table.connect("itemSelectionChanged()", self._choose_step)
+        self.details.connect("currentChanged(int)", lambda _index: self._scroll_log_to_end())
+        self.timer = qt.QTimer()
+        self.timer.interval = _TICK_MS
+        self.timer.timeout.connect(lambda: self.update() if self.watcher.tick() else None)
+        self.update()
+
+    @property
+    def run(self) -> Run | None:
+        return self.watcher.sight.run if self.watcher.sight else None
+
+    def enter(self) -> None:
+        if self.watcher.folder:
+            self._list_runs(self.watcher.folder)
+        elif runs := known_runs():
+            self.watch(runs[0])
+        self.timer.start()
+
+    def watch(self, folder: Path | str) -> None:
+        self.job_view.say("")
+        with reported_to(self.job_view.complain):
+            self.watcher.watch(folder)
+            self._list_runs(Path(folder).resolve())
+            self.table.clearSelection()
+            self.update()
+
+    def update(self) -> None:
+        sight, run = self.watcher.sight, self.run
+        self.cancel_button.enabled = bool(run and run.is_running and not run.is_cancelling)
+        self.resume_button.enabled = bool(run and run.can_resume and not self.job_view.busy)
+        self.results_button.enabled = bool(sight and sight.results and sight.results.names)
+        self.progress_bar.value = round(100 * run.status.fraction) if run else 0
+        text = "" if self.watcher.folder else _("No run yet. Start a benchmark or a training, or open a run's folder.")
+        if run:
+            state = _("Cancelling") if run.is_cancelling else _state_name(run.status.state)
+            text = "\n".join([f"{state}. {run.status.message}".strip(), *run.warnings[-3:]])
+        has_failed = bool(run and run.status.state == StepState.FAILED)
+        show_text(self.status_label, self.watcher.trouble or text, bool(self.watcher.trouble) or has_failed)
+        self.command.show(lambda: run.resume_arguments if run else [])
+        self._fill(
+            [_cells(_("Whole run"), run.status), *(_cells(it.name, it.status) for it in run.steps)] if run else []
+        )
+        self.curve.show_png(sight.curve_png if sight else b"")
+        self._show_log(sight.log if sight else "")
+        if sight and sight.results and sight.results is not self._results:
+            self._results = sight.results
+            self._show_results(sight.results, False)
+
+    def _list_runs(self, shown: Path) -> None:
+        self.run_selector.clear()
+        for folder in dict.fromkeys([shown, *known_runs()]):
+            self.run_selector.addItem(f"{folder.name}  ({folder.parent})", str(folder))
+
+    def _fill(self, rows: list[list[str]]) -> None:
+        if rows != self._rows:
+            self._rows, self.table.rowCount = rows, len(rows)
+            for number, cells in enumerate(rows):
+                fill_row(self.table, number, cells)
+            for column in (0, 1):
+                self.table.resizeColumnToContents(column)
+
+    def _show_log(self, text: str) -> None:
+        bar = self.log_view.verticalScrollBar()
+        is_being_read = self.log_view.visible and (bar.value < bar.maximum or self.log_view.textCursor().hasSelection())
+        if text != self.log_view.plainText and not (text and is_being_read):
+            self.log_view.plainText = text
+            self._scroll_log_to_end()
+
+    def _scroll_log_to_end(self) -> None:
+        self.log_view.moveCursor(qt.QTextCursor.End)
+        self.log_view.verticalScrollBar().triggerAction(qt.QAbstractSlider.SliderToMaximum)
+
+    def _choose_step(self) -> None:
+        rows, steps = selected_rows(self.table), self.run.steps if self.run else []
+        self.log_view.clear()
+        self.watcher.choose_step(steps[rows[0] - 1] if rows and 0 < rows[0] <= len(steps) else None)
+
+    def _browse(self) -> None:
+        if folder := qt.QFileDialog.getExistingDirectory(self.widget, _("Open a benchmark run")):
+            self.watch(folder)
+
+    def _cancel(self) -> None:
+        with reported_to(self.job_view.complain):
+            if self.run:
+                self.run.cancel()
+                self.watcher.hurry()
+
+    def _resume(self) -> None:
+        if run := self.run:
+            self.job_view.run(lambda: run.resume(current_engine()), lambda job: job.value and self.watch(job.value))
+
+    def _open_results(self) -> None:
+        if self._results:
+            self._show_results(self._results, True)
+
+
+def _state_name(state: StepState) -> str:
+    return str(
+        {
+            StepState.WAITING: _("Waiting"),
+            StepState.RUNNING: _("Running"),
+            StepState.DONE: _("Done"),
+            StepState.FAILED: _("Failed"),
+            StepState.STOPPED: _("Stopped"),
+        }[state]
+    )
+
+
+def _cells(name: str, status: StepStatus) -> list[str]:
+    share = f" {status.fraction:.0%}" if 0 < status.fraction < 1 else ""
+    return [name, _state_name(status.state) + share, status.message]

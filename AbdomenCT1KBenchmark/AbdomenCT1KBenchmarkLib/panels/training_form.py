@@ -1,0 +1,69 @@
+"""Starting the training of a single model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KBenchmarkLib.logic.starting import TrainingRequest, start_run
+from AbdomenCT1KBenchmarkLib.logic.vocabulary import list_models
+from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.settings import current_engine
+from AbdomenCT1KLib.panels.widgets import button, text_label
+
+
+class TrainingForm:
+    def __init__(self, project: Callable[[], str], watch: Callable[[Path], None]) -> None:
+        self._project, self._watch = project, watch
+        self.job_view = JobView(self.update)
+        self.preset_selector, self.epochs_box = fields.preset_selector(), fields.epochs_box()
+        self.teacher_selector = fields.selector(_("A model's name or folder. A small network then learns its labels."))
+        self.teacher_selector.editable = True
+        self.teacher_selector.lineEdit().placeholderText = _("None: learn the project's labels")
+        self.device_selector = fields.device_selector()
+        self.output_edit = fields.folder_edit(_("A new folder for the model."), _("model, in the project"))
+        self.command = fields.CommandLine()
+        self.start_button = button(_("Train"), _("It goes on if Slicer quits."), self._start)
+
+        self.widget = qt.QWidget()
+        form = qt.QFormLayout(self.widget)
+        form.addRow(text_label(_("Trains one model on the project's submitted and approved cases.")))
+        form.addRow(_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box))
+        form.addRow(_("Teacher:"), self.teacher_selector)
+        form.addRow(_("Device:"), self.device_selector)
+        form.addRow(_("Folder:"), self.output_edit)
+        form.addRow(_("Command:"), self.command.edit)
+        form.addRow(self.start_button)
+        form.addRow(self.job_view.widget)
+        chosen = self.preset_selector, self.epochs_box, self.teacher_selector, self.device_selector, self.output_edit
+        fields.on_change(chosen, self.update)
+
+    @property
+    def request(self) -> TrainingRequest:
+        return TrainingRequest(
+            self._project(),
+            self.output_edit.currentPath,
+            self.preset_selector.currentData,
+            self.epochs_box.value,
+            self.teacher_selector.currentText.strip(),
+            self.device_selector.currentData,
+        )
+
+    def list_teachers(self) -> None:
+        typed = self.teacher_selector.currentText
+        self.teacher_selector.clear()
+        self.teacher_selector.addItems(["", *(model.name for model in list_models())])
+        self.teacher_selector.setEditText(typed)
+
+    def update(self) -> None:
+        self.start_button.enabled = not self.job_view.busy
+        self.command.show(lambda: self.request.arguments)
+
+    def _start(self) -> None:
+        request = self.request
+        self.job_view.run(
+            lambda: start_run(request.folder, request.arguments, current_engine()),
+            lambda job: self._watch(job.value) if job.value else None,
+        )
