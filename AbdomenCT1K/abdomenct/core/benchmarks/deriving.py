@@ -35,7 +35,11 @@ class Deriving:
     @property
     def _free(self) -> list[Member]:
         taken = {member.name for role in self.taken for member in role.members}
-        return [member for member in self.members if member.name not in taken]
+        # A split that the user wrote is never mended in silence: its leaks stop the run.
+        tested = {
+            it.patient for role in self.taken if role.kind == "test" and not self._has_split for it in role.members
+        }
+        return [member for member in self.members if member.name not in taken and member.patient not in tested]
 
     @property
     def _pool(self) -> list[Member]:

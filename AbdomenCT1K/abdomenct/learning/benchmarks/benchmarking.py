@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from abdomenct.core.benchmarks.catalogue import BASELINE, PAPER_SETTINGS, choose_benchmark
+from abdomenct.core.benchmarks.catalogue import BASELINE, IMPROVED, PAPER_SETTINGS, choose_benchmark
 from abdomenct.core.benchmarks.downloads import project_of
 from abdomenct.core.benchmarks.leaks import refuse_leak
 from abdomenct.core.benchmarks.members import project_members
@@ -64,11 +64,11 @@ def run_benchmark(
     show_roles(roles, progress)
     protocols, by_name = Protocols(roles, opened.scheme, chosen, recipe, seed), {it.name: it for it in members}
     progress.update("Planning the steps")
-    trials = [
-        trial
-        for each in benchmark.methods
-        for trial in trials_of(protocols.candidates(name, each), each, opened.scheme, tolerance_mm)
-    ]
+    planned = {
+        it: trials_of(protocols.candidates(name, it), it, opened.scheme, tolerance_mm) for it in benchmark.methods
+    }
+    shared = {trial.name for trial in planned[BASELINE]}
+    trials = planned[BASELINE] + [trial for trial in planned.get(IMPROVED, ()) if trial.name not in shared]
     if not trials:
         raise UsageError(f"No source of {source} has the organs to train on; label some, or change single_organs.")
     for trial in trials:
@@ -91,5 +91,5 @@ def run_benchmark(
     run = new_record(output, name, opened, arguments, recorded, roles)
     if computers.device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
-    wanted = [trial for trial in trials if trial.method in (method, OWN)]
+    wanted = planned[method] + [trial for trial in trials if trial.method == OWN]
     return conduct(run, trials, wanted, computers, dry_run, progress)

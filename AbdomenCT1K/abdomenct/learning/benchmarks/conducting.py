@@ -93,7 +93,7 @@ def conduct(
 
             progress.update("Writing the report", 1)
             write_report(run)
-    return run
+    return read_run(run.folder)
 
 
 def _show_steps(goals: list[Step], run: BenchmarkRun, computers: Computers, each: bool, progress: Progress) -> None:

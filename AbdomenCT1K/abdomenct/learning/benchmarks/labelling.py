@@ -49,7 +49,7 @@ class Relabel(LabelStep):
             if labels := self.labels_of(case, case.read_scan(), context.run):
                 write_labels(path, labels, self.scheme)
             else:
-                context.progress.warn(f"{case.name} is dropped.")
+                context.progress.warn(f"{case.name} is left out, since its labels are unreliable.")
         return [path for path in paths if path.exists()]
 
     @abstractmethod
@@ -59,7 +59,7 @@ class Relabel(LabelStep):
 
 @dataclass(frozen=True, eq=False)
 class Thin(Relabel):
-    """Keeps a share of the axial slices. Labels that are sparse already stay as they were drawn."""
+    """Keeps a share of the axial slices. What was not annotated stays so."""
 
     kind = "thin"
     share: float
@@ -71,7 +71,7 @@ class Thin(Relabel):
     def labels_of(self, case: PinnedCase, scan: Volume, _run: RunFolder) -> Volume:
         labels = case.read_labels(scan)
         # In one voxel order, so that the slices do not depend on how the file was stored.
-        return as_sparse(labels) or make_sparse(labels.reoriented("RAS"), self.share).aligned_to(scan)
+        return make_sparse((as_sparse(labels) or labels).reoriented("RAS"), self.share).aligned_to(scan)
 
 
 @dataclass(frozen=True, eq=False)

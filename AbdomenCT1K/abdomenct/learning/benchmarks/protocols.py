@@ -50,12 +50,11 @@ class Protocols:
     def _semi(self, improved: bool) -> Iterator[Candidate]:
         (labelled,), subtasks = self._roles("labelled"), self._roles("unlabelled")
         lower = self._train("lower bound", _labelled(labelled.members))
-        if not improved:
-            yield self._tested("lower bound", lower)
+        yield self._tested("lower bound", lower)
         for subtask in subtasks:
             yield from self._rounds(lower, labelled, subtask, improved)
         hidden = {it.name: it for role in subtasks for it in role.members if it.annotates(self.scheme.organs)}
-        if hidden and not improved:
+        if hidden:
             yield self._tested(
                 "upper bound", self._train("upper bound", _labelled([*labelled.members, *hidden.values()]))
             )
@@ -77,12 +76,11 @@ class Protocols:
                 f"Fine-tune {title}", student.prepared, short, names, student, _FINE_TUNING_RATE_SHARE, self.seed
             )
             earlier = pseudo
-            if not improved or number > 1:
-                yield self._tested(title, teacher)
+            yield self._tested(title, teacher)
 
     def _weak(self, improved: bool) -> Iterator[Candidate]:
         for role in self._roles("train"):
-            is_sparse = any(as_sparse(_labels(member)) for member in role.members)
+            is_sparse = all(as_sparse(_labels(member)) for member in role.members)
             shares = {f"{it:g}% of slices": it / 100 for it in self.settings.percent_of_slices}
             for name, share in ({"annotated slices": 1.0} if is_sparse else shares).items():
                 title = _title(role, name)
@@ -113,8 +111,7 @@ class Protocols:
                 old = Predict(f"Pseudo-label {name}", previous.prepared.scheme, previous, cases)
                 examples = _made(stage.members, AddOrgan(f"Merge the labels of {name}", scheme, cases, old))
             previous = self._train(title, examples, scheme, start_from=previous if improved else None)
-            if not improved or number > 1:
-                yield self._tested(title, previous)
+            yield self._tested(title, previous)
 
     def _cross_centre(self, _improved: bool) -> Iterator[Candidate]:
         sources = self._roles("source")

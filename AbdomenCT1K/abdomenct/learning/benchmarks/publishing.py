@@ -1,6 +1,7 @@
 """Turning finished steps into a run's results: their scores, submissions and installed models."""
 
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def publish(run: BenchmarkRun, trials: list[Trial]) -> BenchmarkRun:
     for stale in (result for result in run.results if (result.folder, result.step) not in current):
         run.scores_path(stale).unlink(missing_ok=True)
         run.submission_path(stale).unlink(missing_ok=True)
+        with suppress(OSError):  # The user may keep files there.
+            (run.folder / stale.folder).rmdir()
     # Listed before its files are written: one that a kill left unlisted would never be found stale.
     run = replace(run, results=results)
     run.write()

@@ -19,6 +19,7 @@ from abdomenct.learning.steps.step import LabelStep, Step, in_order
 from abdomenct.learning.steps.training import Prepare, Train
 
 OWN = "own"
+_LONGEST_SLUG = 80
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,9 @@ def own_trials(
 
 def slug(name: str) -> str:
     """For the name of a folder or a model."""
-    return re.sub(r"[\W_]+", "-", name.lower())[:80].strip("-") or "result"
+    words = re.sub(r"[\W_]+", "-", name.lower()).strip("-")
+    is_usable = 0 < len(words.encode()) <= _LONGEST_SLUG
+    return words if is_usable else words[: _LONGEST_SLUG // 2] + hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 def _on(title: str, test: Role) -> str:

@@ -21,7 +21,9 @@ def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tupl
     configuration = plans["configurations"][configuration_name]
     configuration.update(patch_size=list(patch_kji), batch_size=2, batch_dice=True)
     if configuration_name == "2d":  # A slice is cheap, so the patch holds nearly a whole one.
-        configuration.update(patch_size=[size * 3 // 2 for size in patch_kji[1:]], batch_size=patch_kji[0] // 2)
+        configuration.update(
+            patch_size=[size + size // 32 * 16 for size in patch_kji[1:]], batch_size=patch_kji[0] // 2
+        )
     axes = len(configuration["patch_size"])
     configuration["architecture"]["arch_kwargs"].update(
         n_stages=5,

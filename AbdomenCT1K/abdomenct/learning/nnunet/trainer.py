@@ -13,6 +13,8 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from abdomenct.core.files.atomic import atomic_file
 
+_NEW_ORGAN_HANDICAP = 3.0  # In log-odds against the background.
+
 
 class Trainer(nnUNetTrainer):
     """Set its attributes, call ``initialize``, and then ``run_epoch`` while ``running``.
@@ -86,14 +88,16 @@ class Trainer(nnUNetTrainer):
             torch.save(checkpoint | extras, file)
 
     def take_weights(self, weights: dict[str, torch.Tensor], their_classes: dict[str, int]) -> None:
-        """nnU-Net's own fine-tuning drops the heads. Here only new classes get new ones."""
-        own, classes = self._plain_network().state_dict(), self.dataset_json["labels"]
-        shared = [name for name in classes if name in their_classes and name != "ignore"]
+        """nnU-Net's own fine-tuning drops the heads. Here they stay, and a new organ's grows from the background's."""
+        own = self._plain_network().state_dict()
+        names = [name for name in self.dataset_json["labels"] if name != "ignore"]
+        is_new = torch.tensor([name not in their_classes for name in names])
         for key, theirs in weights.items():
             if ".seg_layers." in key:
-                own[key][[classes[name] for name in shared]] = theirs[[their_classes[it] for it in shared]].to(own[key])
-            else:
-                own[key].copy_(theirs)
+                theirs = theirs[[their_classes.get(name, 0) for name in names]]
+                if key.endswith("bias"):  # So the network begins with exactly the labels that it gave before.
+                    theirs[is_new] -= _NEW_ORGAN_HANDICAP
+            own[key].copy_(theirs)
 
     def resume(self, checkpoint: dict[str, Any]) -> None:
         self._plain_network().load_state_dict(checkpoint["network_weights"])
