@@ -51,6 +51,11 @@ def test_a_derived_test_patients_unlabelled_scan_is_not_learnt_from(tmp_path, ro
     assert chosen["unlabelled"] == f"u{chosen['labelled']}" != f"u{chosen['test']}"
 
 
+def test_a_value_pasted_with_a_no_break_space_still_matches(tmp_path, roles):
+    project = tiny_project(tmp_path, "a MSD_Spleen train\nb MSD train\nt NIH test", "case source split")
+    assert roles("weak", project, '[train]\nsource = "MSD\u00a0Spleen"')["train"] == "a"
+
+
 def test_drafts_and_partly_annotated_cases_neither_teach_nor_judge(tmp_path, roles):
     project = abdomenct.open_project(tiny_project(tmp_path))
     for name, state, organs in (("a1", State.SUBMITTED, ["spleen"]), ("b", State.IN_PROGRESS, ["liver"])):

@@ -57,7 +57,7 @@ def tiny_project(folder, cohort=COHORT, headings="case patient source phase spli
 
 
 def settings_file(folder, text):
-    (folder / "settings.toml").write_text(text)
+    (folder / "settings.toml").write_text(text, encoding="utf-8")
     return folder / "settings.toml"
 
 

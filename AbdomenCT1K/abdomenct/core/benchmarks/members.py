@@ -64,8 +64,9 @@ def project_members(project: Project, progress: Progress = SILENT) -> list[Membe
 
 
 def matches(cell: str, pattern: str) -> bool:
-    """Letter case does not matter, and ``*`` stands for any text."""
-    return re.fullmatch(".*".join(map(re.escape, pattern.casefold().split("*"))), cell.casefold()) is not None
+    """Letter case and the kind of spaces do not matter, and ``*`` stands for any text."""
+    cell, pattern = (" ".join(text.casefold().split()) for text in (cell, pattern))
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), cell) is not None
 
 
 def shuffled(names: Iterable[str], seed: int) -> list[str]:
