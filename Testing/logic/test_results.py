@@ -24,7 +24,7 @@ NO_ENGINE = Engine("", {})
 def test_the_tables_have_the_means_and_the_worst_case_first(tmp_path):
     results = benchmark_results(scored_run(tmp_path)[1])
     # Half of a liver gives 2/3, and one voxel more than 27 gives 54/55.
-    assert results.summary_rows("dsc") == [["mine", "2", "83.3 ± 23.6", "99.1 ± 1.3"]]
+    assert results.summary_rows("dsc") == [["mine", "83.3 ± 23.6", "99.1 ± 1.3"]]
     assert results.case_rows("mine", "dsc") == [["b", "66.7", "100.0"], ["a", "100.0", "98.2"]]
     assert [row[0] for row in results.case_rows("mine", "hd95_mm")] == ["b", "a"]
 

@@ -99,7 +99,7 @@ def test_a_benchmarks_steps_and_logs_are_watched_and_it_stops_itself(tmp_path):
     first, run, watcher = Toy("first"), RunFolder(record.folder), Watcher()
     second = Toy("second", (first,))
     second.order(run, "wait")
-    with kept(run.path, command_line([second], run, "--device=cpu", "--jobs=1")) as launch:
+    with kept(run.path, command_line([second], run, "--device=cpu", "--jobs=1", "--progress=json")) as launch:
         watcher.watch(run.path)
         wait_until(lambda: "second: Held" in sight_of(watcher).log)
         seen = watcher.sight.run

@@ -50,11 +50,8 @@ class Results:
         return [getattr(it[organ].metrics, metric) for it in self._cases[name].values() if organ in it]
 
     def summary_rows(self, metric: str) -> list[list[str]]:
-        """Each result's name, number of cases, and mean and SD for each organ."""
-        return [
-            [name, str(len(cases)), *(self._means.get((name, organ, metric), "") for organ in self.organs)]
-            for name, cases in self._cases.items()
-        ]
+        """Each result's name, and its mean and SD for each organ."""
+        return [[name, *(self._means.get((name, organ, metric), "") for organ in self.organs)] for name in self.names]
 
     def case_rows(self, name: str, metric: str) -> list[list[str]]:
         """Each case's name and score for each organ. The case with the worst score comes first."""
@@ -69,7 +66,8 @@ class Results:
         return lambda: ComparedCase.read(files(), chosen)
 
     def text(self, metric: str) -> str:
-        rows = [[HEADINGS[metric], "cases", *self.organs], *self.summary_rows(metric)]
+        rows = [[HEADINGS[metric], "cases", *self.organs]]
+        rows += [[name, str(len(self._cases[name])), *means] for name, *means in self.summary_rows(metric)]
         return "".join("\t".join(row) + "\n" for row in rows)
 
 

@@ -44,6 +44,8 @@ class BenchmarkRequest:
 
     @property
     def arguments(self) -> list[str]:
+        if not all(self.settings):
+            raise UsageError("No settings file is chosen; choose one.")
         files = [it if it == PAPER_SETTINGS else typed_path(it) for it in self.settings]
         own = [f"{path.name.replace('=', '-')}={path}" for path in map(typed_path, self.predictions)]
         return [

@@ -1,17 +1,18 @@
 """Showing a scored case in nodes of its own, which nothing saves."""
 
+import colorsys
 from collections.abc import Callable
 from dataclasses import replace
 
 import vtk
 
-from abdomenct.core.scheme import Organ
+from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.terminology import SegmentStyle
 from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KLib.logic.case_scene import CaseScene
 from AbdomenCT1KLib.logic.scene import Node, Scene, nodes_of_class, show_surfaces
 
-_REFERENCE_OPACITY = 0.4
+_REFERENCE_OPACITY = 0.3
 
 
 class Viewer:
@@ -35,11 +36,15 @@ class Viewer:
         nodes = self.nodes = CaseScene(self._scene, f"{case.score.case} (scored)", case.scan, case.scheme)
         nodes.segmentation_node.SetName("Reference")
         nodes.show_labels(case.reference, {})
+        styles, segmentation = _styles(case.scheme), nodes.segmentation_node.GetSegmentation()
+        for index, style in enumerate(styles):
+            segmentation.GetNthSegment(index).SetColor(style.colour_fractions)
         display = nodes.segmentation_node.GetDisplayNode()
         display.SetOpacity2DFill(_REFERENCE_OPACITY)
         display.SetVisibility2DOutline(False)
         if case.prediction:
-            self.prediction_node = nodes.show_overlay("Prediction", case.prediction, map(_outline, case.scheme.organs))
+            predicted = [replace(it, name=f"predicted {it.name}") for it in styles]
+            self.prediction_node = nodes.show_overlay("Prediction", case.prediction, predicted)
             self.prediction_node.GetDisplayNode().SetVisibility2DFill(False)
             self.prediction_node.GetDisplayNode().SetSliceIntersectionThickness(2)
             show_surfaces(self.prediction_node)
@@ -65,11 +70,12 @@ class Viewer:
         self.case, self.nodes, self.prediction_node, self._restore = None, None, None, []
 
 
-def _outline(organ: Organ) -> SegmentStyle:
-    """The organ's hue at its fullest, which stands out from the reference's fill."""
-    low, high = min(organ.colour_fractions), max(organ.colour_fractions)
-    red, green, blue = ((it - low) / (high - low) if high > low else 1.0 for it in organ.colour_fractions)
-    return replace(SegmentStyle.of(organ), name=f"predicted {organ.name}", colour_fractions=(red, green, blue))
+def _styles(scheme: LabelScheme) -> list[SegmentStyle]:
+    """Hues far apart, so that one organ taken for another shows. The usual liver and kidney look alike."""
+    return [
+        replace(SegmentStyle.of(organ), colour_fractions=colorsys.hsv_to_rgb(0.05 + index / len(scheme.organs), 0.8, 1))
+        for index, organ in enumerate(scheme.organs)
+    ]
 
 
 def _hide(display: Node) -> Callable[[], None]:

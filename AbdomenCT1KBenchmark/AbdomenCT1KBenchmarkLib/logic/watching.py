@@ -133,6 +133,7 @@ class Sight:
     run: Run
     log: str
     curve_png: bytes
+    curve_step: str
     results: Results | None
     results_stamp: object
 
@@ -182,7 +183,9 @@ class Watcher:
         stamp, results = _results_stamp(run.benchmark), before.results if before else None
         if before is None or stamp != before.results_stamp:
             results = benchmark_results(run.benchmark, self._chosen_project) if run.benchmark else None
-        return Sight(run, _tail(log), curve.read_bytes() if curve.exists() else b"", results, stamp)
+        png = curve.read_bytes() if curve.exists() else b""
+        curve_step = next((it.name for it in run.steps if png and it.curve == curve), "")
+        return Sight(run, _tail(log), png, curve_step, results, stamp)
 
 
 def _results_stamp(run: BenchmarkRun | None) -> object:

@@ -12,7 +12,7 @@ from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine, recall, remember
-from AbdomenCT1KLib.panels.widgets import button, row, show_text, text_label
+from AbdomenCT1KLib.panels.widgets import button, row, text_label
 
 _SLURM_OPTIONS, _FROM_FILE = "SlurmOptions", "file"
 
@@ -27,6 +27,7 @@ class BenchmarkForm:
         )
         self.method_selector = fields.selector(_("Methods that run in one folder share its table."))
         self.method_label = text_label()
+        self.method_label.maximumHeight = 2 * self.method_label.fontMetrics().lineSpacing() + 2
         self.preset_selector, self.epochs_box = fields.preset_selector(), fields.epochs_box()
         self.roles_selector = fields.selector(
             _("Which cases train and which test. The plan lists them."),
@@ -70,7 +71,7 @@ class BenchmarkForm:
         more.addRow(self.slurm_box, self.slurm_edit)
         form = qt.QFormLayout()
         form.addRow(_("Benchmark:"), fields.even_row(self.benchmark_selector, self.method_selector))
-        form.addRow("", self.method_label)
+        form.addRow(self.method_label)
         form.addRow(_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box, self.rounds_box))
         form.addRow(_("Cases:"), fields.even_row(self.roles_selector, self.settings_edit))
         form.addRow(_("Folder:"), self.output_edit)
@@ -105,7 +106,7 @@ class BenchmarkForm:
 
     def update(self) -> None:
         request = self.request
-        show_text(self.method_label, BENCHMARKS[request.name].methods.get(request.method, ""))
+        self.method_label.text = f"{request.method}: {BENCHMARKS[request.name].methods.get(request.method)}"
         self.rounds_box.visible = has_rounds(request.name)
         self.settings_edit.visible = self.roles_selector.currentData == _FROM_FILE
         self.slurm_edit.enabled = self.slurm_box.checked

@@ -1,6 +1,7 @@
 """The module's tabs, and the way from one to the next."""
 
 from pathlib import Path
+from typing import Any
 
 import qt
 import slicer
@@ -29,7 +30,7 @@ class Pages:
         )
         self.evaluation, self.results = EvaluationForm(self._show_evaluation), ResultsBox(Viewer(slicer.mrmlScene))
         self.runs = RunsBox(self._project, self._show_run_results)
-        self._pages = self.benchmark, self.training, self.evaluation, self.runs, self.results
+        self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
         self.tabs, titles = qt.QTabWidget(), (_("Benchmark"), _("Train"), _("Evaluate"), _("Runs"), _("Results"))
         for page, title in zip(self._pages, titles, strict=True):
             self.tabs.addTab(page.widget, title)

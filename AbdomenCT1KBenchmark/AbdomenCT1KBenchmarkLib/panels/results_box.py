@@ -100,7 +100,7 @@ class ResultsBox:
     def _fill(self) -> None:
         if results := self.results:
             metric = self.metric_selector.currentData
-            _fill_table(self.summary_table, [_("Result"), "n", *results.organs], results.summary_rows(metric))
+            _fill_table(self.summary_table, [_("Result"), *results.organs], results.summary_rows(metric))
             self.plot.show_scores(results, metric)
             self._fill_cases()
 
@@ -108,6 +108,7 @@ class ResultsBox:
         if results := self.results:
             rows = results.case_rows(self._name, self.metric_selector.currentData) if self._name else []
             self.case_table.clearSelection()
+            self.details.setTabText(0, _("Cases: {count}").format(count=len(rows)))
             _fill_table(self.case_table, [_("Case"), *results.organs], rows)
             show_text(self.caveat_label, " ".join(results.caveats.get(self._name, [])))
 
@@ -145,3 +146,4 @@ def _fill_table(table: qt.QTableWidget, headings: list[str], rows: list[list[str
     for index, cells in enumerate(rows):
         fill_row(table, index, cells)
     table.resizeColumnsToContents()
+    table.horizontalScrollMode = qt.QAbstractItemView.ScrollPerPixel

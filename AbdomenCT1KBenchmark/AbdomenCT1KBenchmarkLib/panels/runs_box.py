@@ -26,6 +26,7 @@ class RunsBox:
     def __init__(self, project: Callable[[], str], show_results: Callable[[Results, bool], None]) -> None:
         self.watcher, self._show_results = Watcher(project), show_results
         self._rows: list[list[str]] = []
+        self._active_row = 0
         self._results: Results | None = None
         self.job_view = JobView(self.update)
         self.run_selector = fields.selector(_("The runs that were started or opened on this computer."))
@@ -40,7 +41,7 @@ class RunsBox:
         self.table.setHorizontalHeaderLabels([_("Step"), _("State"), _("Now")])
         self.table.toolTip = _("Choose a step to see its curve and its log.")
         self.curve, self.log_view, self.details = Picture(), fields.text_view(), qt.QTabWidget()
-        self.details.addTab(self.curve, _("Loss curve"))
+        self.details.addTab(self.curve, _("Loss"))
         self.details.addTab(self.log_view, _("Log"))
         self.command = fields.CommandLine()
 
@@ -96,6 +97,9 @@ class RunsBox:
             [_cells(_("Whole run"), run.status), *(_cells(it.name, it.status) for it in run.steps)] if run else []
         )
         self.curve.show_png(sight.curve_png if sight else b"")
+        trained = sight.curve_step.replace("&", "&&") if sight else ""
+        self.details.setTabText(0, _("Loss: {step}").format(step=trained) if trained else _("Loss"))
+        self._show_active_step(run)
         self._show_log(sight.log if sight else "")
         if sight and sight.results and sight.results is not self._results:
             self._results = sight.results
@@ -113,6 +117,13 @@ class RunsBox:
                 fill_row(self.table, number, cells)
             for column in (0, 1):
                 self.table.resizeColumnToContents(column)
+
+    def _show_active_step(self, run: Run | None) -> None:
+        steps = enumerate(run.steps if run else [], 1)
+        active = next((row for row, it in steps if it.status.state not in (StepState.DONE, StepState.WAITING)), 0)
+        if active and active != self._active_row and not selected_rows(self.table):
+            self.table.scrollToItem(self.table.item(active, 0), qt.QAbstractItemView.PositionAtCenter)
+        self._active_row = active
 
     def _show_log(self, text: str) -> None:
         bar = self.log_view.verticalScrollBar()
@@ -142,7 +153,9 @@ class RunsBox:
 
     def _resume(self) -> None:
         if run := self.run:
-            self.job_view.run(lambda: run.resume(current_engine()), lambda job: job.value and self.watch(job.value))
+            self.job_view.run(
+                lambda: run.resume(current_engine()), lambda job: self.watch(job.value) if job.value else None
+            )
 
     def _open_results(self) -> None:
         if self._results:

@@ -11,7 +11,7 @@ from AbdomenCT1KBenchmarkLib.logic.vocabulary import list_models
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.widgets import button, text_label
+from AbdomenCT1KLib.panels.widgets import button
 
 
 class TrainingForm:
@@ -25,11 +25,10 @@ class TrainingForm:
         self.device_selector = fields.device_selector()
         self.output_edit = fields.folder_edit(_("A new folder for the model."), _("model, in the project"))
         self.command = fields.CommandLine()
-        self.start_button = button(_("Train"), _("It goes on if Slicer quits."), self._start)
+        self.start_button = button(_("Train"), _("On the finished cases. It goes on if Slicer quits."), self._start)
 
         self.widget = qt.QWidget()
         form = qt.QFormLayout(self.widget)
-        form.addRow(text_label(_("Trains one model on the project's submitted and approved cases.")))
         form.addRow(_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box))
         form.addRow(_("Teacher:"), self.teacher_selector)
         form.addRow(_("Device:"), self.device_selector)
