@@ -1,6 +1,7 @@
 """Tiny projects for the benchmarks, and a witness of what each step reads."""
 
 import json
+import pickle
 from collections import defaultdict
 from dataclasses import replace
 
@@ -81,7 +82,7 @@ class Witness:
         def watched(step, *arguments):
             self._now, self.steps[step.name] = step.name, step
             try:
-                return do_step(step, *arguments)
+                return do_step(pickle.loads(pickle.dumps(step)), *arguments)  # As it reaches a worker.
             finally:
                 self._now = None
 

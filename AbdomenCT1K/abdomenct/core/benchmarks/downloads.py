@@ -52,7 +52,7 @@ def project_of(folder: Path, made_in: Path, progress: Progress = SILENT) -> Proj
 
 def _scan_folders(folder: Path, output: Path, depth: int = 1) -> dict[Path, str]:
     """The split of each folder of scans."""
-    found = {}
+    found: dict[Path, str] = {}
     for path in sorted(folder.iterdir()):
         if not path.is_dir() or path.name.startswith((".", "__MACOSX")) or path.resolve() == output.resolve():
             continue
