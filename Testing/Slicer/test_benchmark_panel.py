@@ -115,16 +115,19 @@ class BenchmarkPanelTest(PanelTest):
         self.assertTrue(read_run(folder).is_finished)
         self.assertRegex(self.batch("status", folder), r"(?s)run: done, 100%.*NSD \(%\)\tcases\tliver")
 
-    def test_a_single_training_starts_and_is_cancelled(self):
+    def test_one_model_is_trained_through_a_cancel(self):
         folder, form = self.make_project("model") / "model", self.pages.training
-        form.preset_selector.currentText = "cpu"
+        form.preset_selector.currentText, form.epochs_box.value = "cpu", 1
         self.press(form, form.start_button)
-        self.wait_for_status("Epoch 1 of 40")
+        self.wait_for_status("Epoch 1 of 1")
         self.runs.cancel_button.click()
         self.wait_for_status("Stopped.")
         self.assertTrue(self.runs.resume_button.enabled and (folder / "training-in-progress").is_dir())
         self.assertIn("Reading scan", self.runs.log_view.plainText)
         self.assertEqual(subprocess.run(["pgrep", "-f", f"train {self.folder}"], check=False).returncode, 1)
+        self.press(self.runs, self.runs.resume_button)
+        self.wait_for_status(f"Done. The model is in {folder.resolve()}")
+        self.assertFalse(self.runs.resume_button.enabled or self.runs.curve.pixmap.isNull())
 
     def test_the_modules_self_test_passes(self):
         from AbdomenCT1KBenchmark import AbdomenCT1KBenchmarkTest
