@@ -15,7 +15,7 @@ import torch
 from scipy import ndimage
 
 from abdomenct import Volume, add_model, list_models
-from abdomenct.learning.inference import predictor
+from abdomenct.learning.inference import prediction
 from abdomenct.learning.models import load_model
 from abdomenct.learning.nnunet.network import load_network
 from abdomenct.learning.nnunet.v1_pickle import read_pickle
@@ -96,9 +96,8 @@ def test_real_plans_read_as_pickle_reads_them(data, name):
 def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
     run, plans, tmp_path, monkeypatch, dimensions, transpose
 ):
-    monkeypatch.setattr(predictor, "remove_islands", lambda *_: None)  # Random weights draw nothing but islands.
+    monkeypatch.setattr(prediction, "remove_islands", lambda *_: None)  # Random weights draw nothing but islands.
     plans = shrunk(plans if dimensions == 3 else as_2d(plans), transpose_forward=transpose)
-    plans["dataset_properties"]["intensityproperties"][0]["percentile_00_5"] = -100  # v1 clips at a later step.
     folder, [network] = write_v1_model(tmp_path, SEMI, plans)
     stage = plans["plans_per_stage"][dimensions - 2]
     backward = np.argsort(transpose)  # v1 transposes so that the thick slices come first.

@@ -67,6 +67,7 @@ def _configuration(plans: dict[str, Any], stage: dict[str, Any]) -> dict[str, An
         "spacing": spacing_mm,
         "normalization_schemes": ["CTNormalization"],
         "use_mask_for_norm": [False],
+        "clips_before_resampling": False,
         "architecture": architecture,
     }
     for kind, order in (("data", 3), ("seg", 1), ("probabilities", 1)):
