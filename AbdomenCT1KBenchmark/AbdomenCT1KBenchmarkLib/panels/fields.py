@@ -45,9 +45,9 @@ def line_edit(tool_tip: str, placeholder: str = "") -> qt.QLineEdit:
     return made
 
 
-def count_box(tool_tip: str, when_zero: str = "", suffix: str = "") -> qt.QSpinBox:
+def count_box(tool_tip: str, name: str, when_zero: str = "") -> qt.QSpinBox:
     made = qt.QSpinBox()
-    made.toolTip, made.specialValueText, made.suffix, made.maximum = tool_tip, when_zero, suffix, 999_999
+    made.toolTip, made.specialValueText, made.prefix, made.maximum = tool_tip, when_zero, f"{name} ", 999_999
     return made
 
 
@@ -57,7 +57,7 @@ def preset_selector() -> qt.QComboBox:
 
 
 def epochs_box() -> qt.QSpinBox:
-    return count_box(_("In place of the preset's number of epochs."), _("The preset's epochs"), " " + _("epochs"))
+    return count_box(_("In place of the preset's number of epochs."), _("Epochs:"), _("Usual epochs"))
 
 
 def device_selector() -> qt.QComboBox:
