@@ -32,8 +32,8 @@ class Pages:
         self.runs = RunsBox(self._project, self._show_run_results)
         self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
         self.tabs, titles = qt.QTabWidget(), (_("Benchmark"), _("Train"), _("Evaluate"), _("Runs"), _("Results"))
-        for page, title in zip(self._pages, titles, strict=True):
-            self.tabs.addTab(page.widget, title)
+        for widget, title in zip([page.widget for page in self._pages], titles, strict=True):
+            self.tabs.addTab(widget, title)
 
         self.widget = qt.QWidget()
         layout, project_row = qt.QVBoxLayout(self.widget), row(qt.QLabel(_("Project:")), self.project_edit)

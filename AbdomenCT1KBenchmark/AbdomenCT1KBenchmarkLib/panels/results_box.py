@@ -31,6 +31,7 @@ class ResultsBox:
         self.report_button = button(_("Report"), _("Open it in the browser."), self._open_report)
         self.summary_table, self.case_table, self.plot = row_table(), row_table(), ScorePlot()
         self.summary_table.toolTip = _("Mean ± SD. Choose a row to list its cases.")
+        self.summary_table.minimumWidth = 6 * self.summary_table.fontMetrics().width("88.8 ± 8.88")  # Four organs.
         self.case_table.toolTip = _("Worst first. Click a score to see where that organ goes most wrong.")
         self.plot.toolTip = _("A dot for each case, and a bar at the mean.")
         scroll = qt.QScrollArea()
@@ -145,5 +146,6 @@ def _fill_table(table: qt.QTableWidget, headings: list[str], rows: list[list[str
     table.setHorizontalHeaderLabels(headings)
     for index, cells in enumerate(rows):
         fill_row(table, index, cells)
+    table.horizontalHeader().stretchLastSection = False
     table.resizeColumnsToContents()
     table.horizontalScrollMode = qt.QAbstractItemView.ScrollPerPixel

@@ -122,6 +122,7 @@ class RunsBox:
         steps = enumerate(run.steps if run else [], 1)
         active = next((row for row, it in steps if it.status.state not in (StepState.DONE, StepState.WAITING)), 0)
         if active and active != self._active_row and not selected_rows(self.table):
+            self.table.doItemsLayout()  # New rows cannot be scrolled to before.
             self.table.scrollToItem(self.table.item(active, 0), qt.QAbstractItemView.PositionAtCenter)
         self._active_row = active
 
