@@ -131,6 +131,7 @@ set(MODULE_PYTHON_SCRIPTS
   abdomenct/core/home.py
   abdomenct/core/hounsfield.py
   abdomenct/core/label_descriptions.py
+  abdomenct/core/lifeline.py
   abdomenct/core/memory.py
   abdomenct/core/models/__init__.py
   abdomenct/core/models/archive.py
