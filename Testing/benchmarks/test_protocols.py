@@ -49,6 +49,8 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
     assert all(torch.equal(tuned[key], student[key]) for key in student)
     rates = [witness.trainers[name].initial_lr for name in ("Fine-tune round 1", "Train round 1")]
     assert rates[0] / rates[1] == pytest.approx(0.1155, abs=1e-4)
+    # The second of its two batches: no warm-up holds the rate down.
+    assert witness.trainers["Fine-tune round 1"].optimizer.param_groups[0]["lr"] == pytest.approx(rates[0] / 2)
     after = final_weights(witness, "Fine-tune round 1", run)
     assert all(torch.equal(after[key], student[key]) for key in student if "running_mean" in key)
 

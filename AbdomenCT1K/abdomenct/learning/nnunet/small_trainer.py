@@ -46,6 +46,11 @@ class SmallTrainer(Trainer):
         trainer.initial_lr = _LEARNING_RATE
         return trainer
 
+    @property
+    def _is_fine_tuning(self) -> bool:
+        """It goes on from a training's last epochs, so it needs neither a warm-up nor new statistics."""
+        return bool(self.initial_lr < _LEARNING_RATE)
+
     def _do_i_compile(self) -> bool:
         return False
 
@@ -63,17 +68,16 @@ class SmallTrainer(Trainer):
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
-        # A fine-tuning, with its lowered rate, goes on from such epochs.
-        is_fine_tuning = self.initial_lr < _LEARNING_RATE
-        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs and not is_fine_tuning)
+        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs and not self._is_fine_tuning)
         self.dataloader_train.reseed(self.current_epoch, self.seed)  # A resumed run sees an unbroken one's patches.
         self._batches_done = self.current_epoch * self.num_iterations_per_epoch
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         remaining = 1 - self._batches_done / (self.num_epochs * self.num_iterations_per_epoch)
         self._batches_done += 1
+        warmth = 1.0 if self._is_fine_tuning else self._batches_done / _WARM_UP_BATCHES
         for group in self.optimizer.param_groups:
-            group["lr"] = self.initial_lr * min(self._batches_done / _WARM_UP_BATCHES, remaining)
+            group["lr"] = self.initial_lr * min(warmth, remaining)
         self.optimizer.zero_grad()
         # Where the processor has no bfloat16 instructions, it is slower than float32.
         with torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))):
