@@ -42,6 +42,12 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         for box in (self.project_box, self.worklist_box, self.review_box, self.screening_box, self.engine_box):
             self.layout.addWidget(box.widget, int(box is self.worklist_box))
         self.layout.setSpacing(2)
+        self.screening_box.widget.connect("contentsCollapsed(bool)", self._make_room_for_findings)
+
+    def _make_room_for_findings(self, collapsed: bool) -> None:
+        """A laptop's screen holds one of the two lists."""
+        self.worklist_box.widget.visible = collapsed
+        self.project_box.adding_section.collapsed |= not collapsed
 
     def enter(self) -> None:
         self.project_box.update()

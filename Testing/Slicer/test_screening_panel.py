@@ -14,6 +14,7 @@ from support.screening import KIDNEY, LIVER, SCHEME, SPLEEN, abdomen, project_of
 class ScreeningTest(DeskTest):
     def screen(self, depth, *answers):
         box = self.panel.screening_box
+        self.addCleanup(setattr, box.widget, "collapsed", True)
         box.widget.collapsed, box.depth_selector.currentIndex = False, depth
         with self.answering(*answers) as asked:
             box.start_button.click()

@@ -15,6 +15,7 @@ import pytest
 
 import abdomenct
 from abdomenct import UsageError
+from abdomenct.core.benchmarks.downloads import project_of
 from abdomenct.core.files import write_volume
 from abdomenct.core.models.store import model_folder
 from abdomenct.core.project.revisions import Origin, Revision, State
@@ -88,9 +89,14 @@ def test_full_ends_in_scores_and_models_and_reruns_only_what_a_change_reaches(
     assert before[done.scores_path(result)] != done.scores_path(result).stat().st_mtime_ns
     relabel(project, "d")
     assert steps_run_again() == {f"{verb} mixed phases" for verb in ("Prepare", "Train", "Predict", "Score")}
-    assert [stamps(folder).items() <= before.items() for folder in models] == [True, False]
+    assert stamps(*models).items() <= before.items()
+    assert [model_folder(it.model) in models for it in abdomenct.read_run(done.folder).results] == [True, False]
     revisions = {name: case.revision for name, case in abdomenct.read_run(done.folder).roles[1].cases.items()}
     assert revisions == {"a1": 1, "a2": 1, "b": 2, "c": 1, "d": 2}
+    shutil.rmtree(done.folder / done.results[0].model_folder)
+    for path in done.folder.glob("steps/preprocessed/*.b2nd"):
+        path.unlink()
+    assert steps_run_again() == {f"{verb} one phase" for verb in ("Prepare", "Train", "Predict", "Score")}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGKILL")
@@ -158,6 +164,68 @@ def test_a_download_runs_as_it_is_and_ends_in_submissions(tmp_path, benchmark, w
         assert archive.namelist() == ["test_001.nii.gz", "test_002.nii.gz"]
         assert archive.read("test_002.nii.gz") == run.prediction_path(run.results[1], "test_002").read_bytes()
     assert run.is_finished and not list(run.folder.rglob("scores.csv"))
+
+
+def write_download(folder, values=(1, 2, 3, 4), names=("a", "b")):
+    for name in names:
+        for kind, volume in zip(("TrainImage", "TrainMask"), tiny_case(name, values), strict=True):
+            write_volume(folder / kind / f"{name}.nii.gz", volume)
+    return folder
+
+
+def test_a_download_never_replaces_a_project_or_someones_work(project, tmp_path):
+    download, other = write_download(tmp_path / "one"), write_download(tmp_path / "two")
+    before = stamps(project)
+    with pytest.raises(UsageError, match="would be replaced"):
+        project_of(download, project)
+    assert stamps(project) == before
+    made = project_of(download, tmp_path / "run/project")
+    with pytest.raises(UsageError, match="another download"):
+        project_of(other, made.folder)
+    history = made.case("a").history
+    history.save(Revision("someone", State.APPROVED, Origin.EDITED, ["liver"], 1), history.labels(1))
+    (download / "TrainMask/b.nii.gz").unlink()
+    with pytest.raises(UsageError, match="a was worked on"):
+        project_of(download, made.folder)
+    assert history.numbers() == [1, 2]
+
+
+def test_the_made_project_follows_the_download_and_its_organs(tmp_path):
+    download, made_in = write_download(tmp_path / "download", (1, 1, 1), "abc"), tmp_path / "run/project"
+    first = project_of(download, made_in)
+    assert first.case("a").history.latest().annotated_organs == ["liver"]
+    (download / "TrainMask/b.nii.gz").unlink()
+    (download / "TrainMask/c.nii.gz").unlink()
+    (download / "TestImage").mkdir()
+    (download / "TrainImage/c.nii.gz").rename(download / "TestImage/c.nii.gz")
+
+    second = project_of(download, made_in)
+    cases = [(case.name, case.columns["split"], case.history.numbers()) for case in second.cases()]
+    assert (second.identifier, cases) == (
+        first.identifier,
+        [("a", "train", [1]), ("b", "train", []), ("c", "test", [])],
+    )
+    write_download(tmp_path / "stages/Kidney", (1, 2)), write_download(tmp_path / "stages/Liver", (1,), "cd")
+    with pytest.raises(UsageError, match="named for the kidney"):
+        project_of(tmp_path / "stages", tmp_path / "other/project")
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "drawn", "elsewhere", "words"),
+    [
+        ("full", "b", [4, 5, 9, 10, 14, 15], 0, "b in the role train .* is drawn on separate slices"),
+        ("weak", "t", [4, 9, 14], 0, "t in the role test is drawn on separate slices"),
+        ("weak", "b", [4, 9, 14], 255, "b is annotated on some slices only and a1 is not"),
+    ],
+)
+def test_undrawn_slices_never_pass_for_background(tmp_path, benchmark, name, case, drawn, elsewhere, words):
+    def thin(of, scan, labels):
+        labels.voxels_kji[0, 0, 0] = 255 * (of == "a1")  # A speck does not make labels sparse.
+        labels.voxels_kji[np.setdiff1d(range(20), drawn) if of == case else []] = elsewhere
+        return scan, labels
+
+    with pytest.raises(UsageError, match=words):
+        benchmark(name, tiny_project(tmp_path, change=thin), dry_run=True)
 
 
 def test_a_dry_run_lists_roles_and_steps_and_writes_nothing(project, run, tmp_path):

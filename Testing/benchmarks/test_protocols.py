@@ -8,6 +8,7 @@ import torch
 
 import abdomenct
 from abdomenct.core.benchmarks.table import Table
+from abdomenct.core.models.record import ModelRecord
 from abdomenct.core.presets import PRESETS
 from abdomenct.learning.benchmarks import labelling
 from abdomenct.learning.nnunet.checkpoint import load_checkpoint
@@ -53,6 +54,7 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
     assert witness.trainers["Fine-tune round 1"].optimizer.param_groups[0]["lr"] == pytest.approx(rates[0] / 2)
     after = final_weights(witness, "Fine-tune round 1", run)
     assert all(torch.equal(after[key], student[key]) for key in student if "running_mean" in key)
+    assert not all(torch.equal(after[key], student[key]) for key in student)
 
     done = set(witness.steps)
     run = benchmark("semi", project, "improved", settings=settings, rounds=1)
@@ -65,7 +67,9 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
     assert only_scoring_read(witness, "s", "t")
 
 
-def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, benchmark, witness, tmp_path):
+def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, benchmark, witness, tmp_path, monkeypatch):
+    refined, crf = [], labelling.whole_scan_crf
+    monkeypatch.setattr(labelling, "whole_scan_crf", lambda *it: refined.append(crf(*it)) or refined[-1])
     settings = settings_file(tmp_path, 'percent_of_slices = [15]\n[train]\ncase = ["a1", "b"]\n')
     run = benchmark("weak", project, settings=settings)
 
@@ -87,7 +91,8 @@ def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, ben
     run = benchmark("weak", project, "improved", settings=settings)
     names = ["15% of slices", "15% of slices + CRF", "15% of slices (improved)"]
     assert [result.name for result in Table.of(run).results] == names
-    assert len({result.predictions["s"] for result in run.results}) == 3
+    scored = abdomenct.read_labels(run.prediction_path(run.results[1], "s"), witness.steps[name].prepared.scheme)
+    assert scored.fingerprint() == refined[0].fingerprint()
     assert witness.batches[f"{name} (improved)"][0]["data"].ndim == 5
     whole, true = made_labels(witness, "Complete 15% of slices", "b", run), load_as_ras(tmp_path / "labels/b.nii.gz").T
     assert whole.max() < 255 and np.array_equal(whole[KEPT_SLICES], true[KEPT_SLICES])
@@ -147,6 +152,8 @@ def test_no_continual_stage_reads_an_earlier_ones_data_and_heads_grow(project, b
     )
     assert all(torch.equal(grown[key][:2] if "seg_layers" in key else grown[key], old[key]) for key in old)
     assert {len(it) for key, it in grown.items() if "seg_layers" in key} == {3}
+    last = ModelRecord.read(witness.steps["Train stage 3 kidney"].model_folder(run.steps))
+    assert len(last.training_scans) == 3  # Through its teachers' labels.
     afresh = witness.first_weights["Train stage 2 liver"]
     assert not any(torch.equal(afresh[key], old[key]) for key in old if key.endswith("conv.weight"))
     assert only_scoring_read(witness, "s", "t")

@@ -63,7 +63,8 @@ def train(
                     distillation.label(workspace.folder / "teacher", progress.part(0, 0.3)),
                 )
                 fitting = _prepare(workspace, readers, model.scheme, recipe, progress.part(0.3, 0.35))
-                replace(fitting, teacher=model.record).run(workspace, output, device, progress.part(0.35, 0.9))
+                fitting = replace(fitting, inherited_scans=model.record.training_scans, is_distilled=True)
+                fitting.run(workspace, output, device, progress.part(0.35, 0.9))
                 distillation.report(output, device, progress.part(0.9, 1))
             else:
                 readers = [labelled.read_complete for labelled in cases]

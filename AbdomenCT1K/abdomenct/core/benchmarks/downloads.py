@@ -1,13 +1,20 @@
 """Making a project of a benchmark's folders as they were downloaded."""
 
 import re
+import shutil
 from pathlib import Path
+from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import read_labels
+from abdomenct.core.files.cases import volume_paths
+from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.adding import Source, add_cases, init_project
 from abdomenct.core.project.layouts import find_layout
-from abdomenct.core.project.project import CASE_FILE, PROJECT_FILE, Project, open_project
+from abdomenct.core.project.project import PROJECT_FILE, Project, open_project
+from abdomenct.core.runs import RunFolder
+from abdomenct.core.scheme import load_scheme
 
 _SCAN_FOLDERS = {
     "train": re.compile(r"(train(ing)?|labell?ed)[ _-]?images?|imagestr"),
@@ -15,22 +22,60 @@ _SCAN_FOLDERS = {
     "unlabelled": re.compile(r"unlabell?ed[ _-]?(images?)?"),
 }
 _DEEPEST = 4
+_MARK_FILE = "download.json"
 
 
 def project_of(folder: Path, made_in: Path, progress: Progress = SILENT) -> Project:
-    """The project in ``folder``. For a download, one in ``made_in``, which is brought up to date with it."""
+    """The project in ``folder``. For a download, one in ``made_in``, which is made anew whenever the files change."""
     found = {} if (folder / PROJECT_FILE).exists() or not folder.is_dir() else _scan_folders(folder, made_in.parent)
     if not found:
         return open_project(folder)
+    sources = [it for images in found for it in (images, _labels_beside(images)) if it]
+    stats = {path: path.stat() for source in sources for path in sorted(source.rglob("[!.]*")) if path.is_file()}
+    files = {path.relative_to(folder).as_posix(): [it.st_size, it.st_mtime_ns] for path, it in stats.items()}
+    mark = {"download": str(folder), "files": files}
+    if _mark_of(made_in, folder) != mark:
+        _empty(made_in, folder)
+        _fill(made_in, folder, found, progress)
+        write_json(made_in / _MARK_FILE, mark)
+    return open_project(made_in)
+
+
+def _mark_of(made_in: Path, folder: Path) -> dict[str, Any]:
+    if not made_in.exists():
+        return {}
+    if not (made_in / _MARK_FILE).exists():
+        raise UsageError(f"{made_in} is not a benchmark's, and would be replaced; choose another output folder.")
+    mark = read_json(made_in / _MARK_FILE)
+    if (earlier := Path(mark["download"])) != folder and earlier.exists():
+        raise UsageError(f"{made_in.parent} holds a run on another download, {earlier}; choose another folder.")
+    return mark
+
+
+def _empty(made_in: Path, folder: Path) -> None:
+    """Steps go by voxels, so those of unchanged cases stay finished."""
+    if RunFolder(made_in.parent).is_running:
+        raise AbdomenCTError(f"{folder} has changed under the run at work in {made_in.parent}; cancel that first.")
+    cases = open_project(made_in).cases() if (made_in / "cases").exists() else []
+    if edited := [case.name for case in cases if any(it.is_a_persons for it in case.history.all())]:
+        raise UsageError(
+            f"{folder} has changed, but {edited[0]} was worked on in {made_in}; run on that project, or choose "
+            "another output folder."
+        )
+    write_json(made_in / _MARK_FILE, {"download": str(folder)})
+    for case in cases:
+        shutil.rmtree(case.folder)
+
+
+def _fill(made_in: Path, folder: Path, found: dict[Path, str], progress: Progress) -> None:
     subtask_folders = {path.parent for path, split in found.items() if split != "test"}
-    present = set()
     for index, (images, split) in enumerate(found.items()):
         # The subtasks reuse their files' names, and share one test set.
         is_subtask = len(subtask_folders) > 1 and split != "test" and images.parent != folder
         subtask = "_".join(dict.fromkeys(images.parent.relative_to(folder).parts)) if is_subtask else ""
         labels = _labels_beside(images)
-        # nnU-Net's dataset.json says which organs there are. The paper's masks are of all that their task has.
-        organs = None if (images.parent / "dataset.json").exists() else "all"
+        # nnU-Net's dataset.json says which organs there are.
+        organs = _organs_in(labels, subtask) if labels and not (images.parent / "dataset.json").exists() else None
         source = Source(images, labels, organs=organs, prefix=subtask and f"{subtask}_")
         part = progress.part(index / len(found), (index + 1) / len(found))
         exists = (made_in / PROJECT_FILE).exists()
@@ -42,12 +87,23 @@ def project_of(folder: Path, made_in: Path, progress: Progress = SILENT) -> Proj
             if case.columns.get("split", split) != split:
                 raise UsageError(f"{case.scan_path} is both a test and a training case; remove one of the two.")
             case.store(case.scan_path, case.columns | {"split": split} | ({"subtask": subtask} if subtask else {}))
-            present.add(case.name)
-    project = open_project(made_in)
-    for case in project.cases():
-        if case.name not in present:  # The user took it out of the download, as for a leak.
-            (case.folder / CASE_FILE).unlink()
-    return project
+
+
+def _organs_in(labels: Path, subtask: str) -> str:
+    """An organ that no mask of a folder has was not annotated there, and must not be learnt as background."""
+    scheme = load_scheme()
+    names: set[str] = set()
+    for path in volume_paths(labels):
+        names |= {name for name, volume_ml in scheme.volumes_ml(read_labels(path, scheme)).items() if volume_ml}
+        if len(names) == len(scheme.organs):
+            return "all"
+    named = {organ.name for organ in scheme.organs if organ.name in subtask.lower()}
+    if named and named != names:  # KiTS's own masks, for one, have kidney 1 and tumour 2.
+        raise UsageError(
+            f"{labels} is named for the {min(named)}, but its values are those of the {', '.join(sorted(names))}; "
+            "make a project of it with --label-values."
+        )
+    return ",".join(sorted(names)) or "none"
 
 
 def _scan_folders(folder: Path, output: Path, depth: int = 1) -> dict[Path, str]:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
+from abdomenct.core.benchmarks.sparseness import as_sparse
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.patients import patient_groups
 from abdomenct.core.project.pinned import PinnedCase, pin
@@ -32,6 +34,13 @@ class Member:
     @cached_property
     def unlabelled(self) -> PinnedCase:
         return pin(self.case)
+
+    @cached_property
+    def sparseness(self) -> Literal["whole", "marked", "unmarked"]:
+        """Of sparse labels: whether 255 marks the other slices, or they are just empty."""
+        labels = self.case.history.labels(self.revision.number) if self.revision else None
+        sparse = labels and as_sparse(labels)
+        return "whole" if sparse is None else "marked" if sparse is labels else "unmarked"
 
     @property
     def split(self) -> str:

@@ -34,6 +34,8 @@ def choose_roles(
     roles = sorted(roles, key=lambda role: role.kind == "test")
     roles = [_without_unfit(role, project, progress) for role in roles]
     _check_shape(benchmark, roles, project)
+    for role in roles:
+        _check_sparseness(role, takes_sparse=(benchmark.name, role.kind) == ("weak", "train"))
     return roles
 
 
@@ -110,6 +112,22 @@ def _without_unfit(role: Role, project: Project, progress: Progress) -> Role:
     if unfit := [member.name for member in role.members if not is_fit(member)]:
         progress.warn(f"The role {role.title} leaves out the cases without {need}: {some_of(unfit)}.")
     return replace(role, members=fit)
+
+
+def _check_sparseness(role: Role, takes_sparse: bool) -> None:
+    names = {
+        kind: [it.name for it in role.members if it.sparseness == kind] for kind in ("whole", "marked", "unmarked")
+    }
+    if takes_sparse and names["whole"] and (sparse := names["marked"] + names["unmarked"]):
+        raise UsageError(
+            f"In the role {role.title}, {sparse[0]} is annotated on some slices only and {names['whole'][0]} is not; "
+            "select one kind with --settings."
+        )
+    if names["unmarked"] and not takes_sparse:
+        raise UsageError(
+            f"{names['unmarked'][0]} in the role {role.title} is drawn on separate slices, and the others would pass "
+            "for background; complete it, or mark them with 255."
+        )
 
 
 def _check_shape(benchmark: Benchmark, roles: list[Role], project: Project) -> None:

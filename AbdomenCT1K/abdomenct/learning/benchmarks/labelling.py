@@ -81,18 +81,18 @@ class Complete(Relabel):
     kind = "complete"
     case_s = 8.0
     sparse: Thin
-    draft: Predict | None
+    draft: Predict
 
     @property
     def needs(self) -> list[Step]:
-        return [self.sparse, *([self.draft] if self.draft else [])]
+        return [self.sparse, self.draft]
 
     def labels_of(self, case: PinnedCase, scan: Volume, run: RunFolder) -> Volume:
         sparse = self.sparse.labels_on(run, case.name, scan)
         if sparse.voxels_kji.max() != NOT_ANNOTATED:
             return sparse
-        draft = _probabilities(self.draft, case, scan, run) if self.draft else None
-        drawn = interpret(sparse, self.scheme.organs, draft.labels if draft else None)
+        draft = _probabilities(self.draft, case, scan, run)
+        drawn = interpret(sparse, self.scheme.organs, draft.labels)
         return Completer(scan, self.scheme).complete(sparse, drawn.drawn, draft, scribbles_kji=drawn.scribbles_kji)
 
 

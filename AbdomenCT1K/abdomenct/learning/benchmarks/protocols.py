@@ -8,7 +8,6 @@ from abdomenct.core.benchmarks.catalogue import IMPROVED
 from abdomenct.core.benchmarks.members import Member, Role, matches, split_patients
 from abdomenct.core.benchmarks.roles import organ_named
 from abdomenct.core.benchmarks.settings import Settings
-from abdomenct.core.benchmarks.sparseness import as_sparse
 from abdomenct.core.errors import UsageError
 from abdomenct.core.presets import Preset
 from abdomenct.core.scheme import LabelScheme, Organ
@@ -55,9 +54,12 @@ class Protocols:
             yield from self._rounds(lower, labelled, subtask, improved)
         hidden = {it.name: it for role in subtasks for it in role.members if it.annotates(self.scheme.organs)}
         if hidden:
-            yield self._tested(
+            upper = self._tested(
                 "upper bound", self._train("upper bound", _labelled([*labelled.members, *hidden.values()]))
             )
+            lacking = {it.name for role in subtasks for it in role.members} - hidden.keys()
+            caveat = f"The students also learn from {len(lacking)} scans that have no labels for this bound to use."
+            yield replace(upper, caveats=(caveat,) if lacking else ())
 
     def _rounds(self, teacher: Train, labelled: Role, unlabelled: Role, improved: bool) -> Iterator[Candidate]:
         cases, earlier = tuple(member.unlabelled for member in unlabelled.members), None
@@ -80,7 +82,7 @@ class Protocols:
 
     def _weak(self, improved: bool) -> Iterator[Candidate]:
         for role in self._roles("train"):
-            is_sparse = all(as_sparse(_labels(member)) for member in role.members)
+            is_sparse = role.members[0].sparseness != "whole"  # Then all are.
             shares = {f"{it:g}% of slices": it / 100 for it in self.settings.percent_of_slices}
             for name, share in ({"annotated slices": 1.0} if is_sparse else shares).items():
                 title = _title(role, name)

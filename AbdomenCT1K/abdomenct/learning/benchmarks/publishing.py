@@ -8,7 +8,7 @@ from pathlib import Path
 from abdomenct.core.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
 from abdomenct.core.files.atomic import atomic_file, atomic_folder
 from abdomenct.core.models.record import ModelRecord
-from abdomenct.core.models.store import is_installed, model_folder, remove_model
+from abdomenct.core.models.store import is_installed, model_folder
 from abdomenct.learning.benchmarks.labelling import ApplyCrf
 from abdomenct.learning.benchmarks.scoring import OwnPredictions
 from abdomenct.learning.benchmarks.trials import Trial, slug
@@ -68,13 +68,13 @@ def _result(trial: Trial, run: BenchmarkRun) -> Result:
         predictions,
         revisions,
         has_submission=trial.withholds_labels,
-        # The run's identifier keeps it from replacing any model but its own.
-        model=f"{run.benchmark}-{slug(title)}-{run.identifier}" if trial.training else "",
+        # Named for its inputs, so that another recipe or other labels never replace a model that someone drafts with.
+        model=f"{run.benchmark}-{slug(title)}-{trial.training.folder[-6:]}" if trial.training else "",
         model_title=title,
         model_folder=_under(run, trial.training.model_folder(run.steps)) if trial.training else "",
         with_crf=isinstance(labels, ApplyCrf),
         trained_on=trial.trained_on,
-        caveats=outcome["caveats"],
+        caveats=[*(trial.candidate.caveats if trial.candidate else ()), *outcome["caveats"]],
         failed_cases=outcome["failed_cases"],
     )
 
@@ -84,14 +84,11 @@ def _under(run: BenchmarkRun, path: Path) -> str:
 
 
 def _install(training: Train, result: Result, run: BenchmarkRun) -> None:
-    key = training.folder.rpartition("-")[2]
     if is_installed(result.model):
-        if ModelRecord.read(model_folder(result.model)).training.get("step") == key:
-            return
-        remove_model(result.model)
+        return
     source = training.model_folder(run.steps)
     record = ModelRecord.read(source)
     description = f"{record.description}, as '{result.model_title}' of the {run.benchmark} benchmark"
     with atomic_folder(model_folder(result.model)) as partial:
         NnUNetFolder(source).copy_to(partial)
-        replace(record, description=description, training=record.training | {"step": key}).write(partial)
+        replace(record, description=description).write(partial)

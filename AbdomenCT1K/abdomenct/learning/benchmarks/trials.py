@@ -31,6 +31,7 @@ class Candidate:
     scheme: LabelScheme  # The organs that it has learnt.
     tests: list[Role]
     with_crf: bool = False  # Beside the plain result.
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

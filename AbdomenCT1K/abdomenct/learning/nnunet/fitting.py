@@ -1,6 +1,7 @@
 """From preprocessed cases to a finished model's folder."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -36,7 +37,8 @@ class Fitting:
     start_from: Path | None = None  # A model with the same plans.
     learning_rate_share: float = 1.0
     seed: int = 0
-    teacher: ModelRecord | None = None  # The model that made the labels.
+    inherited_scans: Sequence[str] = ()  # Those of the models whose weights or labels it learns from.
+    is_distilled: bool = False
 
     def run(self, workspace: Workspace, output: Path, device: str, progress: Progress) -> list[Path]:
         """Takes up from the active workspace's checkpoint, if it has one. Returns the model's files."""
@@ -76,10 +78,7 @@ class Fitting:
         return [*NnUNetFolder(output).files, output / RECORD_FILE]
 
     def _record(self, configuration: str) -> ModelRecord:
-        # What an earlier model has seen reaches this one through its weights or its labels.
-        earlier = ModelRecord.read(self.start_from) if self.start_from else self.teacher
-        inherited = earlier.training_scans if earlier else []
-        how = "Distilled" if self.teacher else "Trained"
+        how = "Distilled" if self.is_distilled else "Trained"
         versions = {name: version(name) for name in ("nnunetv2", "torch")}
         return ModelRecord(
             configuration,
@@ -87,6 +86,6 @@ class Fitting:
             self.scheme,
             class_organs={organ.name: organ.name for organ in self.scheme.organs},
             description=f"{how} on {len(self.scan_fingerprints)} scans with the {self.preset.name} preset",
-            training_scans=list(dict.fromkeys([*self.scan_fingerprints, *inherited])),
+            training_scans=list(dict.fromkeys([*self.scan_fingerprints, *self.inherited_scans])),
             training={"recipe": asdict(self.preset), "seed": self.seed, "versions": versions},
         )

@@ -39,6 +39,9 @@ class StoredCase:
     identifier: str
     scan_fingerprint: str
 
+    def files(self, store: Path) -> list[Path]:
+        return [store / f"{self.identifier}{ending}" for ending in (".b2nd", "_seg.b2nd", ".pkl")]
+
 
 def plan(
     workspace: Workspace,
@@ -121,14 +124,15 @@ def preprocess(
         classes = as_classes(labels, scheme, dataset["labels"].get("ignore", 0))
         identity = json.dumps([recipe, volume_digest(scan), classes.fingerprint()], sort_keys=True)
         identifier = hashlib.sha256(identity.encode()).hexdigest()[:24]
-        if not (store / f"{identifier}.pkl").exists():
+        case = StoredCase(identifier, scan.fingerprint())
+        if not all(file.exists() for file in case.files(store)):
             with folder_aside(store / identifier) as partial:
                 _Preprocessor(scan, classes).run_case_save(
                     str(partial / identifier), [], "", manager, QuickConfiguration(settings), dataset
                 )
-                for file in sorted(partial.iterdir(), key=lambda it: it.suffix):  # The .pkl, last, marks it whole.
+                for file in case.files(partial):
                     file.replace(store / file.name)
-        return StoredCase(identifier, scan.fingerprint())
+        return case
 
     stored = []
     for done, case in enumerate(in_threads(store_case, readers, _workers()), 1):

@@ -1,5 +1,6 @@
 """Taking a list of steps to its end, or as far as it will go."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -121,7 +122,18 @@ def run_steps(
     """Call it while ``holding`` the folder. After a failure, the steps that do not depend on it still run."""
     goals = list(goals)
     run.list_steps(listed(in_order(goals), computers.device))
+    _discard_what_rests_on_lost_models(goals, run)
     _Running(unfinished(goals, run), run, computers, progress, on_finished).to_the_end()
+
+
+def _discard_what_rests_on_lost_models(goals: list[Step], run: RunFolder) -> None:
+    """A training that is done again gives other weights, which the old predictions and scores would not describe."""
+    stale = {step.folder for step in unfinished(goals, run) if step.kind == "train"}
+    for step in in_order(goals):
+        if any(needed.folder in stale for needed in step.needs):
+            stale.add(step.folder)
+            if step.place(run).is_finished:
+                shutil.rmtree(step.place(run).path)
 
 
 class _Running:

@@ -8,12 +8,13 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.models.record import ModelRecord
 from abdomenct.core.presets import Preset
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.runs import RunFolder
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
-from abdomenct.learning.steps.step import Context, Cost, LabelStep, Step, scheme_identity
+from abdomenct.learning.steps.step import Context, Cost, LabelStep, Step, in_order, scheme_identity
 
 _ABDOMEN_MM3 = 380 * 380 * 400  # A usual scan.
 _USUAL_VOXEL_MM3 = 0.8 * 0.8 * 2.5
@@ -94,7 +95,7 @@ class Prepare(Step):
         cases = {example.case.name: asdict(it) for example, it in zip(kept, stored, strict=True)}
         write_json(folder / "prepared.json", {"plans": plans, "dataset": dataset, "cases": cases})
         shutil.rmtree(workspace.folder, ignore_errors=True)
-        return [folder / "prepared.json", *(self.store(context.run) / f"{it.identifier}.pkl" for it in stored)]
+        return [folder / "prepared.json", *(path for it in stored for path in it.files(self.store(context.run)))]
 
     @staticmethod
     def store(run: RunFolder) -> Path:
@@ -138,6 +139,7 @@ class Train(Step):
 
         prepared, model = self.prepared.result(context.run), self.model_folder(context.run)
         cases = [it for name, it in prepared["cases"].items() if self.only is None or name in self.only]
+        teachers = [step.model_folder(context.run) for step in in_order(self.needs) if isinstance(step, Train)]
         fitting = Fitting(
             prepared["plans"],
             prepared["dataset"],
@@ -149,6 +151,7 @@ class Train(Step):
             self.start_from.model_folder(context.run) if self.start_from else None,
             self.learning_rate_share,
             self.seed,
+            [scan for folder in teachers if folder.exists() for scan in ModelRecord.read(folder).training_scans],
         )
         workspace = Workspace(context.folder(self) / "training")
         with workspace.active():
