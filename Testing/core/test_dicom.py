@@ -12,10 +12,11 @@ from abdomenct import AbdomenCTError, Source, init_project, read_scan
 from abdomenct.core.files import read_volume
 from abdomenct.core.files.cases import find_cases
 from abdomenct.core.files.dicom import parsing
-from abdomenct.core.project.project import open_project
+from abdomenct.core.project.project import Case, open_project
 from support import dicom
 from support.dicom import another_series, at_heights, changed, enhanced, same, save
-from support.noise import ORIENTATIONS, grid, noise_scan
+from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan
+from support.projects import edit, small_project
 from support.volumes import save_as_dicom
 
 
@@ -187,7 +188,7 @@ def test_files_in_numbered_order_are_not_all_read_yet_hide_no_phase(tmp_path, im
     read, dcmread = [], pydicom.dcmread
     monkeypatch.setattr(pydicom, "dcmread", lambda path, **options: read.append(path) or dcmread(path, **options))
     assert list(find_cases(tmp_path)) == ["one", "two_series2_1", "two_series2_2"]
-    assert sum(path.parent.name == "one" for path in read) == 4
+    assert sum(path.parent.name == "one" for path in read) == 5
 
 
 def test_a_project_keeps_the_series_that_was_named(tmp_path, images, clean):
@@ -204,6 +205,42 @@ def test_a_project_keeps_the_series_that_was_named(tmp_path, images, clean):
 def test_acquisitions_that_follow_one_another_are_one_scan(tmp_path, images, clean):
     save(tmp_path, [*images[:6], images[5], *changed(images[6:], AcquisitionNumber=3)])
     assert same(read_scan(tmp_path), clean)
+
+
+@pytest.mark.parametrize("prefix", ["A", "Z"])
+def test_acquisitions_may_share_the_slice_at_which_they_join(tmp_path, images, clean, prefix):
+    save(tmp_path, images[:6])
+    save(tmp_path, changed(images[5:6], 3, AcquisitionNumber=3) + changed(images[6:], AcquisitionNumber=3), prefix)
+    assert len(find_cases(tmp_path)) == 1
+    assert same(read_scan(tmp_path), clean)
+
+
+def save_interleaved(folder, images, acquisitions):
+    """Numbered by position, half a slice apart. Acquisition 9 is brighter."""
+    folder.mkdir()
+    for number, (image, acquisition) in enumerate(zip(images, acquisitions, strict=True), 1):
+        (image,) = changed([image], 80 * (acquisition == 9), AcquisitionNumber=acquisition, InstanceNumber=number)
+        image.ImagePositionPatient[2] = 2.5 * number
+        image.save_as(folder / f"{number:02}.dcm")
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize(("acquisitions", "count"), [([1, 9] * 6, 2), ([1, 9] * 5, 2), ([1, 9] * 3 + [2, 9] * 3, 3)])
+def test_phases_half_a_slice_apart_are_not_merged(tmp_path, images, acquisitions, count):
+    paths = save_interleaved(tmp_path / "p", images[: len(acquisitions)], acquisitions)
+    cases = find_cases(tmp_path)
+    assert list(cases) == [f"p_series2_{number + 1}" for number in range(count)]
+    assert same(read_scan(cases[f"p_series2_{count}"]), dicom.read_with_gdcm(paths[1::2]))
+
+
+def test_interleaved_phases_that_were_labelled_as_one_scan_still_open(tmp_path, images):
+    merged = dicom.read_with_gdcm(save_interleaved(tmp_path / "p", images, [1, 9] * 6))
+    case = Case(small_project(tmp_path, ""), "p")
+    case = case.store(tmp_path / "p", {})
+    case.history.save_if_current(edit("ann", 0), noise_labels(merged))
+    assert same(case.read_scan_to_show(), merged)
+    with pytest.raises(AbdomenCTError, match="several CT series or phases"):
+        case.read_scan()
 
 
 def test_folders_of_scouts_are_no_cases(tmp_path, images):

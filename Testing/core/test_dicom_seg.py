@@ -8,8 +8,9 @@ import SimpleITK as sitk
 from pydicom import uid
 from pydicom.sr.coding import Code
 
-from abdomenct import AbdomenCTError, Source, export_project, init_project, read_labels, read_scan, refine
+from abdomenct import AbdomenCTError, Source, add_cases, export_project, init_project, read_labels, read_scan, refine
 from abdomenct.core.files import read_annotation, write_volume
+from abdomenct.core.project.unimported import unimported
 from abdomenct.core.scheme import load_scheme
 from support import dicom
 from support.dicom import KIDNEY, LESION, LIVER, SPLEEN, STRUCTURE, same, save, save_seg, segment
@@ -226,3 +227,27 @@ def test_refine_takes_sparse_slices_as_from_a_nifti_file(tmp_path, images, serie
         for name in ("a.dcm", "a.nii")
     )
     assert same(first, second) and first.voxels_kji.sum() > 2 * sparse.sum()
+
+
+def test_rival_segmentations_leave_the_scan_in_and_the_choice_open(tmp_path, images):
+    save(tmp_path / "data/p", images)
+    first, _ = (save_seg(tmp_path / f"data/p/reader{number}.dcm", images, organs()) for number in (1, 2))
+
+    added = init_project(tmp_path / "project", Source(tmp_path / "data"))
+
+    assert (added.new_cases, added.labelled, added.failed) == (["p"], [], [])
+    (note,) = unimported(added.project)
+    assert "reader1.dcm" in note["message"] and "reader2.dcm" in note["message"]
+    assert add_cases(added.project.folder, Source(tmp_path / "data", first)).labelled == ["p"]
+    assert not unimported(added.project)
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"), [("AUTOMATIC", ("drafted", "model")), ("SEMIAUTOMATIC", ("submitted", "imported"))]
+)
+def test_an_automatic_segmentation_is_a_draft(tmp_path, images, series, method, expected):
+    dataset = pydicom.dcmread(path := save_seg(tmp_path / "seg.dcm", images, organs()))
+    dataset.SegmentSequence[2].SegmentAlgorithmType = method
+    dataset.save_as(path)
+    (case,) = init_project(tmp_path / "project", Source(series, path)).project.cases()
+    assert (case.history.latest().state, case.history.latest().origin) == expected

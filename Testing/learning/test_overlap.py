@@ -73,3 +73,57 @@ def test_stopping_lets_the_file_in_hand_be_written_and_starts_no_other():
 def test_the_thread_limit_is_openmps(monkeypatch, setting, limit):
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert thread_limit() == limit
+
+
+def test_a_large_scan_waits_for_the_case_before_it_to_be_reported():
+    steps = []
+
+    def case(name, scan_bytes, _progress):
+        yield scan_bytes
+        steps.append(f"network {name}")
+        yield 0
+        return name
+
+    run_overlapped([partial(case, "a", 1), partial(case, "b", 10**9), partial(case, "c", 1)], steps.append, Progress())
+    assert steps == ["network a", "a", "network b", "b", "network c", "c"]
+
+
+def test_a_report_that_fails_is_not_blamed_on_the_running_case():
+    read, blamed = threading.Event(), []
+
+    def case(index, progress):
+        try:
+            if index == 2:
+                read.set()  # The same thread has written case 0 by now.
+            yield 1
+            if index == 1:
+                assert read.wait(60)
+                progress.update("Segmenting")
+            yield 0
+        except OSError:
+            blamed.append(index)
+        return index
+
+    def report(index):
+        if index == 0:
+            raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"):
+        run_overlapped([partial(case, index) for index in range(3)], report, Progress())
+    assert not blamed
+
+
+def test_a_warning_waits_for_the_result_of_the_case_before():
+    warned, heard = threading.Event(), []
+
+    def case(index, progress):
+        yield 1
+        if index == 1:
+            progress.warn("of 1")
+            warned.set()
+        yield 0
+        assert warned.wait(60)
+        return index
+
+    run_overlapped([partial(case, 0), partial(case, 1)], heard.append, Progress(lambda it: heard.append(it.message)))
+    assert heard == [0, "of 1", 1]

@@ -6,9 +6,16 @@ import nibabel
 import numpy as np
 import pytest
 
-from abdomenct import Volume, load_scheme, read_labels, read_scan
+import abdomenct
+from abdomenct import Source, Volume, init_project, load_scheme, read_labels, read_scan
 from abdomenct.core.no_abdomen import clear_if_no_abdomen
+from abdomenct.core.progress import SILENT
+from abdomenct.core.project.pinned import pin
+from abdomenct.core.runs import RunFolder
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.learning.segmenting import open_predictor
+from abdomenct.learning.steps.predicting import ExistingModel, Predict
+from abdomenct.learning.steps.step import Context
 from support.volumes import load_as_ras, organ_dscs, save_with_nibabel
 
 SCHEME = load_scheme()
@@ -90,6 +97,10 @@ def generated(shells_hu, radii_mm):
     return Volume(np.random.default_rng(0).normal(scan_hu, 6).astype(np.int16), np.diag([3.0, 3, 3, 1]))
 
 
+def head():
+    return generated({0.86: 35, 0.92: 1000, 0.96: -90, 1: 20}, (70, 95, 75))
+
+
 @pytest.mark.parametrize("part", ["head", "water phantom", "pelvis"])
 def test_a_scan_with_no_abdomen_gets_no_organ(segment, request, part):
     """The network itself finds a liver in each of these."""
@@ -97,13 +108,45 @@ def test_a_scan_with_no_abdomen_gets_no_organ(segment, request, part):
         scan = read_scan(request.getfixturevalue("data") / "cohort/images/flt_breast_001_0000.nii.gz").reoriented("RAS")
         scan = Volume(scan.voxels_kji[:33, 26:91, 62:127], scan.ijk_to_ras)
     elif part == "head":
-        scan = generated({0.86: 35, 0.92: 1000, 0.96: -90, 1: 20}, (70, 95, 75))
+        scan = head()
     else:
         scan = generated({0.95: 0, 1: 120}, (np.inf, 105, 105))
     status, _, err = segment(save_with_nibabel(Path("scan.nii"), scan))
     assert status == 0
     assert "Found no liver or kidney or spleen or pancreas" in err
+    assert "Removed what the model found (liver" in err
     assert not load_as_ras("out.nii").any()
+
+
+def test_a_draft_says_what_was_removed_and_a_scored_model_keeps_it(run, tmp_path):
+    project = init_project(tmp_path / "project", Source(save_with_nibabel(tmp_path / "head.nii", head()))).project
+    fingerprints = tuple(open_predictor("starter", None, "cpu", None, SILENT).fingerprints)
+    step = Predict("scored", SCHEME, ExistingModel("starter", None, fingerprints), (pin(project.case("head")),))
+
+    (path,) = step.run(Context(RunFolder(tmp_path / "run"), "cpu", SILENT))
+
+    assert load_as_ras(path).any()
+    assert "since it lies inside a skull" in run("project", "draft", project.folder, "--model", "starter")[2]
+
+
+@pytest.mark.parametrize("name", ["crlm_1006", "hcc_011", "kits_00000_unenhanced"])
+def test_real_organs_stay_whatever_else_the_model_missed(data, name):
+    scan = read_scan(data / f"cohort/images/{name}_0000.nii.gz").reoriented("IPL")
+    whole_kji = read_labels(data / f"cohort/labels/{name}.nii.gz", SCHEME).aligned_to(scan).voxels_kji
+    newborn = scan.ijk_to_ras @ np.diag([0.42, 0.42, 0.42, 1])
+    fatless_kji = np.where(np.abs(scan.voxels_kji + 100) <= 50, 0, scan.voxels_kji)
+    for found, variant in (((1, 3), scan), ((3,), scan), ((1,), Volume(fatless_kji, newborn))):
+        labels = variant.with_voxels(whole_kji * np.isin(whole_kji, found))
+        assert not clear_if_no_abdomen(labels, variant, SCHEME)
+        assert np.array_equal(labels.voxels_kji > 0, np.isin(whole_kji, found))
+
+
+@pytest.mark.parametrize(("right", "left", "stay"), [(1, 3, True), (3, 1, False)])
+def test_a_liver_and_a_spleen_on_their_sides_vouch_for_a_phantom(right, left, stay):
+    scan = generated({1: 50}, (70, 90, 90))
+    labels = scan.with_voxels((scan.voxels_kji > 0) * np.where(np.arange(64) > 32, right, left).astype(np.uint8))
+    clear_if_no_abdomen(labels, scan, SCHEME)
+    assert labels.voxels_kji.any() == stay
 
 
 def test_the_livers_dome_in_a_chest_scan_stays(data):
@@ -121,10 +164,15 @@ def test_the_livers_dome_in_a_chest_scan_stays(data):
 
 
 def test_a_model_of_the_liver_alone_keeps_its_liver():
-    scan = generated({0.5: 60, 1: -90}, (70, 95, 75))
-    labels = scan.with_voxels((scan.voxels_kji > 0).astype(np.uint8))
-    labels.voxels_kji[1, 32, 32] = 1  # A speck at the edge.
+    scan = head()
+    labels = scan.with_voxels((np.abs(scan.voxels_kji - 35) < 10).astype(np.uint8))
     clear_if_no_abdomen(labels, scan, LabelScheme("liver", SCHEME.organs[:1]))
     assert labels.voxels_kji.any()
     clear_if_no_abdomen(labels, scan, load_scheme("flare22"))
     assert not labels.voxels_kji.any()
+
+
+def test_an_unknown_case_is_wrong_usage(tmp_path):
+    save_with_nibabel(tmp_path / "scans/a.nii", head())
+    with pytest.raises(abdomenct.UsageError, match="has no case 'b'"):
+        abdomenct.segment(tmp_path / "scans", tmp_path / "out", only=["a", "b"])

@@ -1,3 +1,5 @@
+import builtins
+import io
 import json
 import os
 import shutil
@@ -8,16 +10,19 @@ import SimpleITK as sitk
 
 from abdomenct import (
     AbdomenCTError,
+    Progress,
     Source,
     UsageError,
     add_cases,
     check_project,
+    export_project,
     init_project,
     load_scheme,
     open_project,
 )
 from abdomenct.core.files import read_scan, read_volume, write_labels, write_volume
 from abdomenct.core.files.drafts import Draft, write_draft
+from abdomenct.core.project.pinned import pin, volume_digest
 from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.scheme import LabelScheme
 from support.noise import noise_labels, noise_scan
@@ -285,3 +290,65 @@ def test_check_passes_the_real_cohort_and_notices_real_labels_on_the_wrong_scan(
     put(tmp_path / "data", {"a.nii": labels.with_voxels(scan.voxels_kji[:30]), "labels/a.nii": labels})
     [problem] = check_project(init(tmp_path, label_values="totalsegmentator").folder)
     assert problem.kind == "labels off their scan"
+
+
+@pytest.mark.parametrize("name", ["a.mhd", "a"])
+def test_a_pinned_scan_notices_an_edit_in_place(tmp_path, name):
+    path = tmp_path / "data" / name
+    put(tmp_path, {"data/b.nii": None, "first.nii": SCAN, "second.nii": noise_scan(seed=1)})
+
+    def save(source):
+        if path.suffix:
+            sitk.WriteImage(sitk.ReadImage(str(tmp_path / source)), str(path))
+        else:
+            save_as_dicom(path, read_scan(tmp_path / source), SeriesInstanceUID="1.2.3")
+        os.utime(path, (0, 0))
+
+    save("first.nii")
+    pinned = pin(init(tmp_path).case("a"))
+    assert pinned.scan_digest == volume_digest(read_scan(path))
+    save("second.nii")
+    with pytest.raises(AbdomenCTError, match="has changed since the run began"):
+        pinned.read_scan()
+    assert pin(pinned.case).scan_digest == volume_digest(read_scan(path))
+
+
+def test_a_file_that_cannot_be_opened_fails_its_own_case_alone(tmp_path, monkeypatch):
+    put(tmp_path / "data", {"a.nii.gz": SCAN, "locked.nii.gz": None, "c.nii.gz": None})
+    save_as_dicom(tmp_path / "data/series", noise_scan(seed=9))
+    max((tmp_path / "data/series").iterdir()).rename(tmp_path / "data/series/locked")
+    (tmp_path / "data/locked.txt").touch()
+
+    def open_unless_locked(file, *arguments, real_open=open, **options):  # Permissions do not bind root.
+        if str(file).startswith(str(tmp_path / "data")) and os.path.basename(file).startswith("locked"):  # noqa: PTH119
+            raise PermissionError(13, "Permission denied", str(file))
+        return real_open(file, *arguments, **options)
+
+    for module in (builtins, io):
+        monkeypatch.setattr(module, "open", open_unless_locked)
+    added = init_project(tmp_path / "project", Source(tmp_path / "data"))
+    assert (added.new_cases, added.failed) == (["a", "c"], ["locked", "series"])
+
+
+def test_a_labelled_scan_that_networks_refuse_still_opens_and_exports(tmp_path):
+    offset_kji = np.random.default_rng(0).integers(950, 1100, SCAN.voxels_kji.shape).astype(np.int16)
+    offset_kji[:, 0] = -2000
+    put(tmp_path / "data", {"a.nii": SCAN.with_voxels(offset_kji), "labels/a.nii": LABELS})
+    case = init(tmp_path).case("a")
+
+    assert np.array_equal(case.read_scan_to_show().voxels_kji, offset_kji)
+    for layout in ("abdomenct1k", "nnunet", "seg-nrrd"):
+        assert export_project(case.project.folder, tmp_path / layout, layout).cases == ["a"]
+    write_volume(tmp_path / "moved/a.nrrd", SCAN.with_voxels(offset_kji))
+    add_cases(case.project.folder, Source(tmp_path / "moved"))
+    for for_network in (case.read_scan, training_cases(case.project)[0].read_complete):
+        with pytest.raises(AbdomenCTError, match="offset by about 1024"):
+            for_network()
+
+
+def test_a_mistyped_split_is_named(tmp_path):
+    (tmp_path / "cases.csv").write_text("case,split\na,Training\nb,train.\nc,Validation\n")
+    events = []
+    training_cases(small_project(tmp_path, cases=tmp_path / "cases.csv"), Progress(events.append))
+    (warning,) = (event.message for event in events if event.kind == "warning")
+    assert "'train.'" in warning

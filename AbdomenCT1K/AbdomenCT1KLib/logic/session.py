@@ -46,7 +46,7 @@ class LoadedCase:
         revisions = case.history.all()
         if earlier and earlier.revisions == revisions:
             return earlier
-        scan = earlier.scan if earlier else case.read_scan()
+        scan = earlier.scan if earlier else case.read_scan_to_show()
         empty = scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8))
         return cls(case, scan, revisions, case.labels_on(scan, revisions[-1].number) if revisions else empty)
 

@@ -19,8 +19,7 @@ def checked_ct(volume: Volume, name: str) -> Volume:
     if (np.sort(size_mm := volume.spacing_kji_mm * voxels_kji.shape) > _MAX_SIZE_MM).any():
         stated, limit = (" x ".join(f"{mm / 1000:.3g}" for mm in sorted(it)) for it in (size_mm, _MAX_SIZE_MM))
         raise AbdomenCTError(f"{name} claims to span {stated} m, over the limit of {limit} m; correct its voxel size.")
-    if voxels_kji.dtype.kind == "f" and not np.isfinite(voxels_kji).all():
-        voxels_kji = np.nan_to_num(voxels_kji, nan=AIR_HU, posinf=AIR_HU, neginf=AIR_HU)
+    voxels_kji = with_air_for_nan(volume).voxels_kji
     sample = volume.voxels_kji[:: max(1, len(voxels_kji) // _SAMPLED_SLICES)]
     lowest, highest = voxels_kji.min(), voxels_kji.max()
     if lowest == highest:
@@ -34,6 +33,12 @@ def checked_ct(volume: Volume, name: str) -> Volume:
             "give the original CT."
         )
     return volume.with_voxels(voxels_kji)
+
+
+def with_air_for_nan(volume: Volume) -> Volume:
+    if volume.voxels_kji.dtype.kind != "f" or np.isfinite(volume.voxels_kji).all():
+        return volume
+    return volume.with_voxels(np.nan_to_num(volume.voxels_kji, nan=AIR_HU, posinf=AIR_HU, neginf=AIR_HU))
 
 
 def _why_not_hounsfield(values: Array) -> str:

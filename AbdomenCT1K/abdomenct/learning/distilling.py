@@ -16,7 +16,7 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.project.patients import patient_groups
 from abdomenct.core.project.pinned import pin
 from abdomenct.core.project.project import Case, Project
-from abdomenct.core.project.training_cases import is_held_out, labelled_cases
+from abdomenct.core.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
 from abdomenct.core.volume import Volume
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.nnunet.preparing import Reader
@@ -34,9 +34,10 @@ class Distillation:
 
     @classmethod
     def plan(cls, project: Project, teacher: Path | str, device: str, progress: Progress) -> "Distillation":
+        warn_of_odd_splits(project.cases(), progress)
         patients = [[project.case(name) for name in names] for names in patient_groups(project.cases(), progress)]
         held_out = [scans for scans in patients if any(map(is_held_out, scans))]
-        predictor = open_predictor(teacher, None, device, project.scheme, progress)
+        predictor = open_predictor(teacher, None, device, project.scheme, progress, needs_abdomen=False)
         # On scans that it was trained on, the teacher would look better than it is.
         new_first = sorted(patients, key=lambda scans: _seen_count(scans, predictor) > 0)
         held_out = held_out or new_first[: min(_MOST_COMPARED, math.ceil(len(patients) / 5))]
@@ -67,7 +68,7 @@ class Distillation:
     def report(self, student_folder: Path, device: str, progress: Progress) -> None:
         models = {
             "teacher": self.teacher,
-            "student": open_predictor(student_folder, NO_LOCATOR, device, None, progress),
+            "student": open_predictor(student_folder, NO_LOCATOR, device, None, progress, needs_abdomen=False),
         }
         organs = self.teacher.model.organs
         seconds: dict[str, list[float]] = {role: [] for role in models}

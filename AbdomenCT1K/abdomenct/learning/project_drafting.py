@@ -63,7 +63,7 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     yield scan.voxels_kji.nbytes
     prediction = predictor.run_network(scan, progress)
     yield 0
-    labels = prediction.labels()
+    labels = prediction.labels(progress)
     del scan, prediction  # Writing copies the labels.
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.

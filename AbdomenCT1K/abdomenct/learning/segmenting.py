@@ -66,6 +66,8 @@ def segment(
     # If one file is asked of a folder with several series, reading the folder lists them.
     one_scan = is_one_scan(scans) or bool(volume_ending(output) and dicom_files(scans))
     cases = _plan_outputs(scans, output, one_scan, file_format)
+    if unknown := [case for case in only or () if case not in cases]:
+        raise UsageError(f"{scans} has no case '{unknown[0]}'; give names such as '{next(iter(cases))}'.")
     cases = cases if only is None else {case: cases[case] for case in only}
     if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
         request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme)
@@ -96,14 +98,21 @@ def segment(
 
 
 def open_predictor(
-    model: Path | str, locator: Path | str | None, device: str, scheme: LabelScheme | None, progress: Progress
+    model: Path | str,
+    locator: Path | str | None,
+    device: str,
+    scheme: LabelScheme | None,
+    progress: Progress,
+    *,
+    needs_abdomen: bool = True,
 ) -> Predictor:
     """Downloads the model and its locator if need be."""
     device = choose_device(device, progress)
     chosen = load_model(model, progress.part(0, 0.8))
     chosen = chosen.in_scheme(scheme) if scheme else chosen
     locator = locator or _usual_locator(chosen)
-    return Predictor(chosen, device, None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1)))
+    coarse = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1))
+    return Predictor(chosen, device, coarse, needs_abdomen=needs_abdomen)
 
 
 class _ModelError(AbdomenCTError):
@@ -140,7 +149,7 @@ class _Run:
         yield scan.voxels_kji.nbytes
         prediction = self._predictor.run_network(scan, progress)
         yield 0
-        labels = prediction.labels()
+        labels = prediction.labels(progress)
         del scan, prediction  # Writing copies the labels.
         self._replaceable_draft(output)  # Someone may have saved there while the network ran.
         write_draft(output, Draft(labels, origin), self._scheme)

@@ -109,7 +109,7 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
             return CaseFiles(
                 LabelFiles(name, predicted, values),
                 case.history.labels(revision),
-                case.read_scan(),
+                case.read_scan_to_show(),
                 case.scan_path,
                 [] if is_latest else [f"The reference is revision {revision}, which was scored; there is a later one."],
             )

@@ -12,7 +12,7 @@ from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import volume_ending
 from abdomenct.core.files.dicom import seg_reading
 from abdomenct.core.files.limits import UnreadableError
-from abdomenct.core.hounsfield import checked_ct
+from abdomenct.core.hounsfield import checked_ct, with_air_for_nan
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import GeometryError, Volume
 
@@ -24,6 +24,12 @@ _ROUNDING_ERROR = 0.05  # Labels that were scaled to fill an integer type come b
 def read_scan(path: Path | str) -> Volume:
     """A CT in Hounsfield units, from a volume file or a DICOM folder. Anything else is refused."""
     return checked_ct(read_volume(path), str(path))
+
+
+def read_labelled_scan(path: Path) -> Volume:
+    """The same voxels as ``read_scan``, but also of a scan that no network may have: its labels must stay usable."""
+    with _reading(path):
+        return with_air_for_nan(dicom.open_labelled_series(path).read() if path.is_dir() else read_volume(path))
 
 
 def read_volume(path: Path | str) -> Volume:

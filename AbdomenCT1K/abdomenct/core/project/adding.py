@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.annotated import evident_organs, listed_organs, stated_organs
-from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.label_values import LabelValues
 from abdomenct.core.files.names import folded, rows_by_case
@@ -44,7 +45,7 @@ class Added:
     project: Project
     new_cases: list[str] = field(default_factory=list)
     labelled: list[str] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)  # Their scans are in, but not their labels.
+    failed: list[str] = field(default_factory=list)  # Their labels, or their scans too, could not be read.
 
 
 def init_project(
@@ -99,10 +100,21 @@ class _Adding:
             case = Case(self._project, name)
             columns = {"split": layout.splits[name]} if name in layout.splits else {}
             columns |= case.columns if case.exists else {}
-            added.new_cases.extend([] if case.exists else [name])
-            case = case.store(scan_path, columns | self._table.get(name, {}))
+            is_new = not case.exists
+            try:
+                case = case.store(scan_path, columns | self._table.get(name, {}))
+            except PermissionError as error:
+                if Path(error.filename or case.folder).is_relative_to(self._project.folder / "cases"):
+                    raise
+                self._fail(name, "unreadable scan", error, added)
+                continue
+            if is_new:
+                added.new_cases.append(name)
+                forget_unimported(self._project, name)
             if name in layout.label_maps or name in layout.masks:
                 self._add_labels(case, added)
+            if name in layout.rivals:
+                self._leave_out(case, layout.rivals[name])
         self._warn_of_copies()
         return added
 
@@ -111,10 +123,22 @@ class _Adding:
             if self._import_labels(case):
                 added.labelled.append(case.name)
             forget_unimported(self._project, case.name)
-        except AbdomenCTError as error:
-            note_unimported(self._project, case.name, "unusable labels", str(error))
-            self._progress.error(f"{case.name}: {error}", case=case.name)
-            added.failed.append(case.name)
+        except (AbdomenCTError, PermissionError) as error:
+            self._fail(case.name, "unusable labels", error, added)
+
+    def _fail(self, name: str, kind: str, error: Exception, added: Added) -> None:
+        note_unimported(self._project, name, kind, describe(error))
+        self._progress.error(f"{name}: {describe(error)}", case=name)
+        added.failed.append(name)
+
+    def _leave_out(self, case: Case, rivals: list[Path]) -> None:
+        message = (
+            f"It has several sets of labels, so these are left out: {_some([str(path) for path in rivals])}; give the "
+            "one that you want to 'abdomenct project add' as --labels."
+        )
+        self._progress.warn(f"{case.name}: {message}")
+        if not case.history.numbers():
+            note_unimported(self._project, case.name, "rival labels", message)
 
     def _import_labels(self, case: Case) -> bool:
         path, scheme = self._layout.label_maps.get(case.name), self._project.scheme
@@ -123,8 +147,9 @@ class _Adding:
         )
         stated = self._stated_organs[case.name]
         annotated = evident_organs(labels, spoken_of) if stated is None else stated
-        # A file that 'abdomenct segment' wrote stays a draft, whatever the rest are said to be.
-        is_draft = self._source.state == State.DRAFTED or bool(path and read_untouched_draft(path, scheme))
+        # A file that 'abdomenct segment' or another model wrote stays a draft, whatever the rest are said to be.
+        is_a_models = bool(path and (is_automatic_segmentation(path) or read_untouched_draft(path, scheme)))
+        is_draft = self._source.state == State.DRAFTED or is_a_models
         state, origin = (State.DRAFTED, Origin.MODEL) if is_draft else (State(self._source.state), Origin.IMPORTED)
         columns = self._table.get(case.name, {})  # An export's table says which labels are a model's.
         origin = Origin.MODEL if columns.get("origin") == Origin.MODEL else origin

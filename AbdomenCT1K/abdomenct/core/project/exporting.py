@@ -16,7 +16,7 @@ from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import open_project
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, State
-from abdomenct.core.project.training_cases import LabelledCase, labelled_cases, split_of
+from abdomenct.core.project.training_cases import LabelledCase, labelled_cases, split_of, warn_of_odd_splits
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Volume
 
@@ -45,6 +45,8 @@ def export_project(
     chosen = labelled_cases(project.cases(), [State(state) for state in states])
     if not chosen:
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
+    if layout == "nnunet":
+        warn_of_odd_splits([it.case for it in chosen], progress)
     exported, rows = Exported(), []
     with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
         for index, labelled in enumerate(chosen):
@@ -110,7 +112,7 @@ def _nnunet(labelled: LabelledCase, folder: Path) -> Row:
         raise AbdomenCTError(
             "Not every organ is annotated, and nnU-Net would learn the rest as background; label them."
         )
-    scan, labels = labelled.read_complete()
+    scan, labels = labelled.read_complete(for_network=False)
     part = "Tr" if split_of(labelled.case) in ("", "train") else "Ts"
     write_volume(folder / f"images{part}" / f"{labelled.case.name}_0000.nii.gz", scan)
     write_volume(
@@ -130,7 +132,7 @@ def _dicom_seg(labelled: LabelledCase, folder: Path) -> Row:
 
     if labelled.case.scan_path.is_file() and volume_ending(labelled.case.scan_path):
         raise AbdomenCTError("Its scan is not DICOM, so a DICOM-SEG has nothing to refer to; choose another layout.")
-    _, labels = labelled.read_complete()
+    _, labels = labelled.read_complete(for_network=False)
     revision = labelled.revision
     method = "AUTOMATIC" if revision.origin == Origin.MODEL else "SEMIAUTOMATIC" if revision.model else "MANUAL"
     scheme = _annotated_scheme(labelled, labels)

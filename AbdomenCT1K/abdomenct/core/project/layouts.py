@@ -1,7 +1,7 @@
 """Finding the scans and labels in a data set as people keep or download it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,11 +26,12 @@ class Layout:
     label_maps: dict[str, Path] = field(default_factory=dict)
     masks: dict[str, dict[Path, str]] = field(default_factory=lambda: defaultdict(dict))  # With what each shows.
     strays: dict[str, Path] = field(default_factory=dict)  # Labels that belong to no scan.
+    rivals: dict[str, list[Path]] = field(default_factory=dict)  # DICOM-SEGs that are not a case's only labels.
     dataset_file: Path | None = None  # nnU-Net's or the Decathlon's, which says what the values mean.
     values_unknown: bool = False  # Named as KiTS names them, where 1 is the kidney and not the liver.
 
     def prefix_names(self, prefix: str) -> None:
-        for part in ("scans", "splits", "label_maps", "masks", "strays"):
+        for part in ("scans", "splits", "label_maps", "masks", "strays", "rivals"):
             setattr(self, part, {prefix + name: value for name, value in getattr(self, part).items()})
 
 
@@ -53,7 +54,7 @@ def find_layout(
 
     label_paths = label_paths if labels_apart else sorted(set(among_scans) - set(scan_paths))
     _pair_labels(layout, [path for path in label_paths if path.is_file()], scheme)
-    if labels and not (layout.label_maps or layout.masks):
+    if labels and not (layout.label_maps or layout.masks or layout.rivals):
         raise UsageError(f"No file in {labels} is named like a scan in {images}; give the labels their scans' names.")
     described = {
         path.parents[1] / "dataset.json" for path in label_paths if path.parent.name in ("labelsTr", "labelsTs")
@@ -111,6 +112,12 @@ def _pair_labels(layout: Layout, paths: list[Path], scheme: LabelScheme) -> None
             layout.masks[case][path] = rest
         elif not folder_case:  # In a case's own folder, it is the mask of a structure outside the scheme.
             layout.strays[name] = path
+    # An archive's export holds every reader's DICOM-SEG, and nothing says which is right.
+    counts = Counter([*(case for case, _ in label_maps), *layout.masks])
+    for case, path in label_maps:
+        if counts[case] > 1 and is_segmentation(path):
+            layout.rivals.setdefault(case, []).append(path)
+    label_maps = [(case, path) for case, path in label_maps if path not in layout.rivals.get(case, ())]
     # Where a case has both, its masks say by their names what the label map's values leave open.
     layout.label_maps = by_unique_name((case, path) for case, path in label_maps if case not in layout.masks)
     layout.values_unknown &= bool(layout.label_maps)

@@ -63,8 +63,7 @@ def volume_digest(volume: Volume) -> str:
 
 
 def _scan_digest(case: Case) -> str:
-    stat = case.scan_path.stat()
-    return _remembered(case, f"scan {stat.st_size} {stat.st_mtime_ns}", case.read_scan)
+    return _remembered(case, f"scan {case.scan_stamp()}", case.read_scan)
 
 
 def _remembered(case: Case, key: str, read: Callable[[], Volume]) -> str:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_scan
+from abdomenct.core.files import read_labelled_scan, read_scan
 from abdomenct.core.files.dicom import files_of_scan
 from abdomenct.core.files.names import composed
 from abdomenct.core.files.records import read_json, read_record, write_json
-from abdomenct.core.files.spot_check import spot_checksum
+from abdomenct.core.files.spot_check import scan_files, spot_checksum
 from abdomenct.core.project.claims import Claim, claimed_by, take_claim
 from abdomenct.core.project.revisions import History
 from abdomenct.core.scheme import LabelScheme
@@ -98,14 +98,20 @@ class Case:
             if self._is_as_added(path):
                 return True
             known = self._remembered().get("fingerprint")
-            return known is not None and read_scan(path).fingerprint() == known
+            return known is not None and self._read(path).fingerprint() == known
         if here.samefile(path) and self._is_as_added(path):
             return True
-        return read_scan(path).fingerprint() == self.scan_fingerprint()
+        return self._read(path).fingerprint() == self.scan_fingerprint()
 
     def read_scan(self) -> Volume:
-        """Refuses a scan that was replaced under its labels."""
+        """Refuses a scan that was replaced under its labels, and one that is unfit for a network."""
         scan = read_scan(self.scan_path)
+        self.scan_fingerprint(scan)
+        return scan
+
+    def read_scan_to_show(self) -> Volume:
+        """For viewing, editing and exporting, which a case with revisions allows even if networks refuse its scan."""
+        scan = self._read(self.scan_path)
         self.scan_fingerprint(scan)
         return scan
 
@@ -119,13 +125,18 @@ class Case:
                 "'abdomenct project add'."
             ) from error
 
+    def scan_stamp(self) -> list[int | str]:
+        """Changes with any of the scan's files. A folder's or a detached header's own time does not."""
+        path = self.scan_path
+        times_ns = sum(file.stat().st_mtime_ns for file in {path, *scan_files(path)})
+        return [_size_bytes(path), times_ns, spot_checksum(path)]
+
     def scan_fingerprint(self, scan: Volume | None = None) -> str:
         """Remembered while the file stays as it is, since it takes reading the scan."""
-        path, remembered = self.scan_path, self._remembered()
-        stamp = [_size_bytes(path), path.stat().st_mtime_ns, spot_checksum(path)]
+        path, remembered, stamp = self.scan_path, self._remembered(), self.scan_stamp()
         if remembered.get("stamp") == stamp:
             return str(remembered["fingerprint"])
-        fingerprint = (scan or read_scan(path)).fingerprint()
+        fingerprint = (scan or self._read(path)).fingerprint()
         same = remembered["fingerprint"] == fingerprint if remembered else self._is_as_added(path)
         if not same and self.history.numbers():
             raise AbdomenCTError(
@@ -149,6 +160,9 @@ class Case:
     @property
     def scan_bytes(self) -> int:
         return int(self._stored["scan_bytes"])
+
+    def _read(self, path: Path) -> Volume:
+        return read_labelled_scan(path) if self.history.numbers() else read_scan(path)
 
     def _remembered(self) -> dict[str, Any]:
         with suppress(AbdomenCTError, OSError):

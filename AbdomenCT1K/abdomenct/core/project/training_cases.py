@@ -1,5 +1,6 @@
 """Which of a project's cases may train a model."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -10,6 +11,10 @@ from abdomenct.core.project.project import Case, Project
 from abdomenct.core.project.revisions import FINISHED_STATES, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Volume
+
+_NOT_HELD_OUT = ("train", "unlabelled", "unlabeled", "")
+# As ``split_of`` gives them, so "tun" is "tuning".
+_HELD_OUT = ("test", "val", "valid", "validation", "tune", "tun", "dev", "holdout", "held-out", "held out")
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,13 @@ class LabelledCase:
         """Whether every organ is annotated. If not, the labels would teach that an organ is background."""
         return len(self.revision.annotated_organs) == len(self.case.project.scheme.organs)
 
-    def read(self) -> tuple[Volume, Volume]:
+    def read(self, for_network: bool = False) -> tuple[Volume, Volume]:
         """The scan, and its labels in the same voxel order."""
-        scan = self.case.read_scan()
+        scan = self.case.read_scan() if for_network else self.case.read_scan_to_show()
         return scan, self.case.labels_on(scan, self.revision.number)
 
-    def read_complete(self) -> tuple[Volume, Volume]:
-        scan, labels = self.read()
+    def read_complete(self, for_network: bool = True) -> tuple[Volume, Volume]:
+        scan, labels = self.read(for_network)
         if labels.voxels_kji.max() == NOT_ANNOTATED:
             raise AbdomenCTError(
                 f"{self.case.name} has voxels marked as not annotated (255); complete its labels first."
@@ -47,12 +52,23 @@ def split_of(case: Case) -> str:
 
 
 def is_held_out(case: Case) -> bool:
-    return split_of(case) not in ("train", "unlabelled", "unlabeled", "")
+    return split_of(case) not in _NOT_HELD_OUT
+
+
+def warn_of_odd_splits(cases: list[Case], progress: Progress) -> None:
+    """A mistyped ``train`` would keep its cases out of training unnoticed."""
+    odd = Counter(case.columns["split"] for case in cases if split_of(case) not in (*_NOT_HELD_OUT, *_HELD_OUT))
+    for split, count in odd.items():
+        progress.warn(
+            f"The split '{split}' ({count} of the cases) is none of train, validation, test and unlabelled, so it "
+            "counts as held out; if it is mistyped, give the corrected table to 'abdomenct project add'."
+        )
 
 
 def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     cases = project.cases()
+    warn_of_odd_splits(cases, progress)
     has_split = any(split_of(case) for case in cases)
     finished = labelled_cases([case for case in cases if not has_split or split_of(case) == "train"])
     if partial := [it.case.name for it in finished if not it.is_whole]:

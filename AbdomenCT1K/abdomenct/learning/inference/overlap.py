@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 # One case's work: it reads, yields the scan's bytes, runs the network, yields 0, writes, and returns its result.
 Steps = Generator[int, None, _Result]
 
-_LARGE_SCAN_BYTES = 400e6  # Such a scan has the memory to itself.
+_LARGE_SCAN_BYTES = 400e6  # Nothing else is read or written while such a scan has the network or is written.
 
 
 def run_overlapped(
@@ -32,7 +32,9 @@ def run_overlapped(
         for work, following in zip(works, [*works[1:], None], strict=False):
             scan_bytes = reading.result() if reading else work.advance()
             reading = None
-            if following and may_overlap and 0 < scan_bytes < _LARGE_SCAN_BYTES:
+            if scan_bytes >= _LARGE_SCAN_BYTES:
+                reporter.deliver(wait=True)
+            elif following and may_overlap and scan_bytes:
                 reading = helper.submit(following.advance)
             work.advance()
             if reading:
@@ -40,9 +42,18 @@ def run_overlapped(
             else:
                 reporter.deliver(wait=True)
                 reporter.add(work.finish())
+    except _EarlierCaseError as carrier:
+        raise carrier.error from carrier.error.__cause__
     finally:
         helper.shutdown(cancel_futures=True)  # A file that is being written is finished.
     return reporter.results
+
+
+class _EarlierCaseError(BaseException):
+    """Carries an earlier case's failure past the running case, which would take any ``Exception`` for its own."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class _Work(Generic[_Result]):
@@ -74,8 +85,13 @@ class _Reporter(Generic[_Result]):
         self._warnings: defaultdict[int, list[Event]] = defaultdict(list)  # Each case's wait for its result.
 
     def relay(self, index: int, event: Event) -> None:
-        if threading.current_thread() is self._thread:
-            self.deliver(wait=False)
+        is_caller = threading.current_thread() is self._thread
+        if is_caller:
+            try:
+                self.deliver(wait=False)
+            except Exception as error:
+                raise _EarlierCaseError(error) from None
+        if is_caller and (event.kind == "progress" or index == len(self.results)):
             self._listener(event)
         elif event.kind != "progress":  # The bar follows the network.
             self._warnings[index].append(event)

@@ -1,4 +1,7 @@
-"""Whether a model may run in bfloat16 on this processor: only once a scan has shown that its labels stay the same."""
+"""Whether a model may run in bfloat16 on this processor: only once a scan has shown that its labels stay the same.
+
+The trial is of that one scan. Later scans are not compared, and may differ by more.
+"""
 
 import hashlib
 import os
@@ -18,7 +21,7 @@ from abdomenct.core.volume import Array
 from abdomenct.learning.inference.prediction import Prediction
 
 FLOAT32, BFLOAT16 = "float32", "bfloat16"
-# Labels that agree this well differ by about 0.005 at most in their DSC against any reference.
+# Labels that agree this well differ by about 0.005 at most in that scan's DSC against any reference.
 LEAST_DSC = 0.9975
 _WORTHWHILE_FLOP = 1e11  # For a tile; about a second of one core. A smaller network has too little to gain.
 _VARIABLE = "ABDOMENCT_PRECISION"

@@ -20,11 +20,16 @@ _Result = TypeVar("_Result")
 
 
 class Predictor:
-    """Loads its networks once, for any number of scans. ``device`` is ``cpu`` for OpenVINO, or else torch's name."""
+    """Loads its networks once, for any number of scans. ``device`` is ``cpu`` for OpenVINO, or else torch's name.
 
-    def __init__(self, model: Model, device: str, locator: Model | None = None) -> None:
+    With ``needs_abdomen``, organs in a scan that shows no abdomen are removed. Turn it off for a model that is scored
+    or that makes pseudo-labels, where what the model said must be seen.
+    """
+
+    def __init__(self, model: Model, device: str, locator: Model | None = None, *, needs_abdomen: bool = True) -> None:
         self.model = model
         self._device = device
+        self._needs_abdomen = needs_abdomen
         self._locator = Predictor(locator, device) if locator else None
         self._network: Network | None = None
 
@@ -42,14 +47,14 @@ class Predictor:
 
     def predict(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Volume:
         """Labels in the scan's own grid and voxel order, with the values of the model's scheme."""
-        return self.run_network(scan, progress, step).labels()
+        return self.run_network(scan, progress, step).labels(progress)
 
     def predict_with_margins(
         self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP
     ) -> tuple[Volume, NetworkGrid, Array]:
         """The labels, the network's grid, and on that grid each organ's logit less the background's."""
         prediction = self.run_network(scan, progress, step)
-        return prediction.labels(), prediction.grid, prediction.margins()
+        return prediction.labels(progress), prediction.grid, prediction.margins()
 
     def run_network(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Prediction:
         """The part of ``predict`` that needs the network."""
@@ -64,7 +69,7 @@ class Predictor:
                 else:
                     tiles = tiles_over(whole_box(grid.shape), mosaic.tile_shape, grid.shape, step)
                     mosaic.add(tiles, progress, "Segmenting")
-                return Prediction(mosaic, self.model)
+                return Prediction(mosaic, self.model, self._needs_abdomen)
 
             return self._with_mosaic(grid, fill, progress)
 

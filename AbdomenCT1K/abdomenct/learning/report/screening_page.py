@@ -46,7 +46,7 @@ class ScreeningPage:
 
     def _draw(self, findings: list[Finding]) -> None:
         case = self._screening.project.case(findings[0].case)
-        scan = case.read_scan().reoriented(DISPLAY_ORIENTATION)
+        scan = case.read_scan_to_show().reoriented(DISPLAY_ORIENTATION)
         labels, predicted = case.labels_on(scan, findings[0].revision), self._screening.predicted_labels(case, scan)
         row_mm, column_mm = scan.spacing_kji_mm[1:]
         for finding in findings:

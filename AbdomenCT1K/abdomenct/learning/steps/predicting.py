@@ -61,7 +61,9 @@ class Predict(LabelStep):
             if isinstance(self.model, Train)
             else (self.model.name_or_folder, self.model.locator)
         )
-        predictor = open_predictor(model, locator, context.device, self.scheme, context.progress.part(0, 0))
+        predictor = open_predictor(
+            model, locator, context.device, self.scheme, context.progress.part(0, 0), needs_abdomen=False
+        )
         files = []
         for index, case in enumerate(self.cases):
             progress = context.progress.part(index / len(self.cases), (index + 1) / len(self.cases), f"{case.name}: ")

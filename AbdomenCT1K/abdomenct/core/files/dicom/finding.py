@@ -70,16 +70,24 @@ def scans_by_segmentation(labels: Sequence[Path], scans: Mapping[str, Path]) -> 
     """For each DICOM-SEG among the labels, the one scan whose slices it refers to, if there is one."""
     drawn_on: dict[Path, set[str]] = {}
     for path in filter(is_segmentation, labels):
-        with suppress(UnreadableError), parsing(path):
+        with suppress(UnreadableError, OSError), parsing(path):
             drawn_on[path] = source_uids(read_dataset(path))
     found: dict[Path, list[str]] = {path: [] for path in drawn_on}
     for name, scan in scans.items() if drawn_on else ():
         if scan.is_dir() or is_dicom_file(scan):
-            with suppress(UnreadableError):
+            with suppress(UnreadableError, OSError):
                 uids = {it.instance_uid for it in stack_at(scan).slices}
                 for path in (path for path, sources in drawn_on.items() if not uids.isdisjoint(sources)):
                     found[path].append(name)
     return {path: names[0] for path, names in found.items() if len(names) == 1}
+
+
+def is_automatic_segmentation(path: Path) -> bool:
+    """Whether a file is a DICOM-SEG with a segment that a program made unaided."""
+    if not is_segmentation(path):
+        return False
+    with parsing(path):
+        return any(it.get("SegmentAlgorithmType") == "AUTOMATIC" for it in read_dataset(path).SegmentSequence)
 
 
 def source_uids(segmentation: pydicom.Dataset) -> set[str]:
@@ -92,23 +100,26 @@ def source_uids(segmentation: pydicom.Dataset) -> set[str]:
 
 
 def _is_plainly_one_stack(files: list[Path]) -> bool:
-    """Spares a data set's every header, where four files' numbers and positions account for all files between."""
+    """Spares a data set's every header, where a few files' numbers and positions account for all files between."""
     if len(files) < _SAMPLED_FILES:
         return False
-    places = np.linspace(0, len(files) - 1, _SAMPLED_FILES).astype(int)
+    places = np.union1d(np.linspace(0, len(files) - 1, _SAMPLED_FILES).astype(int), [1])
     try:
         sample = [found for place in places for found in read_header(files[place]).slices if found.frame is None]
     except (UnreadableError, OSError):
         return False
-    if [len(stack.slices) for stack in stacks_of(sample)] != [_SAMPLED_FILES]:
+    if [len(stack.slices) for stack in stacks_of(sample)] != [len(places)]:
         return False
+    for first, second, *later in zip(*(found.phase_marks for found in sample), strict=True):
+        if first != second and {first, second} & set(later):  # Two phases may take turns.
+            return False
     numbers, heights = np.array([found.instance_number for found in sample]), heights_mm(sample)
     steps = (heights - heights[0]) / np.ptp(heights) * (len(files) - 1)
     return np.array_equal(np.abs(numbers - numbers[0]), places) and np.allclose(np.abs(steps), places, atol=0.1)
 
 
 def _stack_of_several_files(path: Path) -> Stack | None:
-    with suppress(UnreadableError):
+    with suppress(UnreadableError, OSError):
         if is_dicom_file(path) and not is_segmentation(path) and not read_header(path).is_whole_scan:
             return stack_at(path)
     return None

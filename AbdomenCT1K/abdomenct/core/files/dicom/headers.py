@@ -70,7 +70,12 @@ class Header:
 
 
 def is_dicom_file(path: Path) -> bool:
-    return path.is_file() and (path.suffix.lower() == ".dcm" or is_dicom(path))
+    """A file that cannot be opened goes by its name: a slice must fail its own scan, and any other file no scan."""
+    ending = path.suffix.lower()
+    try:
+        return path.is_file() and (ending == ".dcm" or is_dicom(path))
+    except OSError:
+        return ending in (".dcm", ".dicom", ".ima") or not ending[1:].isalpha()
 
 
 def dicom_files(folder: Path) -> list[Path]:
@@ -87,7 +92,7 @@ def is_segmentation(path: Path) -> bool:
     try:
         with parsing(path):
             return read_file_meta_info(path).MediaStorageSOPClassUID in _SEGMENTATION_CLASSES
-    except UnreadableError:
+    except (UnreadableError, OSError):
         return False
 
 

@@ -1,7 +1,8 @@
 """Sorting a folder's slices into stacks: one for each series, direction and phase."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,11 +66,7 @@ def stacks_of(slices: Iterable[Slice]) -> list[Stack]:
         if group is None:
             groups.append(group := [])
         group.append(found)
-    in_order = [
-        [group[index] for index in np.argsort(heights_mm(group), kind="stable")]
-        for key in sorted(alike)
-        for group in alike[key]
-    ]
+    in_order = [_in_order(group) for key in sorted(alike) for group in alike[key]]
     phases = [phase for group in in_order if _has_depth(group) for phase in _phases(group)]
     phases.sort(key=lambda phase: int(phase[0].series_number or 0))
     totals, seen, stacks = Counter(phase[0].series_number for phase in phases), Counter[str](), []
@@ -87,20 +84,56 @@ def without_reformats(stacks: list[Stack]) -> list[Stack]:
     return [stack for stack in stacks if stack.is_axial or not stack.slices[0].is_derived]
 
 
+def interleaved_slices(folder: Path) -> list[Slice]:
+    """The slices of a folder whose phases lie evenly between each other, as if they were one stack. Otherwise none."""
+    stacks = without_reformats(stacks_of(found for file in dicom_files(folder) for found in read_header(file).slices))
+    slices = [found for stack in stacks for found in stack.slices]
+    if len(stacks) < 2 or len({(found.series_key, found.size_ji) for found in slices}) > 1:
+        return []
+    slices = _in_order(slices)
+    return slices if is_evenly_spaced(heights_mm(slices)) else []
+
+
+def lower_at_joint(slices: list[Slice], pair: tuple[Slice, Slice]) -> Slice | None:
+    """Of two slices at one position, the one that ends an acquisition, if the other begins the next."""
+    for parts in _partitions(slices):
+        for lower, upper in (pair, pair[::-1]):
+            if any(part[-1] is lower for part in parts) and any(part[0] is upper for part in parts):
+                return lower
+    return None
+
+
 def _phases(slices: list[Slice]) -> list[list[Slice]]:
     """Acquisitions that cover the same anatomy are phases. Those that follow one another are one scan."""
-    if is_evenly_spaced(heights_mm(slices)):
-        return [slices]
+    is_even = is_evenly_spaced(heights_mm(slices))  # As are two phases that lie half a slice apart.
+    for parts in _partitions(slices):
+        ends_mm = np.array([[part[end].position_lps_mm @ slices[0].normal for end in (0, -1)] for part in parts])
+        all_meet = ends_mm[:, 0].max() < ends_mm[:, 1].min() + SAME_PLACE_MM
+        if (all_meet or is_even) and any(_overlap(*pair) for pair in itertools.combinations(parts, 2)):
+            return parts
+    return [slices]
+
+
+def _partitions(slices: list[Slice]) -> Iterator[list[list[Slice]]]:
+    """The slices by each field that sorts them into several stacks."""
     for marks in zip(*(found.phase_marks for found in slices), strict=True):
         by_mark = defaultdict(list)
         for mark, found in zip(marks, slices, strict=True):
             by_mark[mark].append(found)
-        parts = [by_mark[mark] for mark in sorted(by_mark, key=lambda mark: (len(mark), mark))]
-        ends_mm = np.array([[part[end].position_lps_mm @ slices[0].normal for end in (0, -1)] for part in parts])
-        overlap = ends_mm[:, 0].max() < ends_mm[:, 1].min() + SAME_PLACE_MM
-        if len(parts) > 1 and overlap and all(map(_has_depth, parts)):
-            return parts
-    return [slices]
+        if len(by_mark) > 1 and all(map(_has_depth, by_mark.values())):
+            yield [by_mark[mark] for mark in sorted(by_mark, key=lambda mark: (len(mark), mark))]
+
+
+def _overlap(first: list[Slice], second: list[Slice]) -> bool:
+    """Over most of the shorter one, or by a whole step, which is more than a slice at which they join."""
+    ends_mm = heights_mm([first[0], first[-1], second[0], second[-1]]).reshape(2, 2)
+    lengths_mm = ends_mm[:, 1] - ends_mm[:, 0]
+    step_mm = (lengths_mm / (len(first) - 1, len(second) - 1)).max()
+    return bool(ends_mm[:, 1].min() - ends_mm[:, 0].max() > min(lengths_mm.min() / 2, step_mm) - SAME_PLACE_MM)
+
+
+def _in_order(slices: list[Slice]) -> list[Slice]:
+    return [slices[index] for index in np.argsort(heights_mm(slices), kind="stable")]
 
 
 def _has_depth(slices: list[Slice]) -> bool:
