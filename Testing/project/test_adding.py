@@ -38,6 +38,15 @@ def put(folder, files):
         write_volume(folder / name, volume or noise_scan(seed=seed))
 
 
+def save_undated(source, path):
+    """As a DICOM folder if ``path`` has no ending."""
+    if path.suffix:
+        sitk.WriteImage(sitk.ReadImage(str(source)), str(path))
+    else:
+        save_as_dicom(path, read_scan(source), SeriesInstanceUID="1.2.3")
+    os.utime(path, (0, 0))
+
+
 def contents(project):
     """Each case's annotated organs, or None if it has no labels."""
     return {case.name: (latest := case.history.latest()) and latest.annotated_organs for case in project.cases()}
@@ -192,18 +201,11 @@ def test_a_scan_replaced_by_one_of_its_size_and_date_is_refused(tmp_path, name, 
     path = tmp_path / "data" / name
     put(tmp_path, {"data/labels/a.nii": LABELS, "first.nii": SCAN, "second.nii": noise_scan(seed=1)})
 
-    def save(source):
-        if path.suffix:
-            sitk.WriteImage(sitk.ReadImage(str(tmp_path / source)), str(path))
-        else:
-            save_as_dicom(path, read_scan(tmp_path / source), SeriesInstanceUID="1.2.3")
-        os.utime(path, (0, 0))
-
-    save("first.nii")
+    save_undated(tmp_path / "first.nii", path)
     case = init(tmp_path).case("a")
     if read_before:
         case.read_scan()
-    save("second.nii")
+    save_undated(tmp_path / "second.nii", path)
     with pytest.raises(AbdomenCTError, match="has changed since a was labelled"):
         case.read_scan()
     with pytest.raises(AbdomenCTError, match="has changed"):
@@ -297,17 +299,10 @@ def test_a_pinned_scan_notices_an_edit_in_place(tmp_path, name):
     path = tmp_path / "data" / name
     put(tmp_path, {"data/b.nii": None, "first.nii": SCAN, "second.nii": noise_scan(seed=1)})
 
-    def save(source):
-        if path.suffix:
-            sitk.WriteImage(sitk.ReadImage(str(tmp_path / source)), str(path))
-        else:
-            save_as_dicom(path, read_scan(tmp_path / source), SeriesInstanceUID="1.2.3")
-        os.utime(path, (0, 0))
-
-    save("first.nii")
+    save_undated(tmp_path / "first.nii", path)
     pinned = pin(init(tmp_path).case("a"))
     assert pinned.scan_digest == volume_digest(read_scan(path))
-    save("second.nii")
+    save_undated(tmp_path / "second.nii", path)
     with pytest.raises(AbdomenCTError, match="has changed since the run began"):
         pinned.read_scan()
     assert pin(pinned.case).scan_digest == volume_digest(read_scan(path))
