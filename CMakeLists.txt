@@ -9,6 +9,8 @@ set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/Resources/AbdomenCT1K.png"
 set(EXTENSION_SCREENSHOTURLS "${EXTENSION_HOMEPAGE}/raw/main/Resources/segment.png")
 set(EXTENSION_DEPENDS "NA")
 
+configure_file(Resources/AbdomenCT1K.json.in AbdomenCT1K.json @ONLY)
+
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})
 
