@@ -9,7 +9,7 @@ import torch
 import abdomenct
 from abdomenct.core.benchmarks.table import Table
 from abdomenct.core.presets import PRESETS
-from abdomenct.learning.benchmarks import labelling
+from abdomenct.learning.benchmarks import labelling, protocols
 from abdomenct.learning.nnunet.checkpoint import load_checkpoint
 from support.benchmarks import ORGANS, settings_file, tiny_case, tiny_project
 from support.volumes import load_as_ras
@@ -65,7 +65,7 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
     assert only_scoring_read(witness, "s", "t")
 
 
-def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, benchmark, witness, tmp_path):
+def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, benchmark, witness, tmp_path, monkeypatch):
     settings = settings_file(tmp_path, 'percent_of_slices = [15]\n[train]\ncase = ["a1", "b"]\n')
     run = benchmark("weak", project, settings=settings)
 
@@ -84,6 +84,9 @@ def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, ben
     trainer.loss(logits, targets).backward()
     assert not logits[0].grad[::2].any() and logits[0].grad[1::2].any()
 
+    with pytest.raises(abdomenct.UsageError, match="5% of slices or fewer"):
+        benchmark("weak", project, "improved", settings=settings)
+    monkeypatch.setattr(protocols, "_DENSEST_COMPLETED", 0.15)  # 5% of these scans is one slice.
     run = benchmark("weak", project, "improved", settings=settings)
     names = ["15% of slices", "15% of slices + CRF", "15% of slices (improved)"]
     assert [result.name for result in Table.of(run).results] == names

@@ -71,6 +71,8 @@ def run_benchmark(
     trials = planned[BASELINE] + [trial for trial in planned.get(IMPROVED, ()) if trial.name not in shared]
     if not trials:
         raise UsageError(f"No source of {source} has the organs to train on; label some, or change single_organs.")
+    if not planned[method]:
+        raise UsageError("The improved method of weak is for 5% of slices or fewer; add 5 to percent_of_slices.")
     for trial in trials:
         refuse_leak((by_name[case] for case in trial.trained_on), trial.test.members, trial.name)
     own = {title: Path(folder).resolve() for title, folder in (predictions or {}).items()}

@@ -22,6 +22,7 @@ from abdomenct.learning.steps.training import Example, Prepare, Train
 # The paper lets a student of 1,000 epochs go on to 1,100, under nnU-Net's polynomial decay.
 _FINE_TUNING_EPOCH_SHARE, _FINE_TUNING_RATE_SHARE = 0.1, (1 - 1000 / 1100) ** 0.9
 _HELD_OUT_SHARE = 0.2
+_DENSEST_COMPLETED = 0.05  # With more slices, completing them and training in 3D scored below the 2D baseline.
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Protocols:
                 flat = self._train(title, _made(role.members, sparse), configuration="2d")
                 if not improved:
                     yield replace(self._tested(title, flat), with_crf=True)
+                if not improved or (share > _DENSEST_COMPLETED and not is_sparse):
                     continue
                 cases = tuple(member.unlabelled for member in role.members)
                 draft = Predict(f"Draft {title}", self.scheme, flat, cases, with_log_odds=True)
