@@ -35,7 +35,7 @@ class _Body:
     def texture(self, grain_voxels: float, strength: float) -> Array:
         knots = self.random.normal(0, strength, [int(size / grain_voxels) + 2 for size in _SHAPE_KJI])
         weights = [axis_weights(*sizes, order=3) for sizes in zip(knots.shape, _SHAPE_KJI, strict=True)]
-        return resample(knots, weights, whole_box(_SHAPE_KJI))
+        return np.asarray(resample(knots, weights, whole_box(_SHAPE_KJI)))
 
     def blob(self, centre: Point, radii: Point) -> Array:
         squares = (

@@ -55,7 +55,7 @@ def bounding_box(mask: Array) -> Box | None:
     first = _span(mask.any(axis=tuple(range(1, mask.ndim))))
     if first.start == first.stop:
         return None
-    rest = bounding_box(mask[first].any(axis=0)) if mask.ndim > 1 else None
+    rest = bounding_box(np.asarray(mask[first].any(axis=0))) if mask.ndim > 1 else None
     return (first, *(rest or ()))
 
 

@@ -26,4 +26,4 @@ class QuickConfiguration(ConfigurationManager):
         orders = interpolation(self.configuration, f"resampling_fn_{kind}").orders(np.array(from_mm), np.array(to_mm))
         weights = [axis_weights(*sizes) for sizes in zip(voxels.shape, map(int, shape), orders, strict=True)]
         box = whole_box(tuple(shape))
-        return resample(voxels[source_box(weights, box)], weights, box)
+        return np.asarray(resample(voxels[source_box(weights, box)], weights, box))

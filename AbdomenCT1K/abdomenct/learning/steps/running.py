@@ -102,14 +102,24 @@ def listed(steps: Iterable[Step], device: str) -> list[ListedStep]:
 
 
 def unfinished(goals: Iterable[Step], run: RunFolder) -> list[Step]:
-    """What must still run, in order. What only finished steps need is left out, even if it was deleted."""
+    """What must still run, in order. What only finished steps need is left out, even if it was deleted.
+
+    A training that is done again gives other weights, so all that rests on it runs again too.
+    """
     goals = list(goals)
-    wanted, found = {goal.folder for goal in goals}, []
-    for step in reversed(in_order(goals)):
-        if step.folder in wanted and not step.place(run).is_finished:
-            wanted.update(needed.folder for needed in step.needs)
-            found.append(step)
-    return found[::-1]
+    steps, stale = in_order(goals), set[str]()
+    while True:
+        wanted, found = {goal.folder for goal in goals}, []
+        for step in reversed(steps):
+            if step.folder in wanted and (step.folder in stale or not step.place(run).is_finished):
+                wanted.update(needed.folder for needed in step.needs)
+                found.append(step)
+        resting = {step.folder for step in found if step.kind == "train"}
+        for step in steps:
+            resting |= {step.folder for needed in step.needs if needed.folder in resting}
+        if resting <= stale:
+            return found[::-1]
+        stale |= resting
 
 
 def run_steps(
@@ -122,18 +132,10 @@ def run_steps(
     """Call it while ``holding`` the folder. After a failure, the steps that do not depend on it still run."""
     goals = list(goals)
     run.list_steps(listed(in_order(goals), computers.device))
-    _discard_what_rests_on_lost_models(goals, run)
-    _Running(unfinished(goals, run), run, computers, progress, on_finished).to_the_end()
-
-
-def _discard_what_rests_on_lost_models(goals: list[Step], run: RunFolder) -> None:
-    """A training that is done again gives other weights, which the old predictions and scores would not describe."""
-    stale = {step.folder for step in unfinished(goals, run) if step.kind == "train"}
-    for step in in_order(goals):
-        if any(needed.folder in stale for needed in step.needs):
-            stale.add(step.folder)
-            if step.place(run).is_finished:
-                shutil.rmtree(step.place(run).path)
+    steps = unfinished(goals, run)
+    for step in (step for step in steps if step.place(run).is_finished):
+        shutil.rmtree(step.place(run).path)
+    _Running(steps, run, computers, progress, on_finished).to_the_end()
 
 
 class _Running:
@@ -228,7 +230,7 @@ class _Running:
         active = [f"{step.name}: {it.message}" for step, it in statuses.items() if it.state == StepState.RUNNING]
         hindrance = f" ({self._executor.hindrance})" if self._executor.hindrance else ""
         message = "; ".join(active) or f"Waiting for a step to start{hindrance}"
-        report = message, round(1 - left_s / sum(self._weights_s.values()), 3)
+        report = message, round(max(0, 1 - left_s / sum(self._weights_s.values())), 3)
         if report != self._reported:
             self._reported = report
             self._progress.update(*report)
