@@ -39,7 +39,7 @@ def _series_of(slices: list[Slice]) -> Series:
     check_size(len(single), single[0].size_ji)
     for pair in itertools.compress(itertools.pairwise(slices), is_double[1:]):
         is_aligned = np.linalg.norm(pair[0].position_lps_mm - pair[1].position_lps_mm) < SAME_PLACE_MM
-        if is_aligned and np.array_equal(*read_hounsfield(pair)):
+        if is_aligned and not np.ptp(list(read_hounsfield(pair)), axis=0).any():
             continue
         if not (is_aligned and (lower := lower_at_joint(slices, pair))):
             names = " and ".join(dict.fromkeys(found.path.name for found in pair))
