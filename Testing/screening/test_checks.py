@@ -102,6 +102,13 @@ def test_dabs_and_dropped_slices_anywhere_are_scored(seed):
     assert [0 <= it.score < 1 and np.isfinite(it.place_ras).all() for it in ranked] == [True] * 4
 
 
+def test_a_missing_kidney_is_pointed_at_although_the_other_holds_some_fat():
+    scan, labels = abdomen()
+    labels = without(labels, KIDNEY, np.s_[..., :72])
+    labels.voxels_kji[32:35, 40:43, 92:95] = KIDNEY.value
+    assert suspects(scan, labels)["kidney"].place_ras[0] < -40
+
+
 def test_a_dab_on_one_distant_slice_is_an_island():
     scan, labels = abdomen()
     labels.voxels_kji[5, 50:55, 70:75] = SPLEEN.value

@@ -102,6 +102,11 @@ class _Case:
 
     def compare(self, organ: Organ, measures: Measures, predicted: Array, log_odds: dict[int, Array]) -> None:
         label = self._masks[organ.name]
+        for index, sign in enumerate(measures.signs):
+            if sign.kind == "island" and sign.place_ras:
+                voxel_kji = np.rint(np.linalg.solve(self.view.coarse_scan.ijk_to_ras, [*sign.place_ras, 1])[2::-1])
+                if predicted[*voxel_kji.astype(int)]:  # It is the organ's own, so what is wrong is the gap.
+                    measures.signs[index] = replace(sign, kind="split")
         if crop := Crop.around(self.view.coarse_scan, label | predicted):
             zero = np.zeros(label[crop.box].shape, np.float32)
             rival = np.maximum.reduce([zero, *(it[crop.box] for value, it in log_odds.items() if value != organ.value)])

@@ -192,7 +192,8 @@ def _summed_up(case: str, organ: str, measures: Measures, signs: list[Sign]) -> 
     strength = first.strength + sum(0.25 * max(0, sign.strength - 1) for sign in signs[1:3])
     eased = math.log1p(math.exp(min(strength, 100)))  # Keeps the order of the labels that look fine.
     score = eased / (eased + math.log1p(math.exp(SUSPECT)))
-    placed = [sign for sign in signs if sign.place_ras]
+    telling = [it for it in signs if it.strength >= SUSPECT or it.kind in _DISAGREEMENTS or first.strength < SUSPECT]
+    placed = [sign for sign in telling if sign.place_ras] or [sign for sign in signs if sign.place_ras]
     place = max(placed, key=lambda it: it.strength + _AIM.get(it.kind, 0)).place_ras if placed else None
     if score < SUSPECT_SCORE:
         return Ranked(case, organ, score, "", "Nothing stands out.", place or measures.centre_ras)

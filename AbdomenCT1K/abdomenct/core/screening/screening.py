@@ -30,7 +30,7 @@ from abdomenct.core.volume import Volume
 FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
-_MEASURES_VERSION = 2  # Raise it when a check changes, and every case is measured again.
+_MEASURES_VERSION = 1  # Raise it when a check changes, and every case is measured again.
 
 Report = Callable[[list[Finding], Progress], str]
 
