@@ -66,14 +66,20 @@ class PanelTest(unittest.TestCase):
         slicer.app.processEvents()
 
     @contextmanager
-    def answering(self, *answers):
-        """Clicks these buttons in the dialogs that open. Yields a list of what the dialogs said."""
+    def answering(self, *answers, past_doubts=False):
+        """Clicks these buttons in the dialogs that open. Yields a list of what the dialogs said.
+
+        ``past_doubts`` submits whatever the quick checks say, as they rightly do of dots painted anywhere.
+        """
         asked, waiting, timer = [], list(answers), qt.QTimer()
 
         def answer():
             if dialog := qt.QApplication.activeModalWidget():
-                asked.append(dialog.text)
-                wanted = waiting.pop(0) if waiting else None
+                if past_doubts and dialog.text.startswith("Before you submit"):
+                    wanted = "Submit as it is"
+                else:
+                    asked.append(dialog.text)
+                    wanted = waiting.pop(0) if waiting else None
                 buttons = [it for it in dialog.buttons() if it.text.replace("&", "") == wanted]
                 buttons[0].click() if buttons else dialog.reject()
 

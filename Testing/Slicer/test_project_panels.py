@@ -65,7 +65,8 @@ class ProjectTest(DeskTest):
             expected[name] = self.desk.session.case.history.labels(1)
             self.paint_and_expect(expected[name], "spleen", 3, (-20, -95, 0))
             self.screenshot(f"annotating-{name}")
-            self.bar.submit_button.click()
+            with self.answering(past_doubts=True):
+                self.bar.submit_button.click()
 
         self.open_as("reviewer")
         self.screenshot("worklist")
@@ -84,7 +85,8 @@ class ProjectTest(DeskTest):
         for name in CASES:
             self.assertEqual(self.bar.comment_label.text, "reviewer: The pancreas is incomplete.")
             self.paint_and_expect(expected[name], "pancreas", 4, (25, -95, 0))
-            self.bar.submit_button.click()
+            with self.answering(past_doubts=True):
+                self.bar.submit_button.click()
 
         self.open_as("reviewer")
         self.open_row(0)
@@ -130,7 +132,7 @@ class ProjectTest(DeskTest):
         with self.answering("Cancel"):
             self.bar.next_button.click()
         self.assertIs(self.desk.session, session)
-        with self.answering("spleen", "Not annotated", "Absent", "Not annotated") as asked:
+        with self.answering("spleen", "Not annotated", "Absent", "Not annotated", past_doubts=True) as asked:
             self.bar.submit_button.click()
         self.assertIn("'<b>mine</b>'", asked[0])
         self.assertEqual(project.case("a").history.latest().annotated_organs, ["kidney", "spleen"])
@@ -157,7 +159,7 @@ class ProjectTest(DeskTest):
             self.bar.submit_button.click()
         self.assertIn("separate slices", asked[0])
         preview()
-        with self.answering("Apply it", "Absent", "Absent", "Absent"):
+        with self.answering("Apply it", "Absent", "Absent", "Absent", past_doubts=True):
             self.bar.submit_button.click()
         self.assertTrue(project.case("a").history.labels(1).voxels_kji[5:16, 30, 30].all())
 

@@ -13,7 +13,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from abdomenct.core.files.atomic import atomic_file
 
-_NEW_ORGAN_HANDICAP = 0.1  # In log-odds against the background. With more, a small organ takes long to appear.
+_NEW_ORGAN_HANDICAP = 3.0  # In log-odds against the background. From level odds, training suppresses the new organ.
 
 
 class Trainer(nnUNetTrainer):
