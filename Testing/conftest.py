@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401 - Imported later, it closes absl's log handler, and with it pytest's captured stream.
 
 from abdomenct.cli.main import main
 

@@ -48,7 +48,6 @@ def real(data):
         (SPLEEN, "mirrored", "mirrored"),
         (LIVER, "swapped", "may be swapped"),
         (SPLEEN, "swollen", "fat, gas or bone"),
-        (LIVER, "shrunken", "goes on outside"),
     ],
 )
 def test_each_kind_of_error_in_a_real_scan_is_named_and_pointed_at(real, organ, kind, words):
@@ -100,6 +99,13 @@ def test_dabs_and_dropped_slices_anywhere_are_scored(seed):
     scan, labels = (Volume(it.voxels_kji, np.diag(spacing_mm)) for it in (scan, labels))
     ranked = rank([Measured("a", "", measure_case(scan, labels, SCHEME, SCHEME.organs))], SCHEME)
     assert [0 <= it.score < 1 and np.isfinite(it.place_ras).all() for it in ranked] == [True] * 4
+
+
+def test_a_label_that_is_too_small_all_round_stands_out_beside_other_cases(real):
+    wrong, _ = plant_one("a", *real, LIVER, "shrunken", 1, np.random.default_rng(3), SCHEME)
+    right, shrunken = (measure_case(real[0], labels, SCHEME, [LIVER]) for labels in (real[1], wrong))
+    first = rank([Measured(str(index), "", right if index else shrunken) for index in range(12)], SCHEME)[0]
+    assert (first.case, "goes on outside" in first.reason) == ("0", True)
 
 
 def test_a_missing_kidney_is_pointed_at_although_the_other_holds_some_fat():

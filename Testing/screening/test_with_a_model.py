@@ -71,7 +71,8 @@ def test_a_bulky_error_counts_although_the_attenuation_sides_with_the_label(is_s
     apart_mm = np.linalg.norm((np.moveaxis(np.indices(truth.voxels_kji.shape), 0, -1) - (70, 60, 124)) * 2.5, axis=-1)
     region = (apart_mm < 36) & (truth.voxels_kji == LIVER.value)
     less = truth.with_voxels(np.where(region, 0, truth.voxels_kji).astype(np.uint8))
-    scan = scan if is_spill else scan.with_voxels(scan.voxels_kji - region * np.int16(45))  # A tumour.
+    like_liver, tumour = np.where(apart_mm < 45, 112, scan.voxels_kji), scan.voxels_kji - 45 * region
+    scan = scan.with_voxels((like_liver if is_spill else tumour).astype(np.int16))
     label, predicted = (truth, less) if is_spill else (less, truth)
     log_odds = {1: Patch(whole_box(region.shape), np.where(predicted.voxels_kji == 1, 9, -9).astype(np.float32))}
 
