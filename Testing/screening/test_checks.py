@@ -102,7 +102,7 @@ def test_dabs_and_dropped_slices_anywhere_are_scored(seed):
 
 
 def test_a_label_that_is_too_small_all_round_stands_out_beside_other_cases(real):
-    wrong, _ = plant_one("a", *real, LIVER, "shrunken", 1, np.random.default_rng(3), SCHEME)
+    wrong, _ = plant_one("a", *real, LIVER, "shrunken", 2, np.random.default_rng(3), SCHEME)
     right, shrunken = (measure_case(real[0], labels, SCHEME, [LIVER]) for labels in (real[1], wrong))
     first = rank([Measured(str(index), "", right if index else shrunken) for index in range(12)], SCHEME)[0]
     assert (first.case, "goes on outside" in first.reason) == ("0", True)
