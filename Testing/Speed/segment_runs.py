@@ -147,7 +147,7 @@ def nnunet(model, scan, output, device, organs=None):
 
 
 def limit(_model):
-    """The peak is the best rate of a large matrix product, through NumPy's BLAS or OpenVINO."""
+    """The network's rate beside the best of a large matrix product, through NumPy's BLAS or OpenVINO."""
     from abdomenct.learning.inference.openvino_network import _settings, openvino
 
     def least_seconds(work, count):

@@ -106,7 +106,7 @@ def folder(bench):
 
 
 def limit(bench):
-    table("GFLOP/s of all cores", "", "GFLOP a tile", "A tile", "Network", "Peak", "Share of the peak")
+    table("GFLOP/s of all cores", "", "GFLOP a tile", "A tile", "Network", "Matrix product", "Network over product")
     for precision in ("float32", "bfloat16"):
         facts = json.loads(child("limit", bench.model, ABDOMENCT_PRECISION=precision).last_line)
         if facts["precision"] == precision:
