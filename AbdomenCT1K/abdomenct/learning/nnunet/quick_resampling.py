@@ -1,4 +1,4 @@
-"""nnU-Net's resampling for training, one axis at a time: the same voxels for a fraction of the work."""
+"""nnU-Net's resampling for training, one axis at a time: the same voxels, sooner where slices are thin."""
 
 from typing import Any
 
