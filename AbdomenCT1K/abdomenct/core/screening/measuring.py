@@ -14,7 +14,7 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.screening.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.screening.disagreement import disagreement_traits
 from abdomenct.core.screening.piece_checks import hole_sign, island_sign
-from abdomenct.core.screening.signs import SUSPECT, Place, Sign, Trait, ml_text, place_of
+from abdomenct.core.screening.signs import SUSPECT, Place, Sign, Trait, ml_text, place_of, voxel_at
 from abdomenct.core.screening.slice_checks import slice_signs
 from abdomenct.core.screening.tissue import Tissue, tissue_traits
 from abdomenct.core.screening.verdicts import label_digest
@@ -104,7 +104,7 @@ class _Case:
         label = self._masks[organ.name]
         for index, sign in enumerate(measures.signs):
             if sign.kind == "island" and sign.place_ras:
-                voxel_kji = np.rint(np.linalg.solve(self.view.coarse_scan.ijk_to_ras, [*sign.place_ras, 1])[2::-1])
+                voxel_kji = np.rint(voxel_at(self.view.coarse_scan.ijk_to_ras, sign.place_ras))
                 if predicted[*voxel_kji.astype(int)]:  # It is the organ's own, so what is wrong is the gap.
                     measures.signs[index] = replace(sign, kind="split")
         if crop := Crop.around(self.view.coarse_scan, label | predicted):
@@ -117,7 +117,7 @@ class _Case:
         """A pair's sides apart: each one's name, its direction along R, and its voxels."""
         if not organ.paired:
             return [(organ.name, 1, mask)]
-        midline_i = round(np.linalg.solve(self.view.scan.ijk_to_ras, [*self.view.body_centre_ras, 1])[0])
+        midline_i = round(voxel_at(self.view.scan.ijk_to_ras, self.view.body_centre_ras)[2])
         on_right = np.arange(mask.shape[2]) >= midline_i
         return [(f"right {organ.name}", 1, mask & on_right), (f"left {organ.name}", -1, mask & ~on_right)]
 

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import Organ
-from abdomenct.core.screening.signs import Place
+from abdomenct.core.screening.signs import Place, voxel_at
 from abdomenct.core.volume import Array, Volume
 
 _RIM_MM = 3.0  # Half the width of the rim by which any two outlines differ.
@@ -24,7 +24,7 @@ def disputed_region(labels: Volume, predicted: Volume, organ: Organ, place_ras: 
     if box is None:
         return region
     box, spacing_mm = grown_box(box, np.ones(3), label.shape), turned[0].spacing_kji_mm
-    place_kji = np.linalg.solve(turned[0].ijk_to_ras, [*place_ras, 1])[2::-1] - [part.start for part in box]
+    place_kji = voxel_at(turned[0].ijk_to_ras, place_ras) - [part.start for part in box]
 
     def nearest(mask: Array) -> tuple[float, tuple[int, ...]]:
         places = np.argwhere(mask)

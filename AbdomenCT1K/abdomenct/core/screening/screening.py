@@ -24,6 +24,7 @@ from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.screening.findings import OWN_DRAFT, Finding, findings_csv
 from abdomenct.core.screening.measuring import Measures, measure_case
 from abdomenct.core.screening.ranking import Measured, Ranked, rank
+from abdomenct.core.screening.signs import voxel_at
 from abdomenct.core.screening.verdicts import is_marked_right
 from abdomenct.core.volume import Volume
 
@@ -217,7 +218,7 @@ class Screening:
     def _finding(self, ranked: Ranked, screened: _Screened) -> Finding:
         measures = screened.measured.organs[ranked.organ]
         (organ,) = (organ for organ in self.project.scheme.organs if organ.name == ranked.organ)
-        voxel_kji = np.rint(np.linalg.solve(screened.ijk_to_ras, [*ranked.place_ras, 1])[2::-1])
+        voxel_kji = np.rint(voxel_at(screened.ijk_to_ras, ranked.place_ras))
         k, j, i = voxel_kji.clip(0, np.subtract(screened.shape_kji, 1)).astype(int).tolist()
         right, anterior, superior = (np.array(screened.ijk_to_ras) @ [i, j, k, 1])[:3].tolist()
         return Finding(

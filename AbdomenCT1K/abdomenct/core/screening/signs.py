@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from abdomenct.core.volume import Array, Volume
 
 # Strengths are on one scale for every check and organ: roughly, standard deviations from an ordinary label.
@@ -28,6 +31,11 @@ class Trait:
 def place_of(volume: Volume, voxel_kji: Array) -> Place:
     right, anterior, superior = (volume.ijk_to_ras @ [*voxel_kji[::-1], 1])[:3].round(2).tolist()
     return right, anterior, superior
+
+
+def voxel_at(ijk_to_ras: ArrayLike, place_ras: Place) -> Array:
+    """As k, j and i, unrounded."""
+    return np.asarray(np.linalg.solve(np.asarray(ijk_to_ras, float), [*place_ras, 1])[2::-1])
 
 
 def ml_text(volume_ml: float) -> str:

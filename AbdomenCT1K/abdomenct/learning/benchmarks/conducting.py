@@ -5,11 +5,9 @@ import uuid
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from abdomenct import __version__
 from abdomenct.core.benchmarks.members import Role
 from abdomenct.core.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
 from abdomenct.core.errors import UsageError
@@ -22,6 +20,7 @@ from abdomenct.learning.benchmarks.trials import Trial, slug
 from abdomenct.learning.steps.estimates import cost_text, total_cost
 from abdomenct.learning.steps.running import Computers, holding, listed, run_steps, unfinished
 from abdomenct.learning.steps.step import Step, in_order
+from abdomenct.learning.steps.worker import versions
 
 
 def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
@@ -41,10 +40,17 @@ def new_record(
 ) -> BenchmarkRun:
     if is_run(output) and (earlier := read_run(output)).project_identifier != project.identifier:
         raise UsageError(f"{output} holds a run on another project, {earlier.project}; choose another folder.")
-    versions = {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
     recorded, identifier = [RecordedRole.of(role) for role in roles], uuid.uuid4().hex[:6]
     return BenchmarkRun(
-        output, identifier, benchmark, str(project.folder), project.identifier, arguments, settings, versions, recorded
+        output,
+        identifier,
+        benchmark,
+        str(project.folder),
+        project.identifier,
+        arguments,
+        settings,
+        versions(),
+        recorded,
     )
 
 

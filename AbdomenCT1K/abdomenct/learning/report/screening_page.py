@@ -11,6 +11,7 @@ from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.screening.findings import Finding
 from abdomenct.core.screening.screening import Screening
+from abdomenct.core.screening.signs import voxel_at
 from abdomenct.learning.overlay import DISPLAY_ORIENTATION
 from abdomenct.learning.report import figures
 from abdomenct.learning.report.page import render
@@ -50,7 +51,7 @@ class ScreeningPage:
         labels, predicted = case.labels_on(scan, findings[0].revision), self._screening.predicted_labels(case, scan)
         row_mm, column_mm = scan.spacing_kji_mm[1:]
         for finding in findings:
-            column, row, k = np.rint(np.linalg.solve(scan.ijk_to_ras, [*finding.place_ras, 1])[:3]).astype(int).tolist()
+            k, row, column = np.rint(voxel_at(scan.ijk_to_ras, finding.place_ras)).astype(int).tolist()
             label = labels.voxels_kji[k] == finding.organ.value
             nothing = np.zeros_like(label)
             prediction = predicted.voxels_kji[k] == finding.organ.value if predicted else nothing

@@ -42,8 +42,7 @@ def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], Non
             files = step.run(Context(run, device, Progress(listener)))
             if not lock.exists():  # Writing makes a folder anew, so the step may not have noticed its loss.
                 raise vanished(place.path)
-            versions = {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
-            about = {"name": step.name, "kind": step.kind, "inputs": step.inputs, "versions": versions}
+            about = {"name": step.name, "kind": step.kind, "inputs": step.inputs, "versions": versions()}
             seconds = round(time.monotonic() - started_s, 1)
             outcome = {"finished": _now(), "seconds": seconds, "warnings": listener.warnings}
             place.finish(files, about | outcome | {"needs": [it.folder for it in step.needs], "device": device})
@@ -95,6 +94,10 @@ def _remove_partial_files(folder: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+
+def versions() -> dict[str, str]:
+    return {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
 
 
 def _now() -> str:
