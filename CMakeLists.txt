@@ -20,6 +20,17 @@ endif()
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})
 
+# Ships every file in a module's folder.
+macro(abdomenct_build_module MODULE_NAME)
+  file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
+  file(GLOB_RECURSE resources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+  list(FILTER resources EXCLUDE REGEX "[.]pyc?$|(^|/)[.]|^CMakeLists[.]txt$")
+  slicerMacroBuildScriptedModule(NAME ${MODULE_NAME} SCRIPTS ${scripts} RESOURCES ${resources} WITH_GENERIC_TESTS)
+  if(BUILD_TESTING)
+    slicer_add_python_unittest(SCRIPT ${MODULE_NAME}.py)
+  endif()
+endmacro()
+
 add_subdirectory(AbdomenCT1K)
 add_subdirectory(AbdomenCT1KSegment)
 add_subdirectory(AbdomenCT1KBenchmark)

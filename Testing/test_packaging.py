@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -23,10 +24,15 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix() for path in files}
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
 @pytest.mark.parametrize("module", MODULES)
-def test_cmake_ships_every_file_of_each_module(module):
-    lists = re.findall(r"set\(MODULE_PYTHON_\w+(.*?)\)", (ROOT / module / "CMakeLists.txt").read_text(), re.DOTALL)
-    assert {*" ".join(lists).split(), "CMakeLists.txt"} == files_in(ROOT / module)
+def test_cmake_ships_every_file_of_each_module(module, tmp_path):
+    """Runs the commands that list the files, which need no Slicer."""
+    listing = re.findall(r"^  (?:file|list)\(.*\)$", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)
+    script = "\n".join([*listing, 'message("${scripts};${resources}")']).replace("CONFIGURE_DEPENDS", "")
+    (tmp_path / "list.cmake").write_text(script)
+    listed = subprocess.run(["cmake", "-P", tmp_path / "list.cmake"], cwd=ROOT / module, capture_output=True, text=True)
+    assert sorted([*listed.stderr.strip().split(";"), "CMakeLists.txt"]) == sorted(files_in(ROOT / module))
 
 
 @pytest.fixture(scope="module")
