@@ -27,6 +27,9 @@ class Layout:
     label_maps: dict[str, Path] = field(default_factory=dict)
     masks: dict[str, dict[Path, str]] = field(default_factory=lambda: defaultdict(dict))  # With what each shows.
     lesions: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # Masks that name no organ.
+    other_masks: dict[str, list[Path]] = field(default_factory=dict)  # Of structures that the scheme does not know.
+    drafts: set[str] = field(default_factory=set)  # Cases whose labels lie where a tool keeps unchecked output.
+    left_out: dict[Path, str] = field(default_factory=dict)  # Any other input that is not used, with the reason.
     strays: dict[str, Path] = field(default_factory=dict)  # Labels that belong to no scan.
     rivals: dict[str, list[Path]] = field(default_factory=dict)  # Left out, since their case has other labels too.
     passed_over: list[Path] = field(default_factory=list)  # Beside a ct.nii.gz: another phase, or another structure.
@@ -34,8 +37,9 @@ class Layout:
     values_unknown: bool = False  # Named as KiTS names them, where 1 is the kidney and not the liver.
 
     def prefix_names(self, prefix: str) -> None:
-        for part in ("scans", "splits", "label_maps", "masks", "lesions", "strays", "rivals"):
+        for part in ("scans", "splits", "label_maps", "masks", "lesions", "other_masks", "strays", "rivals"):
             setattr(self, part, {prefix + name: value for name, value in getattr(self, part).items()})
+        self.drafts = {prefix + name for name in self.drafts}
 
 
 def find_layout(
