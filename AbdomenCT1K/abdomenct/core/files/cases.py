@@ -7,6 +7,7 @@ from pathlib import Path
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files import dicom
 from abdomenct.core.files.names import CHANNEL, folded
+from abdomenct.core.progress import SILENT, Progress
 
 VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -33,13 +34,16 @@ def is_one_scan(path: Path) -> bool:
     return not path.is_dir() or volume_paths(path) == [path]
 
 
-def find_cases(path: Path, leave_out: Path | None = None, labels: bool = False) -> dict[str, Path]:
+def find_cases(
+    path: Path, leave_out: Path | None = None, labels: bool = False, progress: Progress = SILENT
+) -> dict[str, Path]:
     """Each volume file and DICOM folder at any depth under ``path``, by case name. A file is its own one case."""
     if not path.exists():
         raise UsageError(f"{path} does not exist; check the path.")
     paths = volume_paths(path, not labels, labels) if path.is_dir() else [path]
     kept = [found for found in paths if not (leave_out and found.resolve().is_relative_to(leave_out.resolve()))]
     cases = by_unique_name((name_under(path, found), found) for found in kept)
+    del progress  # Nothing is reported as left out yet.
     if not cases:
         raise UsageError(f"{path} holds no NIfTI, NRRD, MHA or DICOM files; check the path.")
     return cases
