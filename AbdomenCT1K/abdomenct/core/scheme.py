@@ -135,6 +135,16 @@ class LabelScheme:
             return named
         return self._lesion_class(name) or self.host_of(name)
 
+    def pair_of(self, name: str) -> tuple[Organ, Organ] | None:
+        """The left and the right organ, for a name such as ``kidney`` in a scheme that keeps the two apart."""
+        if self.find(name) or not name_key(name).isdisjoint(SIDE_CODES):
+            return None
+        for singular in (name, name.removesuffix("s")):
+            left, right = (self.find(f"{side} {singular}") for side in SIDE_CODES)
+            if left and right and left != right:
+                return left, right
+        return None
+
     def _lesion_class(self, name: str) -> Organ | None:
         """In a scheme that keeps ``liver tumor`` apart, a ``hepatic tumour`` or ``liver metastasis`` is that."""
         if not is_lesion(name):
