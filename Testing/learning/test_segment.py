@@ -156,3 +156,30 @@ def test_a_converted_model_needs_no_torch_and_openvino_sends_no_statistics(scans
     )
     assert "openvino" in modules
     assert not [name for name in modules if name.startswith(("torch", "openvino_telemetry"))]
+
+
+@pytest.mark.parametrize("overwrite", [(), ("--overwrite",)])
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_no_flag_lets_labels_replace_a_scan(run, scans, overwrite, is_readable):
+    other = save_with_nibabel(scans / "site2/a.nii.gz", noise_scan((10, 30, 30), seed=5))
+    if not is_readable:
+        phases = np.stack([noise_scan((10, 30, 30)).voxels_kji] * 2, axis=-1)
+        nibabel.save(nibabel.Nifti1Image(phases, np.eye(4)), other)
+    before = other.read_bytes()
+
+    status, _, err = run("segment", scans, "-o", other.parent, "--model", "first", "--locator", "none", *overwrite)
+
+    assert status != 0
+    assert other.read_bytes() == before
+    assert "a.nii.gz is not a label file" in err
+    assert "--overwrite" not in err
+
+
+def test_no_flag_lets_labels_replace_a_revision(run, scans, tmp_path):
+    project = abdomenct.init_project(tmp_path / "project", abdomenct.Source(scans)).project
+    abdomenct.draft_project(project.folder, "first", "none", "cpu", ["a"])
+    revision = project.case("a").history.labels_path(1)
+    before = revision.read_bytes()
+    status, _, err = run("segment", scans / "d", "-o", revision, "--model", "second", "--overwrite")
+    assert (status, revision.read_bytes()) == (1, before)
+    assert "a project's revisions" in err

@@ -24,8 +24,7 @@ def checked_ct(volume: Volume, name: str) -> Volume:
     lowest, highest = voxels_kji.min(), voxels_kji.max()
     if lowest == highest:
         raise AbdomenCTError(f"{name} is blank (every voxel is {lowest:g}); give the CT scan.")
-    flat_share = np.mean(sample[..., 1:] == sample[..., :-1])
-    if lowest >= 0 and flat_share > 0.8 and len(np.unique(sample)) < 200:
+    if is_label_map(volume):
         raise AbdomenCTError(f"{name} is a label map, not a scan; give the CT that it belongs to.")
     if cause := _why_not_hounsfield(sample[np.isfinite(sample) & (sample > _PADDING_BELOW_HU)]):
         raise AbdomenCTError(
@@ -33,6 +32,15 @@ def checked_ct(volume: Volume, name: str) -> Volume:
             "give the original CT."
         )
     return volume.with_voxels(voxels_kji)
+
+
+def is_label_map(volume: Volume) -> bool:
+    """Labels have few values, none negative, and most voxels equal their neighbour."""
+    sample = volume.voxels_kji[:: max(1, len(volume.voxels_kji) // _SAMPLED_SLICES)]
+    if not sample.min() >= 0:
+        return False
+    value_count = len(np.unique(sample))
+    return bool(value_count < 16 or (value_count < 200 and np.mean(sample[..., 1:] == sample[..., :-1]) > 0.8))
 
 
 def with_air_for_nan(volume: Volume) -> Volume:

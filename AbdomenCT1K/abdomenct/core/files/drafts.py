@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files import read_stamped_labels, read_volume, write_labels
+from abdomenct.core.files import has_segments, read_stamped_labels, read_volume, write_labels
 from abdomenct.core.files.cases import volume_ending
 from abdomenct.core.files.dicom import files_of_scan
+from abdomenct.core.hounsfield import is_label_map
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
 _MARK = "abdomenct-draft"
 _DIGITS = 24
 _MODEL_DIGITS = 8
+_TOO_SMALL_FOR_A_SCAN_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,31 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
 
 
 def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool) -> Draft | None:
-    """The draft that is at ``path``, if any. Anything else there could be someone's drawing, and is an error."""
-    if overwrite or not path.exists():
+    """The draft that is at ``path``, if any. Other labels there could be someone's drawing, and need ``overwrite``.
+
+    Nothing allows writing over a scan, or among a project's revisions.
+    """
+    for folder in path.resolve().parents:
+        if folder.name.lower() == "cases" and (folder.parent / "project.json").is_file():
+            raise AbdomenCTError(f"{path} lies among a project's revisions, which never change; choose another output.")
+    if not path.exists():
         return None
     if draft := read_untouched_draft(path, scheme):
-        return draft
+        return None if overwrite else draft
+    if _may_be_a_scan(path):
+        raise AbdomenCTError(f"{path} is not a label file, so it is never replaced; choose another output.")
+    if overwrite:
+        return None
     raise AbdomenCTError(
         f"{path} was edited or made elsewhere, so it is kept; choose another output, or give --overwrite."
     )
+
+
+def _may_be_a_scan(path: Path) -> bool:
+    try:
+        return not (has_segments(path) or is_label_map(read_volume(path)))
+    except AbdomenCTError:  # Another program may read it, such as a scan with several phases or a tilted gantry.
+        return path.stat().st_size > _TOO_SMALL_FOR_A_SCAN_BYTES
 
 
 def _stamp(draft: Draft) -> str:
