@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from abdomenct.core.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.completion.probabilities import SURE, Probabilities
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.core.screening.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.screening.disagreement import disagreement_traits
 from abdomenct.core.screening.piece_checks import hole_sign, island_sign
 from abdomenct.core.screening.signs import SUSPECT, Place, Sign, Trait, ml_text, place_of, voxel_at

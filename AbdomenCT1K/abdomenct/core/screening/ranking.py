@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from abdomenct.core.anatomy import Usual, anatomy_of
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.core.screening.anatomy import Usual, anatomy_of
 from abdomenct.core.screening.measuring import Measures
 from abdomenct.core.screening.signs import SUSPECT, Place, Sign
 
