@@ -7,7 +7,8 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_labels
-from abdomenct.core.files.cases import volume_paths
+from abdomenct.core.files.discovery.inventory import take_inventory, walk, warn_of
+from abdomenct.core.files.discovery.words import split_of_folder
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.adding import Source, add_cases, init_project
@@ -16,12 +17,6 @@ from abdomenct.core.project.project import PROJECT_FILE, Project, open_project
 from abdomenct.core.runs import RunFolder
 from abdomenct.core.scheme import load_scheme
 
-_SCAN_FOLDERS = {
-    "train": re.compile(r"(train(ing)?|labell?ed)[ _-]?images?|imagestr"),
-    "test": re.compile(r"test(ing)?[ _-]?images?|imagests"),
-    "unlabelled": re.compile(r"unlabell?ed[ _-]?(images?)?"),
-}
-_DEEPEST = 4
 _MARK_FILE = "download.json"
 
 
@@ -30,15 +25,29 @@ def project_of(folder: Path, made_in: Path, progress: Progress = SILENT) -> Proj
     found = {} if (folder / PROJECT_FILE).exists() or not folder.is_dir() else _scan_folders(folder, made_in.parent)
     if not found:
         return open_project(folder)
-    sources = [it for images in found for it in (images, _labels_beside(images)) if it]
-    stats = {path: path.stat() for source in sources for path in sorted(source.rglob("[!.]*")) if path.is_file()}
-    files = {path.relative_to(folder).as_posix(): [it.st_size, it.st_mtime_ns] for path, it in stats.items()}
+    sources = [source for images in found for source in (images, _labels_beside(images)) if source]
+    _warn_of_the_rest(folder, made_in.parent, sources, progress)
+    paths = [path for source in sources for _, files in walk(source, None, {}) for path in files or () if path.exists()]
+    files = {path.relative_to(folder).as_posix(): [path.stat().st_size, path.stat().st_mtime_ns] for path in paths}
     mark = {"download": str(folder), "files": files}
     if _mark_of(made_in, folder) != mark:
         _empty(made_in, folder)
         _fill(made_in, folder, found, progress)
         write_json(made_in / _MARK_FILE, mark)
     return open_project(made_in)
+
+
+def _warn_of_the_rest(folder: Path, output: Path, sources: list[Path], progress: Progress) -> None:
+    """Adding names what it leaves out of the folders that it is given."""
+    inventory = take_inventory(folder, _if_inside(output, folder))
+    reason = "it is in no folder of training, test or unlabelled cases"
+    outside = {path.parent if path.parent != folder else path: reason for path in inventory.scans + inventory.labels}
+    rest = outside | inventory.left_out
+    warn_of({path: why for path, why in rest.items() if not any(map(path.is_relative_to, sources))}, progress)
+
+
+def _if_inside(output: Path, folder: Path) -> Path | None:
+    return None if folder.resolve().is_relative_to(output.resolve()) else output
 
 
 def _mark_of(made_in: Path, folder: Path) -> dict[str, Any]:
@@ -93,7 +102,7 @@ def _organs_in(labels: Path, subtask: str) -> str:
     """An organ that no mask of a folder has was not annotated there, and must not be learnt as background."""
     scheme = load_scheme()
     names: set[str] = set()
-    for path in volume_paths(labels):
+    for path in take_inventory(labels, of_labels=True).labels:
         names |= {name for name, volume_ml in scheme.volumes_ml(read_labels(path, scheme)).items() if volume_ml}
         if len(names) == len(scheme.organs):
             return "all"
@@ -106,16 +115,13 @@ def _organs_in(labels: Path, subtask: str) -> str:
     return ",".join(sorted(names)) or "none"
 
 
-def _scan_folders(folder: Path, output: Path, depth: int = 1) -> dict[Path, str]:
-    """The split of each folder of scans."""
+def _scan_folders(folder: Path, output: Path) -> dict[Path, str]:
+    """The split of each folder of scans. No protocol has a role for a validation set."""
     found: dict[Path, str] = {}
-    for path in sorted(folder.iterdir()):
-        if not path.is_dir() or path.name.startswith((".", "__MACOSX")) or path.resolve() == output.resolve():
-            continue
-        if split := next((it for it, name in _SCAN_FOLDERS.items() if name.fullmatch(path.name.lower())), None):
-            found |= {path: split} if any(path.iterdir()) else {}
-        elif depth < _DEEPEST:
-            found |= _scan_folders(path, output, depth + 1)
+    for path, files in walk(folder, _if_inside(output, folder), {}):
+        split = split_of_folder(path.name)
+        if path != folder and split not in ("", "validation") and found.keys().isdisjoint(path.parents):
+            found |= {path: split} if files is None or any(path.iterdir()) else {}
     return found
 
 

@@ -1,20 +1,21 @@
 """Finding the file that belongs to each reference case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.files.cases import case_name, find_cases, is_one_scan
+from abdomenct.core.files.cases import case_name, find_cases
+from abdomenct.core.files.discovery.words import paired_by_number, paired_by_words
 from abdomenct.core.files.names import folded, spellings_of
+from abdomenct.core.files.names import some_of as some_of
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import PROJECT_FILE
+from abdomenct.core.scheme import LabelScheme
 
 Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.
 
-_NAMES_SHOWN = 10
 
-
-def case_files(cases: Cases, labels: bool = True) -> dict[str, Path]:
+def case_files(cases: Cases, labels: bool = True, progress: Progress = SILENT, scheme: LabelScheme | None = None) -> dict[str, Path]:
     if isinstance(cases, Mapping):
         return {name: Path(path) for name, path in cases.items()}
     if labels and all(Path(cases, name).exists() for name in (PROJECT_FILE, "cases")):
@@ -22,7 +23,7 @@ def case_files(cases: Cases, labels: bool = True) -> dict[str, Path]:
             f"{cases} is a project, which holds every revision of its labels; give a folder that 'abdomenct project "
             "export --format seg-nrrd' writes."
         )
-    return find_cases(Path(cases), labels=labels)
+    return find_cases(Path(cases), labels=labels, progress=progress, scheme=scheme)
 
 
 def paired_files(
@@ -31,17 +32,22 @@ def paired_files(
     others: Cases,
     progress: Progress = SILENT,
     labels: bool = True,
+    scheme: LabelScheme | None = None,
 ) -> dict[str, Path]:
-    """The files of ``others`` under the names of their reference cases. Two single files pair whatever their names."""
-    files = case_files(others, labels)
+    """The files of ``others`` under the names of their reference cases. Two single cases pair whatever their names."""
+    files = case_files(others, labels, progress, scheme)
     spellings = spellings_of(files)
     respelt = {spellings.get(folded(name)): name for name in reference_files}
     # The prediction of a project's case_0000 has lost that ending, as a channel number.
     cases = spellings_of(reference_files)
     respelt = {name: cases.get(folded(name), name) for name in files} | respelt
     files = {name if name in reference_files else respelt[name]: path for name, path in files.items()}
-    if len(files) == len(reference_files) == 1 and _is_one_case(reference) and _is_one_case(others):
+    if len(files) == len(reference_files) == 1 and _is_one_case(reference, reference_files) and _is_one_case(others, files):
         return dict(zip(reference_files, files.values(), strict=True))
+    pairs = paired_by_words(files, reference_files)
+    if not pairs and files.keys().isdisjoint(reference_files):
+        pairs = paired_by_number(files, reference_files, progress)
+    files = {name if pairs.get(name, name) in files else pairs[name]: path for name, path in files.items()}
     if files.keys().isdisjoint(reference_files):
         raise UsageError(
             f"No case in {describe_cases(others)} is named like one in {describe_cases(reference)}; "
@@ -58,10 +64,6 @@ def describe_cases(cases: Cases, short: bool = False) -> str:
     return case_name(Path(cases)) if short else str(cases)
 
 
-def some_of(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _is_one_case(cases: Cases) -> bool:
-    return not isinstance(cases, Mapping) and is_one_scan(Path(cases))
+def _is_one_case(cases: Cases, files: Mapping[str, Path]) -> bool:
+    """A file, one DICOM series, or one case's masks."""
+    return not isinstance(cases, Mapping) and Path(cases) in files.values()

@@ -1,32 +1,15 @@
 """Which cases a folder holds, and what they are called."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
-from abdomenct.core.errors import UsageError
-from abdomenct.core.files import dicom
-from abdomenct.core.files.names import CHANNEL, folded
+from abdomenct.core.files.discovery.inventory import Inventory, take_inventory, warn_of
+from abdomenct.core.files.discovery.labels import CaseLabels, LabelSorter, choose_labels
+from abdomenct.core.files.discovery.naming import by_unique_name, case_name, name_scans
+from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import LabelScheme, load_scheme
 
-VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
-_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-
-
-def volume_ending(path: Path) -> str:
-    """The file's ending in lower case, or nothing if it is not a volume's."""
-    return next((ending for ending in VOLUME_ENDINGS if path.name.lower().endswith(ending)), "")
-
-
-def case_name(path: Path) -> str:
-    if dicom.is_dicom_file(path):
-        return dicom.case_name(path)
-    return path.resolve().name if path.is_dir() else name_without_ending(path.name)
-
-
-def name_without_ending(file_name: str) -> str:
-    """Drops nnU-Net's channel number too."""
-    return file_name[: len(file_name) - len(volume_ending(Path(file_name)))].removesuffix(CHANNEL)
+__all__ = ["case_name", "find_cases", "is_one_scan", "name_without_ending", "volume_ending", "volume_paths"]
 
 
 def is_one_scan(path: Path) -> bool:
@@ -34,48 +17,82 @@ def is_one_scan(path: Path) -> bool:
     return not path.is_dir() or volume_paths(path) == [path]
 
 
+def volume_paths(folder: Path, progress: Progress = SILENT) -> list[Path]:
+    """The scans at any depth. Whatever else could be an input is named in a warning."""
+    inventory = take_inventory(folder)
+    _warn_of_all_but_scans(inventory, progress)
+    return inventory.scans
+
+
 def find_cases(
-    path: Path, leave_out: Path | None = None, labels: bool = False, progress: Progress = SILENT
+    path: Path,
+    leave_out: Path | None = None,
+    labels: bool = False,
+    progress: Progress = SILENT,
+    scheme: LabelScheme | None = None,
 ) -> dict[str, Path]:
-    """Each volume file and DICOM folder at any depth under ``path``, by case name. A file is its own one case."""
-    if not path.exists():
-        raise UsageError(f"{path} does not exist; check the path.")
-    paths = volume_paths(path, not labels, labels) if path.is_dir() else [path]
-    kept = [found for found in paths if not (leave_out and found.resolve().is_relative_to(leave_out.resolve()))]
-    cases = by_unique_name((name_under(path, found), found) for found in kept)
-    del progress  # Nothing is reported as left out yet.
+    """The scans at any depth under ``path``, or the labels, by case name. A file is its own one case.
+
+    A case's labels are a file, or a folder with a mask for each of the scheme's organs.
+    """
+    if path.is_file():
+        return {case_name(path): path}
+    inventory = take_inventory(path, leave_out, labels)
+    cases = _labels(inventory, scheme or load_scheme(), progress) if labels else name_scans(path, inventory.scans)
     if not cases:
-        raise UsageError(f"{path} holds no NIfTI, NRRD, MHA or DICOM files; check the path.")
+        raise inventory.nothing_found("labels" if labels else "scans")
+    if labels:
+        warn_of(inventory.left_out, progress)
+    else:
+        _warn_of_all_but_scans(inventory, progress)
     return cases
 
 
-def name_under(root: Path, path: Path) -> str:
-    # Exports repeat series folder names under each patient, so a series is named by its whole path.
-    if root not in (path, path.parent) and dicom.is_dicom_file(path) and not dicom.is_segmentation(path):
-        return "_".join((*path.parent.relative_to(root).parts, dicom.name_in_folder(path)))
-    return "_".join(path.relative_to(root).parts) if path.is_dir() and path != root else case_name(path)
+def _warn_of_all_but_scans(inventory: Inventory, progress: Progress) -> None:
+    warn_of(inventory.left_out, progress)
+    if inventory.labels:
+        progress.warn(f"These hold labels and no scan, so they are left out: {some_of([*map(str, inventory.labels)])}.")
 
 
-def by_unique_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    cases: dict[str, Path] = {}
-    by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
-    for name, path in named_paths:
-        if (other := by_folded_name.setdefault(folded(name), path)) != path:
-            raise UsageError(f"{other} and {path} are both case '{name}'; rename or move one of them.")
-        cases[name] = path
-    return cases
+def _labels(inventory: Inventory, scheme: LabelScheme, progress: Progress) -> dict[str, Path]:
+    """Labels take the name of their scan if that lies there too, as its predictions do."""
+    root, sorter, left_out = inventory.root, LabelSorter(inventory.root, scheme), inventory.left_out
+    scans = name_scans(root, inventory.scans)
+    chosen = {
+        case: found
+        for case, files in sorter.with_scans(inventory.labels, scans, root, progress).items()
+        if _path_of(found := choose_labels(files)) or found.rivals
+    }
+    used = {path for found in chosen.values() for path in found.paths}
+    rest = [path for path in inventory.labels if path not in used]
+    if chosen:
+        left_out |= {path: "it is a scan without labels" for name, path in scans.items() if name not in chosen}
+    else:  # A scan that stands in for labels fails as its case.
+        rest += filter(volume_ending, inventory.scans)
+        left_out |= {path: "it is a scan" for path in inventory.scans if not volume_ending(path)}
+    named: list[tuple[str, Path]] = []
+    own = [(case, choose_labels(files)) for case, files in sorter.without_scans(rest).items()]
+    has_final = any(not found.is_draft for _, found in (*chosen.items(), *own))
+    for case, found in (*chosen.items(), *own):
+        left_out |= found.left_out
+        path = _path_of(found)
+        if path is None and found.rivals and case not in chosen:
+            named += [(case, rival) for rival in found.rivals]  # They are refused, as two files of one name.
+        elif path is None:
+            left_out |= dict.fromkeys(found.paths, "nothing says that it is its case's one set of labels")
+        elif has_final and found.is_draft:
+            left_out[path] = "it is a draft among finished labels"
+        else:
+            named.append((case, path))
+            unused = (other for other in found.paths if not other.is_relative_to(path) and other not in left_out)
+            left_out |= dict.fromkeys(unused, "its case has other labels")
+    return by_unique_name(named)
 
 
-def volume_paths(folder: Path, dicom_scans: bool = True, dicom_segs: bool = False) -> list[Path]:
-    """Each volume file at any depth, and the DICOM of the kinds that are asked for."""
-    paths: list[Path] = []
-    # A folder that cannot be listed counts as a case, so that reading it says why.
-    walk = os.walk(folder, onerror=lambda error: paths.append(Path(error.filename)), followlinks=True)
-    for parent, subfolders, names in walk:
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
-        files = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-        paths += [file for file in files if volume_ending(file)]
-        if any(not volume_ending(file) for file in files):
-            paths += dicom.scans_in(Path(parent), Path(parent) == folder and not subfolders) if dicom_scans else []
-            paths += dicom.segmentations_in(Path(parent)) if dicom_segs else []
-    return paths
+def _path_of(found: CaseLabels) -> Path | None:
+    """Masks are read as a folder, so theirs must be named for their organs alone."""
+    if found.label_map:
+        return found.label_map.path
+    folders = {mask.path.parent for mask in found.masks}
+    is_whole = found.has_organ_masks and len(folders) == 1 and not any(mask.is_named_for_case for mask in found.masks)
+    return folders.pop() if is_whole else None

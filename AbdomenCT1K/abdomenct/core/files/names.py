@@ -1,8 +1,10 @@
-"""Matching a case's name however a file system or a spreadsheet has respelt it."""
+"""A case's name: taking it from a file's, and matching it however a file system or a spreadsheet has respelt it."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from abdomenct.core.errors import UsageError
@@ -10,6 +12,27 @@ from abdomenct.core.errors import UsageError
 Value = TypeVar("Value")
 
 CHANNEL = "_0000"  # What nnU-Net appends to a CT's name.
+VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
+
+
+def volume_ending(path: Path) -> str:
+    """The file's ending in lower case, or nothing if it is not a volume's."""
+    return next((ending for ending in VOLUME_ENDINGS if path.name.lower().endswith(ending)), "")
+
+
+def name_without_ending(file_name: str) -> str:
+    """Drops nnU-Net's channel number too."""
+    return legible(file_name[: len(file_name) - len(volume_ending(Path(file_name)))].removesuffix(CHANNEL))
+
+
+def legible(text: str) -> str:
+    """Python keeps the bytes of a name that is not UTF-8 as surrogates, which no file can hold. They become Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)
+
+
+def some_of(names: Sequence[str], shown: int = 10) -> str:
+    more = len(names) - shown
+    return legible(", ".join(names[:shown])) + (f" and {more} more" if more > 0 else "")
 
 
 def composed(name: str) -> str:

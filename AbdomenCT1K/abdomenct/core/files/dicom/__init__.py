@@ -9,8 +9,7 @@ from abdomenct.core.files.dicom.finding import (
     is_automatic_segmentation,
     name_in_folder,
     scans_by_segmentation,
-    scans_in,
-    segmentations_in,
+    sort_dicom,
 )
 from abdomenct.core.files.dicom.headers import dicom_files, is_dicom_file, is_segmentation
 from abdomenct.core.files.dicom.series import Series, open_labelled_series, open_series
@@ -27,6 +26,5 @@ __all__ = [
     "open_labelled_series",
     "open_series",
     "scans_by_segmentation",
-    "scans_in",
-    "segmentations_in",
+    "sort_dicom",
 ]

@@ -1,50 +1,103 @@
 """Which scans and segmentations a folder of DICOM files holds, and what they are called."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pydicom
 
 from abdomenct.core.files.dicom.grid import heights_mm
-from abdomenct.core.files.dicom.headers import dicom_files, is_dicom_file, is_segmentation, read_header
+from abdomenct.core.files.dicom.headers import RT_STRUCTURE_SET, Slice, dicom_files, is_dicom_file, is_segmentation, read_header
 from abdomenct.core.files.dicom.parsing import parsing, read_dataset
-from abdomenct.core.files.dicom.stacks import Stack, stack_at, stacks_of, without_reformats
+from abdomenct.core.files.dicom.stacks import Stack, may_belong_to, read_headers, why_derived, stack_at, stacks_of, without_reformats
 from abdomenct.core.files.limits import UnreadableError
 
 _SAMPLED_FILES = 4
+_NO_DEPTH = "a lone slice, or slices that make no stack, as from bolus tracking"
 
 
-def scans_in(folder: Path, is_only_folder: bool) -> list[Path]:
-    """The folder itself, or a file of each stack if it has several or if one file is a whole scan.
+@dataclass
+class DicomContents:
+    """A scan is a folder, or a file of each stack where a folder has several or where one file is a whole scan."""
 
-    A folder that cannot be read counts as a scan, so that reading it says why. One of scouts or reports does so only
-    if there is nowhere else to look.
-    """
-    files, headers, is_faulty = dicom_files(folder), {}, False
+    scans: list[Path] = field(default_factory=list)
+    segmentations: list[Path] = field(default_factory=list)
+    left_out: dict[Path, str] = field(default_factory=dict)  # A file stands for its series.
+
+
+@dataclass
+class _Candidate:
+    path: Path
+    folder: Path
+    study_uid: str
+    stack: Stack | None = None  # Only its first slice: a data set has a million.
+    doubt: str = ""  # Why it is left out if its study has a scan.
+
+
+def sort_dicom(files_by_folder: Mapping[Path, list[Path]]) -> DicomContents:
+    """A folder that cannot be read counts as a scan, so that reading it says why."""
+    contents = DicomContents()
+    candidates = [found for folder, files in files_by_folder.items() for found in _candidates(folder, files, contents)]
+    studies = defaultdict(list)  # An archive gives each series a folder. An anonymiser may give all studies one UID.
+    for candidate in candidates:
+        studies[candidate.folder.parent, candidate.study_uid] += [candidate.stack] if candidate.stack else []
+    for candidate in candidates:
+        study = studies[candidate.folder.parent, candidate.study_uid]
+        if kind := why_derived(candidate.stack, study) if candidate.stack else candidate.doubt if study else "":
+            contents.left_out[candidate.path] = f"it is {kind}"
+        else:
+            contents.scans.append(candidate.path)
+    return contents
+
+
+def _candidates(folder: Path, files: list[Path], contents: DicomContents) -> list[_Candidate]:
+    """Whatever in the folder can be no scan goes straight into ``contents``."""
+
+    def candidate(path: Path, first: Slice) -> _Candidate:
+        return _Candidate(path, folder, read_header(first.path).study_uid, Stack([first], ""))
+
     if _is_plainly_one_stack(files):
-        return [folder]
-    for path in files:
-        try:
-            headers[path] = read_header(path)
-        except (UnreadableError, OSError):
-            is_faulty = True
-    slices = [found for header in headers.values() for found in header.slices]
-    stacks = without_reformats(stacks_of(slices))
-    paths = list(dict.fromkeys(stack.paths[0] for stack in stacks))
-    whole = [path for path in paths if headers[path].is_whole_scan]
-    if is_faulty:
-        return [*whole, folder]
-    if whole or len(paths) > 1:
-        return paths
-    has_images = slices or any(header.other_modality for header in headers.values())
-    return [folder] if has_images or (is_only_folder and not all(map(is_segmentation, headers))) else []
-
-
-def segmentations_in(folder: Path) -> list[Path]:
-    files = dicom_files(folder)
-    return [] if _is_plainly_one_stack(files) else list(filter(is_segmentation, files))
+        return [candidate(folder, read_header(files[0]).slices[0])]
+    headers, faults = read_headers(files)
+    every_stack = stacks_of(found for header in headers.values() for found in header.slices)
+    stacks = {stack.paths[0]: stack for stack in without_reformats(every_stack)}
+    reformats = (stack.paths[0] for stack in every_stack if stack.paths[0] not in stacks)
+    contents.left_out |= dict.fromkeys(reformats, "it is a reformat of another series")
+    stacked, images = {path for stack in every_stack for path in stack.paths}, {}
+    others: dict[str, Path] = {}
+    for path, header in ((path, header) for path, header in headers.items() if path not in stacked):
+        if header.slices or header.other_modality:
+            images[path] = f"{header.other_modality}, not CT" if header.other_modality else _NO_DEPTH
+            others.setdefault(f"it is {images[path]}", path)
+        elif is_segmentation(path):
+            contents.segmentations.append(path)
+        elif header.is_structure_set:
+            contents.left_out[path] = f"it is {RT_STRUCTURE_SET}"
+        else:
+            others.setdefault("it is a scout, a report or other DICOM without slices", path)
+    if not stacks and (images or faults):
+        if faults:
+            return [_Candidate(folder, folder, "")]
+        path, doubt = next(iter(images.items()))
+        return [_Candidate(folder, folder, headers[path].study_uid, doubt=doubt)]
+    contents.left_out |= {path: reason for reason, path in others.items()}
+    blocked = set()
+    for file, fault in faults.items():
+        owners = {
+            path for path, stack in stacks.items() if isinstance(fault, OSError) or may_belong_to(stack, file, headers)
+        }
+        blocked |= owners
+        contents.left_out |= {} if owners else {file: "it is empty or damaged, and of no series that is used"}
+    whole = {path for path in stacks if headers[path].is_whole_scan}
+    found = [
+        candidate(path if whole or len(stacks) > 1 else folder, stack.slices[0])
+        for path, stack in stacks.items()
+        if path in whole or path not in blocked
+    ]
+    return found + [_Candidate(folder, folder, "")] * bool(blocked)
 
 
 def files_of_scan(path: Path) -> list[Path]:

@@ -3,13 +3,15 @@
 import functools
 import math
 import re
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pydicom
 from pydicom.filereader import read_file_meta_info
-from pydicom.misc import is_dicom
 from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage
 
 from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
@@ -19,6 +21,10 @@ from abdomenct.core.volume import Array
 MAX_SIDE_PIXELS = 4096
 _CT_CLASSES = (CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
 _SEGMENTATION_CLASSES = (pydicom.uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # The second is a label map.
+_PROJECTIONS = {"MIP", "MINIP", "MIN IP", "VRT", "PROJECTION IMAGE", "SCREEN SAVE"}
+_REFORMATS = {"MPR", "REFORMATTED"}
+RT_STRUCTURE_SET = "an RT structure set (RTSTRUCT), which is not read"
+_LAST_OPENING_ELEMENT = 0x16  # SOP Class UID, which every data set has.
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 # What can tell the phases of one series apart, the surest first: a functional group and a field.
 _PHASE_FIELDS = (
@@ -57,6 +63,8 @@ class Slice(Plane):
     phase_marks: tuple[str, ...]
     thickness_mm: float
     is_derived: bool
+    rendering: Literal["", "reformat", "projection"]  # What a derived image says that it is.
+    acquisition: str
     is_shown_inverted: bool
     is_cut_short: bool
 
@@ -68,15 +76,32 @@ class Header:
     slices: tuple[Slice, ...] = ()
     other_modality: str = ""
     is_whole_scan: bool = False
+    study_uid: str = ""
+    is_structure_set: bool = False
 
 
 def is_dicom_file(path: Path) -> bool:
     """A file that cannot be opened goes by its name: a slice must fail its own scan, and any other file no scan."""
     ending = path.suffix.lower()
     try:
-        return path.is_file() and (ending == ".dcm" or is_dicom(path))
+        return path.is_file() and (ending == ".dcm" or _starts_like_dicom(path))
     except OSError:
         return ending in (".dcm", ".dicom", ".ima") or not ending[1:].isalpha()
+
+
+def _starts_like_dicom(path: Path) -> bool:
+    """Without the preamble, a file opens with two elements of the meta or the identifying group, in order."""
+    with path.open("rb") as file:
+        start = file.read(256).ljust(256, b"\0")
+    if start[128:132] == b"DICM":
+        return True
+    group, element, length = struct.unpack_from("<HHI", start)
+    if start[4:6].isalpha():  # The type is explicit.
+        length = 6 if start[4:6] == b"OB" else length >> 16
+    if group not in (2, 8) or element > _LAST_OPENING_ELEMENT or length > 200 or path.suffix.lower() == ".raw":
+        return False
+    next_group, next_element = struct.unpack_from("<HH", start, 8 + length)
+    return bool(next_group == group and element < next_element < 0x100)
 
 
 def dicom_files(folder: Path) -> list[Path]:
@@ -147,12 +172,15 @@ def _header_of(dataset: pydicom.FileDataset, path: Path, size_bytes: int) -> Hea
     kind, is_enhanced = dataset.SOPClassUID, "PerFrameFunctionalGroupsSequence" in dataset
     if "PixelData" not in dataset and (kind in _CT_CLASSES or "Modality" not in dataset):
         raise damaged(path)
+    if kind == pydicom.uid.RTStructureSetStorage:
+        return Header(is_structure_set=True)
     if kind in _SEGMENTATION_CLASSES or not (is_enhanced or "ImagePositionPatient" in dataset):
         return Header()
     if "LOCALIZER" in (dataset.get("ImageType") or ()):
         return Header()
+    study_uid = str(dataset.get("StudyInstanceUID"))
     if dataset.Modality != "CT":
-        return Header(other_modality=_if_like(r"[A-Z]{2,8}", dataset.Modality) or "other")
+        return Header(other_modality=_if_like(r"[A-Z]{2,8}", dataset.Modality) or "other", study_uid=study_uid)
     if not is_enhanced and _is_screen_capture(dataset):
         return Header()
     count = frame_count(dataset) if is_enhanced else 1
@@ -179,11 +207,19 @@ def _header_of(dataset: pydicom.FileDataset, path: Path, size_bytes: int) -> Hea
                 ),
                 thickness_mm=float(thickness) if isinstance(thickness, float) else 0,
                 is_derived="DERIVED" in (kinds or ()),
+                rendering=_rendering(kinds, dataset) if "DERIVED" in (kinds or ()) else "",
+                acquisition=str(dataset.get("AcquisitionNumber")),
                 is_shown_inverted=dataset.get("PhotometricInterpretation") == "MONOCHROME1",
                 is_cut_short=is_cut_short,
             )
         )
-    return Header(tuple(slices), is_whole_scan=is_whole_scan)
+    return Header(tuple(slices), is_whole_scan=is_whole_scan, study_uid=study_uid)
+
+
+def _rendering(kinds: Iterable[str], dataset: pydicom.Dataset) -> Literal["", "reformat", "projection"]:
+    """Makers put these terms in the image type, alone or after a word of their own, or only in the description."""
+    terms = {*kinds, *re.findall("[A-Z]+", " ".join([*kinds, str(dataset.get("SeriesDescription"))]).upper())}
+    return "projection" if terms & _PROJECTIONS else "reformat" if terms & _REFORMATS else ""
 
 
 def _is_screen_capture(dataset: pydicom.Dataset) -> bool:

@@ -1,15 +1,17 @@
 """Sorting a folder's slices into stacks: one for each series, direction and phase."""
 
 import itertools
+import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from abdomenct.core.files.dicom.grid import SAME_PLACE_MM, heights_mm, is_evenly_spaced
-from abdomenct.core.files.dicom.headers import Slice, dicom_files, is_segmentation, read_header
+from abdomenct.core.files.dicom.headers import RT_STRUCTURE_SET, Header, Slice, dicom_files, is_segmentation, read_header
 from abdomenct.core.files.limits import UnreadableError
 
 _AXIAL_COSINE = 0.8  # A gantry tilts by 30 degrees at most.
@@ -35,13 +37,20 @@ def stack_at(path: Path) -> Stack:
     if is_segmentation(path):
         raise UnreadableError("it is a DICOM-SEG, not a scan", "give the CT that it belongs to")
     if path.is_dir():
-        headers = [read_header(file) for file in dicom_files(path)]
+        beside, faults = read_headers(dicom_files(path))
+        headers = list(beside.values())
         stacks = without_reformats(stacks_of(found for header in headers for found in header.slices))
+        stacks = [stack for stack in stacks if not why_derived(stack, stacks)] or stacks
     else:
         headers = [read_header(path)]
-        beside = map(read_header, dicom_files(path.parent)) if not headers[0].is_whole_scan else headers
-        stacks = stacks_of(found for header in beside for found in header.slices)
+        if headers[0].is_structure_set:
+            raise UnreadableError(f"it is {RT_STRUCTURE_SET}", "convert it to a label map, as 3D Slicer can")
+        beside, faults = read_headers([path] if headers[0].is_whole_scan else dicom_files(path.parent))
+        stacks = stacks_of(found for header in beside.values() for found in header.slices)
         stacks = [stack for stack in stacks if path in stack.paths]
+    for file, fault in faults.items():
+        if isinstance(fault, OSError) or not stacks or any(may_belong_to(stack, file, beside) for stack in stacks):
+            raise fault
     if len(stacks) == 1:
         return stacks[0]
     if len({stack.paths[0] for stack in stacks}) == 1:
@@ -64,6 +73,33 @@ def stack_at(path: Path) -> Stack:
         else "it is a scout, a report or a lone slice"
     )
     raise UnreadableError(cause, "choose the folder that holds the CT's slices")
+
+
+def read_headers(files: Iterable[Path]) -> tuple[dict[Path, Header], dict[Path, Exception]]:
+    """Those that can be read, and why each of the others cannot."""
+    headers: dict[Path, Header] = {}
+    faults: dict[Path, Exception] = {}
+    for file in files:
+        try:
+            headers[file] = read_header(file)
+        except (UnreadableError, OSError) as error:
+            faults[file] = error
+    return headers, faults
+
+
+def may_belong_to(stack: Stack, damaged: Path, readable: Collection[Path]) -> bool:
+    """Only its name is left to tell. A loss between slices shows as a gap anyway, but one at either end would not."""
+
+    def pattern(path: Path) -> str:
+        return re.sub(r"\d+", "0", path.name)
+
+    def likeness(path: Path) -> int:
+        return len(os.path.commonprefix([path.name, damaged.name]))
+
+    own = stack.paths
+    if len(patterns := set(map(pattern, own))) == 1 and pattern(damaged) not in patterns:
+        return False
+    return max(map(likeness, own)) == max(map(likeness, readable))
 
 
 def stacks_of(slices: Iterable[Slice]) -> list[Stack]:
@@ -91,6 +127,19 @@ def without_reformats(stacks: list[Stack]) -> list[Stack]:
     if not any(stack.is_axial for stack in stacks):
         return stacks
     return [stack for stack in stacks if stack.is_axial or not stack.slices[0].is_derived]
+
+
+def why_derived(stack: Stack, study: Iterable[Stack]) -> str:
+    """What a stack is, if it is no scan of its own among those of its study. Some scans are only kept as reformats."""
+    first = stack.slices[0]
+    if first.rendering == "projection":
+        return "a projection, such as a MIP"
+    for other in study if first.is_derived else ():
+        source = other.slices[0]
+        is_resliced = first.rendering and not source.is_derived and first.acquisition == source.acquisition
+        if other.is_axial and source.rendering != "projection" and (is_resliced or not stack.is_axial):
+            return "a reformat of another series"
+    return ""
 
 
 def interleaved_slices(folder: Path) -> list[Slice]:

@@ -1,0 +1,184 @@
+"""Every file under a folder: a scan, labels, or left out for a reason."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import dicom
+from abdomenct.core.files.contents import Content, content_of, content_of_series
+from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels
+from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
+from abdomenct.core.files.records import read_json
+from abdomenct.core.files.spot_check import scan_files
+from abdomenct.core.progress import Progress
+
+_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".tar.gz", ".tar.bz2", ".tar.xz", ".iso")
+_DOCUMENTS = (".pdf", ".xls", ".xlsx", ".ods", ".doc", ".docx", ".txt", ".csv", ".pkl", ".db", ".exe", ".dll", ".ico")
+_SAMPLED_LABELS = 4
+_PATHS_SHOWN = 100
+
+
+@dataclass
+class Inventory:
+    root: Path
+    scans: list[Path] = field(default_factory=list)  # With what cannot be read, so that it fails as a case.
+    labels: list[Path] = field(default_factory=list)
+    left_out: dict[Path, str] = field(default_factory=dict)  # With the reason, as a clause.
+
+    def nothing_found(self, kind: str) -> UsageError:
+        reasons = dict.fromkeys(self.labels, "it holds labels") | self.left_out
+        for path, reason in reasons.items():
+            return UsageError(f"{self.root} holds no {kind}, and {path} is left out: {reason}.")
+        return UsageError(f"{self.root} holds no NIfTI, NRRD, MHA or DICOM {kind}; check the path.")
+
+
+def take_inventory(root: Path, leave_out: Path | None = None, of_labels: bool = False) -> Inventory:
+    """What a file holds decides. Where that does not tell, its name and its neighbours do, and last ``of_labels``."""
+    if not root.exists():
+        raise UsageError(f"{root} does not exist; check the path.")
+    inventory = Inventory(root)
+    if not root.is_dir():
+        (inventory.labels if of_labels or content_of(root) == "labels" else inventory.scans).append(root)
+        return inventory
+    volumes, slices = {}, {}
+    for folder, files in walk(root, leave_out, inventory.left_out):
+        if files is None:
+            volumes[folder] = [folder]
+        else:
+            volumes[folder], slices[folder] = _volumes_and_dicom(folder, files, inventory.left_out)
+    found = dicom.sort_dicom({folder: files for folder, files in slices.items() if files})
+    inventory.left_out |= found.left_out
+    series = defaultdict(list)
+    for path in found.scans:
+        series[path if path in slices else path.parent].append(path)
+    for folder, files in volumes.items():
+        for path, is_labels in _holds_labels(files, folder, root, of_labels).items():
+            (inventory.labels if is_labels else inventory.scans).append(path)
+        for path in series[folder]:
+            is_labels = path == folder != root and content_of_series(slices[folder]) == "labels"
+            (inventory.labels if is_labels else inventory.scans).append(path)
+    inventory.labels += found.segmentations
+    if len(volumes) == 1 and slices.get(root) and not (inventory.scans or inventory.labels or of_labels):
+        return Inventory(root, [root])  # There is nowhere else to look, so reading it says what is wrong.
+    return inventory
+
+
+def walk(root: Path, leave_out: Path | None, left_out: dict[Path, str]) -> Iterator[tuple[Path, list[Path] | None]]:
+    """Each real folder once, in order, with its files. They are None if it cannot be listed."""
+    listed: dict[Path, list[Path] | None] = {}
+    real_paths, waiting = set(), deque([root])
+    unwanted = leave_out and Path(os.path.realpath(leave_out))
+    while waiting:
+        folder = waiting.popleft()
+        real = Path(os.path.realpath(folder))
+        if unwanted and real.is_relative_to(unwanted):
+            continue
+        if real in real_paths or (folder != root and Path(os.path.realpath(folder.parent)).is_relative_to(real)):
+            left_out[folder] = "it is a link back, or to a folder that is searched anyway"
+            continue
+        real_paths.add(real)
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if not entry.name.startswith(".")]
+        except OSError:
+            listed[folder] = None
+            continue
+        files = listed[folder] = []
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            path = folder / entry.name
+            if not (os.path.isdir(path) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                files.append(path)
+            elif entry.name not in _SYSTEM_FOLDERS:  # Links come last, so that a folder goes by its own name.
+                (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
+    return iter(sorted(listed.items(), key=lambda item: item[0].parts))
+
+
+def warn_of(left_out: Mapping[Path, str], progress: Progress) -> None:
+    by_reason = defaultdict(list)
+    for path, reason in sorted(left_out.items()):
+        by_reason[reason].append(str(path))
+    for reason, paths in by_reason.items():
+        subject = f"Each of {some_of(paths, _PATHS_SHOWN)}" if paths[1:] else some_of(paths)
+        progress.warn(f"{subject} is left out: {reason}.")
+
+
+def _volumes_and_dicom(folder: Path, files: list[Path], left_out: dict[Path, str]) -> tuple[list[Path], list[Path]]:
+    volumes, slices, companions = [], [], set()
+    has_channels = _has_several_channels(folder)
+    for path in files:
+        if not volume_ending(path):
+            continue
+        try:
+            path.stat()
+            companions |= set(scan_files(path)) if path.suffix.lower() in (".mhd", ".nhdr") else set()
+        except (FileNotFoundError, PermissionError):
+            pass  # It fails as its case.
+        except OSError:
+            continue
+        if has_channels and re.search(r"_000[1-9]$", path.name[: -len(volume_ending(path))]):
+            left_out[path] = "it is a further channel of an nnU-Net case"
+        else:
+            volumes.append(path)
+    companions |= {*volumes, *left_out.keys() & files}
+    for path in files:
+        if path in companions or path.name.upper() == "DICOMDIR":
+            continue
+        if dicom.is_dicom_file(path):
+            slices.append(path)
+        elif reason := _why_unread(path):
+            left_out[path] = reason
+    return volumes, slices
+
+
+def _has_several_channels(folder: Path) -> bool:
+    with suppress(AbdomenCTError, OSError, TypeError):
+        if folder.name.startswith("images"):
+            described = read_json(folder.absolute().parent / "dataset.json")
+            return len(described.get("channel_names") or described.get("modality") or ()) > 1
+    return False
+
+
+def _why_unread(path: Path) -> str:
+    """Nothing for text and documents, which can be neither a scan nor labels."""
+    if path.name.lower().endswith(_DOCUMENTS):
+        return ""
+    try:
+        if not path.is_file():
+            return "it is a link that leads nowhere" if path.is_symlink() else ""
+        if path.name.lower().endswith(_ARCHIVES):
+            return "it is an archive, which must be unpacked first"
+        with path.open("rb") as file:
+            is_text = not re.search(rb"[\0-\x08]", file.read(1024))
+    except OSError:
+        return "it cannot be opened"
+    return "" if is_text else "it is not NIfTI, NRRD, MHA or DICOM"
+
+
+def _holds_labels(files: list[Path], folder: Path, root: Path, of_labels: bool) -> dict[Path, bool]:
+    # A data set can have a hundred masks for each scan, so a sample speaks for a folder that is named for labels.
+    if is_label_folder(folder.absolute().name):
+        sample = files if len(files) <= 2 * _SAMPLED_LABELS else files[:: len(files) // _SAMPLED_LABELS | 1]
+        if "scan" not in map(content_of, sample):
+            return dict.fromkeys(files, True)
+    contents: dict[Path, Content] = {path: content_of(path) for path in files}
+    neighbours = set(contents.values()) - {None}
+    is_among_labels = any(map(is_label_folder, folder.relative_to(root).parts))
+
+    def guess(name: str) -> bool:
+        if name.lower() in SCAN_NAMES or says_labels(name):
+            return says_labels(name)
+        is_in_a_case = any(name_without_ending(path.name).lower() in SCAN_NAMES for path in files)
+        if is_among_labels or is_in_a_case or neighbours == {"labels"}:
+            return True
+        return of_labels and neighbours != {"scan"}
+
+    return {
+        path: content == "labels" if content else guess(name_without_ending(path.name))
+        for path, content in contents.items()
+    }
