@@ -15,7 +15,9 @@ from abdomenct.core.scheme import LabelScheme
 Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.
 
 
-def case_files(cases: Cases, labels: bool = True, progress: Progress = SILENT, scheme: LabelScheme | None = None) -> dict[str, Path]:
+def case_files(
+    cases: Cases, labels: bool = True, progress: Progress = SILENT, scheme: LabelScheme | None = None
+) -> dict[str, Path]:
     if isinstance(cases, Mapping):
         return {name: Path(path) for name, path in cases.items()}
     if labels and all(Path(cases, name).exists() for name in (PROJECT_FILE, "cases")):
@@ -42,7 +44,11 @@ def paired_files(
     cases = spellings_of(reference_files)
     respelt = {name: cases.get(folded(name), name) for name in files} | respelt
     files = {name if name in reference_files else respelt[name]: path for name, path in files.items()}
-    if len(files) == len(reference_files) == 1 and _is_one_case(reference, reference_files) and _is_one_case(others, files):
+    if (
+        len(files) == len(reference_files) == 1
+        and _is_one_case(reference, reference_files)
+        and _is_one_case(others, files)
+    ):
         return dict(zip(reference_files, files.values(), strict=True))
     pairs = paired_by_words(files, reference_files)
     if not pairs and files.keys().isdisjoint(reference_files):

@@ -10,9 +10,24 @@ import numpy as np
 import pydicom
 
 from abdomenct.core.files.dicom.grid import heights_mm
-from abdomenct.core.files.dicom.headers import RT_STRUCTURE_SET, Slice, dicom_files, is_dicom_file, is_segmentation, read_header
+from abdomenct.core.files.dicom.headers import (
+    RT_STRUCTURE_SET,
+    Slice,
+    dicom_files,
+    is_dicom_file,
+    is_segmentation,
+    read_header,
+)
 from abdomenct.core.files.dicom.parsing import parsing, read_dataset
-from abdomenct.core.files.dicom.stacks import Stack, may_belong_to, read_headers, why_derived, stack_at, stacks_of, without_reformats
+from abdomenct.core.files.dicom.stacks import (
+    Stack,
+    may_belong_to,
+    read_headers,
+    stack_at,
+    stacks_of,
+    why_derived,
+    without_reformats,
+)
 from abdomenct.core.files.limits import UnreadableError
 
 _SAMPLED_FILES = 4

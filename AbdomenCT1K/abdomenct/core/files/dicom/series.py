@@ -8,6 +8,7 @@ import numpy as np
 
 from abdomenct.core.files.dicom.grid import SAME_PLACE_MM, Grid, grid_of, heights_mm
 from abdomenct.core.files.dicom.headers import Slice, check_size
+from abdomenct.core.files.dicom.padding import read_without_padding
 from abdomenct.core.files.dicom.pixels import read_hounsfield
 from abdomenct.core.files.dicom.stacks import interleaved_slices, lower_at_joint, stack_at
 from abdomenct.core.files.limits import UnreadableError
@@ -20,7 +21,7 @@ class Series:
     grid: Grid
 
     def read(self) -> Volume:
-        return Volume(self.grid.hounsfield_from(read_hounsfield(self.slices)), self.grid.ijk_to_ras)
+        return read_without_padding(self.slices, self.grid)
 
 
 def open_series(path: Path) -> Series:

@@ -11,7 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.files.dicom.grid import SAME_PLACE_MM, heights_mm, is_evenly_spaced
-from abdomenct.core.files.dicom.headers import RT_STRUCTURE_SET, Header, Slice, dicom_files, is_segmentation, read_header
+from abdomenct.core.files.dicom.headers import (
+    RT_STRUCTURE_SET,
+    Header,
+    Slice,
+    dicom_files,
+    is_segmentation,
+    read_header,
+)
 from abdomenct.core.files.limits import UnreadableError
 
 _AXIAL_COSINE = 0.8  # A gantry tilts by 30 degrees at most.
@@ -94,7 +101,7 @@ def may_belong_to(stack: Stack, damaged: Path, readable: Collection[Path]) -> bo
         return re.sub(r"\d+", "0", path.name)
 
     def likeness(path: Path) -> int:
-        return len(os.path.commonprefix([path.name, damaged.name]))
+        return len(os.path.commonprefix([path.name, damaged.name]))  # noqa: RUF071
 
     own = stack.paths
     if len(patterns := set(map(pattern, own))) == 1 and pattern(damaged) not in patterns:

@@ -61,7 +61,8 @@ def take_inventory(root: Path, leave_out: Path | None = None, of_labels: bool = 
         for path, is_labels in _holds_labels(files, folder, root, of_labels).items():
             (inventory.labels if is_labels else inventory.scans).append(path)
         for path in series[folder]:
-            is_labels = path == folder != root and content_of_series(slices[folder]) == "labels"
+            content = content_of_series(slices[folder]) if path == folder != root else "scan"
+            is_labels = content == "labels" if content else _is_among_labels(folder, root)
             (inventory.labels if is_labels else inventory.scans).append(path)
     inventory.labels += found.segmentations
     if len(volumes) == 1 and slices.get(root) and not (inventory.scans or inventory.labels or of_labels):
@@ -160,6 +161,10 @@ def _why_unread(path: Path) -> str:
     return "" if is_text else "it is not NIfTI, NRRD, MHA or DICOM"
 
 
+def _is_among_labels(folder: Path, root: Path) -> bool:
+    return any(map(is_label_folder, folder.relative_to(root).parts))
+
+
 def _holds_labels(files: list[Path], folder: Path, root: Path, of_labels: bool) -> dict[Path, bool]:
     # A data set can have a hundred masks for each scan, so a sample speaks for a folder that is named for labels.
     if is_label_folder(folder.absolute().name):
@@ -168,12 +173,12 @@ def _holds_labels(files: list[Path], folder: Path, root: Path, of_labels: bool) 
             return dict.fromkeys(files, True)
     contents: dict[Path, Content] = {path: content_of(path) for path in files}
     neighbours = set(contents.values()) - {None}
-    is_among_labels = any(map(is_label_folder, folder.relative_to(root).parts))
+    is_in_a_case = any(name_without_ending(path.name).lower() in SCAN_NAMES for path in files)
+    is_among_labels = _is_among_labels(folder, root)
 
     def guess(name: str) -> bool:
         if name.lower() in SCAN_NAMES or says_labels(name):
             return says_labels(name)
-        is_in_a_case = any(name_without_ending(path.name).lower() in SCAN_NAMES for path in files)
         if is_among_labels or is_in_a_case or neighbours == {"labels"}:
             return True
         return of_labels and neighbours != {"scan"}

@@ -204,7 +204,10 @@ def _own_folders(scans: Mapping[str, Path], root: Path) -> dict[Path, str]:
     top = top.parent if root in scans.values() else top
     places = {name: _absolute(path) for name, path in scans.items()}
     return _unambiguous(
-        (folder, name) for name, path in places.items() for folder in (path, *path.parents) if folder.is_relative_to(top)
+        (folder, name)
+        for name, path in places.items()
+        for folder in (path, *path.parents)
+        if folder.is_relative_to(top)
     )
 
 

@@ -1,5 +1,6 @@
 """What the names of files and folders say, and which names mean one case."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -31,11 +32,12 @@ def split_of_folder(name: str) -> str:
     return next((split for split, pattern in _SCAN_FOLDERS.items() if re.fullmatch(pattern, name.lower())), "")
 
 
-def _words(name: str) -> list[str]:
+@functools.lru_cache(maxsize=2**12)
+def _words(name: str) -> tuple[str, ...]:
     """``labelsTr01`` is ``label``, ``tr`` and ``1``."""
     words = re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
     singular = (word[:-1] if word[-1] == "s" and word[:-1] in _LABEL_WORDS | _SCAN_WORDS else word for word in words)
-    return [str(int(word)) if word.isdecimal() else word for word in singular]
+    return tuple(str(int(word)) if word.isdecimal() else word for word in singular)
 
 
 def says_labels(name: str) -> bool:
@@ -57,9 +59,9 @@ def is_label_folder(name: str) -> bool:
 def is_draft(path: Path, root: Path) -> bool:
     """Whether labels lie where a tool keeps its unchecked output. MONAI Label keeps a person's in ``labels/final``."""
     folder = path.absolute().parent
-    if folder.parent.name == "labels" and folder.name != "final":
-        if folder.name == "original" or (folder.parent / "final").is_dir():
-            return True
+    is_tagged = folder.parent.name == "labels" and folder.name != "final"
+    if is_tagged and (folder.name == "original" or (folder.parent / "final").is_dir()):
+        return True
     return any(not _DRAFT_WORDS.isdisjoint(_words(part)) for part in path.relative_to(root).parts)
 
 
