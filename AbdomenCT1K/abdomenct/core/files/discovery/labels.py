@@ -165,6 +165,10 @@ class LabelSorter:
                     files[case].append(self._file(path, "" if path in alone else case_name(path), False))
         return files
 
+    def of_one_case(self, paths: list[Path]) -> CaseLabels:
+        """For a folder that is known to be one case's."""
+        return choose_labels([self._file(path, case_name(path), False) for path in paths])
+
     def _file(self, path: Path, shows: str, is_named_for_case: bool) -> LabelFile:
         kind, structure = ("label map", shows) if _has_segments(path) else self._kind_of(shows)
         return LabelFile(path, kind, structure, is_named_for_case, words.is_draft(path, self._root))
