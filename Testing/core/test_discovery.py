@@ -1,8 +1,6 @@
 """Public data sets as they are downloaded, and folders with more in them than scans."""
 
 import json
-import os
-import shutil
 import zipfile
 from pathlib import Path
 
