@@ -239,15 +239,16 @@ def test_an_edited_result_is_replaced_only_on_request(evaluate, name):
     assert {path.name for path in OUT.iterdir()} == {"scores.csv", "summary.csv", "problems.csv", "evaluation.json"}
 
 
-def test_a_stopped_run_leaves_no_earlier_scores(evaluate):
+def test_a_stopped_run_leaves_the_earlier_results_whole(evaluate):
     def stop(event):
         if event.message.startswith("Scored"):
             raise KeyboardInterrupt
 
     evaluate()
+    before = {path: path.read_bytes() for path in OUT.iterdir()}
     with pytest.raises(KeyboardInterrupt):
         abdomenct.evaluate("ref", "net", OUT, report=False, progress=abdomenct.Progress(stop))
-    assert [path.name for path in OUT.iterdir()] == ["evaluation.json"]
+    assert {path: path.read_bytes() for path in OUT.iterdir()} == before
 
 
 @pytest.mark.parametrize(

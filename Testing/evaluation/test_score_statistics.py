@@ -49,3 +49,32 @@ def test_methods_are_compared_case_by_case_and_a_missing_one_counts(tmp_path):
     found = [float(liver["dsc"][heading]) for heading in ("n", "mean", "median", "p", "p_holm")]
     assert found == pytest.approx([6, (5 * 0.1 + 0.4) / 6, 0.1, 2 / 64, 4 * 2 / 64])
     assert [float(liver["hd95_mm"][heading]) for heading in ("n", "undefined", "mean")] == [5, 1, -1]
+
+
+def test_the_interval_resamples_patients_as_scipy_does():
+    random = np.random.default_rng(3)
+    scans = [random.normal(random.normal(0.8, 0.1), 0.01, random.integers(1, 7)) for _ in range(25)]
+    values, patients = np.concatenate(scans), [str(index) for index, own in enumerate(scans) for _ in own]
+    found = statistics_of([*values, math.nan], [*patients, "no value"])
+
+    def pooled_mean(drawn):
+        return np.concatenate([scans[index] for index in drawn]).mean()
+
+    low, high = stats.bootstrap([range(25)], pooled_mean, method="percentile", random_state=2).confidence_interval
+    assert (found.n, found.mean) == (len(values), pytest.approx(values.mean()))
+    assert (found.ci95_low, found.ci95_high) == pytest.approx((low, high), abs=0.04 * (high - low))
+    by_scan = statistics_of(values)
+    assert by_scan.ci95_high - by_scan.ci95_low < 0.6 * (high - low)
+    assert math.isnan(statistics_of([0.5, 0.7], ["a", "a"]).ci95_low)
+
+
+def test_more_scans_of_the_same_patients_give_no_more_certainty(tmp_path):
+    cases = {f"{patient}{scan}": shift for shift, patient in enumerate("abcd", 1) for scan in range(3)}
+    reference = write_cases(tmp_path / "ref", **dict.fromkeys(cases, boxes()))
+    other = write_cases(tmp_path / "other", **{case: boxes(shift) for case, shift in cases.items()})
+    methods, table = [abdomenct.Method(reference), abdomenct.Method(other)], {case: {"mrn": case[0]} for case in cases}
+    evaluation = abdomenct.evaluate(reference, methods, tmp_path / "out", cases=table, organs=["liver"], report=False)
+    found, once = evaluation.statistics("liver", "dsc", "other"), statistics_of([0.9, 0.8, 0.7, 0.6])
+    assert (found.n, found.ci95_low, found.ci95_high) == pytest.approx((12, once.ci95_low, once.ci95_high))
+    assert evaluation.comparisons[0].p == pytest.approx(2 / 16)  # Of the ways to sign four differences.
+    assert evaluation.comparisons[0].difference.ci95_low == pytest.approx(once.ci95_low - 1)

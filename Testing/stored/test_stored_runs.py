@@ -97,3 +97,17 @@ def test_a_newer_list_of_steps_is_refused():
     Path("run/steps/plan.json").write_text(json.dumps(content("run/steps/plan.json") | {"format_version": 2}))
     with pytest.raises(AbdomenCTError, match="newer release"):
         abdomenct.read_run("run").steps.statuses()
+
+
+def test_a_retraining_that_is_stopped_leaves_the_earlier_list_and_predictions():
+    def stop(event):
+        if "The earlier list stays" in event.message:
+            raise KeyboardInterrupt
+
+    record, before = content("screening/screening.json"), rows("screening/findings.csv")
+    with pytest.raises(KeyboardInterrupt):
+        options = {"retrain": True, "epochs": 7, "device": "cpu", "jobs": 1, "progress": abdomenct.Progress(stop)}
+        abdomenct.screen("project", "screening", **options)
+    stopped = content("screening/screening.json")
+    assert (rows("screening/findings.csv"), stopped["predictions"]) == (before, record["predictions"])
+    assert stopped["folds"]["preset"]["epochs"] == 7

@@ -70,6 +70,7 @@ def _show(evaluation: "Evaluation", output: Path, has_report: bool, progress: Pr
     from abdomenct.core.evaluation.formatting import HEADINGS, mean_and_sd
     from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
 
+    evaluation.plan.patients.show(progress)
     for method in evaluation.plan.methods:
         rows, summary = [[method, "cases", *HEADINGS.values()]], {}
         for organ in evaluation.organs:

@@ -13,7 +13,7 @@ from abdomenct.core.files import read_labels, write_labels
 from abdomenct.core.files.records import write_json
 from abdomenct.core.models.catalogue import NO_LOCATOR
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.patients import patient_groups
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.pinned import pin
 from abdomenct.core.project.project import Case, Project
 from abdomenct.core.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
@@ -31,21 +31,25 @@ class Distillation:
     teacher: Predictor
     taught: list[Case]
     compared: list[Case]  # The student never sees these patients.
+    known_to_teacher: int  # How many of those scans are of a patient that trained the teacher.
 
     @classmethod
     def plan(cls, project: Project, teacher: Path | str, device: str, progress: Progress) -> "Distillation":
         warn_of_odd_splits(project.cases(), progress)
-        patients = [[project.case(name) for name in names] for names in patient_groups(project.cases(), progress)]
+        grouping = project_patients(project.cases(), progress)
+        grouping.show(progress)
+        patients = [[project.case(name) for name in names] for names in grouping.groups]
         held_out = [scans for scans in patients if any(map(is_held_out, scans))]
         predictor = open_predictor(teacher, None, device, project.scheme, progress, needs_abdomen=False)
-        # On scans that it was trained on, the teacher would look better than it is.
-        new_first = sorted(patients, key=lambda scans: _seen_count(scans, predictor) > 0)
+        # On patients that it was trained on, the teacher would look better than it is.
+        seen = {case.name for scans in patients if _was_trained_on(predictor, scans) for case in scans}
+        new_first = sorted(patients, key=lambda scans: scans[0].name in seen)
         held_out = held_out or new_first[: min(_MOST_COMPARED, math.ceil(len(patients) / 5))]
         taught = [case for scans in patients if scans not in held_out for case in scans]
         if not taught:
             raise UsageError(f"{project.folder} has no patient to train on beside those held out; add more scans.")
         compared = [case for scans in held_out for case in scans][:_MOST_COMPARED]
-        return cls(predictor, taught, compared)
+        return cls(predictor, taught, compared, sum(case.name in seen for case in compared))
 
     def label(self, folder: Path, progress: Progress) -> list[Reader]:
         """A case's own labels are not used: mixed with the teacher's, two ways of outlining would pull apart."""
@@ -95,9 +99,11 @@ class Distillation:
         mean_s = {role: statistics.fmean(times_s) for role, times_s in seconds.items()}
         mean_dsc = {name: {title: statistics.fmean(it) for title, it in lists.items()} for name, lists in dscs.items()}
         report = {"device": device, "scans": len(self.compared), "seconds_per_scan": mean_s, "dsc": mean_dsc}
-        report["scans_that_trained_the_teacher"] = seen = _seen_count(self.compared, self.teacher)
+        report["scans_that_trained_the_teacher"] = seen = self.known_to_teacher
         if seen:
-            progress.warn(f"The teacher was trained on {seen} of the compared scans, so its scores are too high.")
+            progress.warn(
+                f"The teacher was trained on {seen} of the compared scans or their patients; its scores are too high."
+            )
         write_json(student_folder / REPORT_FILE, report)
         lines = [
             f"{name}: DSC " + ", ".join(f"{dsc:.3f} {title}" for title, dsc in it.items())
@@ -107,5 +113,5 @@ class Distillation:
         progress.result("\n".join([f"On held-out scans ({len(self.compared)}), {times}.", *lines]), **report)
 
 
-def _seen_count(cases: list[Case], predictor: Predictor) -> int:
-    return sum(case.scan_fingerprint() in predictor.model.record.training_scans for case in cases)
+def _was_trained_on(predictor: Predictor, cases: list[Case]) -> bool:
+    return any(case.scan_fingerprint() in predictor.model.record.training_scans for case in cases)

@@ -14,7 +14,8 @@ def refuse_leak(seen: Iterable[Member], tested: Iterable[Member], model: str) ->
         return
     trained, test = leaks[0]
     is_copy = trained.scan_fingerprint == test.scan_fingerprint
-    other = "it" if trained is test else f"{trained.name}, which is the same {'scan' if is_copy else 'patient'}"
+    same = "scan" if is_copy else f"patient by {test.patients.links(test.name)}"
+    other = "it" if trained is test else f"{trained.name}, which is the same {same}"
     more = f" ({len(leaks)} test cases leak)" if len(leaks) > 1 else ""
     raise UsageError(
         f"{test.name} would test '{model}', which learns from {other}{more}; keep each patient on one side of the "

@@ -12,7 +12,7 @@ from abdomenct.core.benchmarks.sparseness import as_sparse
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.patients import patient_groups
+from abdomenct.core.project.patients import Patients, project_patients
 from abdomenct.core.project.pinned import PinnedCase, pin
 from abdomenct.core.project.project import Case, Project
 from abdomenct.core.project.revisions import Revision
@@ -24,7 +24,12 @@ from abdomenct.core.scheme import Organ
 class Member:
     case: Case
     revision: Revision | None  # The latest, if it is submitted or approved.
-    patient: str  # The first case of those that are the same patient's, or the same scan.
+    patients: Patients  # Of the whole project.
+
+    @property
+    def patient(self) -> str:
+        """The first of its patient's cases."""
+        return self.patients.group_of[self.name][0]
 
     @property
     def name(self) -> str:
@@ -88,8 +93,8 @@ class Role:
 def project_members(project: Project, progress: Progress = SILENT) -> list[Member]:
     cases = project.cases()
     revisions = {it.case.name: it.revision for it in labelled_cases(cases)}
-    patients = {name: names[0] for names in patient_groups(cases, progress) for name in names}
-    return [Member(case, revisions.get(case.name), patients[case.name]) for case in cases]
+    patients = project_patients(cases, progress)
+    return [Member(case, revisions.get(case.name), patients) for case in cases]
 
 
 def matches(cell: str, pattern: str) -> bool:

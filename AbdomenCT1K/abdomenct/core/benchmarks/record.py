@@ -17,6 +17,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.evaluation.tables import read_scores
+from abdomenct.core.files.names import cell_key
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.runs import RunFolder
 
@@ -30,7 +31,7 @@ RESULTS_FOLDER = "results"
 class RecordedCase:
     revision: int  # 0 if it had no finished labels.
     scan_fingerprint: str
-    patient: str  # Its cell of that column.
+    patient: str  # The hashes of its patient, for ``stored_keys``. Empty if nothing names the patient.
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,12 @@ class RecordedRole:
     @classmethod
     def of(cls, role: Role) -> "RecordedRole":
         cases = {
-            it.name: RecordedCase(it.revision.number if it.revision else 0, it.scan_fingerprint, it.cell("patient"))
-            for it in role.members
+            member.name: RecordedCase(
+                member.revision.number if member.revision else 0,
+                member.scan_fingerprint,
+                member.patients.stored(member.name),
+            )
+            for member in role.members
         }
         return cls(role.kind, role.name, role.chosen_by, cases)
 
@@ -82,6 +87,8 @@ class BenchmarkRun:
     versions: dict[str, str]
     roles: list[RecordedRole]
     results: list[Result] = field(default_factory=list)
+    patient_basis: str = ""  # On what the grouping into patients rests.
+    is_being_redone: bool = False  # A later start has not ended. All but ``arguments`` is still the earlier run's.
 
     @property
     def steps(self) -> RunFolder:
@@ -99,7 +106,13 @@ class BenchmarkRun:
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / REPORT_FILE).exists()
+        return (self.folder / REPORT_FILE).exists() and not self.is_being_redone
+
+    @property
+    def patients(self) -> dict[str, str]:
+        """By case, a text that is equal for one patient's."""
+        cases = {name: case for role in self.roles for name, case in role.cases.items()}
+        return {name: cell_key(case.patient) or case.scan_fingerprint for name, case in cases.items()}
 
     def scores_path(self, result: Result) -> Path:
         return self.folder / result.folder / SCORES_FILE

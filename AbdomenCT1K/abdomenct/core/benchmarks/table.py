@@ -23,10 +23,13 @@ class Table:
     def of(cls, run: BenchmarkRun) -> "Table":
         results, statistics = [result for result in run.results if result.revisions], {}
         for result in results:
-            scores = run.scores(result)
+            scores, patients = run.scores(result), run.patients
             for organ, metric in itertools.product(result.organs, METRICS):
-                if values := [getattr(score.metrics, metric) for score in scores if score.organ == organ]:
-                    statistics[result.name, organ, metric] = statistics_of(values)
+                if own := [score for score in scores if score.organ == organ]:
+                    statistics[result.name, organ, metric] = statistics_of(
+                        [getattr(score.metrics, metric) for score in own],
+                        [patients.get(score.case, score.case) for score in own],
+                    )
         return cls(results, list(dict.fromkeys(organ for _, organ, _ in statistics)), statistics)
 
     def cell(self, result: Result, organ: str, metric: str) -> str:

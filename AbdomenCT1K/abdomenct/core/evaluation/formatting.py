@@ -19,7 +19,7 @@ def mean_and_sd(statistics: Statistics, metric: str) -> str:
 
 
 def interval(statistics: Statistics, metric: str, sign: str = "") -> str:
-    if statistics.n < 2:
+    if math.isnan(statistics.ci95_low):
         return UNDEFINED
     return f"{number(statistics.ci95_low, metric, sign)} to {number(statistics.ci95_high, metric, sign)}"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.annotated import is_annotated_column, listed_organs, stated_organs
@@ -13,6 +13,8 @@ from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.names import cell_key, rows_by_case
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.project.patient_columns import is_patient_column
+from abdomenct.core.project.patients import Patients, find_patients
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
 
 Table = Mapping[str, Mapping[str, str]]  # Each case's columns, by lower-case heading.
@@ -46,6 +48,7 @@ class Plan:
     stated_organs: dict[str, set[Organ]]  # Of the cases whose annotated organs the table lists.
     groups: dict[str, dict[str, str]]  # For each column to break the scores down by, each case's cell.
     scans: dict[str, Path]
+    patients: Patients = field(default_factory=Patients)
 
 
 def plan_evaluation(
@@ -61,7 +64,7 @@ def plan_evaluation(
     reference_labels: str | None = None,
     progress: Progress = SILENT,
 ) -> Plan:
-    """``tolerance`` is in millimetres, or ``"scheme"`` for each organ's own. No label file is read yet."""
+    """``tolerance`` is in millimetres, or ``"scheme"`` for each organ's own. No voxel is read yet."""
     scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)
     references = LabelFiles(describe_cases(reference), case_files(reference), label_values(reference_labels, scheme))
     chosen = references.values.organs
@@ -85,6 +88,10 @@ def plan_evaluation(
     table = _table(cases, references.paths, progress)
     source = "the cases table" if isinstance(cases, Mapping) else cases
     stated = {case: stated_organs(columns, scheme, f"case {case} of {source}") for case, columns in table.items()}
+    scan_paths = {} if scans is None else paired_files(reference, references.paths, scans, labels=False)
+    files_by_case = {
+        case: [paths[case] for paths in (scan_paths, references.paths) if case in paths] for case in references.paths
+    }
     return Plan(
         scheme,
         tolerances_mm,
@@ -92,7 +99,10 @@ def plan_evaluation(
         methods,
         {case: listed for case, listed in stated.items() if listed is not None},
         _groups(table, by),
-        {} if scans is None else paired_files(reference, references.paths, scans, labels=False),
+        scan_paths,
+        find_patients(
+            {case: table.get(case, {}) for case in references.paths}, files_by_case, salt=""
+        ),  # None is kept.
     )
 
 
@@ -142,7 +152,8 @@ def _groups(table: Table, by: Sequence[str]) -> dict[str, dict[str, str]]:
     return {
         heading: column
         for heading, column in cells.items()
-        if 1 < len(set(column.values())) <= _MOST_GROUPS_UNASKED and not is_annotated_column(heading)
+        if 1 < len(set(column.values())) <= _MOST_GROUPS_UNASKED
+        and not (is_annotated_column(heading) or is_patient_column(heading))  # A report names no patient unasked.
     }
 
 

@@ -6,9 +6,9 @@ With only what Slicer bundles::
     evaluation.statistics("pancreas", "nsd").mean
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from abdomenct.core.annotated import COLUMN
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation import tables
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worker_count
 from abdomenct.core.evaluation.statistics import Comparison, Statistics, Summary, compare_methods, summarise
@@ -34,6 +35,7 @@ class Evaluation:
     partly_annotated: list[str]
     summaries: list[Summary]
     comparisons: list[Comparison]
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # A case, and why its scores may mislead.
 
     @property
     def organs(self) -> list[str]:
@@ -70,7 +72,10 @@ class Evaluation:
                     f"The reference has no {organ.name} in {absent} of {total} cases: these score 1 if none is "
                     f"predicted and 0 otherwise; if it was never annotated, say so with --organs or {COLUMN}."
                 )
-        return sentences
+        warned = defaultdict(list)
+        for case, message in dict.fromkeys(self.warnings):
+            warned[message].append(case)
+        return sentences + [f"{some_of(cases)}: {message}" for message, cases in warned.items()]
 
 
 def run_evaluation(
@@ -98,8 +103,8 @@ def run_evaluation(
     wanted = {name: make for name, (is_wanted, make) in files.items() if is_wanted}
     if report:
         wanted[REPORT_FILE] = lambda it: report(it, progress.part(0.85, 1))
-    folder = ResultsFolder(Path(output), RECORD_FILE, _settings(plan))
-    folder.begin(wanted, [*files, REPORT_FILE], overwrite)
+    folder = ResultsFolder(Path(output, RECORD_FILE), [*files, REPORT_FILE], overwrite)
+    folder.check(wanted)
 
     scored = score_cases(plan, workers, progress.part(0, 0.85 if report else 1))
     if not scored.rows:
@@ -108,8 +113,8 @@ def run_evaluation(
         )
     summaries, comparisons = summarise(plan, scored.rows), compare_methods(plan, scored.rows)
     evaluation = Evaluation(plan, scored.rows, scored.problems, scored.partly_annotated, summaries, comparisons)
-    for name, make in wanted.items():
-        folder.write(name, make(evaluation))
+    texts = {name: make(evaluation) for name, make in wanted.items()}
+    folder.write(texts, _settings(plan) | {"caveats": evaluation.caveats()})
     for caveat in evaluation.caveats():
         progress.warn(caveat)
     return evaluation
@@ -120,6 +125,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
         "abdomenct": __version__,
         "scheme": plan.scheme.name,
         "nsd_tolerances_mm": {organ.name: mm for organ, mm in plan.tolerances_mm.items()},
+        "patients": plan.patients.basis,
         "reference": {"source": plan.reference.source, "labels": plan.reference.values.name},
         "methods": {name: {"source": it.source, "labels": it.values.name} for name, it in plan.methods.items()},
     }

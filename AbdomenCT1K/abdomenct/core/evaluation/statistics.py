@@ -1,4 +1,7 @@
-"""Summaries of scores over cases, and paired comparisons of methods."""
+"""Summaries of scores over cases, and paired comparisons of methods.
+
+One patient's scans are not independent, so the patient is the unit of every interval and test.
+"""
 
 import itertools
 import math
@@ -19,7 +22,7 @@ _BATCHES, _RESAMPLES_A_BATCH = 100, 50  # In batches, so that a large cohort nee
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the ``n`` defined values. The interval is the mean's; it and the SD need two values."""
+    """Of the ``n`` defined values. The SD needs two values, and the mean's interval two patients."""
 
     n: int
     undefined: int
@@ -55,17 +58,25 @@ class Comparison:
     p_holm: float = math.nan
 
 
-def statistics_of(values: ArrayLike) -> Statistics:
-    """The SD is the sample's. The interval is a percentile bootstrap, seeded so that equal values give equal bounds."""
+def statistics_of(values: ArrayLike, patients: Sequence[str] | None = None) -> Statistics:
+    """The SD is the sample's. The interval is a percentile bootstrap that draws patients, each with all its values.
+
+    It is seeded, so that equal values give equal bounds. Without ``patients``, each value is another patient's.
+    """
     everything = np.asarray(values, np.float64)
     defined = np.sort(everything[~np.isnan(everything)])
     n, undefined = len(defined), len(everything) - len(defined)
     if n < 2:
         only = float(defined[0]) if n else math.nan
         return Statistics(n, undefined, mean=only, median=only)
-    random = np.random.default_rng(0)
-    means = [defined[random.integers(n, size=(_RESAMPLES_A_BATCH, n))].mean(axis=1) for _ in range(_BATCHES)]
-    numbers = (defined.mean(), defined.std(ddof=1), np.median(defined), *np.percentile(means, (2.5, 97.5)))
+    numbers = [defined.mean(), defined.std(ddof=1), np.median(defined)]
+    sums, counts = _by_patient(everything, patients)
+    if len(sums) > 1:
+        random = np.random.default_rng(0)
+        draws = (random.integers(len(sums), size=(_RESAMPLES_A_BATCH, len(sums))) for _ in range(_BATCHES))
+        numbers.extend(
+            np.percentile([sums[draw].sum(axis=1) / counts[draw].sum(axis=1) for draw in draws], (2.5, 97.5))
+        )
     return Statistics(n, undefined, *map(float, numbers))
 
 
@@ -79,7 +90,8 @@ def summarise(plan: Plan, scores: Sequence[Score]) -> list[Summary]:
         groups = sorted({group for group, _, _ in members})
         for group, organ, method, metric in itertools.product(groups, plan.tolerances_mm, plan.methods, METRICS):
             if rows := members.get((group, organ.name, method)):
-                summaries.append(Summary(method, by, group, organ.name, metric, statistics_of(_column(rows, metric))))
+                statistics = statistics_of(_column(rows, metric), _patients(plan, rows))
+                summaries.append(Summary(method, by, group, organ.name, metric, statistics))
     return summaries
 
 
@@ -95,18 +107,19 @@ def compare_methods(plan: Plan, scores: Sequence[Score]) -> list[Comparison]:
         for method, organ in itertools.product(others, plan.tolerances_mm):
             differences = _column(rows[method, organ.name], metric) - _column(rows[baseline, organ.name], metric)
             if differences.size:
-                p = signed_rank_p(differences)
-                family.append(Comparison(method, baseline, organ.name, metric, statistics_of(differences), p))
+                patients = _patients(plan, rows[method, organ.name])
+                difference, p = statistics_of(differences, patients), signed_rank_p(differences, patients)
+                family.append(Comparison(method, baseline, organ.name, metric, difference, p))
         adjusted = holm_adjusted([comparison.p for comparison in family])
         comparisons += [replace(comparison, p_holm=p) for comparison, p in zip(family, adjusted, strict=True)]
     return comparisons
 
 
-def signed_rank_p(differences: Array) -> float:
-    """Wilcoxon's two-sided test, without the undefined and the zero differences."""
+def signed_rank_p(differences: Array, patients: Sequence[str] | None = None) -> float:
+    """Wilcoxon's two-sided test of each patient's mean difference, without the undefined and the zero ones."""
     from scipy.stats import wilcoxon  # Slow to import, and one method does not need it.
 
-    defined = differences[~np.isnan(differences)]
+    defined = np.divide(*_by_patient(differences, patients))
     if len(defined) < 2:
         return math.nan
     return float(wilcoxon(defined[defined != 0]).pvalue) if np.count_nonzero(defined) > 1 else 1.0
@@ -118,6 +131,20 @@ def holm_adjusted(p_values: Sequence[float]) -> list[float]:
     for rank, index in enumerate(order):
         adjusted[index] = highest = min(1.0, max(highest, (len(order) - rank) * p_values[index]))
     return adjusted
+
+
+def _by_patient(values: Array, patients: Sequence[str] | None) -> tuple[Array, Array]:
+    """The sum and the count of each patient's defined values, in an order that no name decides."""
+    own = defaultdict(list)
+    for patient, value in zip(patients or range(len(values)), values.tolist(), strict=True):
+        if not math.isnan(value):
+            own[patient].append(value)
+    sums, counts = np.reshape(sorted((math.fsum(each), len(each)) for each in own.values()), (-1, 2)).T
+    return sums, counts
+
+
+def _patients(plan: Plan, scores: Iterable[Score]) -> list[str]:
+    return [plan.patients.group_of.get(score.case, [score.case])[0] for score in scores]
 
 
 def _column(scores: Iterable[Score], metric: str) -> Array:

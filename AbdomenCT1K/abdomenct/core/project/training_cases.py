@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.patients import patient_groups
+from abdomenct.core.project.patients import Patients, project_patients
 from abdomenct.core.project.project import Case, Project
 from abdomenct.core.project.revisions import FINISHED_STATES, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED
@@ -15,6 +15,7 @@ from abdomenct.core.volume import Volume
 _NOT_HELD_OUT = ("train", "unlabelled", "unlabeled", "")
 # As ``split_of`` gives them, so "tun" is "tuning".
 _HELD_OUT = ("test", "val", "valid", "validation", "tune", "tun", "dev", "holdout", "held-out", "held out")
+_SYNONYMS = {"valid": "val", "validation": "val", "tun": "tune", "held-out": "holdout", "held out": "holdout"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,18 @@ def warn_of_odd_splits(cases: list[Case], progress: Progress) -> None:
         )
 
 
+def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, str]]:
+    """A case and a sentence for each patient who is in a held-out split and in another."""
+    by_name, conflicts = {case.name: case for case in cases if split_of(case)}, []
+    for names in patients.groups:
+        own = [by_name[name] for name in names if name in by_name]
+        if any(map(is_held_out, own)) and len({_SYNONYMS.get(split_of(case), split_of(case)) for case in own}) > 1:
+            listed = ", ".join(f"{case.name} ({case.columns['split']})" for case in own)
+            message = f"{listed} are one patient's, by {patients.links(names[0])}, which is data leakage"
+            conflicts.append((own[0].name, f"{message}; put them in the same split."))
+    return conflicts
+
+
 def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     cases = project.cases()
@@ -81,10 +94,14 @@ def training_cases(project: Project, progress: Progress = SILENT) -> list[Labell
         )
     trained = {it.case.name for it in chosen}
     tested = {case.name for case in cases if is_held_out(case)}
-    for names in patient_groups([case for case in cases if case.name in trained | tested], progress) if tested else []:
+    if not tested:
+        return chosen
+    patients = project_patients(cases, progress)
+    patients.show(progress)
+    for names in patients.groups:
         if trained.intersection(names) and tested.intersection(names):
             raise UsageError(
                 f"{min(trained.intersection(names))} (train) and {min(tested.intersection(names))} (held out) are one "
-                "patient's or the same scan; put them in the same split."
+                f"patient's or the same scan, by {patients.links(names[0])}; put them in the same split."
             )
     return chosen

@@ -107,8 +107,10 @@ class Screening:
 
     def run_checks(self, progress: Progress = SILENT, overwrite: bool = False, report: Report | None = None) -> None:
         """A whole screening with no model."""
-        self.save(Record(self.project.identifier, folds=self._read_record().folds))
-        self.update(progress=progress.part(0, 0.8))
+        record = Record(self.project.identifier, folds=self._read_record().folds)
+        if not self.has_begun:
+            self.save(record)
+        self.update(progress=progress.part(0, 0.8), record=record)
         self.require_cases()
         self.write(overwrite, report, progress.part(0.8, 1))
 
@@ -117,17 +119,16 @@ class Screening:
             raise UsageError(f"{self.project.folder} has no finished labels or drafts to screen; add or label some.")
 
     def write(self, overwrite: bool, report: Report | None, progress: Progress = SILENT) -> None:
+        """The list and the report replace the earlier ones together, and the record follows."""
         findings = self.open_findings()
         files = {FINDINGS_FILE: findings_csv(findings)} | ({REPORT_FILE: report(findings, progress)} if report else {})
         self.require_project()
-        results = ResultsFolder(self.folder, "findings.json", {})
-        results.begin(files, [FINDINGS_FILE, REPORT_FILE], overwrite)
-        for name, text in files.items():
-            results.write(name, text)
+        ResultsFolder(self.folder / "findings.json", [FINDINGS_FILE, REPORT_FILE], overwrite).write(files, {})
+        self.save(self.record)
 
-    def update(self, names: list[str] | None = None, progress: Progress = SILENT) -> None:
-        """Looks at the named cases again, or at all."""
-        self.record = self._read_record()
+    def update(self, names: list[str] | None = None, progress: Progress = SILENT, record: Record | None = None) -> None:
+        """Looks at the named cases again, or at all, with the predictions of ``record`` or else the stored ones."""
+        self.record = record or self._read_record()
         cases = self.project.cases() if names is None else [self.project.case(name) for name in names]
         screened, problems = dict(self._screened), dict(self.problems)  # A panel may be reading the old ones.
         for index, (case, outcome) in enumerate(zip(cases, in_threads(self._screen, cases, None), strict=True)):

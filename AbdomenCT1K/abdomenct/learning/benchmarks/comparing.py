@@ -1,19 +1,21 @@
 """Scoring the models of several benchmark runs on one test set."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from abdomenct.core.benchmarks.catalogue import COMPARISON, Benchmark
 from abdomenct.core.benchmarks.leaks import refuse_leak
 from abdomenct.core.benchmarks.members import Member, project_members
-from abdomenct.core.benchmarks.record import BenchmarkRun, Result, read_run
+from abdomenct.core.benchmarks.record import BenchmarkRun, read_run
 from abdomenct.core.benchmarks.roles import choose_roles
 from abdomenct.core.benchmarks.settings import read_settings
-from abdomenct.core.errors import UsageError
+from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
-from abdomenct.core.files.names import cell_key
 from abdomenct.core.models.catalogue import NO_LOCATOR
 from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.patient_columns import stored_keys
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.project import open_project
 from abdomenct.learning.benchmarks.conducting import check_request, computer_arguments, conduct, new_record, show_roles
 from abdomenct.learning.benchmarks.trials import Candidate, trials_of
@@ -54,9 +56,11 @@ def compare_benchmarks(
         if not run.is_finished:
             progress.warn(f"{run.folder} has not finished, so only the models that it has by now are compared.")
         name = run.folder.name + (f" {run.identifier}" if names.count(run.folder.name) > 1 else "")
+        behind = _members_behind(run, members)
         for folder, result in models.items():
             title, model = f"{name}: {result.model_title}", open_model(result.model, run.folder / folder)
-            refuse_leak(_seen(run, result, members), (it for test in tests for it in test.members), title)
+            seen = (member for case in result.trained_on for member in behind.get(case, ()))
+            refuse_leak(seen, (it for test in tests for it in test.members), title)
             existing = ExistingModel.of(model, str(run.folder / folder), NO_LOCATOR, [model.fingerprint])
             candidate = Candidate(title, existing, model.in_scheme(opened.scheme).scheme, tests, result.with_crf)
             trials += trials_of([candidate], result.method, opened.scheme, tolerance_mm)
@@ -69,8 +73,15 @@ def compare_benchmarks(
     return conduct(run, trials, trials, Computers.choose(device, jobs, slurm, progress), dry_run, progress)
 
 
-def _seen(run: BenchmarkRun, result: Result, members: list[Member]) -> list[Member]:
-    """The cases whose scan or patient the model learnt from, in whichever project that was."""
-    trained = [case for role in run.roles for name, case in role.cases.items() if name in result.trained_on]
-    scans, patients = {it.scan_fingerprint for it in trained}, {cell_key(it.patient) for it in trained if it.patient}
-    return [it for it in members if cell_key(it.cell("patient")) in patients or it.scan_fingerprint in scans]
+def _members_behind(run: BenchmarkRun, members: list[Member]) -> dict[str, list[Member]]:
+    """For each of the run's cases, the members with its scan or its patient, whichever project the run was on."""
+    salt, recorded = run.project_identifier, {name: case for role in run.roles for name, case in role.cases.items()}
+    keys = {name: {case.scan_fingerprint, *stored_keys(case.patient, salt)} for name, case in recorded.items()}
+    with suppress(AbdomenCTError, OSError):  # Its project may know more of the patients by now than the run recorded.
+        if (project := open_project(run.project)).identifier == salt:
+            patients = project_patients(project.cases())
+            for name in keys.keys() & patients.keys.keys():
+                keys[name].update(patients.stored(name).split())
+    here = project_patients([member.case for member in members], salt=salt)
+    own = {member: {member.scan_fingerprint, *here.keys[member.name]} for member in members}
+    return {name: [member for member in members if own[member] & keys[name]] for name in keys}

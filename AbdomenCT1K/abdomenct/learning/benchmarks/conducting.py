@@ -15,7 +15,7 @@ from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.progress import Progress
 from abdomenct.core.project.project import Project
-from abdomenct.learning.benchmarks.publishing import is_finished, publish
+from abdomenct.learning.benchmarks.publishing import is_finished, publish, results_of
 from abdomenct.learning.benchmarks.trials import Trial, slug
 from abdomenct.learning.steps.estimates import cost_text, total_cost
 from abdomenct.learning.steps.running import Computers, holding, listed, run_steps, unfinished
@@ -60,6 +60,7 @@ def new_record(
         settings | {"unreadable_cases": unreadable},
         versions(),
         recorded,
+        patient_basis=roles[0].members[0].patients.basis,
     )
 
 
@@ -69,6 +70,7 @@ def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] |
 
 
 def show_roles(roles: list[Role], progress: Progress) -> None:
+    roles[0].members[0].patients.show(progress)
     for role in roles:
         names = [member.name for member in role.members]
         data = {"kind": role.kind, "name": role.name, "chosen_by": role.chosen_by, "cases": names}
@@ -88,27 +90,35 @@ def conduct(
         return run
     with holding(run.steps):
         earlier = read_run(run.folder) if is_run(run.folder) else run
-        run = replace(run, identifier=earlier.identifier, results=earlier.results)
-        has_same_cases = (run.roles, run.unreadable_cases) == (earlier.roles, earlier.unreadable_cases)
-        if not has_same_cases or unfinished(goals, run.steps):
-            (run.folder / REPORT_FILE).unlink(missing_ok=True)
-        run = publish(run, trials)
-        coming = {result.name for result in run.results} | {trial.name for trial in wanted}
+        done = {trial.name for trial in trials if is_finished(trial, run)}
+        coming = done | {trial.name for trial in wanted}
         if dropped := [result.name for result in earlier.results if result.name not in coming]:
             progress.warn(f"These earlier results do not fit this command, and leave the table: {some_of(dropped)}.")
+        # A step that runs again gives other scores under the same name.
+        results = [result if result.name in done else replace(result, step="") for result in earlier.results]
+        run = replace(run, identifier=earlier.identifier, results=results)
+        has_report, has_work = (run.folder / REPORT_FILE).exists(), bool(unfinished(goals, run.steps))
+        if not has_report:
+            run = publish(run, trials)
+        elif has_work:  # A finished run's files stay until all the new ones are there.
+            replace(earlier, arguments=run.arguments, results=results, is_being_redone=True).write()
 
         def publish_what_ends(step: Step) -> None:
             nonlocal run
-            if any(trial.goals[-1].folder == step.folder and is_finished(trial, run) for trial in wanted):
+            ends_a_trial = any(trial.goals[-1].folder == step.folder and is_finished(trial, run) for trial in wanted)
+            if ends_a_trial and not has_report:
                 run = publish(run, trials)
 
         run_steps(goals, run.steps, computers, progress, publish_what_ends)
-        run = publish(run, trials)
-        if not run.is_finished:
+        has_same_cases = (run.roles, run.unreadable_cases) == (earlier.roles, earlier.unreadable_cases)
+        is_untouched = has_report and not (has_work or earlier.is_being_redone)
+        if is_untouched and has_same_cases and results_of(run, trials) == earlier.results:
+            publish(run, trials)
+        else:
             from abdomenct.learning.report.benchmark_page import write_report  # A dry run needs no matplotlib.
 
             progress.update("Writing the report", 1)
-            write_report(run)
+            publish(run, trials, write_report)
     return read_run(run.folder)
 
 

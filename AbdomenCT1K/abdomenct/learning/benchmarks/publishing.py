@@ -1,13 +1,15 @@
 """Turning finished steps into a run's results: their scores, submissions and installed models."""
 
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from abdomenct.core.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
+from abdomenct.core.benchmarks.record import RECORD_FILE, RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
 from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.atomic import atomic_file, atomic_folder
+from abdomenct.core.files.swapping import swapping_files
 from abdomenct.core.models.record import ModelRecord
 from abdomenct.core.models.store import is_installed, model_folder
 from abdomenct.learning.benchmarks.labelling import ApplyCrf
@@ -21,32 +23,45 @@ def is_finished(trial: Trial, run: BenchmarkRun) -> bool:
     return all(step.place(run.steps).is_finished for step in trial.goals)
 
 
-def publish(run: BenchmarkRun, trials: list[Trial]) -> BenchmarkRun:
-    """The run with exactly the finished trials as its results. What is up to date is not touched."""
+def results_of(run: BenchmarkRun, trials: list[Trial]) -> list[Result]:
+    return [_result(trial, run) for trial in trials if is_finished(trial, run)]
+
+
+def publish(
+    run: BenchmarkRun, trials: list[Trial], report: Callable[[BenchmarkRun], None] | None = None
+) -> BenchmarkRun:
+    """The run with exactly the finished trials as its results. The files that differ are replaced together."""
     finished = [(trial, _result(trial, run)) for trial in trials if is_finished(trial, run)]
-    results = [result for _, result in finished]
-    if results != run.results:
-        for name in SUMMARY_FILES:
-            (run.folder / name).unlink(missing_ok=True)
-    current = {(result.folder, result.step) for result in results}
-    for stale in (result for result in run.results if (result.folder, result.step) not in current):
-        run.scores_path(stale).unlink(missing_ok=True)
-        run.submission_path(stale).unlink(missing_ok=True)
-        with suppress(OSError):  # The user may keep files there.
-            (run.folder / stale.folder).rmdir()
-    # Listed before its files are written: one that a kill left unlisted would never be found stale.
-    run = replace(run, results=results)
-    run.write()
+    current = {(result.folder, result.step) for _, result in finished}
+    stale = [result for result in run.results if (result.folder, result.step) not in current]
+    outgoing = [_under(run, path(result)) for result in stale for path in (run.scores_path, run.submission_path)]
+    earlier, run = run, replace(run, results=[result for _, result in finished])
+    if report or run.results != earlier.results:
+        outgoing += SUMMARY_FILES
+
+    def is_kept(path: Path) -> bool:
+        return path.exists() and _under(run, path) not in outgoing
+
     for trial, result in finished:
-        if trial.scoring and not run.scores_path(result).exists():
-            with atomic_file(run.scores_path(result)) as partial:
-                partial.write_bytes(trial.scoring.outcome(run.steps)["scores.csv"].encode())
-        if result.has_submission and not run.submission_path(result).exists():
-            with atomic_file(run.submission_path(result)) as partial, zipfile.ZipFile(partial, "w") as archive:
-                for path in result.predictions.values():
-                    archive.write(run.folder / path, Path(path).name)
         if trial.training:
             _install(trial.training, result, run)
+    with swapping_files(run.folder / RECORD_FILE, lambda: outgoing) as folder:
+        new = replace(run, folder=folder)
+        for trial, result in finished:
+            if trial.scoring:  # Also where it is kept, for the report to read.
+                path, text = run.scores_path(result), trial.scoring.outcome(run.steps)["scores.csv"]
+                with atomic_file(new.scores_path(result)) as partial:
+                    partial.write_bytes(path.read_bytes() if is_kept(path) else text.encode())
+            if result.has_submission and not is_kept(run.submission_path(result)):
+                with atomic_file(new.submission_path(result)) as partial, zipfile.ZipFile(partial, "w") as archive:
+                    for prediction in result.predictions.values():
+                        archive.write(run.folder / prediction, Path(prediction).name)
+        if report:
+            report(new)
+        new.write()
+    for result in stale:
+        with suppress(OSError):  # The user may keep files there.
+            (run.folder / result.folder).rmdir()
     return run
 
 

@@ -32,7 +32,7 @@ def write_report(run: BenchmarkRun) -> None:
         plot=plot,
         headings={metric: HEADINGS[metric] for metric in SHOWN_METRICS},
     )
-    with atomic_file(run.folder / REPORT_FILE) as partial:  # Last: it marks the run as finished.
+    with atomic_file(run.folder / REPORT_FILE) as partial:
         partial.write_bytes(page.encode())
 
 

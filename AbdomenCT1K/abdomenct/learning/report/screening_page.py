@@ -25,6 +25,7 @@ class ScreeningPage:
 
     def __init__(self, screening: Screening) -> None:
         self._screening = screening
+        self.patient_basis = ""  # On what the folds, or the patients that a model has seen, rest.
 
     def html(self, findings: list[Finding], progress: Progress = SILENT) -> str:
         suspect_count = sum(finding.is_suspect for finding in findings)
@@ -40,6 +41,7 @@ class ScreeningPage:
             "screening.html",
             screening=self._screening,
             shown=[(it, self._path(it).exists() and self._path(it).read_text(encoding="ascii")) for it in shown],
+            patient_basis=self.patient_basis,
             count=len(findings),
             suspect_count=suspect_count,
             legend={"label": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR},

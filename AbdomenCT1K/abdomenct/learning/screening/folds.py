@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.files.names import cell_key
 from abdomenct.core.presets import Preset
+from abdomenct.core.project.patient_columns import stored_keys
+from abdomenct.core.project.patients import deal_to_folds
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.learning.steps.predicting import Predict
@@ -30,12 +31,11 @@ class Folds:
     preset: Preset
     held_out: tuple[tuple[PinnedCase, ...], ...]  # The training cases, by the fold that never sees them.
     batches: tuple[Batch, ...] = ()
-    patient_ids: dict[str, str] = field(default_factory=dict)  # Of the training cases.
+    patient_ids: dict[str, str] = field(default_factory=dict)  # The training cases' hashes, for ``stored_keys``.
     is_retraining: bool = False
 
     @classmethod
     def deal(cls, cases: list[PinnedCase], patients: list[list[str]], preset: Preset) -> "Folds":
-        """Each patient goes to the emptiest fold, those with the most scans first."""
         by_name = {case.name: case for case in cases}
         groups = [group for names in patients if (group := [by_name[name] for name in names if name in by_name])]
         if len(groups) < FOLD_COUNT:
@@ -43,30 +43,35 @@ class Folds:
                 f"Five folds need five patients with finished labels of every organ, and there are {len(groups)}; "
                 "use --checks-only or --model."
             )
-        folds: list[list[PinnedCase]] = [[] for _ in range(FOLD_COUNT)]
         # By digest and not by name, which would put one hospital's cases in a row.
-        for group in sorted(groups, key=lambda group: (-len(group), min(case.scan_digest for case in group))):
-            min(folds, key=len).extend(group)
-        return cls(preset, tuple(map(tuple, folds)))
+        groups.sort(key=lambda group: min(case.scan_digest for case in group))
+        return cls(preset, tuple(map(tuple, deal_to_folds(groups, FOLD_COUNT))))
 
-    def covering(self, cases: list[PinnedCase], patients: list[list[str]], patient_ids: Mapping[str, str]) -> "Folds":
+    def covering(
+        self, cases: list[PinnedCase], patients: list[list[str]], patient_ids: Mapping[str, str], salt: str = ""
+    ) -> "Folds":
         """With a prediction for each of the cases, by a model that saw none of its patient's scans.
 
         A patient is known by a case's name, by a scan and by an id, since any of them may have gone since training.
         """
         trained = [(case, fold) for fold, held in enumerate(self.held_out) for case in held]
-        ids = {case.name: patient_ids[case.name] for case, _ in trained if case.name in patient_ids}
-        ids = dict(self.patient_ids) | ids
+        ids = dict(self.patient_ids)
+
+        def keys_of(name: str, stored: Mapping[str, str]) -> set[tuple[str, str]]:
+            return {("name", name), *(("id", key) for key in stored_keys(stored.get(name, ""), salt))}
+
         blind_to: dict[tuple[str, str], set[int]] = defaultdict(set)
         for case, fold in trained:
-            for key in (("name", case.name), ("scan", case.scan_digest), ("id", cell_key(ids.get(case.name, "")))):
-                blind_to[key] |= {fold} if key[1] else set()
+            if case.name in patient_ids and keys_of(case.name, patient_ids) != keys_of(case.name, ids):
+                ids[case.name] = patient_ids[case.name]
+            for key in (*keys_of(case.name, ids), ("scan", case.scan_digest)):
+                blind_to[key].add(fold)
         predicted = {(case.name, case.scan_digest): batch.fold for batch in self.batches for case in batch.cases}
         by_name = {case.name: case for case in cases}
         waiting: list[list[PinnedCase]] = [[] for _ in self.held_out]
         for names in patients:
             scans = [by_name[name] for name in names if name in by_name]
-            keys = [key for name in names for key in (("name", name), ("id", cell_key(patient_ids.get(name, ""))))]
+            keys = [key for name in names for key in keys_of(name, patient_ids)]
             blind = {fold for key in (*keys, *(("scan", it.scan_digest) for it in scans)) for fold in blind_to[key]}
             if len(blind) > 1 and scans:
                 raise UsageError(

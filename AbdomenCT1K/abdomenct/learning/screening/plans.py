@@ -7,7 +7,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.presets import choose_preset
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.patients import patient_groups
+from abdomenct.core.project.patients import Patients, project_patients
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.project.project import Case
 from abdomenct.core.project.training_cases import labelled_cases
@@ -27,6 +27,7 @@ class Plan:
     record: Record  # Its predictions are those that need no step.
     steps: dict[str, Predict] = field(default_factory=dict)  # By case.
     seen: dict[str, str] = field(default_factory=dict)
+    patients: Patients | None = None  # Where the plan rests on them.
 
     @property
     def goals(self) -> list[Predict]:
@@ -64,18 +65,22 @@ def plan_one_model(screening: Screening, model: Path | str, locator: Path | str 
     if not chosen.record.training_scans:
         progress.warn(f"{chosen.name} does not record its training scans, so none can be marked as such.")
     organs = [organ.name for organ in chosen.organs]
+    trained_on = _trained_on(cases, set(chosen.record.training_scans))
+    patients = project_patients(cases) if trained_on else None
+    groups = [names for names in patients.groups if trained_on.intersection(names)] if patients else []
     return Plan(
         Record(project.identifier, ONE_MODEL, chosen.name, predictor.fingerprints, organs, kept, earlier.folds),
         {case.name: step for step in steps for case in step.cases},
-        _seen_in_training(cases, set(chosen.record.training_scans)),
+        {name: TRAINED_ON if name in trained_on else SAME_PATIENT for names in groups for name in names},
+        patients,
     )
 
 
 def plan_folds(screening: Screening, preset: str | None, epochs: int | None, retrain: bool, device: str) -> Plan:
     project, run, everyone = screening.project, RunFolder(screening.folder), screening.project.cases()
     cases = screening.pinned_cases
-    patients = patient_groups(everyone)
-    patient_ids = {case.name: id_ for case in everyone if (id_ := case.columns.get("patient"))}
+    grouping = project_patients(everyone)
+    patients, patient_ids = grouping.groups, {case.name: grouping.stored(case.name) for case in everyone}
     folds = Folds.from_json(screening.record.folds, project.folder) if screening.record.folds else None
     has_same_preset = folds and preset in (None, folds.preset.name) and epochs in (None, folds.preset.epochs)
     if folds and not (has_same_preset or retrain):
@@ -85,7 +90,7 @@ def plan_folds(screening: Screening, preset: str | None, epochs: int | None, ret
         )
     if folds and retrain and has_same_preset and folds.is_retraining:  # The same command must resume, not begin anew.
         with suppress(UsageError):
-            folds.covering(cases, patients, patient_ids)
+            folds.covering(cases, patients, patient_ids, project.identifier)
             retrain = all(it.place(run).is_finished for it in folds.trainings(project.scheme))
     if folds is None or retrain or _cannot_begin(folds, screening):
         recipe = folds.preset if folds and has_same_preset else choose_preset(preset, epochs, device)
@@ -95,10 +100,11 @@ def plan_folds(screening: Screening, preset: str | None, epochs: int | None, ret
         whole = {(it.case.name, it.revision.number) for it in finished if it.is_whole}
         examples = [case for case in cases if (case.name, case.revision) in whole]
         folds = replace(Folds.deal(examples, patients, recipe), is_retraining=is_retraining)
-    folds = folds.covering(cases, patients, patient_ids)
+    folds = folds.covering(cases, patients, patient_ids, project.identifier)
     organs = [organ.name for organ in project.scheme.organs]
     steps = folds.predictions(project.scheme)
-    return Plan(Record(project.identifier, FIVE_FOLD, predicted_organs=organs, folds=folds.to_json()), steps)
+    record = Record(project.identifier, FIVE_FOLD, predicted_organs=organs, folds=folds.to_json())
+    return Plan(record, steps, patients=grouping)
 
 
 def _cannot_begin(folds: Folds, screening: Screening) -> bool:
@@ -108,10 +114,9 @@ def _cannot_begin(folds: Folds, screening: Screening) -> bool:
     return is_lost and not any(step.place(run).is_finished for step in steps)
 
 
-def _seen_in_training(cases: list[Case], training_scans: set[str]) -> dict[str, str]:
+def _trained_on(cases: list[Case], training_scans: set[str]) -> set[str]:
     trained_on = set()
     for case in cases if training_scans else ():
         with suppress(AbdomenCTError, OSError):  # The checks report an unreadable scan.
             trained_on |= {case.name} if case.scan_fingerprint() in training_scans else set()
-    patients = [names for names in patient_groups(cases) if trained_on.intersection(names)] if trained_on else []
-    return {name: TRAINED_ON if name in trained_on else SAME_PATIENT for names in patients for name in names}
+    return trained_on

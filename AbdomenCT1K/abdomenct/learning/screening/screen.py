@@ -1,7 +1,7 @@
 """Screening a project, at any of the three depths."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
@@ -65,6 +65,9 @@ def screen(
                 plan = plan_one_model(screening, model, locator, progress.part(0.03, 0.05))
             else:
                 plan = plan_folds(screening, preset, epochs, retrain, computers.device)
+            if plan.patients:
+                plan.patients.show(progress)
+                page.patient_basis = plan.patients.basis
             _state_cost(unfinished(plan.goals, run), computers, progress)
             if not dry_run:
                 _carry_out(plan, screening, run, page, computers, overwrite, progress.part(0.05, 1))
@@ -89,15 +92,16 @@ def _carry_out(
     overwrite: bool,
     progress: Progress,
 ) -> None:
-    is_written = False
+    is_written, earlier = False, screening.record
 
     def publish(progress: Progress = SILENT) -> None:
+        """An earlier list stays until the new one has a prediction for each case that it had one for."""
         nonlocal is_written
-        is_written = False
-        screening.save(plan.record_so_far(run))
-        screening.update(progress=progress.part(0, 0.5))
-        screening.write(overwrite, page.html, progress.part(0.5, 1))
-        is_written = True
+        is_written, record = False, plan.record_so_far(run)
+        screening.update(progress=progress.part(0, 0.5), record=record)
+        if (earlier.predictions.keys() - record.predictions.keys()).isdisjoint(screening.case_names):
+            screening.write(overwrite, page.html, progress.part(0.5, 1))
+            is_written = True
 
     def on_finished(step: Step) -> None:
         if isinstance(step, Predict):
@@ -109,9 +113,15 @@ def _carry_out(
             suspect = sum(finding.is_suspect for finding in screening.findings() if finding.case in names)
             progress.result(f"{step.name}: done. Cases: {len(names)}; suspect labels: {suspect}.", step=step.name)
 
+    # The folds are fixed from now on, whichever list is shown.
+    screening.save(replace(earlier, folds=plan.record.folds) if screening.has_begun else plan.record)
     publish(progress.part(0, 0.02))
     if unfinished(plan.goals, run):
-        progress.result(f"A first list is in {screening.folder}; it improves as predictions arrive.")
+        progress.result(
+            f"A first list is in {screening.folder}; it improves as predictions arrive."
+            if is_written
+            else f"The earlier list stays in {screening.folder} until its cases are predicted again."
+        )
     try:
         run_steps(plan.goals, run, computers, progress.part(0.02, 1), on_finished)
     except AbdomenCTError:
