@@ -178,7 +178,7 @@ def test_an_exported_segmentation_lies_where_its_labels_do(tmp_path, images, for
     labels.voxels_kji[7:11, 10:20, 5:9] = 3
     name = "IM0" if len(list(scan_path.parent.iterdir())) == 1 else "p_series2"
     write_volume(tmp_path / f"labels/{name}.nii.gz", labels)
-    project = init_project(tmp_path / "project", Source(scan_path, tmp_path / "labels")).project
+    project = init_project(tmp_path / "project", Source(scan_path, tmp_path / "labels", organs="all")).project
 
     export_project(project.folder, tmp_path / "out", "dicom-seg")
 

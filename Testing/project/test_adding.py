@@ -210,7 +210,7 @@ def test_adding_again_changes_nothing_and_never_covers_work(run, tmp_path):
 
     put(tmp_path / "labels", {f"{name}.nii.gz": noise_labels(SCAN, 7) for name in "abc"})
     shutil.copy(tmp_path / "images/a_0000.nii.gz", tmp_path / "images/d.nii.gz")
-    status, _, err = run(*command)
+    status, _, err = run(*command, "--replace")
 
     assert status == 0
     assert "a has been worked on" in err
@@ -423,7 +423,7 @@ def test_organs_that_no_label_has_are_pointed_out(run, tmp_path):
     put(tmp_path / "data", {"a.nii": None, "b.nii": None, "labels/a.nii": mask(1)})
     write_volume(tmp_path / "data/labels/b.nii", SCAN.with_voxels(mask(1).voxels_kji * 3))
     arguments = (tmp_path / "project", "--images", tmp_path / "data")
-    assert "has a kidney or pancreas, so" in run("project", "init", *arguments)[2]
+    assert "a: No kidney, spleen or pancreas is labelled" in run("project", "init", *arguments)[2]
     assert "Warning" not in run("project", "add", *arguments, "--organs", "liver,spleen")[2]
     assert contents(open_project(tmp_path / "project"))["a"] == ["liver", "spleen"]
 

@@ -30,13 +30,15 @@ def add_commands(commands: Commands) -> None:
 
     init = add_action("init", "make a project; the scans stay where they are", _init)
     add_scheme(init)
-    for parser in (init, add_action("add", "add cases, labels or columns, or find moved scans again", _add)):
+    add = add_action("add", "add cases, labels or columns, or find moved scans again", _add)
+    for parser in (init, add):
         parser.add_argument("--images", metavar="DIR", required=True, help="a folder of scans, or a whole data set")
         parser.add_argument("--labels", metavar="DIR", help="label files named like their scans")
         parser.add_argument("--cases", metavar="CSV", help="a table with a 'case' column, and any others")
         parser.add_argument("--label-values", metavar="LABELS", help="such as totalsegmentator or 1=kidney,2=kidney")
-        parser.add_argument("--organs", metavar="ORGAN,...", help="those that the labels annotate, if not all")
+        parser.add_argument("--organs", metavar="ORGAN,...", help="the annotated organs, or all; default: inferred")
         parser.add_argument("--state", choices=_STATES[:4], default="submitted", help="default: %(default)s")
+    add.add_argument("--replace", action="store_true", help="let changed labels follow submitted or approved ones")
     add_action("check", "find faults in the scans and labels", _check)
     add_action("status", "count the cases by state and person", _status)
     draft = add_action("draft", "segment the unlabelled cases with a model", _draft)
@@ -50,10 +52,16 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--state", choices=_STATES, action="append", help="default: submitted and approved")
 
 
-def _source(arguments: Namespace) -> Any:
+def _source(arguments: Namespace, replace: bool = False) -> Any:
     state = arguments.state.replace("-", " ")
     return abdomenct.Source(
-        arguments.images, arguments.labels, arguments.cases, arguments.label_values, arguments.organs, state
+        arguments.images,
+        arguments.labels,
+        arguments.cases,
+        arguments.label_values,
+        arguments.organs,
+        state,
+        replace=replace,
     )
 
 
@@ -64,7 +72,9 @@ def _init(arguments: Namespace, progress: Progress) -> bool:
 
 
 def _add(arguments: Namespace, progress: Progress) -> bool:
-    return _report_added(abdomenct.add_cases(arguments.folder, _source(arguments), progress), progress)
+    return _report_added(
+        abdomenct.add_cases(arguments.folder, _source(arguments, arguments.replace), progress), progress
+    )
 
 
 def _report_added(added: Any, progress: Progress) -> bool:

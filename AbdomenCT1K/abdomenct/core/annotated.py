@@ -1,13 +1,49 @@
 """Telling an organ that nobody annotated, which is not scored, from one that the patient lacks, which is."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, name_key
+from abdomenct.core.files.cases import case_name
+from abdomenct.core.files.names import composed
+from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme, name_key
 from abdomenct.core.volume import Volume
 
 COLUMN = "annotated_organs"
+
+_REMOVABLE = ("spleen", "gallbladder")  # Surgeons often remove these, or one organ of a pair.
+_ORGANS_PER_REMOVED = 3  # Labels with fewer are more likely those of a data set of a few organs.
+# The usual lower and upper end of each organ, from the dome of the liver.
+_LEVELS_MM = {"liver": (-160, 0), "kidney": (-190, -75), "spleen": (-120, -20), "pancreas": (-150, -70)}
+
+
+@dataclass(frozen=True)
+class Annotated:
+    organs: set[Organ]
+    is_inferred: bool = False  # From a label map's voxels. The rest says what became of the organs that it lacks.
+    beyond_the_scan: set[Organ] = field(default_factory=set)
+    removed: set[Organ] = field(default_factory=set)
+    unannotated: set[Organ] = field(default_factory=set)
+
+    def decisions(self, where_to_state: str, of_interest: Collection[Organ]) -> list[str]:
+        """A sentence for each, to follow the names of the cases."""
+        remedy = f"list the annotated organs in {where_to_state}"
+        outcomes = (
+            (self.unannotated, f"not annotated; if the patient or the scan has none, {remedy}"),
+            (self.removed, f"absent, as after surgery; if it was only left unlabelled, {remedy}"),
+            (self.beyond_the_scan, "absent, since the scan ends before it"),
+        )
+        return [
+            f"No {names} is labelled, which counts as {outcome}."
+            for organs, outcome in outcomes
+            if (names := organ_names(organs.intersection(of_interest), "or"))
+        ]
 
 
 def is_annotated_column(heading: str) -> bool:
@@ -33,8 +69,76 @@ def stated_organs(columns: Mapping[str, str], scheme: LabelScheme, place: str) -
     return listed_organs(text, scheme, place) if text else None
 
 
-def evident_organs(reference: Volume, spoken_of: set[Organ]) -> set[Organ]:
-    """The annotated organs by the file alone. One that a partly annotated file lacks may lie in the other part."""
-    if reference.voxels_kji.max() != NOT_ANNOTATED:
-        return spoken_of
-    return {organ for organ in spoken_of if (reference.voxels_kji == organ.value).any()}
+def exported_organs(label_maps: Mapping[str, Path], scheme: LabelScheme) -> dict[str, set[Organ]]:
+    """The organs that were annotated in each case of an export, by the table beside its label maps."""
+    rows: dict[tuple[Path, str], dict[str, str]] = {}
+    for folder in {path.parent for path in label_maps.values() if path.parent.name == "Mask"}:
+        with suppress(UsageError):  # Then there is no table, or it is no export's.
+            rows |= {(folder, name): row for name, row in read_cases_table(folder.parent / "cases.csv").items()}
+    organs = {}
+    for case, path in label_maps.items() if rows else ():
+        row = rows.get((path.parent, composed(case_name(path))), {})
+        with suppress(UsageError):  # It is of another scheme.
+            if row.keys() >= {COLUMN, "revision"} and (listed := stated_organs(row, scheme, "")) is not None:
+                organs[case] = listed
+    return organs
+
+
+def annotated_organs(
+    labels: Volume, spoken_of: set[Organ], is_label_map: bool, exported: set[Organ] | None = None
+) -> Annotated:
+    """Which of the organs that a file speaks of are annotated, where the user does not say.
+
+    An empty mask or segment says that an organ is absent, but a label map shows an absent organ and an unannotated
+    one alike. There it counts as absent only if something explains that.
+    """
+    is_sparse = labels.voxels_kji.max() == NOT_ANNOTATED  # Then an organ that it lacks may lie in the other part.
+    if not (is_sparse or is_label_map):
+        return Annotated(spoken_of)
+    present = present_organs(labels, spoken_of)
+    if is_sparse or exported is not None or present == spoken_of:
+        return Annotated(present if is_sparse else present | (spoken_of & (exported or set())), is_inferred=True)
+    missing = spoken_of - present
+    beyond = _beyond_the_scan(labels, present, missing)
+    missing -= beyond | {organ for organ in missing if present and is_lesion(organ.name)}
+    pairs = [_key(organ) for organ in missing if organ.side]
+    are_removable = len(set(pairs)) == len(pairs) and all(organ.side or _key(organ) in _REMOVABLE for organ in missing)
+    if are_removable and len(present) >= _ORGANS_PER_REMOVED * len(missing):
+        return Annotated(spoken_of, True, beyond, removed=missing)
+    return Annotated(spoken_of - missing, True, beyond, unannotated=missing)
+
+
+def organ_names(organs: Iterable[Organ], conjunction: str = "and") -> str:
+    names = [organ.name for organ in sorted(organs, key=lambda organ: organ.value)]
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def present_organs(labels: Volume, organs: Iterable[Organ]) -> set[Organ]:
+    return {organ for organ in organs if any((plane == organ.value).any() for plane in labels.voxels_kji)}
+
+
+def _beyond_the_scan(labels: Volume, present: set[Organ], missing: set[Organ]) -> set[Organ]:
+    """Where the scan ends within a labelled organ, the organs that usually lie wholly past that end."""
+    upright = labels.reoriented("RAS")
+    step_mm, last = upright.spacing_kji_mm[0], len(upright.voxels_kji) - 1
+    domes_mm, cut_ends = [], set()
+    for organ in (organ for organ in present if _key(organ) in _LEVELS_MM):
+        ends = np.flatnonzero((upright.voxels_kji == organ.value).any(axis=(1, 2)))[[0, -1]].tolist()
+        cut_ends |= {0, last}.intersection(ends)
+        levels = zip(ends, _LEVELS_MM[_key(organ)], strict=True)
+        domes_mm += [end * step_mm - level_mm for end, level_mm in levels if 0 < end < last]
+    if not domes_mm:
+        return set()
+    lowest_mm, highest_mm = np.array([0, last * step_mm]) - np.median(domes_mm)
+    return {
+        organ
+        for organ in missing
+        if (levels_mm := _LEVELS_MM.get(_key(organ)))
+        and ((0 in cut_ends and levels_mm[1] < lowest_mm) or (last in cut_ends and levels_mm[0] > highest_mm))
+    }
+
+
+def _key(organ: Organ) -> str:
+    """Its shipped name, without a side."""
+    shipped = load_scheme().find(organ.name) or load_scheme("flare22").find(organ.name)
+    return shipped.name.removeprefix(f"{organ.side} ") if shipped and not is_lesion(organ.name) else ""

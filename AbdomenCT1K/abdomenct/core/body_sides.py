@@ -1,5 +1,7 @@
 """Splitting the mask of a paired organ into the patient's left and right."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import ndimage
 
@@ -7,6 +9,9 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Array, Volume
+
+# The case's CT or, as uint8, other labels of it in the scheme. A function is called only if a single organ needs it.
+Guide = Volume | Callable[[], Volume | None] | None
 
 _BODY_HU = -500
 _PAIR_APART_MM = 60.0  # No two parts of one kidney have their centres this far apart.
@@ -24,7 +29,7 @@ class UnknownSideError(AbdomenCTError):
     """One organ of a pair, with nothing to show where the midline is."""
 
 
-def split_by_side(mask: Array, labels: Volume, scheme: LabelScheme, scan: Volume | None = None) -> tuple[Array, Array]:
+def split_by_side(mask: Array, labels: Volume, scheme: LabelScheme, scan: Guide = None) -> tuple[Array, Array]:
     """The left and the right part of a mask on the grid of ``labels``, which hold the case's other organs.
 
     A connected component goes whole to the side of its centre. A horseshoe kidney is cut at its isthmus.
@@ -47,17 +52,20 @@ def split_by_side(mask: Array, labels: Volume, scheme: LabelScheme, scan: Volume
     return mask & ~right, right
 
 
-def _midline_mm(x_mm: Array, centres_mm: Array, labels: Volume, scheme: LabelScheme, scan: Volume | None) -> float:
+def _midline_mm(x_mm: Array, centres_mm: Array, labels: Volume, scheme: LabelScheme, scan: Guide) -> float:
     """From the pair itself if both are there, which holds even in a scan that is cropped to one side."""
     if np.ptp(centres_mm) > _PAIR_APART_MM:
         return float(centres_mm.min() + centres_mm.max()) / 2
-    if scan and (body_mm := _centre_mm(scan.voxels_kji[::4, ::4, ::4] > _BODY_HU, scan, 4)) is not None:
+    guide = scan() if callable(scan) else scan
+    is_ct = guide and guide.voxels_kji.dtype != np.uint8
+    if guide and is_ct and (body_mm := _centre_mm(guide.voxels_kji[::4, ::4, ::4] > _BODY_HU, guide, 4)) is not None:
         return body_mm
     estimates_mm = [
         centre_mm - offset_mm
+        for landmarks in ([labels, guide] if guide and not is_ct else [labels])
         for name, offset_mm in _OFFSETS_MM.items()
         if (organ := scheme.find(name)) and not organ.paired
-        if (centre_mm := _centre_mm(labels.voxels_kji[::2, ::2, ::2] == organ.value, labels, 2)) is not None
+        if (centre_mm := _centre_mm(landmarks.voxels_kji[::2, ::2, ::2] == organ.value, landmarks, 2)) is not None
     ]
     if estimates_mm:
         return float(np.median(estimates_mm))

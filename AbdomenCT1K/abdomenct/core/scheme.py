@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -145,6 +145,10 @@ class LabelScheme:
                 return left, right
         return None
 
+    def organs_of(self, name: str) -> tuple[Organ, ...]:
+        """Those that a mask of this name adds to: one, both of a pair, or none."""
+        return (organ,) if (organ := self.find(name)) else self.pair_of(name) or ()
+
     def _lesion_class(self, name: str) -> Organ | None:
         """In a scheme that keeps ``liver tumor`` apart, a ``hepatic tumour`` or ``liver metastasis`` is that."""
         if not is_lesion(name):
@@ -178,6 +182,11 @@ class LabelScheme:
             if sides and (not organ.paired or frozenset() in sides or len(sides) == 2):
                 covered.add(organ)
         return covered
+
+    def whole_organs(self, names: Collection[str]) -> set[Organ]:
+        """``covered_by``, once each mask that holds a pair has been split by side."""
+        pairs = (self.pair_of(name) or () for name in names if not is_lesion(name))
+        return self.covered_by(names).union(*pairs)
 
     def volumes_ml(self, labels: Volume) -> dict[str, float]:
         return {

@@ -4,16 +4,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from abdomenct.core.annotated import evident_organs
+from abdomenct.core.annotated import COLUMN, Annotated, annotated_organs, exported_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.metrics import Metrics, compare_labels
 from abdomenct.core.evaluation.plan import LabelFiles, Plan
 from abdomenct.core.files import check_voxel_size, grid_around_dicom_segs, read_volume
 from abdomenct.core.files.dicom import is_segmentation
+from abdomenct.core.files.merging import Warn, ignore
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import GeometryError, Volume
@@ -47,16 +48,20 @@ class Scores:
     rows: list[Score] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     partly_annotated: list[str] = field(default_factory=list)  # Cases whose reference holds 255.
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # A case, and why its scores may mislead.
 
 
 def score_cases(plan: Plan, workers: int | None = None, progress: Progress = SILENT) -> Scores:
     """A row for each method, case and annotated organ. A bad case is reported, not raised. Nothing is written."""
     cases, scores = list(plan.reference.paths), Scores()
     progress.update(f"Scoring {len(cases)} cases" if len(cases) > 1 else f"Scoring {cases[0]}")
-    for done, scored in enumerate(in_threads(lambda case: _score_case(plan, case), cases, workers), 1):
+    exported = exported_organs(plan.reference.paths, plan.scheme)
+    results = in_threads(lambda case: _score_case(plan, case, exported.get(case)), cases, workers)
+    for done, scored in enumerate(results, 1):
         scores.rows.extend(scored.rows)
         scores.problems.extend(scored.problems)
         scores.partly_annotated.extend(scored.partly_annotated)
+        scores.warnings.extend(scored.warnings)
         for case, message in dict.fromkeys((problem.case, problem.message) for problem in scored.problems):
             progress.error(f"{case}: {message}", case=case)
         progress.update(f"Scored {done} of {len(cases)} cases", done / len(cases))
@@ -81,10 +86,11 @@ def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], workers
         yield from pool.map(work, items)
 
 
-def read_reference(plan: Plan, case: str) -> tuple[Volume, set[Organ]]:
+def read_reference(plan: Plan, case: str, warn: Warn = ignore) -> tuple[Volume, set[Organ]]:
     """A case's reference, and the organs that it speaks of."""
-    path = plan.reference.paths[case]
-    found = plan.reference.values.read(path, _grid_for_dicom_seg(plan, case) if is_segmentation(path) else None)
+    path, values = plan.reference.paths[case], replace(plan.reference.values, option="--reference-labels")
+    scan = _grid_for_dicom_seg(plan, case) if is_segmentation(path) else plan.scans.get(case)
+    found = values.read(path, scan, warn, trusted=plan.stated_organs.get(case, ()))
     check_voxel_size(path)
     return found
 
@@ -100,11 +106,12 @@ def _grid_for_dicom_seg(plan: Plan, case: str) -> Path | Volume:
     return grid_around_dicom_segs([plan.reference.paths[case], *filter(is_segmentation, predictions)])
 
 
-def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path | None) -> Volume:
+def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path | None, warn: Warn = ignore) -> Volume:
     """A method's labels in the voxel order of the case's reference."""
-    path = files.paths[case]
+    path, values = files.paths[case], replace(files.values, option="--prediction-labels")
     try:
-        prediction = files.values.read(path, scan or reference)[0].aligned_to(reference)
+        # An organ inside another may be just a poor prediction, which must get its score.
+        prediction = values.read(path, scan or reference, warn, values.scheme.organs)[0].aligned_to(reference)
     except GeometryError as error:
         raise AbdomenCTError(f"{path} is not on its reference's grid: {error}; resample it onto that grid.") from error
     if prediction.voxels_kji.max() == NOT_ANNOTATED and (
@@ -117,9 +124,15 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path 
     return prediction
 
 
-def _score_case(plan: Plan, case: str) -> Scores:
+def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
+    """Every scored case's labels pass through here."""
+    scores = Scores()
+
+    def warn_about(whose: str) -> Warn:
+        return lambda message: scores.warnings.append((case, f"In {whose}, {message[0].lower()}{message[1:]}"))
+
     try:
-        reference, spoken_of = read_reference(plan, case)
+        reference, spoken_of = read_reference(plan, case, warn_about("the reference"))
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -128,11 +141,18 @@ def _score_case(plan: Plan, case: str) -> Scores:
             [Score(method, case, organ.name, Metrics()) for method in plan.methods for organ in organs],
             [Problem(method, case, "unusable reference", describe(error)) for method in plan.methods],
         )
-    annotated = plan.stated_organs[case] if case in plan.stated_organs else evident_organs(reference, spoken_of)
-    tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated}
-    scores = Scores(partly_annotated=[case] if reference.voxels_kji.max() == NOT_ANNOTATED else [])
+    if case in plan.stated_organs:
+        annotated = Annotated(plan.stated_organs[case])
+    else:
+        is_label_map = plan.reference.values.hides_unannotated_organs(plan.reference.paths[case])
+        annotated = annotated_organs(reference, spoken_of, is_label_map, exported)
+    for decision in annotated.decisions(f"the column {COLUMN} of --cases", plan.tolerances_mm):
+        warn_about("the reference")(decision)
+    tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated.organs}
+    if reference.voxels_kji.max() == NOT_ANNOTATED:
+        scores.partly_annotated.append(case)
     for method in plan.methods if tolerances_mm else ():
-        outcome = _compare(plan, method, case, reference, tolerances_mm)
+        outcome = _compare(plan, method, case, reference, tolerances_mm, warn_about(method))
         if isinstance(outcome, Problem):
             scores.problems.append(outcome)
             # Zero even for an organ that the patient lacks: no answer is not the right answer.
@@ -143,14 +163,15 @@ def _score_case(plan: Plan, case: str) -> Scores:
 
 
 def _compare(
-    plan: Plan, method: str, case: str, reference: Volume, tolerances_mm: dict[Organ, float]
+    plan: Plan, method: str, case: str, reference: Volume, tolerances_mm: dict[Organ, float], warn: Warn
 ) -> dict[str, Metrics] | Problem:
     files = plan.methods[method]
     if case not in files.paths:
         message = f"{files.source} has no prediction of this name, so the case scores 0; add one."
         return Problem(method, case, "missing prediction", message)
     try:
-        return compare_labels(reference, read_prediction(files, case, reference, plan.scans.get(case)), tolerances_mm)
+        prediction = read_prediction(files, case, reference, plan.scans.get(case), warn)
+        return compare_labels(reference, prediction, tolerances_mm)
     except Exception as error:
         if is_out_of_memory(error):  # It says nothing about the prediction, which must not score 0 for it.
             raise

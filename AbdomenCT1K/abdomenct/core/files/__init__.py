@@ -9,12 +9,14 @@ from typing import Literal
 
 import numpy as np
 
+from abdomenct.core.body_sides import Guide
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import dicom, itk, nifti, seg_nrrd
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import volume_ending
 from abdomenct.core.files.dicom import seg_reading
 from abdomenct.core.files.limits import UnreadableError
+from abdomenct.core.files.merging import Warn
 from abdomenct.core.hounsfield import checked_ct, with_air_for_nan
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import GeometryError, Volume
@@ -37,7 +39,7 @@ def read_placed_volume(path: Path) -> Volume:
     volume = read_volume(path)
     check_voxel_size(path)
     if _format_of(path) == "itk":
-        with _reading(path):
+        with reading(path):
             itk.check_directions(path)
     return volume
 
@@ -45,19 +47,19 @@ def read_placed_volume(path: Path) -> Volume:
 def check_voxel_size(path: Path) -> None:
     """For whoever measures in millimetres: a NIfTI header can state two sizes."""
     if _format_of(path) == "nifti":
-        with _reading(path):
+        with reading(path):
             nifti.check_voxel_size(path)
 
 
 def read_labelled_scan(path: Path) -> Volume:
     """The same voxels as ``read_scan``, but also of a scan that no network may have: its labels must stay usable."""
-    with _reading(path):
+    with reading(path):
         return with_air_for_nan(dicom.open_labelled_series(path).read() if path.is_dir() else read_volume(path))
 
 
 def read_volume(path: Path | str) -> Volume:
     """The voxels as stored, with no check on what they mean."""
-    with _reading(Path(path)):
+    with reading(Path(path)):
         return _only_layer(_read(Path(path))[0])
 
 
@@ -70,7 +72,7 @@ def has_segments(path: Path) -> bool:
 
 def read_label_map(path: Path) -> Volume:
     """Whole numbers, whatever type they were stored in, with no check on what they mean."""
-    with _reading(path):
+    with reading(path):
         return _whole_numbers(_only_layer(_read(path)[0]))
 
 
@@ -85,15 +87,28 @@ def read_stamped_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, str]:
     return labels, fields.get(_STAMP_FIELD, "")
 
 
-def read_annotation(path: Path, scheme: LabelScheme, scan: Path | Volume | None = None) -> tuple[Volume, set[Organ]]:
+def read_annotation(
+    path: Path, scheme: LabelScheme, scan: Path | Volume | None = None, warn: Warn | None = None
+) -> tuple[Volume, set[Organ]]:
     """Labels, and the organs that the file speaks of: in a .seg.nrrd those with a segment, even an empty one.
 
-    A DICOM-SEG has no grid of its own, and comes on that of ``scan``.
+    A DICOM-SEG has no grid of its own, and comes on that of ``scan``. With ``warn``, segments may overlap a little.
     """
     if dicom.is_segmentation(path):
         return _read_dicom_seg(path, scheme, scan or grid_around_dicom_segs([path]))
-    labels, fields = _read_labels(path, scheme)
+    labels, fields = _read_labels(path, scheme, guide_of(scan), warn)
     return labels, seg_nrrd.segment_organs(fields, scheme) if seg_nrrd.is_segmentation(fields) else set(scheme.organs)
+
+
+def guide_of(scan: Path | Volume | None) -> Guide:
+    """What shows the body's midline. A scan is read only if it is needed, and may be unreadable."""
+
+    def read() -> Volume | None:
+        with suppress(AbdomenCTError, OSError):
+            return read_labelled_scan(scan) if isinstance(scan, Path) else scan
+        return None
+
+    return read
 
 
 def grid_around_dicom_segs(paths: Sequence[Path]) -> Volume:
@@ -102,7 +117,7 @@ def grid_around_dicom_segs(paths: Sequence[Path]) -> Volume:
     for path in paths[1:]:
         with suppress(UnreadableError):
             others.append(seg_reading.open_segmentation(path))
-    with _reading(paths[0]):
+    with reading(paths[0]):
         return seg_reading.grid_around([seg_reading.open_segmentation(paths[0]), *others])
 
 
@@ -111,17 +126,19 @@ def _read_dicom_seg(path: Path, scheme: LabelScheme, scan: Path | Volume) -> tup
     if isinstance(scan, Volume):
         grid = scan
     else:
-        with _reading(scan):
+        with reading(scan):
             grid = dicom.open_series(scan) if _format_of(scan) == "dicom" else read_volume(scan)
-    with _reading(path):
+    with reading(path):
         return seg_reading.open_segmentation(path).labels_on(grid, scheme)
 
 
-def _read_labels(path: Path, scheme: LabelScheme) -> tuple[Volume, dict[str, str]]:
-    with _reading(path):
+def _read_labels(
+    path: Path, scheme: LabelScheme, guide: Guide = None, warn: Warn | None = None
+) -> tuple[Volume, dict[str, str]]:
+    with reading(path):
         layers, fields = _read(path)
         if seg_nrrd.is_segmentation(fields):
-            labels = seg_nrrd.labels_from_segments([*map(_whole_numbers, layers)], fields, scheme)
+            labels = seg_nrrd.labels_from_segments([*map(_whole_numbers, layers)], fields, scheme, guide, warn)
         else:
             labels = _in_scheme(_whole_numbers(_only_layer(layers)), scheme)
     return labels, fields
@@ -203,7 +220,8 @@ def _in_scheme(labels: Volume, scheme: LabelScheme) -> Volume:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Turns a reader's clause into a sentence that names the file."""
     try:
         yield
     except UnreadableError as error:

@@ -1,16 +1,22 @@
-"""Reading label files that number their organs in another tool's way."""
+"""What the values of label maps and the names of masks mean, and reading a case's labels accordingly."""
 
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from abdomenct.core.enclosure import enclosing_organ, is_solid_organ, sampled
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import has_segments, read_annotation, read_label_map
+from abdomenct.core.files import guide_of, has_segments, read_annotation, read_label_map, reading
+from abdomenct.core.files.cases import case_name, volume_paths
+from abdomenct.core.files.merging import Structure, Warn, ignore, with_structures
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
-from abdomenct.core.volume import Volume
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme, name_key
+from abdomenct.core.volume import Array, GeometryError, Volume
 
 _BACKGROUND = "background"
 # Task "total" of TotalSegmentator 2. Its other classes are no organs of the shipped schemes.
@@ -23,39 +29,90 @@ _TOTALSEGMENTATOR = dict.fromkeys(range(1, 118), _BACKGROUND) | {
 
 @dataclass(frozen=True)
 class LabelValues:
-    """What the values in some files mean. Without ``organ_of_value`` they are the scheme's own."""
+    """What the values in some files mean. Without ``names`` they are the scheme's own."""
 
     name: str
     scheme: LabelScheme
-    organ_of_value: dict[int, Organ | None] | None = None
-    whole_organs: frozenset[Organ] = frozenset()
+    names: dict[int, str] | None = None
+    is_listed: bool = False  # The user gave each value's meaning, which holds wherever the structure lies.
+    mask_names: dict[str, str] = field(default_factory=dict)  # What the user says that masks of these names show.
+    option: str = "--label-values"  # Where the user can say more.
 
     @property
     def organs(self) -> set[Organ]:
         """The organs that such a file can hold whole."""
-        return set(self.scheme.organs if self.organ_of_value is None else self.whole_organs)
+        return set(self.scheme.organs) if self.names is None else self.scheme.whole_organs(self.names.values())
 
-    def read(self, path: Path, scan: Path | Volume | None = None) -> tuple[Volume, set[Organ]]:
-        """Labels in the scheme's values, and the organs that the file speaks of. A DICOM-SEG needs ``scan``."""
+    def hides_unannotated_organs(self, path: Path) -> bool:
+        """Whether it is a plain label map, and not from a tool that looks for every organ."""
+        return not (path.is_dir() or has_segments(path) or self.names == _TOTALSEGMENTATOR)
+
+    def known_masks(self, masks: Mapping[Path, str]) -> dict[Path, str]:
+        """Those that show an organ of the scheme or a part of one, with its name."""
+        names = {path: self._meaning_of_mask(name) for path, name in masks.items()}
+        return {path: name for path, name in names.items() if self.scheme.organs_of(name)}
+
+    def read(
+        self, path: Path, scan: Path | Volume | None = None, warn: Warn = ignore, trusted: Collection[Organ] = ()
+    ) -> tuple[Volume, set[Organ]]:
+        """Labels in the scheme's values, and the organs that the file, or the folder of masks, speaks of.
+
+        A DICOM-SEG needs ``scan``. An organ that lies inside another is refused, unless it is ``trusted``.
+        """
+        if path.is_dir():
+            masks = {
+                mask: case_name(mask).removeprefix(f"{path.name}_") for mask in volume_paths(path, dicom_scans=False)
+            }
+            return self.read_masks(masks, scan, warn)
         if has_segments(path):  # They go by name, never by value.
-            return read_annotation(path, self.scheme, scan)
-        if self.organ_of_value is None:
-            labels, organs = read_annotation(path, self.scheme)
+            return read_annotation(path, self.scheme, scan, warn)
+        if self.names is None:
+            stored = labels = read_annotation(path, self.scheme)[0]
         else:
-            labels, organs = self._renumbered(path, self.organ_of_value), self.organs
+            stored = read_label_map(path)
+            labels = self._renumbered(path, stored, self.names, scan)
         if _is_white_mask(labels):
             raise AbdomenCTError(
                 f"{path} cannot be used: it holds only 0 and {NOT_ANNOTATED} (not annotated); if it is an "
                 f"organ's mask, give its label values, such as {NOT_ANNOTATED}={self.scheme.organs[0].name}."
             )
-        return labels, organs
+        if self.names != _TOTALSEGMENTATOR:  # None of its classes lies inside an organ.
+            self._check_values_inside(path, sampled(stored).voxels_kji, sampled(labels), warn, trusted)
+        return labels, self.organs
 
-    def _renumbered(self, path: Path, organ_of_value: dict[int, Organ | None]) -> Volume:
-        stored = read_label_map(path)
+    def read_masks(
+        self, masks: Mapping[Path, str], scan: Path | Volume | None, warn: Warn, base: Volume | None = None
+    ) -> tuple[Volume, set[Organ]]:
+        """One label map from a file for each named structure, on top of ``base``, and the organs that are whole."""
+        known = self.known_masks(masks)
+        if base is None:
+            if not known:
+                folder = next(iter(masks), Path("The case's folder/")).parent
+                raise AbdomenCTError(f"{folder} has no mask that is named for an organ; name each like liver.nii.gz.")
+            grid = read_label_map(next(iter(known)))
+            base = grid.with_voxels(np.zeros(grid.voxels_kji.shape, np.uint8))
+        with reading(next(iter(known or masks)).parent):
+            labels = with_structures(base, _structures(known, base), self.scheme, guide_of(scan), warn)
+        sample = sampled(labels)
+        for path, name in masks.items():
+            if path not in known and self._meaning_of_mask(name) != _BACKGROUND:
+                self._check_mask_inside(path, name, labels, sample)
+        return labels, self.scheme.whole_organs(known.values())
+
+    def _meaning_of_mask(self, name: str) -> str:
+        """The most exact statement holds, so ``tumor`` also covers ``tumor_1``, but not ``liver_tumor``."""
+        is_known, key = self.scheme.organs_of(name), name_key(name)
+        stated = [text for text in self.mask_names if name_key(text) == key or (name_key(text) < key and not is_known)]
+        if not stated:
+            return name
+        meaning = self.mask_names[max(stated, key=len)]
+        return _BACKGROUND if meaning.lower() == _BACKGROUND else meaning
+
+    def _renumbered(self, path: Path, stored: Volume, names: dict[int, str], scan: Path | Volume | None) -> Volume:
         filled = stored.voxels_kji != 0
         values, places = np.unique(stored.voxels_kji[filled], return_inverse=True)
         new_value = {NOT_ANNOTATED: NOT_ANNOTATED}
-        new_value |= {value: organ.value if organ else 0 for value, organ in organ_of_value.items()}
+        new_value |= {value: organ.value if (organ := self._organ(value)) else 0 for value in names}
         if unknown := [value for value in values.tolist() if value not in new_value]:
             raise AbdomenCTError(
                 f"{path} cannot be used: it holds the value {unknown[0]:g}, which is not among the labels "
@@ -63,7 +120,83 @@ class LabelValues:
             )
         labels_kji = np.zeros(filled.shape, np.uint8)
         labels_kji[filled] = np.array([new_value[value] for value in values.tolist()], np.uint8)[places]
-        return stored.with_voxels(labels_kji)
+        pairs = (
+            Structure(names[value], f"its value {value}", stored.voxels_kji == value)
+            for value in values.tolist()
+            if self.scheme.pair_of(names.get(value, ""))
+        )
+        return with_structures(stored.with_voxels(labels_kji), pairs, self.scheme, guide_of(scan))
+
+    def _organ(self, value: int) -> Organ | None:
+        return self.scheme.find(self.names[value]) if self.names else None
+
+    def _check_values_inside(
+        self, path: Path, stored_kji: Array, labels: Volume, warn: Warn, trusted: Collection[Organ]
+    ) -> None:
+        """As background or as another organ, a tumour would leave a hole in its own."""
+        scheme = self.scheme
+        names = self.names or {organ.value: organ.name for organ in scheme.organs}
+        masks = {value: mask for value in names if (mask := stored_kji == value).any()}
+        for value, mask in masks.items():
+            name, organs = names[value], scheme.organs_of(names[value])
+            if organs and not is_solid_organ(name):
+                continue
+            others = labels.with_voxels(labels.voxels_kji * ~mask) if organs else labels
+            host = enclosing_organ(name, mask, others, scheme)
+            if host is None or host in organs:
+                continue
+            found = f"value {value} ({name}) lies inside the {host.name}, as a tumour would"
+            shown = {other: names[other] if scheme.organs_of(names[other]) else _BACKGROUND for other in names}
+            listed = {other: shown[other] for other in (names if self.names else masks)}
+            as_part = f"{self.option} {_as_list(listed | {value: host.name})}"
+            if self.is_listed or any(organ in trusted for organ in organs):
+                warn(f"The {found}, and is not counted as {host.name}; if it is part of it, give {as_part}.")
+            else:
+                raise AbdomenCTError(
+                    f"{path} cannot be used: its {found}; give {as_part} if it is part of the {host.name}, or the same "
+                    f"with {value}={shown[value]} if it is not."
+                )
+
+    def _check_mask_inside(self, path: Path, name: str, labels: Volume, sample: Volume) -> None:
+        """An organ's label includes its lesions, and a mask called just ``tumour`` does not say whose it is."""
+        host = None
+        if self.scheme.is_unplaced_lesion(name):
+            if labels.voxels_kji[_read_on(labels, path).voxels_kji != 0].all():
+                return
+        else:
+            with suppress(AbdomenCTError):  # What is no mask on this grid, such as a scan, leaves no hole in it.
+                host = enclosing_organ(name, sampled(_read_on(labels, path)).voxels_kji != 0, sample, self.scheme)
+            if host is None:
+                return
+        found = (
+            f"lies inside the {host.name}, whose label leaves it out"
+            if host
+            else "does not say which organ it is part of"
+        )
+        choices = f"{_as_list({name: host.name if host else 'ORGAN'})} to add it, or {_as_list({name: _BACKGROUND})}"
+        raise AbdomenCTError(f"{path} {found}; give {self.option} {choices}.")
+
+
+def _structures(masks: Mapping[Path, str], grid: Volume) -> Iterator[Structure]:
+    for path, name in masks.items():
+        voxels_kji = _read_on(grid, path).voxels_kji
+        values = voxels_kji[mask := voxels_kji != 0]
+        if values.size and values.min() != values.max():
+            raise AbdomenCTError(f"{path} has several values, so it is not one organ's mask; make it one of 0 and 1.")
+        yield Structure(name, f"the mask {path.name}", mask)
+
+
+def _read_on(grid: Volume, path: Path) -> Volume:
+    try:
+        return read_label_map(path).aligned_to(grid)
+    except GeometryError as error:
+        raise AbdomenCTError(f"{path} is not on the grid of the case's other labels: {error}; resample it.") from error
+
+
+def _as_list(names: Mapping[int, str] | Mapping[str, str]) -> str:
+    """As a shell takes it."""
+    text = ",".join(f"{key}={name}" for key, name in names.items())
+    return f'"{text}"' if " " in text else text
 
 
 def _is_white_mask(labels: Volume) -> bool:
@@ -80,22 +213,25 @@ def label_values(text: str | None, scheme: LabelScheme) -> LabelValues:
         return LabelValues(scheme.name, scheme)
     if text.lower() == "totalsegmentator":
         names = _TOTALSEGMENTATOR
-    elif "=" in text and not Path(text).is_file():
-        names = _listed_names(text, scheme)
+    elif "=" in text and not os.path.isfile(text):  # noqa: PTH113 - pathlib raises for a list too long to be a name.
+        return _listed_values(text, scheme)
     elif is_label_descriptions(Path(text)):
         names = _described_names(Path(text), scheme)
     else:
         names = _scheme_names(text)
-    # As background, a tumour would leave a hole in its organ.
-    if doubtful := [name for name in names.values() if scheme.is_unplaced_lesion(name)]:
+    if doubtful := unplaced_lesions(names.values(), scheme):
         raise UsageError(f"{text} does not say which organ '{doubtful[0]}' is part of; name it like 'liver tumour'.")
-    organ_of_value = {value: scheme.find(name) for value, name in names.items()}
-    return LabelValues(text, scheme, organ_of_value, frozenset(scheme.covered_by(names.values())))
+    return LabelValues(text, scheme, names)
+
+
+def unplaced_lesions(names: Collection[str], scheme: LabelScheme) -> list[str]:
+    """These can be refused before any file is read."""
+    return [name for name in names if scheme.is_unplaced_lesion(name) and not scheme.pair_of(name)]
 
 
 def _described_names(path: Path, scheme: LabelScheme) -> dict[int, str]:
-    names = {it.value: it.name for it in read_label_descriptions(path)}
-    if not any(map(scheme.find, names.values())):
+    names = {label.value: label.name for label in read_label_descriptions(path)}
+    if not any(map(scheme.organs_of, names.values())):
         listed = ", ".join(organ.name for organ in scheme.organs)
         raise UsageError(f"{path} names no organ of the scheme {scheme.name}; call its labels {listed}.")
     return {value: name for value, name in names.items() if (value, name.lower()) != (NOT_ANNOTATED, "not annotated")}
@@ -113,13 +249,16 @@ def _scheme_names(text: str) -> dict[int, str]:
         ) from error
 
 
-def _listed_names(text: str, scheme: LabelScheme) -> dict[int, str]:
-    names: dict[int, str] = {}
+def _listed_values(text: str, scheme: LabelScheme) -> LabelValues:
+    """Before each ``=`` stands a value, or the name of a mask."""
+    meanings: dict[str, str] = {}
     for item in text.split(","):
-        match = re.fullmatch(r"\s*([1-9][0-9]*)\s*=\s*(.+?)\s*", item)
-        if not match or int(match[1]) in names:
+        match = re.fullmatch(r"\s*([1-9][0-9]*|[^=]*?[^\W\d_][^=]*?)\s*=\s*(.+?)\s*", item)
+        if not match or match[1] in meanings:
             raise UsageError(f"'{item}' in '{text}' is not a new VALUE=ORGAN; give each value from 1 up only once.")
-        if match[2].lower() != _BACKGROUND and not scheme.find(match[2]):
+        if match[2].lower() != _BACKGROUND and not scheme.organs_of(match[2]):
             raise UsageError(f"'{match[2]}' is no organ of the scheme {scheme.name}; name one, or {_BACKGROUND}.")
-        names[int(match[1])] = match[2]
-    return names
+        meanings[match[1]] = match[2]
+    names = {int(key): name for key, name in meanings.items() if key.isdecimal()}
+    mask_names = {key: name for key, name in meanings.items() if not key.isdecimal()}
+    return LabelValues(text, scheme, names or None, bool(names), mask_names)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from abdomenct.core.body_sides import Guide
 from abdomenct.core.files.limits import UnreadableError, check_voxel_count
+from abdomenct.core.files.merging import Structure, Warn, with_structures
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.terminology import segment_styles, value_of_segment, whole_name
-from abdomenct.core.volume import Volume
+from abdomenct.core.volume import Array, Volume
 
 FIRST_SEGMENT = "Segment0_ID"
 
@@ -44,9 +46,36 @@ def is_segmentation(fields: dict[str, str]) -> bool:
     return FIRST_SEGMENT in fields
 
 
-def labels_from_segments(layers: list[Volume], fields: dict[str, str], scheme: LabelScheme) -> Volume:
+def labels_from_segments(
+    layers: list[Volume], fields: dict[str, str], scheme: LabelScheme, guide: Guide = None, warn: Warn | None = None
+) -> Volume:
     """Values follow each segment's organ, because Slicer renumbers segments as they come and go."""
-    labels_kji = np.zeros(layers[0].voxels_kji.shape, np.uint8)
+    labels = layers[0].with_voxels(np.zeros(layers[0].voxels_kji.shape, np.uint8))
+    unannotated: list[Array] = []
+
+    def structures() -> Iterator[Structure]:
+        for name, entry, mask in _masks(layers, fields):
+            value = value_of_segment(name, entry, scheme)
+            if value == NOT_ANNOTATED:
+                unannotated.append(mask)
+            elif value or scheme.pair_of(name):
+                yield Structure(whole_name(name, entry, scheme), f"its segment '{name}'", mask)
+            else:
+                cause = f"its segment '{name}' is no organ of the scheme {scheme.name}, or its terminology is another's"
+                raise UnreadableError(cause, "rename, recode or remove it")
+
+    labels = with_structures(labels, structures(), scheme, guide, warn)
+    for mask in unannotated:  # Whatever is drawn over unannotated voxels annotates them.
+        labels.voxels_kji[mask & (labels.voxels_kji == 0)] = NOT_ANNOTATED
+    return _uncropped(labels, fields)
+
+
+def segment_organs(fields: dict[str, str], scheme: LabelScheme) -> set[Organ]:
+    return scheme.whole_organs([whole_name(name, entry, scheme) for _, name, entry in _segments(fields)])
+
+
+def _masks(layers: list[Volume], fields: dict[str, str]) -> Iterator[tuple[str, str, Array]]:
+    """The name, terminology and mask of each segment that is not empty."""
     unclaimed_count = sum(np.count_nonzero(layer.voxels_kji) for layer in layers)
     for index, (prefix, name, entry) in enumerate(_segments(fields)):
         # Files from before shared layers give each segment its own, with the value 1.
@@ -55,25 +84,11 @@ def labels_from_segments(layers: list[Volume], fields: dict[str, str], scheme: L
             mask = layer.voxels_kji == int(fields.get(prefix + "LabelValue", 1))
         except (IndexError, ValueError) as error:
             raise UnreadableError("its header lists a segment that it lacks", "save it from Slicer again") from error
-        if not mask.any():
-            continue
-        unclaimed_count -= np.count_nonzero(mask)
-        value = value_of_segment(name, entry, scheme)
-        if value is None:
-            cause = f"its segment '{name}' is no organ of the scheme {scheme.name}, or its terminology is another's"
-            raise UnreadableError(cause, "rename, recode or remove it")
-        if value == NOT_ANNOTATED:  # Whatever is drawn over unannotated voxels annotates them.
-            mask &= labels_kji == 0
-        if not np.isin(labels_kji[mask], (0, value, NOT_ANNOTATED)).all():
-            raise UnreadableError(f"its segment '{name}' overlaps another organ", "remove the overlap")
-        labels_kji[mask] = value
+        if count := np.count_nonzero(mask):
+            unclaimed_count -= count
+            yield name, entry, mask
     if unclaimed_count > 0:  # As when another editor painted a new value and kept the header.
         raise UnreadableError("it has labelled voxels that are in none of its segments", "save it as a label map")
-    return _uncropped(layers[0].with_voxels(labels_kji), fields)
-
-
-def segment_organs(fields: dict[str, str], scheme: LabelScheme) -> set[Organ]:
-    return scheme.covered_by(whole_name(name, entry, scheme) for _, name, entry in _segments(fields))
 
 
 def _segments(fields: dict[str, str]) -> Iterator[tuple[str, str, str]]:

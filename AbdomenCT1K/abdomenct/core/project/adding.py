@@ -1,36 +1,30 @@
 """Making a project, and adding cases to it."""
 
+import errno
 import uuid
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
-from abdomenct.core.annotated import evident_organs, listed_organs, stated_organs
-from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.pairing import some_of
-from abdomenct.core.files import has_segments
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
-from abdomenct.core.project.imported_labels import (
-    check_lesions_inside,
-    exported_organs,
-    merge_masks,
-    values_of,
-    with_masks,
-)
+from abdomenct.core.project.imported_labels import label_reader
 from abdomenct.core.project.layouts import find_layout
 from abdomenct.core.project.patients import identical_scans
 from abdomenct.core.project.project import FORMAT_VERSION, PROJECT_FILE, Case, Project, current_person, open_project
 from abdomenct.core.project.revisions import Origin, Revision, State
-from abdomenct.core.project.unimported import forget_unimported, note_unimported
+from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported, printable
+from abdomenct.core.project.updating import KeptLabelsError, Update
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
-from abdomenct.core.volume import Volume
 
 IMPORT_STATES = (State.SUBMITTED, State.APPROVED, State.IN_PROGRESS, State.DRAFTED)
 # How the cases that an export's table calls unfinished are added.
@@ -39,6 +33,7 @@ _UNFINISHED: dict[str, State] = {
     State.IN_PROGRESS: State.IN_PROGRESS,
     State.SENT_BACK: State.IN_PROGRESS,
 }
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 _UNFINISHED_FILE = ".unfinished-init.json"  # Lets the same request go on where it was stopped.
 
 
@@ -54,6 +49,7 @@ class Source:
     state: str = State.SUBMITTED
     prefix: str = ""  # Goes before each case's name, for data sets that reuse their files' names.
     person: str = ""  # Recorded as having imported the labels, in place of this computer's user.
+    replace: bool = False  # Changed labels may follow submitted or approved ones that nobody has worked on.
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class Added:
     project: Project
     new_cases: list[str] = field(default_factory=list)
     labelled: list[str] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)  # Their labels, or their scans too, could not be read.
+    failed: list[str] = field(default_factory=list)  # Their labels, or their scans too, were not added.
 
 
 def init_project(
@@ -70,7 +66,8 @@ def init_project(
     """Scans stay where they are; labels are copied in as each case's first revision."""
     project = Project(Path(folder).resolve(), uuid.uuid4().hex, load_scheme(scheme or DEFAULT_SCHEME))
     unfinished = project.folder / _UNFINISHED_FILE
-    request = {"source": {name: str(it) for name, it in vars(source).items()}, "scheme": str(scheme)}
+    given = {name: printable(str(value)) for name, value in vars(source).items() if name != "replace"}
+    request = {"source": given, "scheme": printable(str(scheme))}
     was_stopped = unfinished.exists() and (project.folder / PROJECT_FILE).exists()
     if was_stopped and read_record(unfinished, FORMAT_VERSION) == request:
         project = open_project(folder)
@@ -104,22 +101,27 @@ class _Adding:
         self._existing = {case.name: case for case in project.cases()} if cases_folder.is_dir() else {}
         self._layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing)
         self._layout.prefix_names(source.prefix)
-        self._values = values_of(self._layout, source.label_values, project.scheme, progress)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
-        self._exported_organs = exported_organs(self._layout, project.scheme)
-        self._stated_organs: dict[str, set[Organ]] = {}
-        if source.organs:
-            organs = listed_organs(source.organs, project.scheme, "--organs")
-            self._stated_organs = dict.fromkeys(self._layout.scans, organs)
-        for name, columns in self._table.items():
-            if (listed := stated_organs(columns, project.scheme, str(source.cases))) is not None:
-                self._stated_organs[name] = listed
-        self._assumed_organs: set[Organ] = set()  # Annotated only in that a label map has a value for them.
-        self._seen_organs: set[Organ] = set()
-        self._refuse_name_clashes()
+        self._reader = label_reader(self._layout, source.label_values, self._stated_organs(), project.scheme, progress)
+        self._cases_by_warning: dict[str, list[str]] = defaultdict(list)
+        self._unidentified = self._check_names()
+        self._added = Added(project)
 
     def run(self) -> Added:
-        added, layout = Added(self._project), self._layout
+        self._report_unused_files()
+        for index, (name, scan_path) in enumerate(self._layout.scans.items()):
+            self._progress.update(f"Adding {printable(name)}", index / len(self._layout.scans))
+            with self._failing_alone(name, "unreadable scan"):
+                case = self._store_scan(name, scan_path)
+                with self._failing_alone(name, "unusable labels"):
+                    self._add_labels(case)
+        for message, names in self._cases_by_warning.items():
+            self._progress.warn(f"{some_of(names)}: {message}")
+        self._warn_of_copies()
+        return self._added
+
+    def _report_unused_files(self) -> None:
+        layout = self._layout
         for name, path in layout.strays.items():
             note_unimported(self._project, name, "labels without a scan", f"{path} belongs to no scan; add its scan.")
         if layout.strays:
@@ -129,44 +131,65 @@ class _Adding:
                 f"These files are left out, since their folder is one case's and they name no organ: "
                 f"{some_of([str(path) for path in layout.passed_over])}; if they are scans, move them to another."
             )
-        for index, (name, scan_path) in enumerate(layout.scans.items()):
-            self._progress.update(f"Adding {name}", index / len(layout.scans))
-            case = Case(self._project, name)
-            columns = {"split": layout.splits[name]} if name in layout.splits else {}
-            columns |= case.columns if case.exists else {}
-            is_new = not case.exists
-            try:
-                case = case.store(scan_path, columns | self._table.get(name, {}))
-            except PermissionError as error:
-                if Path(error.filename or case.folder).is_relative_to(self._project.folder / "cases"):
-                    raise
-                self._fail(name, "unreadable scan", error, added)
-                continue
-            if is_new:
-                added.new_cases.append(name)
-                forget_unimported(self._project, name)
-            if name in layout.label_maps or name in layout.masks:
-                self._add_labels(case, added)
-            elif name in layout.lesions:
-                self._progress.warn(f"{name} has only a lesion's mask, which is left out.")
-            if name in layout.rivals:
-                self._leave_out(case, layout.rivals[name])
-        self._warn_of_absent_organs()
-        self._warn_of_copies()
-        return added
+        messages = {path: f"{path} is left out: {reason}." for path, reason in layout.left_out.items()}
+        for message in messages.values():
+            self._progress.warn(message)
+        searched = [Path(folder) for folder in (self._source.images, self._source.labels) if folder]
+        note_left_out(self._project, messages, searched)
 
-    def _add_labels(self, case: Case, added: Added) -> None:
+    @contextmanager
+    def _failing_alone(self, name: str, kind: str) -> Iterator[None]:
+        """Only what would fail every other case too stops the work."""
         try:
-            if self._import_labels(case):
-                added.labelled.append(case.name)
-            forget_unimported(self._project, case.name)
-        except (AbdomenCTError, PermissionError) as error:
-            self._fail(case.name, "unusable labels", error, added)
+            yield
+        except Exception as error:
+            if is_out_of_memory(error) or self._cannot_write(error):
+                raise
+            if not isinstance(error, KeptLabelsError):
+                note_unimported(self._project, name, kind, describe(error))
+            self._progress.error(printable(f"{name}: {describe(error)}"), case=printable(name))
+            self._added.failed.append(name)
 
-    def _fail(self, name: str, kind: str, error: Exception, added: Added) -> None:
-        note_unimported(self._project, name, kind, describe(error))
-        self._progress.error(f"{name}: {describe(error)}", case=name)
-        added.failed.append(name)
+    def _cannot_write(self, error: Exception) -> bool:
+        if isinstance(error, PermissionError):
+            return not error.filename or Path(error.filename).is_relative_to(self._project.folder / "cases")
+        return isinstance(error, OSError) and error.errno in _WRITE_ERRORS
+
+    def _store_scan(self, name: str, scan_path: Path) -> Case:
+        if name in self._unidentified:
+            raise self._unidentified[name]
+        if printable(text := f"{name}{scan_path.resolve()}") != text:
+            raise AbdomenCTError(f"{scan_path} has a name that is not UTF-8, which a project cannot store; rename it.")
+        case = Case(self._project, name)
+        is_new = not case.exists
+        columns = {"split": self._layout.splits[name]} if name in self._layout.splits else {}
+        case = case.store(scan_path, columns | ({} if is_new else case.columns) | self._table.get(name, {}))
+        if is_new:
+            self._added.new_cases.append(name)
+        forget_unimported(self._project, name, unless_about_labels=not is_new)
+        return case
+
+    def _add_labels(self, case: Case) -> None:
+        def warn(message: str) -> None:
+            self._cases_by_warning[message].append(case.name)
+
+        if self._reader.has_labels(case.name):
+            labels, annotated = self._reader.read(case.name, case.scan_path, warn)
+            organs = [organ.name for organ in self._project.scheme.organs if organ in annotated.organs]
+            state, origin, model = self._provenance(case.name)
+            revision = Revision(
+                self._source.person or current_person(), state, origin, organs, 0, model, from_file=True
+            )
+            may_replace = self._source.replace
+            if Update(case.history, revision, labels, annotated.is_inferred, may_replace, warn, self._progress).store():
+                self._added.labelled.append(case.name)
+                for decision in annotated.decisions(f"--organs or the table's {COLUMN}", self._project.scheme.organs):
+                    warn(decision)
+            forget_unimported(self._project, case.name)
+        elif case.name in self._layout.lesions or case.name in self._layout.other_masks:
+            warn("It has only masks that name no organ of the scheme, which are left out.")
+        if case.name in self._layout.rivals:
+            self._leave_out(case, self._layout.rivals[case.name])
 
     def _leave_out(self, case: Case, rivals: list[Path]) -> None:
         message = (
@@ -177,53 +200,12 @@ class _Adding:
         if not case.history.numbers():
             note_unimported(self._project, case.name, "rival labels", message)
 
-    def _import_labels(self, case: Case) -> bool:
-        labels, organ_names = self._read_labels(case)
-        revisions = case.history.all()
-        parent = revisions[-1].number if revisions else 0
-        state, origin, model = self._provenance(case.name)
-        imported = [it for it in revisions if it.from_file]
-        is_unchanged = bool(imported) and _are_equal(case.history.labels(imported[-1].number), labels)
-        if is_unchanged and (imported[-1].annotated_organs, imported[-1].state) == (organ_names, state):
-            return False
-        if any(it.is_a_persons for it in revisions):
-            self._progress.warn(f"{case.name} has been worked on, so it keeps its own labels.")
-            return False
-        # A draft may follow another draft from a file, or say that the same labels were one all along.
-        is_open_to_drafts = imported == revisions and (not revisions or is_unchanged or revisions[-1].state == state)
-        if state == State.DRAFTED and not is_open_to_drafts:
-            self._progress.warn(f"{case.name} has labels already, which a draft does not replace.")
-            return False
-        person = self._source.person or current_person()
-        revision = Revision(person, state, origin, organ_names, parent, model, from_file=True)
-        case.history.save_if_current(revision, labels)
-        return True
-
-    def _read_labels(self, case: Case) -> tuple[Volume, list[str]]:
-        """With the names of the organs that they annotate."""
-        layout, scheme = self._layout, self._project.scheme
-        if path := layout.label_maps.get(case.name):
-            labels, spoken_of = self._values.read(path, case.scan_path)
-            if lesions := layout.masks.get(case.name):
-                labels, spoken_of = with_masks(labels, lesions, scheme), spoken_of | scheme.covered_by(lesions.values())
-        else:
-            labels, spoken_of = merge_masks(layout.masks[case.name], scheme)
-        check_lesions_inside(layout.lesions.get(case.name, ()), labels)
-        if (exported := self._exported_organs.get(case.name)) is not None:  # Others may have been drawn since.
-            spoken_of = {it for it in spoken_of if it in exported or (labels.voxels_kji == it.value).any()}
-        annotated = self._stated_organs.get(case.name, evident_organs(labels, spoken_of))
-        if path and case.name not in self._stated_organs and not has_segments(path):
-            self._assumed_organs |= annotated
-        self._seen_organs |= {it for it in annotated - self._seen_organs if (labels.voxels_kji == it.value).any()}
-        return labels, [organ.name for organ in scheme.organs if organ in annotated]
-
     def _provenance(self, name: str) -> tuple[State, Origin, str]:
         """The labels' state, origin and model. What a file or an export's table says outweighs the option."""
         path, columns = self._layout.label_maps.get(name), self._table.get(name, {})
         model = columns.get("model", "") if "origin" in columns else ""
-        if self._source.state == State.DRAFTED or (
-            path and (is_automatic_segmentation(path) or read_untouched_draft(path, self._project.scheme))
-        ):
+        is_draft = self._source.state == State.DRAFTED or name in self._layout.drafts
+        if is_draft or (path and (is_automatic_segmentation(path) or read_untouched_draft(path, self._project.scheme))):
             return State.DRAFTED, Origin.MODEL, model
         origin = Origin.MODEL if columns.get("origin", "").lower() == Origin.MODEL else Origin.IMPORTED
         return State(_UNFINISHED.get(columns.get("state", "").lower(), self._source.state)), origin, model
@@ -239,34 +221,40 @@ class _Adding:
             self._progress.warn(f"{path} has no row for {some_of(unlisted)}.")
         return table
 
-    def _refuse_name_clashes(self) -> None:
-        """A case's labels must never come to lie on another scan that has its name."""
+    def _stated_organs(self) -> dict[str, set[Organ]]:
+        scheme, source, stated = self._project.scheme, self._source, {}
+        if source.organs:
+            stated = dict.fromkeys(self._layout.scans, listed_organs(source.organs, scheme, "--organs"))
+        for name, columns in self._table.items():
+            if (listed := stated_organs(columns, scheme, str(source.cases))) is not None:
+                stated[name] = listed
+        return stated
+
+    def _check_names(self) -> dict[str, Exception]:
+        """A case's labels must never come to lie on another scan. Returns the cases in which that cannot be told."""
         by_folded_name = {folded(name): case for name, case in self._existing.items()}
+        unidentified: dict[str, Exception] = {}
         for name, path in self._layout.scans.items():
             if not name.strip(". ") or name.startswith("."):
                 raise UsageError(f"{path} has no name for its case; rename it.")
             case = by_folded_name.get(folded(name))
-            if case and not (case.name == name and case.is_scan(path)):
-                raise UsageError(f"{path} is not the scan that the project has as '{case.name}'; rename it.")
-
-    def _warn_of_absent_organs(self) -> None:
-        """A data set of livers alone would teach a network that a kidney is background."""
-        unseen = self._assumed_organs - self._seen_organs
-        if names := [organ.name for organ in self._project.scheme.organs if organ in unseen]:
-            self._progress.warn(
-                f"None of these labels has a {' or '.join(names)}, so the patients count as having none; if that was "
-                "never annotated, add the labels again with --organs."
-            )
+            try:
+                is_another = case and not (case.name == name and case.is_scan(path))
+            except (AbdomenCTError, OSError, KeyError) as error:
+                unidentified[name] = error
+                continue
+            if is_another:
+                raise UsageError(f"{path} is not the scan that the project has as '{name}'; rename it.")
+        if len(unidentified) == len(self._layout.scans):
+            raise next(iter(unidentified.values()))
+        return unidentified
 
     def _warn_of_copies(self) -> None:
         """Only files of one size are compared, which is quick. ``project check`` compares them all."""
         by_size = defaultdict(list)
         for case in self._project.cases():
-            by_size[case.scan_bytes].append(case)
+            with suppress(AbdomenCTError, OSError, KeyError):
+                by_size[case.scan_bytes].append(case)
         alike = [case for cases in by_size.values() if len(cases) > 1 for case in cases]
         for names in identical_scans(alike, self._progress.part(1, 1)):
             self._progress.warn(f"{' and '.join(names)} are the same scan, so they count as one patient.")
-
-
-def _are_equal(first: Volume, second: Volume) -> bool:
-    return np.array_equal(first.voxels_kji, second.voxels_kji) and np.allclose(first.ijk_to_ras, second.ijk_to_ras)

@@ -1,35 +1,61 @@
 """Reading a data set's labels into a project's scheme."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from abdomenct.core.annotated import COLUMN, stated_organs
-from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import read_label_map
+from abdomenct.core.annotated import Annotated, annotated_organs, exported_organs
+from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
-from abdomenct.core.files.label_values import LabelValues, label_values
-from abdomenct.core.files.names import composed
+from abdomenct.core.files.label_values import LabelValues, label_values, unplaced_lesions
+from abdomenct.core.files.merging import Warn
 from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.project.layouts import Layout
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
-from abdomenct.core.volume import Array, GeometryError, Volume
+from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.volume import Volume
 
 
-def values_of(layout: Layout, stated: str | None, scheme: LabelScheme, progress: Progress) -> LabelValues:
-    """What the values of the layout's label maps mean."""
-    if stated is None and layout.dataset_file:
-        return _dataset_values(layout.dataset_file, scheme, progress)
-    if stated is None and layout.values_unknown:
+@dataclass(frozen=True)
+class LabelReader:
+    layout: Layout
+    values: LabelValues
+    stated_organs: dict[str, set[Organ]]
+    exported_organs: dict[str, set[Organ]]
+
+    def has_labels(self, case: str) -> bool:
+        return case in self.layout.label_maps or bool(self.values.known_masks(self._masks(case)))
+
+    def read(self, case: str, scan: Path, warn: Warn) -> tuple[Volume, Annotated]:
+        """Every imported case's labels pass through here."""
+        path, stated, masks = self.layout.label_maps.get(case), self.stated_organs.get(case), self._masks(case)
+        labels, spoken_of = self.values.read(path, scan, warn, stated or ()) if path else (None, set())
+        if masks or labels is None:
+            labels, whole = self.values.read_masks(masks, scan, warn, labels)
+            spoken_of |= whole
+        if stated is not None:
+            return labels, Annotated(stated)
+        is_label_map = bool(path and self.values.hides_unannotated_organs(path))
+        return labels, annotated_organs(labels, spoken_of, is_label_map, self.exported_organs.get(case))
+
+    def _masks(self, case: str) -> dict[Path, str]:
+        layout = self.layout
+        others = (*layout.lesions.get(case, ()), *layout.other_masks.get(case, ()))
+        return layout.masks.get(case, {}) | {path: case_name(path).removeprefix(f"{case}_") for path in others}
+
+
+def label_reader(
+    layout: Layout, text: str | None, stated_organs: dict[str, set[Organ]], scheme: LabelScheme, progress: Progress
+) -> LabelReader:
+    """``text`` is what the user says that the values mean."""
+    values = label_values(text, scheme)
+    if values.names is None and layout.dataset_file:
+        values = replace(_dataset_values(layout.dataset_file, scheme, progress), mask_names=values.mask_names)
+    elif values.names is None and layout.values_unknown:
         raise UsageError(
             f"{next(iter(layout.label_maps.values()))} does not say what its values mean; give --label-values, such as "
             f"{scheme.name} or 1=kidney,2=kidney."
         )
-    return label_values(stated, scheme)
+    return LabelReader(layout, values, stated_organs, exported_organs(layout.label_maps, scheme))
 
 
 def _dataset_values(path: Path, scheme: LabelScheme, progress: Progress) -> LabelValues:
@@ -37,68 +63,12 @@ def _dataset_values(path: Path, scheme: LabelScheme, progress: Progress) -> Labe
     if not isinstance(labels, dict) or any(isinstance(value, list) for value in labels.values()):
         raise UsageError(f"{path} does not name each value; give --label-values, such as 1=kidney,2=kidney.")
     # The Decathlon maps values to names, and nnU-Net v2 names to values.
-    names = (
-        {int(key): str(it) for key, it in labels.items()}
-        if all(map(str.isdecimal, labels))
-        else {int(it): key for key, it in labels.items()}
-    )
-    organ_of_value = {value: scheme.find(name) for value, name in names.items() if value}
-    others = [names[value] for value, organ in organ_of_value.items() if organ is None]
-    if doubtful := [name for name in others if scheme.is_unplaced_lesion(name) or name == "ignore"]:
-        example = ",".join(f"{value}={organ.name if organ else 'ORGAN'}" for value, organ in organ_of_value.items())
+    pairs = labels.items() if all(map(str.isdecimal, labels)) else ((value, name) for name, value in labels.items())
+    names = {int(value): str(name) for value, name in pairs if int(value)}
+    others = [name for name in names.values() if not scheme.organs_of(name)]
+    if doubtful := unplaced_lesions(others, scheme) or [name for name in others if name == "ignore"]:
+        example = ",".join(f"{value}={'ORGAN' if name in others else name}" for value, name in names.items())
         raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; give --label-values {example}.")
     if others:
         progress.warn(f"These classes of {path} are not in the scheme and become background: {', '.join(others)}.")
-    return LabelValues(str(path), scheme, organ_of_value, frozenset(scheme.covered_by(names.values())))
-
-
-def merge_masks(masks: dict[Path, str], scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
-    """One label map from a file for each organ, and the organs that are wholly annotated."""
-    grid = read_label_map(next(iter(masks)))
-    empty = grid.with_voxels(np.zeros(grid.voxels_kji.shape, np.uint8))
-    return with_masks(empty, masks, scheme), scheme.covered_by(masks.values())
-
-
-def with_masks(labels: Volume, masks: dict[Path, str], scheme: LabelScheme) -> Volume:
-    labels_kji = labels.voxels_kji.copy()
-    for path, name in masks.items():
-        organ = scheme.find(name)
-        assert organ
-        host = scheme.host_of(name) or organ  # They differ where the scheme keeps a lesion apart from its organ.
-        voxels_kji = _mask_on(labels, path)
-        mask = voxels_kji != 0
-        if len(np.unique(voxels_kji[mask])) > 1:
-            raise AbdomenCTError(f"{path} has several values, so it is not one organ's mask; make it one of 0 and 1.")
-        if not np.isin(labels_kji[mask], (0, NOT_ANNOTATED, organ.value, host.value)).all():
-            raise AbdomenCTError(f"{path} overlaps the mask of another organ; remove the overlap.")
-        labels_kji[mask] = organ.value
-    return labels.with_voxels(labels_kji)
-
-
-def check_lesions_inside(masks: Iterable[Path], labels: Volume) -> None:
-    """An organ's label includes its lesions, and a mask called just ``tumour`` does not say whose it is."""
-    for path in masks:
-        if not labels.voxels_kji[_mask_on(labels, path) != 0].all():
-            raise AbdomenCTError(f"{path} does not say which organ it is part of; name it like 'liver_tumour'.")
-
-
-def exported_organs(layout: Layout, scheme: LabelScheme) -> dict[str, set[Organ]]:
-    """The organs that were annotated in each case of an export. Its label maps alone would call the others absent."""
-    rows: dict[tuple[Path, str], dict[str, str]] = {}
-    for folder in {path.parent for path in layout.label_maps.values() if path.parent.name == "Mask"}:
-        with suppress(UsageError):  # Then there is no table, or it is no export's.
-            rows |= {(folder, name): row for name, row in read_cases_table(folder.parent / "cases.csv").items()}
-    organs = {}
-    for case, path in layout.label_maps.items():
-        row = rows.get((path.parent, composed(case_name(path))), {})
-        with suppress(UsageError):  # It is of another scheme.
-            if row.keys() >= {COLUMN, "revision"} and (listed := stated_organs(row, scheme, "")) is not None:
-                organs[case] = listed
-    return organs
-
-
-def _mask_on(grid: Volume, path: Path) -> Array:
-    try:
-        return read_label_map(path).aligned_to(grid).voxels_kji
-    except GeometryError as error:
-        raise AbdomenCTError(f"{path} is not on the grid of the case's other labels: {error}; resample it.") from error
+    return LabelValues(str(path), scheme, names)
