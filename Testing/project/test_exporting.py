@@ -80,7 +80,8 @@ def test_dicom_seg_lies_on_its_series(data, tmp_path):
     labels_kji = np.zeros(scan.voxels_kji.shape, np.uint8)
     labels_kji[20:25, 200:260, 100:130], labels_kji[3, 300:310, 350:400] = 1, 4
     write_volume(tmp_path / "labels/crlm_1004.nii.gz", scan.with_voxels(labels_kji).reoriented("IPL"))
-    project = init_project(tmp_path / "project", Source(data / "dicom/crlm_1004", tmp_path / "labels")).project
+    source = Source(data / "dicom/crlm_1004", tmp_path / "labels", organs="all")
+    project = init_project(tmp_path / "project", source).project
 
     assert export_project(project.folder, tmp_path / "out", "dicom-seg").cases == ["crlm_1004"]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.files import read_label_map, write_labels, write_volume
 from abdomenct.core.files.label_values import label_values
-from abdomenct.core.project import adding
 from abdomenct.core.project.revisions import Origin, Revision, State
 from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.project.unimported import unimported
@@ -69,11 +69,10 @@ def dscs(reference, prediction, **options):
 
 @pytest.mark.parametrize("form", ["values", "masks", "segments"])
 @pytest.mark.parametrize("kept", [I >= 0, I < 36, I >= 36])
-def test_kidneys_under_one_name_are_split_by_side(form, kept, monkeypatch):
+def test_kidneys_under_one_name_are_split_by_side(form, kept):
     whole = WHOLE * (kept | ~KIDNEY)
     if form == "masks":
         put("labels/a", **{organ.name: whole == organ.value for organ in SCHEME.organs})
-        change_layout(monkeypatch, other_masks={"a": [Path("labels/a/kidney.nii")]})
     else:
         write_labels(f"labels/a{'.nii' if form == 'values' else '.seg.nrrd'}", LABELS.with_voxels(whole), SCHEME)
     path = next(Path("labels").iterdir())
@@ -115,9 +114,8 @@ def test_a_class_inside_an_organ_is_asked_about_whatever_it_is_called(run):
     assert status == 1 and "--label-values 1=liver,2=liver,3=background" in said
 
 
-def test_a_mask_inside_an_organ_is_asked_about_and_can_be_named(project, monkeypatch):
+def test_a_mask_inside_an_organ_is_asked_about_and_can_be_named(project):
     put("labels/a", liver=LIVER & ~TUMOUR, Herd_1=TUMOUR, Milz=SPLEEN)
-    change_layout(monkeypatch, other_masks={"a": [Path("labels/a/Herd_1.nii"), Path("labels/a/Milz.nii")]})
     status, said = project()
     assert status == 1 and "Herd_1.nii lies inside the liver" in said
     assert project("--label-values", "herd=background")[0] == 0
@@ -254,18 +252,12 @@ def test_a_lesion_that_the_scheme_keeps_apart_lies_on_its_organ_in_any_order():
     assert np.array_equal(label_values(None, scheme).read(Path("a"))[0].voxels_kji, LIVER * 1 + TUMOUR)
 
 
-def change_layout(monkeypatch, **fields):
-    find_layout = adding.find_layout
-    monkeypatch.setattr(adding, "find_layout", lambda *arguments: replace(find_layout(*arguments), **fields))
-
-
-def test_unchecked_output_is_a_draft_and_an_unused_file_is_reported_until_it_is_moved(project, monkeypatch):
-    put(a=WHOLE)
-    (unused := Path("images/rs.dcm")).touch()
-    change_layout(monkeypatch, drafts={"a"}, left_out={unused: "it is an RT structure set"})
-    assert "it is an RT structure set" in project()[1]
+def test_unchecked_output_is_a_draft_and_an_unused_file_is_reported_until_it_is_moved(project):
+    put("labels/original", a=WHOLE)
+    unused = Path(shutil.make_archive("images/patient", "zip", "labels"))
+    assert "patient.zip is left out" in project()[1]
     assert (latest().state, latest().origin) == ("drafted", "model")
-    assert [problem.case for problem in check_project("project") if problem.kind == "unused file"] == ["rs.dcm"]
+    assert [problem.case for problem in check_project("project") if problem.kind == "unused file"] == ["patient.zip"]
     unused.unlink()
     assert not unimported(open_project("project"))
 

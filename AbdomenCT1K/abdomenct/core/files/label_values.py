@@ -12,7 +12,8 @@ import numpy as np
 from abdomenct.core.enclosure import enclosing_organ, is_solid_organ, sampled
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import guide_of, has_segments, read_annotation, read_label_map, reading
-from abdomenct.core.files.cases import case_name, volume_paths
+from abdomenct.core.files.discovery.inventory import take_inventory
+from abdomenct.core.files.discovery.labels import LabelSorter
 from abdomenct.core.files.merging import Structure, Warn, ignore, with_structures
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme, name_key
@@ -60,9 +61,10 @@ class LabelValues:
         A DICOM-SEG needs ``scan``. An organ that lies inside another is refused, unless it is ``trusted``.
         """
         if path.is_dir():
-            masks = {
-                mask: case_name(mask).removeprefix(f"{path.name}_") for mask in volume_paths(path, dicom_scans=False)
-            }
+            found = LabelSorter(path, self.scheme).of_one_case(take_inventory(path, of_labels=True).labels)
+            masks = {mask.path: mask.shows for mask in (*found.masks, *found.lesions, *found.others)}
+            if not self.known_masks(masks):
+                raise AbdomenCTError(f"{path} has no mask that is named for an organ; name each like liver.nii.gz.")
             return self.read_masks(masks, scan, warn)
         if has_segments(path):  # They go by name, never by value.
             return read_annotation(path, self.scheme, scan, warn)
@@ -86,9 +88,6 @@ class LabelValues:
         """One label map from a file for each named structure, on top of ``base``, and the organs that are whole."""
         known = self.known_masks(masks)
         if base is None:
-            if not known:
-                folder = next(iter(masks), Path("The case's folder/")).parent
-                raise AbdomenCTError(f"{folder} has no mask that is named for an organ; name each like liver.nii.gz.")
             grid = read_label_map(next(iter(known)))
             base = grid.with_voxels(np.zeros(grid.voxels_kji.shape, np.uint8))
         with reading(next(iter(known or masks)).parent):

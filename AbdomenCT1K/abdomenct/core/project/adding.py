@@ -12,6 +12,7 @@ from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.dicom import is_automatic_segmentation
+from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import read_record, write_record
@@ -99,7 +100,7 @@ class _Adding:
         labels = Path(source.labels) if source.labels else None
         cases_folder = project.folder / "cases"
         self._existing = {case.name: case for case in project.cases()} if cases_folder.is_dir() else {}
-        self._layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing)
+        self._layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing, progress)
         self._layout.prefix_names(source.prefix)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
         self._reader = label_reader(self._layout, source.label_values, self._stated_organs(), project.scheme, progress)
@@ -131,11 +132,9 @@ class _Adding:
                 f"These files are left out, since their folder is one case's and they name no organ: "
                 f"{some_of([str(path) for path in layout.passed_over])}; if they are scans, move them to another."
             )
-        messages = {path: f"{path} is left out: {reason}." for path, reason in layout.left_out.items()}
-        for message in messages.values():
-            self._progress.warn(message)
+        warn_of(layout.left_out, self._progress)
         searched = [Path(folder) for folder in (self._source.images, self._source.labels) if folder]
-        note_left_out(self._project, messages, searched)
+        note_left_out(self._project, layout.left_out, searched)
 
     @contextmanager
     def _failing_alone(self, name: str, kind: str) -> Iterator[None]:

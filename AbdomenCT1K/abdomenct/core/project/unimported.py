@@ -34,7 +34,8 @@ def note_left_out(project: Project, reasons: Mapping[Path, str], searched: Itera
                 note.unlink(missing_ok=True)
     for path, reason in reasons.items():
         place = printable(str(path.absolute()))
-        content = {"case": printable(path.name), "kind": "unused file", "message": printable(reason), "path": place}
+        message = f"{place} was left out: {reason}; convert it and add it, or move it out of the data set."
+        content = {"case": printable(path.name), "kind": "unused file", "message": message, "path": place}
         project.write(_note_path(project, f"file-{hashlib.sha256(place.encode()).hexdigest()[:16]}"), content)
 
 
