@@ -86,6 +86,7 @@ DATA_SETS = {
     "phases": "p1_a p1/a.nii p1/a-label.nrrd, p1_v p1/v.nii p1/labels/v.nii, p2_a p2/a.nii, p2_v p2/v.nii",
     "studies": "p1_study p1/study/ct.nii p1/study/mask.nii, p2_study p2/study/ct.nii p2/study/mask.nii",
     "series": "p1_venous p1/venous/ p1/seg.nii, p2_venous p2/venous/ p2/venous_seg.nii",
+    "suffixes": "a_ct a_ct.nii a_seg.nii, b_ct b_ct.nii labels/b.nii, b_late_ct b_late_ct.nii b_late_mask.nii",
     "from zero": "image a/image_0000.nii a/label_0000.nii, image_0001 a/image_0001.nii a/label_0001.nii",
 }
 
@@ -189,6 +190,23 @@ def test_a_models_unchecked_output_is_a_draft_and_gives_way():
     assert list(layout.left_out) == [ROOT / "labels/original/a.nii"]
     assert layout_of(labels=ROOT / "labels/original").drafts == {"a", "b"}
     assert list(case_files(ROOT)) == ["a"]
+
+
+def test_a_cases_name_makes_no_draft():
+    put("pseudo_1.nii PRED_2/ct.nii", "labels/pseudo_1.nii PRED_2/mask.nii")
+    layout = layout_of()
+    assert (len(layout.label_maps), layout.drafts) == (2, set())
+
+
+@pytest.mark.parametrize(
+    ("scan", "labels"), [("p/a.nii", "p/a_seg.nii"), ("p/p.nii", "p/seg.nii"), ("p/volume-1.nii", "p/labels-1.nii")]
+)
+def test_a_damaged_file_keeps_its_role(scan, labels):
+    for damaged in (scan, labels):
+        put(scan, labels)
+        (ROOT / damaged).write_bytes(b"")
+        layout = layout_of()
+        assert [*layout.scans.values(), *layout.label_maps.values()] == [ROOT / scan, ROOT / labels]
 
 
 def test_a_case_keeps_its_name_when_scans_of_its_files_name_arrive():

@@ -126,6 +126,6 @@ def _scan_folders(folder: Path, output: Path) -> dict[Path, str]:
 
 
 def _labels_beside(images: Path) -> Path | None:
-    name = re.compile(re.sub("images?", "(mask|label)s?", re.escape(images.name.lower())))
+    name = re.compile(re.sub("images?|img", "(mask|label)s?", re.escape(images.name.lower())))
     beside = (path for path in images.parent.iterdir() if path != images and name.fullmatch(path.name.lower()))
     return next((path for path in beside if path.is_dir() and any(path.iterdir())), None)

@@ -51,7 +51,7 @@ def find_cases(
 def _warn_of_all_but_scans(inventory: Inventory, progress: Progress) -> None:
     warn_of(inventory.left_out, progress)
     if inventory.labels:
-        progress.warn(f"These hold labels and no scan, so they are left out: {some_of([*map(str, inventory.labels)])}.")
+        progress.warn(f"These are labels, not scans, and are left out: {some_of([*map(str, inventory.labels)])}.")
 
 
 def _labels(inventory: Inventory, scheme: LabelScheme, progress: Progress) -> dict[str, Path]:

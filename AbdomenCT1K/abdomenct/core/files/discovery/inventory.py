@@ -11,7 +11,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import dicom
 from abdomenct.core.files.contents import Content, content_of, content_of_series
-from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels
+from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
 from abdomenct.core.files.spot_check import scan_files
@@ -173,17 +173,16 @@ def _holds_labels(files: list[Path], folder: Path, root: Path, of_labels: bool) 
             return dict.fromkeys(files, True)
     contents: dict[Path, Content] = {path: content_of(path) for path in files}
     neighbours = set(contents.values()) - {None}
-    is_in_a_case = any(name_without_ending(path.name).lower() in SCAN_NAMES for path in files)
+    names = {path: name_without_ending(path.name) for path in files}
+    is_in_a_case = folder != root and any(name.lower() in SCAN_NAMES for name in names.values())
     is_among_labels = _is_among_labels(folder, root)
+    cases = {folder.name, *(re.sub(r"[_.\- ][^\W\d_]+$", "", name) for name in names.values() if says_labels(name))}
 
     def guess(name: str) -> bool:
-        if name.lower() in SCAN_NAMES or says_labels(name):
-            return says_labels(name)
-        if is_among_labels or is_in_a_case or neighbours == {"labels"}:
+        if says_labels(name) or is_among_labels:
             return True
-        return of_labels and neighbours != {"scan"}
+        if says_scan(name) or name in cases:
+            return False
+        return is_in_a_case or neighbours == {"labels"} or (of_labels and neighbours != {"scan"})
 
-    return {
-        path: content == "labels" if content else guess(name_without_ending(path.name))
-        for path, content in contents.items()
-    }
+    return {path: content == "labels" if content else guess(names[path]) for path, content in contents.items()}

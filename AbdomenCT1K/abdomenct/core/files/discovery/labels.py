@@ -88,13 +88,15 @@ class LabelSorter:
     def __init__(self, root: Path, scheme: LabelScheme) -> None:
         self._root, self._scheme = root, scheme
         self._kind_of = functools.cache(self._kind_and_structure)
+        self._is_draft_folder = functools.cache(lambda folder: words.is_draft_folder(folder, root))
 
     def with_scans(
         self, paths: list[Path], scans: Mapping[str, Path], scans_root: Path, progress: Progress
     ) -> dict[str, list[LabelFile]]:
         """The files of each scan that has any, from the surest sign of belonging to the least sure."""
         places = {path: (case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
-        cases, spellings = {folded(name): name for name in scans}, spellings_of(scans)
+        cases = _unambiguous((folded(words.without_scan_word(name)), name) for name in scans)
+        cases, spellings = cases | {folded(name): name for name in scans}, spellings_of(scans)
         by_folder_and_name = _unambiguous(
             (folded(legible(f"{_home(path).name}_{case_name(path)}")), name)
             for name, path in scans.items()
@@ -171,7 +173,8 @@ class LabelSorter:
 
     def _file(self, path: Path, shows: str, is_named_for_case: bool) -> LabelFile:
         kind, structure = ("label map", shows) if _has_segments(path) else self._kind_of(shows)
-        return LabelFile(path, kind, structure, is_named_for_case, words.is_draft(path, self._root))
+        is_draft = self._is_draft_folder(path.parent) or words.says_draft(shows)
+        return LabelFile(path, kind, structure, is_named_for_case, is_draft)
 
     def _kind_and_structure(self, name: str) -> tuple[Kind, str]:
         own = " ".join(words.own_words(name))

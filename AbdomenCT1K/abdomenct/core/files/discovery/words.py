@@ -15,14 +15,14 @@ Key = TypeVar("Key")
 # In a folder for each case, the scan is named for what it is, and the folder for the case.
 SCAN_NAMES = ("ct", "image", "imaging", "scan", "volume")
 _SCAN_WORDS = {*SCAN_NAMES, "img", "orig", "dicom"}
-_DRAFT_WORDS = {"pred", "prediction", "pseudo"}
+_DRAFT_WORDS = {"pred", "prediction"}
 _LABEL_WORDS = {"label", "labeled", "labelled", "mask", "seg", "segmentation", "gt", "truth", *_DRAFT_WORDS}
-_QUALIFIERS = {"combined", "aggregated", "maj", "ground"}  # KiTS21's ground truth is its raters' majority.
+_QUALIFIERS = {"combined", "aggregated", "maj", "ground", "pseudo"}  # KiTS21's ground truth is its raters' majority.
 _SPLIT_WORDS = {"tr", "ts", "va", "val", "train", "training", "test", "testing", "validation"}
 _SCAN_FOLDERS = {
-    "train": r"(train(ing)?|labell?ed)[ _-]?images?|imagestr\d*",
-    "validation": r"val(idation)?[ _-]?images?|imagesval?",
-    "test": r"test(ing)?[ _-]?images?|imagests",
+    "train": r"(train(ing)?|labell?ed)[ _-]?(images?|img)|imagestr\d*",
+    "validation": r"val(idation)?[ _-]?(images?|img)|imagesval?",
+    "test": r"test(ing)?[ _-]?(images?|img)|imagests",
     "unlabelled": r"unlabell?ed[ _-]?(images?|tr\d*)?",
 }
 
@@ -44,6 +44,19 @@ def says_labels(name: str) -> bool:
     return not _LABEL_WORDS.isdisjoint(_words(name))
 
 
+def says_scan(name: str) -> bool:
+    return not _SCAN_WORDS.isdisjoint(_words(name))
+
+
+def without_scan_word(name: str) -> str:
+    """``case7`` of ``case7_ct``."""
+    return re.sub(rf"(?i)[_.\- ](?:{'|'.join(_SCAN_WORDS)})$", "", name)
+
+
+def says_draft(name: str) -> bool:
+    return not _DRAFT_WORDS.isdisjoint(_words(name)) or ("pseudo" in _words(name) and says_labels(name))
+
+
 def own_words(name: str) -> tuple[str, ...]:
     """Without those that only say what kind of file it is: ``liver-orig001`` and ``liver-seg001`` have the same."""
     kinds = _SCAN_WORDS | _LABEL_WORDS | (_QUALIFIERS if says_labels(name) else set())
@@ -56,13 +69,17 @@ def is_label_folder(name: str) -> bool:
     return says_labels(name) and _SPLIT_WORDS.issuperset(own_words(name)) and not split_of_folder(name)
 
 
-def is_draft(path: Path, root: Path) -> bool:
+def is_draft_folder(folder: Path, root: Path) -> bool:
     """Whether labels lie where a tool keeps its unchecked output. MONAI Label keeps a person's in ``labels/final``."""
-    folder = path.absolute().parent
+    *_, above, name = "", "", *(folder.relative_to(root).parts if folder.is_relative_to(root) else ())
+    folder = folder.absolute()
     is_tagged = folder.parent.name == "labels" and folder.name != "final"
     if is_tagged and (folder.name == "original" or (folder.parent / "final").is_dir()):
         return True
-    return any(not _DRAFT_WORDS.isdisjoint(_words(part)) for part in path.relative_to(root).parts)
+    # Above a case's own folder, as in predictions/case7/liver.nii.gz.
+    return any(
+        says_draft(part) and not re.search(r"\d", part) for part in (name, "" if is_label_folder(name) else above)
+    )
 
 
 def paired_by_words(names: Collection[str], cases: Collection[str]) -> dict[str, str]:
