@@ -8,19 +8,20 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
+from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files.records import read_json, read_record, write_json, write_record
 from abdomenct.core.models.record import RECORD_FILE
 from abdomenct.core.presets import Preset, choose_preset
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import open_project
-from abdomenct.core.project.training_cases import training_cases
+from abdomenct.core.project.training_cases import LabelledCase, training_cases
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.learning.devices import choose_device
 from abdomenct.learning.distilling import Distillation
 from abdomenct.learning.nnunet.fitting import Fitting
-from abdomenct.learning.nnunet.preparing import Reader, plan, preprocess
+from abdomenct.learning.nnunet.preparing import Reader, plan, preprocess, reading_workers
 from abdomenct.learning.nnunet.workspace import Workspace
 
 _RUN_FORMAT_VERSION = 1
@@ -51,7 +52,7 @@ def train(
     device = choose_device(device, progress)
     recipe = choose_preset(preset or ("cpu" if teacher else None), epochs, device)
     distillation = Distillation.plan(opened, teacher, device, progress.part(0, 0)) if teacher else None
-    cases = [] if distillation else training_cases(opened, progress.part(0, 0))
+    cases = [] if distillation else _readable(training_cases(opened, progress.part(0, 0)), progress.part(0, 0))
     if device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
 
@@ -77,6 +78,28 @@ def train(
         ) from error
     shutil.rmtree(workspace.folder, ignore_errors=True)
     return output
+
+
+def _readable(cases: list[LabelledCase], progress: Progress) -> list[LabelledCase]:
+    """Each of the others is reported as an error."""
+
+    def problem_of(labelled: LabelledCase) -> str:
+        try:
+            labelled.read_complete()
+        except AbdomenCTError as error:
+            return describe(error)
+        return ""
+
+    readable = []
+    for labelled, problem in zip(cases, in_threads(problem_of, cases, reading_workers()), strict=True):
+        progress.update(f"Checking {labelled.case.name}")
+        if problem:
+            progress.error(f"{labelled.case.name} is left out. {problem}", case=labelled.case.name)
+        else:
+            readable.append(labelled)
+    if not readable:
+        raise AbdomenCTError("No training case can be read; fix the errors above.")
+    return readable
 
 
 def _prepare(

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
@@ -15,7 +16,7 @@ class NewerFormatError(AbdomenCTError):
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise AbdomenCTError(f"{path} is not valid JSON ({error}); restore it from a good copy.") from error
     if not isinstance(content, dict):
         raise AbdomenCTError(f"{path} does not hold a JSON object; restore it from a good copy.")
@@ -24,7 +25,18 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     with atomic_file(path) as partial:
-        partial.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        # The bytes of a path that is not UTF-8 become JSON's own escapes, and so read back as they were.
+        text = json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value that was read from JSON is of a type such as ``float`` or ``dict[str, list[int]]``."""
+    if type(kind) is not GenericAlias:
+        return type(value) is kind or (kind is float and type(value) is int)
+    return type(value) is kind.__origin__ and all(
+        fits(part, kind.__args__[-1]) for part in (value.values() if type(value) is dict else value)
+    )
 
 
 def read_record(path: Path, format_version: int) -> dict[str, Any]:

@@ -6,17 +6,17 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-# Apostrophes that were there already get one more, so that ``plain_text`` restores every cell.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
+# Apostrophes that were there already get one more, so that ``plain_text`` restores every cell. The escapes are the
+# full-width signs, which East Asian spreadsheets take for the same.
+_FORMULA = re.compile(r"'*\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Numbers are unrounded and NaN is an empty cell. Text that would be a formula gets an apostrophe before it."""
+    """Numbers are unrounded and NaN is an empty cell. A heading or cell that would be a formula gets an apostrophe."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(headings)
-    writer.writerows([_cell(value) for value in row] for row in rows)
-    return text.getvalue()
+    writer.writerows([_cell(value) for value in row] for row in (headings, *rows))
+    return text.getvalue().encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
 
 
 def plain_text(cell: str) -> str:

@@ -75,9 +75,9 @@ class Autosave:
                     Layer(tuple(corner), stored[f"arr_{index}"]) for index, corner in enumerate(header["corners_kji"])
                 ]
             segments = [Segment(style=SegmentStyle(**it.pop("style")), **it) for it in header["segments"]]
-        except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise AbdomenCTError(f"The unsaved work in {self.path} is damaged; discard it.") from error
-        return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
 
     def remove(self) -> None:
         with suppress(OSError):  # Left behind, it is only offered once more.
@@ -104,4 +104,4 @@ def _folder(project: Project) -> Path:
 
 
 def _key(case_name: str) -> str:
-    return hashlib.sha256(case_name.encode()).hexdigest()[:16]
+    return hashlib.sha256(case_name.encode(errors="backslashreplace")).hexdigest()[:16]

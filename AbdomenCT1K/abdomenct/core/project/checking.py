@@ -29,7 +29,7 @@ class Problem:
 
 
 def check_project(folder: Path | str, progress: Progress = SILENT) -> list[Problem]:
-    """Reads every scan and its newest labels. Each problem is reported as it is found."""
+    """Reads every scan and every revision. Each problem is reported as it is found."""
     problems = []
     for problem in _problems(Path(folder), progress):
         progress.result(f"{problem.case}: {problem.message}", case=problem.case, kind=problem.kind)
@@ -49,8 +49,13 @@ def _problems(folder: Path, progress: Progress) -> Iterator[Problem]:
 
 
 def _problems_of(case: Case) -> Iterator[Problem]:
-    kind = "unreadable scan"
+    kind = "damaged case"
     try:
+        revisions, faults = case.history.inspect("voxels")
+        yield from (Problem(case.name, kind, str(fault)) for fault in faults)
+        if faults:
+            return
+        kind = "unreadable scan"
         stored = read_placed_volume(case.scan_path)
         kind = "not Hounsfield units"
         scan = checked_ct(stored, str(case.scan_path))
@@ -59,10 +64,9 @@ def _problems_of(case: Case) -> Iterator[Problem]:
         if np.allclose(scan.spacing_ijk_mm, 1, rtol=0, atol=1e-5):
             advice = "unless it was resampled to that, correct the header, or volumes and distances will be wrong"
             yield Problem(case.name, "placeholder spacing", f"Its spacing is exactly 1 x 1 x 1 mm; {advice}.")
-        kind = "unusable labels"
-        if latest := case.history.latest():
-            case.history.labels(latest.number)
-            kind = "mismatched grid"
+        kind = "mismatched grid"
+        if revisions:
+            latest = revisions[-1]
             yield from _labels_off_scan(case.name, scan, case.labels_on(scan, latest.number), case.project.scheme)
     except (AbdomenCTError, OSError) as error:
         yield Problem(case.name, kind, describe(error))

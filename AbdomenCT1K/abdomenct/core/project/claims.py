@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.project.damage import names_in
 
 EXPIRY_S = 300
 RENEWAL_S = 60
@@ -66,15 +67,20 @@ def claimed_by(folder: Path) -> str:
 
 
 def _newest(folder: Path) -> Path | None:
-    return max(folder.glob("[0-9]*"), default=None)
+    try:
+        names = [name for name in names_in(folder) if name.isascii() and name.isdecimal() and len(name) == 8]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    return folder / max(names) if names else None
 
 
 def _holder(path: Path, now_s: float) -> dict[str, str]:
     try:
         if now_s - path.stat().st_mtime > EXPIRY_S:
             return {}
-        return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):  # It is being written or replaced this instant.
+        holder = json.loads(path.read_bytes())
+        return {} if holder == {} else {key: str(holder[key]) for key in ("person", "computer")}
+    except (FileNotFoundError, KeyError, TypeError, ValueError):  # It is being written this instant, or will expire.
         return {"person": "Someone", "computer": "another computer"}
 
 

@@ -14,7 +14,7 @@ from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.project import open_project
+from abdomenct.core.project.project import open_project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, State
 from abdomenct.core.project.training_cases import LabelledCase, labelled_cases, split_of, warn_of_odd_splits
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
@@ -42,12 +42,14 @@ def export_project(
         raise UsageError(f"Choose a layout from {', '.join(LAYOUTS)}, and states from {', '.join(State)}.")
     if output.exists() and (layout == "volumes" or output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} exists already; name a new {'file' if layout == 'volumes' else 'folder'}.")
-    chosen = labelled_cases(project.cases(), [State(state) for state in states])
-    if not chosen:
+    cases = project.cases()
+    whole = whole_cases(cases, progress)  # Whatever state a damaged case seems to have, it may have had another.
+    exported, rows = Exported(failed=sorted({case.name for case in cases} - {case.name for case in whole})), []
+    chosen = labelled_cases(whole, [State(state) for state in states])
+    if not (chosen or exported.failed):
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
     if layout == "nnunet":
         warn_of_odd_splits([it.case for it in chosen], progress)
-    exported, rows = Exported(), []
     with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
         for index, labelled in enumerate(chosen):
             name = labelled.case.name
@@ -59,7 +61,7 @@ def export_project(
                 progress.error(f"{name}: {describe(error)}", case=name)
                 exported.failed.append(name)
         if not rows:
-            raise AbdomenCTError(f"No case could be exported to {output}; mend the faults above.")
+            raise AbdomenCTError(f"No case could be exported to {output}; fix the errors above.")
         headings = list({heading: None for row in rows for heading in row})
         table = csv_text(headings, ([row.get(heading, "") for heading in headings] for row in rows))
         (partial if layout == "volumes" else partial / "cases.csv").write_text(table, encoding="utf-8")

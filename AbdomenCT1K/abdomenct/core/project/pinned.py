@@ -9,6 +9,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_json
+from abdomenct.core.project.damage import DIGESTS_FILE
 from abdomenct.core.project.project import Case, open_project
 from abdomenct.core.volume import Volume
 
@@ -67,10 +68,10 @@ def _scan_digest(case: Case) -> str:
 
 
 def _remembered(case: Case, key: str, read: Callable[[], Volume]) -> str:
-    cache, digests = case.folder / "digests.json", {}
+    cache, digests = case.folder / DIGESTS_FILE, {}
     with suppress(AbdomenCTError, OSError):
         digests = read_json(cache)
-    if key not in digests:
+    if not isinstance(digests.get(key), str):
         digests[key] = volume_digest(read())
         with suppress(OSError):  # The project may be read-only.
             case.project.write(cache, digests)

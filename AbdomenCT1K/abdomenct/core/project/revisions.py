@@ -4,22 +4,31 @@ A revision is written aside and then renamed to the next number. Renaming a fold
 system, network shares included, so two writers can never take the same number and no lock is needed.
 """
 
-import os
+import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
+from typing import Literal
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_labels, write_labels
 from abdomenct.core.files.atomic import folder_aside, sync_folder
-from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.files.records import fits, read_json, write_json
+from abdomenct.core.project import damage
+from abdomenct.core.project.damage import DamagedCaseError, Fault, faults_reading, names_in, unexpected
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
 _REVISION_FILE = "revision.json"
 _LABELS_FILE = "labels.nii.gz"
+_NUMBER = re.compile(r"(?!0{6})[0-9]{6}")
+_LOST = ".lost"  # After a number: an empty file, by which a repair accepts that the revision is gone.
+
+# How much is read: only the newest revision's record and the ends of its labels; those of all; or every voxel too.
+Depth = Literal["newest", "all", "voxels"]
 
 
 class State(StrEnum):
@@ -32,6 +41,7 @@ class State(StrEnum):
 
 
 FINISHED_STATES = (State.SUBMITTED, State.APPROVED)
+UNREADABLE = "unreadable"  # Shown in place of the state of a case that is not whole.
 
 
 class Origin(StrEnum):
@@ -65,6 +75,15 @@ class Revision:
         """Whether someone drew or judged it, and did not just start a model or an import."""
         return not self.from_file and (self.state != State.DRAFTED or self.parent > 0)
 
+    def again(self, author: str, parent: int, comment: str) -> "Revision":
+        """A new revision for the same labels, which nobody has judged."""
+        state = State.DRAFTED if self.origin == Origin.MODEL else State.IN_PROGRESS
+        source = self.origin, self.annotated_organs, parent, self.model, self.model_fingerprint
+        return Revision(author, state, *source, comment=comment, drawn_slices=self.drawn_slices)
+
+
+_FIELD_TYPES = {member.name: member.type for member in fields(Revision)}
+
 
 class OvertakenError(AbdomenCTError):
     """The case has a newer revision than the one that the request was about."""
@@ -77,30 +96,45 @@ class History:
     scheme: LabelScheme
 
     def numbers(self) -> list[int]:
-        try:
-            return sorted(int(name) for name in os.listdir(self.folder) if name.isdecimal())  # noqa: PTH208
-        except FileNotFoundError:
-            if not self.folder.parent.is_dir():  # A share that has gone must not look like an unlabelled case.
-                raise
-            return []
+        return sorted(int(name) for name in self._names() if _NUMBER.fullmatch(name))
+
+    def last_number(self) -> int:
+        """The highest that was ever given, even if that revision is lost. No number is given twice."""
+        return self._last_number(names_in(self.folder.parent), self._names())
 
     def all(self) -> list[Revision]:
-        return [self.revision(number) for number in self.numbers()]
+        """Refuses a case that is not whole."""
+        return self._whole("all")
 
-    def latest(self) -> Revision | None:
-        numbers = self.numbers()
-        return self.revision(numbers[-1]) if numbers else None
+    def latest(self, depth: Depth = "all") -> Revision | None:
+        """Refuses a case that is not whole, whose newest labels may be other than they seem."""
+        revisions = self._whole(depth)
+        return revisions[-1] if revisions else None
+
+    def inspect(self, depth: Depth) -> tuple[list[Revision], list[Fault]]:
+        """The revisions that were read and are intact, and all that is wrong in the case's folder."""
+        case_folder = self.folder.parent
+        damage.check_name(case_folder)
+        # In this order, a save that lands meanwhile is no fault: its mark is made after its folder.
+        beside = names_in(case_folder)
+        names: list[str] = []
+        faults = list(damage.folder_faults(case_folder, beside))
+        if damage.REVISIONS in beside:
+            faults += faults_reading(self.folder, lambda folder: names.extend(names_in(folder)))
+        faults += unexpected(self.folder, (name for name in names if not _NUMBER.fullmatch(name.removesuffix(_LOST))))
+        listed, intact = set(names), list[Revision]()
+        for number in range(self._last_number(beside, names), 0, -1):
+            name = f"{number:06d}"
+            is_skipped = depth == "newest" and intact if name in listed else name + _LOST in listed
+            if not is_skipped:
+                faults += self._inspect_revision(number, depth, intact)
+        return intact[::-1], faults
 
     def revision(self, number: int) -> Revision:
-        path = self._folder_of(number) / _REVISION_FILE
-        stored = read_json(path)
-        try:
-            return Revision(state=State(stored.pop("state")), origin=Origin(stored.pop("origin")), **stored)
-        except (KeyError, TypeError, ValueError) as error:
-            raise AbdomenCTError(f"{path} is damaged ({error}); restore it from a good copy.") from error
+        return self._read_record(self.folder_of(number) / _REVISION_FILE, number)
 
     def labels_path(self, number: int) -> Path:
-        return self._folder_of(number) / _LABELS_FILE
+        return self.folder_of(number) / _LABELS_FILE
 
     def labels(self, number: int) -> Volume:
         return read_labels(self.labels_path(number), self.scheme)
@@ -116,6 +150,7 @@ class History:
 
     def save_if_current(self, revision: Revision, labels: Volume) -> Revision:
         """For what must not land on unseen work: a draft, a verdict, an import."""
+        self.latest()  # What is damaged is unseen too.
 
         def alone(newer: list[Revision]) -> Revision:
             if newer:
@@ -126,39 +161,85 @@ class History:
 
     def restore(self, number: int, latest_seen: int, author: str) -> Revision:
         """An earlier revision's labels as the newest."""
-        old = self.revision(number)
-        state = State.DRAFTED if old.origin == Origin.MODEL else State.IN_PROGRESS
-        revision = Revision(
-            author,
-            state,
-            old.origin,
-            old.annotated_organs,
-            latest_seen,
-            old.model,
-            old.model_fingerprint,
-            comment=f"Restored revision {number}",
-            drawn_slices=old.drawn_slices,
-        )
+        revision = self.revision(number).again(author, latest_seen, f"Restored revision {number}")
         return self.save_if_current(revision, self.labels(number))
+
+    def note_lost(self, number: int) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self.folder_of(number).with_suffix(_LOST).touch()
+
+    def folder_of(self, number: int) -> Path:
+        return self.folder / f"{number:06d}"
 
     def _append(self, parent: int, labels: Volume, settle: Callable[[list[Revision]], Revision]) -> Revision:
         self.folder.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share on the local disk.
-        with folder_aside(self._folder_of(parent + 1)) as partial:
+        with folder_aside(self.folder_of(parent + 1)) as partial:
             write_labels(partial / _LABELS_FILE, labels, self.scheme)
             while True:
-                numbers = self.numbers()
-                newer = [self.revision(number) for number in numbers if number > parent]
-                revision = replace(settle(newer), number=max(numbers, default=0) + 1)
+                last = self.last_number()  # First, so that a save in between takes the number and is not overlooked.
+                newer = [self.revision(number) for number in self.numbers() if number > parent]
+                revision = replace(settle(newer), number=last + 1)
                 write_json(partial / _REVISION_FILE, asdict(revision))
                 sync_folder(partial)
                 try:
-                    partial.rename(self._folder_of(revision.number))
+                    partial.rename(self.folder_of(revision.number))
                 except OSError:
-                    if not self._folder_of(revision.number).exists():
+                    if not self.folder_of(revision.number).exists():
                         raise
                 else:
                     sync_folder(self.folder)
+                    self._mark_saved(revision.number)
                     return revision
 
-    def _folder_of(self, number: int) -> Path:
-        return self.folder / f"{number:06d}"
+    def _mark_saved(self, number: int) -> None:
+        case_folder = self.folder.parent
+        with suppress(OSError):  # The revision is safe; only its loss could go unnoticed.
+            (case_folder / f"saved-{number:06d}").touch()
+            for name in names_in(case_folder):
+                if (match := damage.SAVED.fullmatch(name)) and int(match[1]) < number:
+                    (case_folder / name).unlink(missing_ok=True)
+
+    def _names(self) -> list[str]:
+        try:
+            return names_in(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            if not self.folder.parent.is_dir():  # A share that has gone must not look like an unlabelled case.
+                raise
+            return []
+
+    def _last_number(self, beside: list[str], names: list[str]) -> int:
+        numbers = [int(name[:6]) for name in names if _NUMBER.fullmatch(name.removesuffix(_LOST))]
+        return max([damage.last_saved(self.folder.parent, beside), *numbers])
+
+    def _whole(self, depth: Depth) -> list[Revision]:
+        revisions, faults = self.inspect(depth)
+        if faults:
+            raise DamagedCaseError(str(faults[0]))
+        return revisions
+
+    def _inspect_revision(self, number: int, depth: Depth, intact: list[Revision]) -> list[Fault]:
+        """Adds it to ``intact`` if it is."""
+        folder, names = self.folder_of(number), list[str]()
+
+        def check_labels(path: Path) -> None:
+            if not damage.has_its_full_length(path) or depth == "voxels":
+                self.labels(number)
+
+        faults = (
+            faults_reading(folder, lambda path: names.extend(names_in(path)), number)
+            or faults_reading(folder / _LABELS_FILE, check_labels, number)
+            or faults_reading(
+                folder / _REVISION_FILE, lambda path: intact.append(self._read_record(path, number)), number
+            )
+        )
+        return faults + unexpected(folder, set(names) - {_LABELS_FILE, _REVISION_FILE})
+
+    @staticmethod
+    def _read_record(path: Path, number: int) -> Revision:
+        stored = read_json(path)
+        with suppress(KeyError, OverflowError, TypeError, ValueError):
+            datetime.fromisoformat(stored["time"]).astimezone()
+            revision = Revision(state=State(stored.pop("state")), origin=Origin(stored.pop("origin")), **stored)
+            if revision.number == number and all(fits(value, _FIELD_TYPES[name]) for name, value in stored.items()):
+                return revision
+        raise DamagedCaseError(str(Fault(path, "is damaged")))

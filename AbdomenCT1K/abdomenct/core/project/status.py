@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import open_project
-from abdomenct.core.project.revisions import State
+from abdomenct.core.project.revisions import UNREADABLE, State
 
 
 @dataclass
@@ -19,17 +21,24 @@ class Status:
     cases_by_state: dict[str, int]
     people: dict[str, PersonStatus]
     collisions: list[str]
+    damaged: dict[str, str] = field(default_factory=dict)  # Why each such case cannot be read.
 
 
-def project_status(folder: Path | str) -> Status:
+def project_status(folder: Path | str, progress: Progress = SILENT) -> Status:
     status = Status(dict.fromkeys(map(str, State), 0), defaultdict(PersonStatus), [])
     for case in open_project(folder).cases():
-        revisions = case.history.all()
+        try:
+            revisions = case.history.all()
+        except (AbdomenCTError, OSError) as error:
+            status.damaged[case.name] = describe(error)
+            status.cases_by_state[UNREADABLE] = len(status.damaged)
+            progress.error(f"{case.name}: {describe(error)}", case=case.name)
+            continue
         state = str(revisions[-1].state if revisions else State.UNLABELLED)
         status.cases_by_state[state] += 1
         if revisions and revisions[-1].collided_with:
             status.collisions.append(case.name)
-        worked = [it for it in revisions if it.is_a_persons]
+        worked = [revision for revision in revisions if revision.is_a_persons]
         for author in {revision.author for revision in worked}:
             status.people[author].cases_by_state[state] += 1
         for revision in worked:

@@ -4,13 +4,14 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.files.records import read_json
+from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.project.autosaves import cases_with_autosaves
 from abdomenct.core.project.project import Case, Project
+from abdomenct.core.project.revisions import UNREADABLE, Depth
 
 HEADINGS = ("Case", "State", "By", "Saved", "Note")
 Row = dict[str, str]
@@ -35,19 +36,21 @@ class Worklist:
         self._place_file = project.folder / "people" / f"{hashlib.sha256(person.encode()).hexdigest()[:16]}.json"
         with suppress(AbdomenCTError, KeyError, OSError, TypeError):
             stored = read_json(self._place_file)
-            self.current, self.view = stored["case"], View(**stored["view"])
+            view = View(**stored["view"])
+            if fits(stored["case"], str) and all(fits(getattr(view, part.name), part.type) for part in fields(View)):
+                self.current, self.view = stored["case"], view
         self.refresh()
 
     def refresh(self) -> None:
         cases = self.project.cases()
         unsaved = cases_with_autosaves(self.project, [case.name for case in cases])
-        self.rows = {case.name: self._row(case, case.name in unsaved) for case in cases}
+        self.rows = {case.name: self._row(case, case.name in unsaved, "newest") for case in cases}
         self.headings = list({heading: None for row in (HEADINGS, *self.rows.values()) for heading in row})
         self.show(self.view)
 
     def refresh_case(self, name: str) -> None:
         """Its row changes but stays in its place, so that Next goes on from there."""
-        self.rows[name] = self._row(Case(self.project, name), bool(cases_with_autosaves(self.project, [name])))
+        self.rows[name] = self._row(Case(self.project, name), bool(cases_with_autosaves(self.project, [name])), "all")
 
     def show(self, view: View) -> None:
         self.view = view
@@ -72,12 +75,13 @@ class Worklist:
         with suppress(OSError):  # Losing one's place is no reason to stop work.
             self.project.write(self._place_file, {"person": self.person, "case": name, "view": asdict(self.view)})
 
-    def _row(self, case: Case, has_unsaved_work: bool) -> Row:
+    def _row(self, case: Case, has_unsaved_work: bool, depth: Depth) -> Row:
         row = dict.fromkeys(HEADINGS, "") | {"Case": case.name, "State": "unlabelled"}
         try:
-            latest, holder, columns = case.history.latest(), case.claimed_by, case.columns
+            latest, holder, columns = case.history.latest(depth), case.claimed_by, case.columns
         except (AbdomenCTError, OSError) as error:  # One damaged case must not hide the others.
-            return row | {"State": "unreadable", "Note": describe(error)}
+            row |= case.columns | {"State": UNREADABLE, "Note": describe(error)}
+            return {heading: cell.encode(errors="backslashreplace").decode() for heading, cell in row.items()}
         notes = [f"open by {holder}"] if holder not in ("", self.person) else []
         notes += ["unsaved work"] if has_unsaved_work else []
         if latest:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.patches import patch_of
+from abdomenct.core.project.damage import VERDICT_FORMAT_VERSION, VERDICTS
 from abdomenct.core.project.project import Case
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
-
-_FORMAT_VERSION = 1
 
 
 def label_digest(mask_ras_kji: Array) -> str:
@@ -22,7 +21,7 @@ def mark_right(case: Case, organ: Organ, digest: str, person: str) -> None:
     path = _path(case, organ, digest)
     path.parent.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share on the local disk.
     time = datetime.now(UTC).isoformat(timespec="seconds")
-    write_record(path, _FORMAT_VERSION, {"organ": organ.name, "author": person, "time": time})
+    write_record(path, VERDICT_FORMAT_VERSION, {"organ": organ.name, "author": person, "time": time})
 
 
 def take_back(case: Case, organ: Organ, digest: str) -> None:
@@ -32,11 +31,11 @@ def take_back(case: Case, organ: Organ, digest: str) -> None:
 
 def is_marked_right(case: Case, organ: Organ, digest: str) -> bool:
     try:
-        read_record(_path(case, organ, digest), _FORMAT_VERSION)
+        read_record(_path(case, organ, digest), VERDICT_FORMAT_VERSION)
     except FileNotFoundError:
         return False
     return True
 
 
 def _path(case: Case, organ: Organ, digest: str) -> Path:
-    return case.folder / "verdicts" / f"{organ.value}-{digest}.json"
+    return case.folder / VERDICTS / f"{organ.value}-{digest}.json"

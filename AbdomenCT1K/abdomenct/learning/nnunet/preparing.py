@@ -89,7 +89,7 @@ def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progr
         return scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape), sample_hu, is_sparse
 
     measured = []
-    for done, case in enumerate(in_threads(measure, readers, _workers()), 1):
+    for done, case in enumerate(in_threads(measure, readers, reading_workers()), 1):
         progress.update(f"Read {done} of {len(readers)} scans", done / len(readers))
         measured.append(case)
     spacings_mm, shapes, samples_hu, are_sparse = zip(*measured, strict=True)
@@ -135,7 +135,7 @@ def preprocess(
         return case
 
     stored = []
-    for done, case in enumerate(in_threads(store_case, readers, _workers()), 1):
+    for done, case in enumerate(in_threads(store_case, readers, reading_workers()), 1):
         progress.update(f"Preprocessed {done} of {len(readers)} scans", done / len(readers))
         stored.append(case)
     return stored
@@ -152,5 +152,5 @@ class _Preprocessor(DefaultPreprocessor):
         return self.run_case_npy(self._scan.voxels_kji[None], classes, properties, *plans_and_dataset)
 
 
-def _workers() -> int:
+def reading_workers() -> int:
     return min(_MOST_WORKERS, core_count())

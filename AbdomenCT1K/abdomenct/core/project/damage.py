@@ -1,0 +1,114 @@
+"""What a case's folder may hold, and how to tell that a part of it is lost, cut short or foreign."""
+
+import math
+import os
+import re
+import struct
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.records import NewerFormatError, fits, read_json, read_record
+
+CASE_FILE, BACKUP_FILE = "case.json", "case-backup.json"
+FINGERPRINT_FILE, DIGESTS_FILE = "fingerprint.json", "digests.json"
+REVISIONS, CLAIMS, VERDICTS, SET_ASIDE = "revisions", "claims", "verdicts", "set-aside"
+SAVED = re.compile(r"saved-([0-9]{6})")  # An empty file. It outlives the loss of the revision that it names.
+VERDICT_FORMAT_VERSION = 1
+
+_OWN_NAMES = {CASE_FILE, BACKUP_FILE, FINGERPRINT_FILE, DIGESTS_FILE, REVISIONS, CLAIMS, VERDICTS, SET_ASIDE}
+# Like hidden files, these appear wherever a file browser or a NAS has looked.
+_LITTER = {"thumbs.db", "desktop.ini", "icon\r", "@eadir"}
+_CASE_FIELDS = {"scan_relative": str, "scan_absolute": str, "scan_bytes": int, "columns": dict[str, str]}
+_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_NIFTI_HEADER_BYTES = 352
+
+
+@dataclass(frozen=True)
+class Fault:
+    path: Path
+    cause: str
+    revision: int = 0  # The one that it makes unusable, if any.
+
+    def __str__(self) -> str:
+        mend = "add the case's scan again" if self.path.name == CASE_FILE else "let any syncing finish"
+        return f"{self.path} {self.cause}; {mend}, restore the case from a backup, or run 'abdomenct project repair'."
+
+
+class DamagedCaseError(AbdomenCTError):
+    """Nothing may rely on the case until it is restored or repaired."""
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def names_in(folder: Path) -> list[str]:
+    names = os.listdir(folder)  # noqa: PTH208 - Paths would double the time that the worklist takes.
+    return [name for name in names if not is_litter(name)]
+
+
+def unexpected(folder: Path, names: Iterable[str]) -> list[Fault]:
+    return [Fault(folder / name, "is unexpected, and may be a sync client's conflicted copy") for name in sorted(names)]
+
+
+def faults_reading(path: Path, read: Callable[[Path], object], revision: int = 0) -> list[Fault]:
+    """Any other error, such as a refused permission, says nothing about the file and is raised."""
+    try:
+        read(path)
+    except _MISSING:
+        return [Fault(path, "is missing", revision)]
+    except NewerFormatError:
+        raise
+    except AbdomenCTError:
+        return [Fault(path, "is cut short or damaged", revision)]
+    return []
+
+
+def folder_faults(folder: Path, names: list[str]) -> Iterator[Fault]:
+    """Those of a case's folder, apart from its revisions. Its caches and claims hold nothing that could be lost."""
+    yield from faults_reading(folder / CASE_FILE, read_case_record)
+    yield from unexpected(folder, (name for name in names if name not in _OWN_NAMES and not SAVED.fullmatch(name)))
+    if VERDICTS in names:
+        yield from (faults := faults_reading(folder / VERDICTS, names_in))
+        for name in [] if faults else names_in(folder / VERDICTS):
+            path = folder / VERDICTS / name
+            faults = faults_reading(path, lambda verdict: read_record(verdict, VERDICT_FORMAT_VERSION))
+            yield from faults if os.path.lexists(path) else []  # A verdict may be taken back at any moment.
+
+
+def check_name(folder: Path) -> None:
+    try:
+        folder.name.encode()
+    except UnicodeEncodeError:
+        raise DamagedCaseError(f"The name {folder.name!a} in {folder.parent} is not UTF-8; rename it.") from None
+
+
+def read_case_record(path: Path) -> dict[str, Any]:
+    stored = read_json(path)
+    if not all(fits(stored.get(name), kind) for name, kind in _CASE_FIELDS.items()):
+        raise DamagedCaseError(str(Fault(path, "is damaged")))
+    return stored
+
+
+def last_saved(folder: Path, names: list[str]) -> int:
+    """The highest revision that the case is known to have had. Up to release 0.3.0, only a cache may tell."""
+    numbers = [int(match[1]) for name in names if (match := SAVED.fullmatch(name))]
+    if not numbers and DIGESTS_FILE in names:
+        with suppress(AbdomenCTError, OSError):
+            keys = read_json(folder / DIGESTS_FILE)
+            numbers = [int(match[1]) for key in keys if (match := re.fullmatch(r"revision ([0-9]{1,6})", key))]
+    return max(numbers, default=0)
+
+
+def has_its_full_length(labels_path: Path) -> bool:
+    """From a gzipped NIfTI's two ends: gzip ends with the unpacked length, which the header's sizes must add up to."""
+    with labels_path.open("rb", buffering=0) as file, suppress(zlib.error, struct.error):
+        size_ijk = struct.unpack_from("<3h", zlib.decompressobj(wbits=31).decompress(file.read(1024), 48), 42)
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(4), "little") == _NIFTI_HEADER_BYTES + math.prod(size_ijk)
+    return False
