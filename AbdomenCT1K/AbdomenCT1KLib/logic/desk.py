@@ -62,6 +62,9 @@ class Desk:
         if self.session and self.session.case.name == name:
             self.close_case()
         case = worklist.project.case(name)
+        if reason := case.damage():
+            self.refresh_case(name)
+            raise AbdomenCTError(reason)
         claim = None
         with suppress(OSError):  # A project that is read-only or full can still be looked at.
             claim = case.claim(worklist.person)

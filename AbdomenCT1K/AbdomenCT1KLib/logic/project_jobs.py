@@ -9,6 +9,7 @@ from abdomenct.core.project.adding import Source, add_cases, init_project
 from abdomenct.core.project.checking import check_project
 from abdomenct.core.project.exporting import LAYOUTS, export_project
 from abdomenct.core.project.project import PROJECT_FILE
+from abdomenct.core.project.repairing import repair_project
 from abdomenct.core.project.revisions import State
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import Job
@@ -67,6 +68,10 @@ class AddingRequest:
 
 def start_check(folder: Path) -> Task:
     return Task(lambda progress: check_project(folder, progress))
+
+
+def start_repair(folder: Path, person: str) -> Task:
+    return Task(lambda progress: repair_project(folder, None, progress, person))
 
 
 def start_export(folder: Path, output: str, layout: str, approved_only: bool) -> Task:

@@ -114,6 +114,8 @@ class ProjectBox:
 
     def _tools_section(self) -> qt.QWidget:
         self.check_button = button(_("Check"), _("Find faults in the scans and labels."), self._check)
+        tip = _("Make the unreadable cases whole again. Let any syncing finish first. Nothing is deleted.")
+        self.repair_button = button(_("Repair"), tip, self._repair)
         self.draft_button = button(
             _("Draft all"), _("Segment every unlabelled case with the model last chosen."), self._draft
         )
@@ -137,7 +139,7 @@ class ProjectBox:
         self.export_button = button(_("Export"), _("Write the labels for other tools."), self._export)
         made = section(_("Check, draft and export"), collapsed=True)
         form = qt.QFormLayout(made)
-        form.addRow(row(self.check_button, self.draft_button))
+        form.addRow(row(self.check_button, self.repair_button, self.draft_button))
         form.addRow(ahead_box)
         form.addRow(_("Command:"), self.command.edit)
         form.addRow(_("Export to:"), self.output_edit)
@@ -173,8 +175,16 @@ class ProjectBox:
     def _check(self) -> None:
         self.job_view.run(
             lambda: project_jobs.start_check(self._folder),
-            lambda work: self._report(work, _("Problems found: {count}.").format(count=len(work.results))),
+            lambda work: self._report(work, _("Problems found: {count}.").format(count=len(work.value or ()))),
         )
+
+    def _repair(self) -> None:
+        def show(work: Work) -> None:
+            self._report(work, work.value and _("Cases repaired: {count}.").format(count=len(work.value.cases)))
+            self._actions.refresh_worklist()
+
+        person = self._actions.desk.needed_worklist().person
+        self.job_view.run(lambda: project_jobs.start_repair(self._folder, person), show)
 
     def _draft(self) -> None:
         def show(work: Work) -> None:

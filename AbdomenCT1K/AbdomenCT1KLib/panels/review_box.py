@@ -6,7 +6,7 @@ from datetime import datetime
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.vocabulary import Revision, State, revisions_to_compare
+from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, Revision, State, revisions_to_compare
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.widgets import (
@@ -68,8 +68,8 @@ class ReviewBox:
         if session:
             if session.case.name != self._commented_case:
                 self.comment_edit.text, self._commented_case = "", session.case.name
-            with suppress(OSError):  # The share may be gone, which the case bar says.
-                self._revisions = session.case.history.all()[::-1]
+            with suppress(AbdomenCTError, OSError):  # The share may be gone, which the case bar says.
+                self._revisions = session.case.history.inspect("all")[0][::-1]
             if latest := session.revision:
                 awaits_review = latest.state == State.SUBMITTED and latest.author != session.person
                 self.widget.collapsed = not ((awaits_review and not finding) or latest.collided_with)

@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from abdomenct.core.files.names import legible
+
 # Apostrophes that were there already get one more, so that ``plain_text`` restores every cell. The escapes are the
 # full-width signs, which East Asian spreadsheets take for the same.
 _FORMULA = re.compile(r"'*\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -16,7 +18,7 @@ def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows([_cell(value) for value in row] for row in (headings, *rows))
-    return text.getvalue().encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
+    return legible(text.getvalue())
 
 
 def plain_text(cell: str) -> str:

@@ -10,8 +10,9 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files import read_placed_volume
 from abdomenct.core.hounsfield import checked_ct
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.patients import identical_scans
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.project import Case, open_project
+from abdomenct.core.project.training_cases import split_conflicts
 from abdomenct.core.project.unimported import unimported
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
@@ -44,8 +45,11 @@ def _problems(folder: Path, progress: Progress) -> Iterator[Problem]:
     for index, case in enumerate(cases):
         progress.update(f"Checking {case.name}", index / len(cases))
         yield from _problems_of(case)
-    for first, *others in identical_scans(cases):
+    patients = project_patients(cases)
+    for first, *others in patients.copies:
         yield from (Problem(name, "duplicate scan", f"Its scan is the same as {first}'s; keep one.") for name in others)
+    yield from (Problem(name, "patient in two splits", message) for name, message in split_conflicts(cases, patients))
+    patients.show(progress)
 
 
 def _problems_of(case: Case) -> Iterator[Problem]:

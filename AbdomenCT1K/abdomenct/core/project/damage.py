@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.names import legible
 from abdomenct.core.files.records import NewerFormatError, fits, read_json, read_record
 
 CASE_FILE, BACKUP_FILE = "case.json", "case-backup.json"
-FINGERPRINT_FILE, DIGESTS_FILE = "fingerprint.json", "digests.json"
+FINGERPRINT_FILE, DIGESTS_FILE, PATIENT_FILE = _CACHES = "fingerprint.json", "digests.json", "patient.json"
 REVISIONS, CLAIMS, VERDICTS, SET_ASIDE = "revisions", "claims", "verdicts", "set-aside"
 SAVED = re.compile(r"saved-([0-9]{6})")  # An empty file. It outlives the loss of the revision that it names.
 VERDICT_FORMAT_VERSION = 1
 
-_OWN_NAMES = {CASE_FILE, BACKUP_FILE, FINGERPRINT_FILE, DIGESTS_FILE, REVISIONS, CLAIMS, VERDICTS, SET_ASIDE}
+_OWN_NAMES = {CASE_FILE, BACKUP_FILE, *_CACHES, REVISIONS, CLAIMS, VERDICTS, SET_ASIDE}
 # Like hidden files, these appear wherever a file browser or a NAS has looked.
 _LITTER = {"thumbs.db", "desktop.ini", "icon\r", "@eadir"}
 _CASE_FIELDS = {"scan_relative": str, "scan_absolute": str, "scan_bytes": int, "columns": dict[str, str]}
@@ -82,10 +83,8 @@ def folder_faults(folder: Path, names: list[str]) -> Iterator[Fault]:
 
 
 def check_name(folder: Path) -> None:
-    try:
-        folder.name.encode()
-    except UnicodeEncodeError:
-        raise DamagedCaseError(f"The name {folder.name!a} in {folder.parent} is not UTF-8; rename it.") from None
+    if legible(folder.name) != folder.name:
+        raise DamagedCaseError(legible(f"The name of {folder} is not UTF-8; rename it."))
 
 
 def read_case_record(path: Path) -> dict[str, Any]:

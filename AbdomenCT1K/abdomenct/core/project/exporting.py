@@ -1,5 +1,6 @@
 """Writing a project's labels in the layouts that other tools read."""
 
+import json
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,17 @@ from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.project.patient_columns import EXPORTED_COLUMN
+from abdomenct.core.project.patients import exported_group, nnunet_splits, project_patients
 from abdomenct.core.project.project import open_project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, State
-from abdomenct.core.project.training_cases import LabelledCase, labelled_cases, split_of, warn_of_odd_splits
+from abdomenct.core.project.training_cases import (
+    LabelledCase,
+    labelled_cases,
+    split_conflicts,
+    split_of,
+    warn_of_odd_splits,
+)
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Volume
 
@@ -50,12 +59,16 @@ def export_project(
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
     if layout == "nnunet":
         warn_of_odd_splits([it.case for it in chosen], progress)
+    patients = project_patients(cases, progress.part(0, 0))
+    for _, message in split_conflicts([labelled.case for labelled in chosen], patients):
+        progress.warn(message)
     with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
         for index, labelled in enumerate(chosen):
             name = labelled.case.name
             progress.update(f"Exporting {name}", index / len(chosen))
             try:
-                rows.append(_describe(labelled) | LAYOUTS[layout](labelled, partial))
+                row = _describe(labelled) | {EXPORTED_COLUMN: exported_group(patients, labelled.case)}
+                rows.append(row | LAYOUTS[layout](labelled, partial))
                 exported.cases.append(name)
             except AbdomenCTError as error:
                 progress.error(f"{name}: {describe(error)}", case=name)
@@ -66,7 +79,10 @@ def export_project(
         table = csv_text(headings, ([row.get(heading, "") for heading in headings] for row in rows))
         (partial if layout == "volumes" else partial / "cases.csv").write_text(table, encoding="utf-8")
         if layout == "nnunet":
-            write_json(partial / "dataset.json", dataset_json(project.scheme, len(list(partial.glob("labelsTr/*")))))
+            trained = [path.name.removesuffix(".nii.gz") for path in partial.glob("labelsTr/*")]
+            write_json(partial / "dataset.json", dataset_json(project.scheme, len(trained)))
+            if splits := nnunet_splits(patients, trained):
+                (partial / "splits_final.json").write_text(json.dumps(splits, indent=1), encoding="utf-8")
     return exported
 
 

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 
 from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.files.names import legible
 from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.project.autosaves import cases_with_autosaves
 from abdomenct.core.project.project import Case, Project
@@ -81,7 +82,7 @@ class Worklist:
             latest, holder, columns = case.history.latest(depth), case.claimed_by, case.columns
         except (AbdomenCTError, OSError) as error:  # One damaged case must not hide the others.
             row |= case.columns | {"State": UNREADABLE, "Note": describe(error)}
-            return {heading: cell.encode(errors="backslashreplace").decode() for heading, cell in row.items()}
+            return {heading: legible(cell) for heading, cell in row.items()}
         notes = [f"open by {holder}"] if holder not in ("", self.person) else []
         notes += ["unsaved work"] if has_unsaved_work else []
         if latest:
