@@ -1,5 +1,6 @@
 import base64
 import io
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 import abdomenct
+from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.files import read_volume
 from abdomenct.learning.report.figures import PREDICTED_COLOUR, REFERENCE_COLOUR
 from evaluation.cohort import boxes, write_cases
@@ -71,3 +73,16 @@ def test_the_worst_slice_is_drawn_with_the_patients_right_on_the_left(run, data,
         for colour in (REFERENCE_COLOUR, PREDICTED_COLOUR)
     )
     assert reference_at.min() < 0.3 and predicted_at.min() > 0.5
+
+
+def test_a_cases_warnings_reach_the_terminal_the_report_and_the_record(run, tmp_path, monkeypatch):
+    def warning(*arguments):
+        return replace(
+            score_cases(*arguments), warnings=[("a", "It is odd."), ("b", "It is odd."), ("b", "It is big.")]
+        )
+
+    monkeypatch.setattr("abdomenct.core.evaluation.run.score_cases", warning)
+    reference = write_cases(tmp_path / "ref", a=boxes(), b=boxes())
+    status, _, warned = run("evaluate", reference, reference, "-o", tmp_path / "out")
+    stored = [(tmp_path / "out" / name).read_text(encoding="utf-8") for name in ("report.html", "evaluation.json")]
+    assert status == 0 and all("a, b: It is odd." in text and "b: It is big." in text for text in (warned, *stored))

@@ -96,7 +96,7 @@ def test_the_table_shows_a_constant_and_joins_a_converted_scan_but_parts_no_pair
     ],
 )
 def test_the_column_has_many_names(heading):
-    cells = {"a": "007", "b": "7", "c": "8", "d": "n/a", "e": "N/A", "f": "", "g": ""}
+    cells = {"a": "007", "b": "7\N{ZERO WIDTH SPACE}", "c": "8", "d": "n/a", "e": "N/A", "f": "", "g": ""}
     patients = find_patients({name: {heading.lower(): cell} for name, cell in cells.items()}, {}, "salt")
     assert joined(patients) == "ab c d e f g"
     assert f"column '{heading.lower()}' (3 cases). Nothing names the patient of 4 cases" in patients.basis

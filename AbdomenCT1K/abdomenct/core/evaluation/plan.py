@@ -66,7 +66,8 @@ def plan_evaluation(
 ) -> Plan:
     """``tolerance`` is in millimetres, or ``"scheme"`` for each organ's own. No voxel is read yet."""
     scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)
-    references = LabelFiles(describe_cases(reference), case_files(reference), label_values(reference_labels, scheme))
+    paths = case_files(reference, progress=progress, scheme=scheme)
+    references = LabelFiles(describe_cases(reference), paths, label_values(reference_labels, scheme))
     chosen = references.values.organs
     if organs is not None:
         chosen = listed_organs(organs if isinstance(organs, str) else ",".join(organs), scheme, "--organs")
@@ -76,7 +77,7 @@ def plan_evaluation(
 
     methods = {}
     for name, method in _named_methods(prediction).items():
-        paths = paired_files(reference, references.paths, method.predictions, progress)
+        paths = paired_files(reference, references.paths, method.predictions, progress, scheme=scheme)
         methods[name] = LabelFiles(describe_cases(method.predictions), paths, label_values(method.labels, scheme))
     for files in (references, *methods.values()):
         if lacking := ", ".join(organ.name for organ in tolerances_mm if organ not in files.values.organs):
@@ -89,9 +90,8 @@ def plan_evaluation(
     source = "the cases table" if isinstance(cases, Mapping) else cases
     stated = {case: stated_organs(columns, scheme, f"case {case} of {source}") for case, columns in table.items()}
     scan_paths = {} if scans is None else paired_files(reference, references.paths, scans, labels=False)
-    files_by_case = {
-        case: [paths[case] for paths in (scan_paths, references.paths) if case in paths] for case in references.paths
-    }
+    sources = {case: [*filter(None, [scan_paths.get(case)]), path] for case, path in references.paths.items()}
+    patients = find_patients({case: table.get(case, {}) for case in sources}, sources, salt="")  # No hash is stored.
     return Plan(
         scheme,
         tolerances_mm,
@@ -100,9 +100,7 @@ def plan_evaluation(
         {case: listed for case, listed in stated.items() if listed is not None},
         _groups(table, by),
         scan_paths,
-        find_patients(
-            {case: table.get(case, {}) for case in references.paths}, files_by_case, salt=""
-        ),  # None is kept.
+        patients,
     )
 
 

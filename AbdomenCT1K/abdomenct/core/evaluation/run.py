@@ -17,10 +17,10 @@ from abdomenct.core.annotated import COLUMN
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation import tables
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worker_count
 from abdomenct.core.evaluation.statistics import Comparison, Statistics, Summary, compare_methods, summarise
+from abdomenct.core.files.names import some_of
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import SILENT, Progress
 
@@ -70,7 +70,7 @@ class Evaluation:
             if absent := list(volumes_ml.values()).count(0):
                 sentences.append(
                     f"The reference has no {organ.name} in {absent} of {total} cases: these score 1 if none is "
-                    f"predicted and 0 otherwise; if it was never annotated, say so with --organs or {COLUMN}."
+                    "predicted and 0 otherwise."
                 )
         warned = defaultdict(list)
         for case, message in dict.fromkeys(self.warnings):
@@ -112,7 +112,9 @@ def run_evaluation(
             f"{plan.reference.source} has no organ annotated; check --organs, --reference-labels and {COLUMN}."
         )
     summaries, comparisons = summarise(plan, scored.rows), compare_methods(plan, scored.rows)
-    evaluation = Evaluation(plan, scored.rows, scored.problems, scored.partly_annotated, summaries, comparisons)
+    evaluation = Evaluation(
+        plan, scored.rows, scored.problems, scored.partly_annotated, summaries, comparisons, scored.warnings
+    )
     texts = {name: make(evaluation) for name, make in wanted.items()}
     folder.write(texts, _settings(plan) | {"caveats": evaluation.caveats()})
     for caveat in evaluation.caveats():

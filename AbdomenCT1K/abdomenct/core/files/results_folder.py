@@ -11,6 +11,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
 from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.names import legible
 from abdomenct.core.files.records import NewerFormatError, read_record, write_record
 from abdomenct.core.files.swapping import swapping_files
 
@@ -34,7 +35,7 @@ class ResultsFolder:
         """Replaces the last run's files by these, all or none."""
         if not self.record.parent.is_dir():
             raise vanished(self.record.parent)
-        contents = {name: text.encode("utf-8") for name, text in texts.items()}
+        contents = {name: legible(text).encode("utf-8") for name, text in texts.items()}
         with swapping_files(self.record, lambda: self._in_the_way(texts)) as new:
             for name, content in contents.items():
                 with atomic_file(new / name) as partial:

@@ -50,7 +50,8 @@ def id_text(text: str) -> str:
     """Equal for the spellings of one ID, as when a spreadsheet saves 007 as 7. Empty for a placeholder such as n/a."""
     if _PLACEHOLDER.fullmatch(_letters(text)):
         return ""
-    return number[1] if (number := re.fullmatch(r"0*(\d+)(\.0+)?", cell_key(text))) else cell_key(text)
+    visible = "".join(filter(str.isprintable, cell_key(text))).replace(" ", "")
+    return number[1] if (number := re.fullmatch(r"0*(\d+)(\.0+)?", visible)) else visible
 
 
 def hashed(salt: str, kind: str, text: str) -> str:

@@ -11,10 +11,9 @@ from typing import TypeVar
 from scipy.cluster.hierarchy import DisjointSet
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.cases import name_without_ending
 from abdomenct.core.files.dicom.identity import read_identity
-from abdomenct.core.files.names import composed
+from abdomenct.core.files.names import composed, some_of
 from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table

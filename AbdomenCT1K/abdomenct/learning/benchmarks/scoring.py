@@ -60,9 +60,10 @@ class ScoreLabels(Step):
             if problem.kind == "unusable reference" or isinstance(self.predictions, LabelStep):
                 raise AbdomenCTError(problem.message)
             context.progress.warn(f"{problem.case}: {problem.message}")
+        evaluation = Evaluation(plan, scored.rows, scored.problems, scored.partly_annotated, [], [], scored.warnings)
         outcome = {
             "scores.csv": scores_csv(scored.rows),
-            "caveats": Evaluation(plan, scored.rows, scored.problems, scored.partly_annotated, [], []).caveats(),
+            "caveats": evaluation.caveats(),
             "failed_cases": [problem.case for problem in scored.problems],
         }
         write_json(path := context.folder(self) / "outcome.json", outcome)

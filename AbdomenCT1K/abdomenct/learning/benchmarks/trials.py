@@ -95,7 +95,7 @@ def own_trials(
     name: str, folder: Path, tests: list[Role], scheme: LabelScheme, tolerance_mm: float, progress: Progress
 ) -> list[Trial]:
     names = {member.name: member.case.folder for test in tests for member in test.members}
-    paths, trials, unscored = paired_files(names, names, folder, progress), [], []
+    paths, trials, unscored = paired_files(names, names, folder, progress, scheme=scheme), [], []
     for test in tests:
         own = {member.name: paths[member.name] for member in test.members if member.name in paths}
         predictions = OwnPredictions(str(folder), own, {case: _checksum(path) for case, path in own.items()})
@@ -126,6 +126,8 @@ def _on(title: str, test: Role) -> str:
 
 def _checksum(path: Path) -> str:
     if path.is_dir():
-        raise UsageError(f"{path} is a DICOM folder; give predictions as NIfTI, NRRD or MHA files.")
+        masks = sorted(filter(Path.is_file, path.rglob("*")))
+        listing = [(mask.relative_to(path).as_posix(), _checksum(mask)) for mask in masks]
+        return hashlib.sha256(ascii(listing).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

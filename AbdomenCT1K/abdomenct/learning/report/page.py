@@ -7,6 +7,7 @@ import jinja2
 from abdomenct import __version__
 from abdomenct.core.evaluation import formatting
 from abdomenct.core.evaluation.run import Evaluation
+from abdomenct.core.files.names import legible
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.learning.report import figures
 from abdomenct.learning.report.worst_cases import worst_scores, worst_slices
@@ -45,4 +46,4 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(template).render(version=__version__, **values)
+    return legible(environment.get_template(template).render(version=__version__, **values))
