@@ -30,7 +30,8 @@ TORCH_RESAMPLING = {
 }
 
 
-def smooth_scan(shape_kji=(14, 44, 40), spacing_ijk_mm=(0.875, 0.75, 2.0), seed=0):
+def smooth_scan(shape_kji=(30, 44, 40), spacing_ijk_mm=(0.875, 0.75, 2.0), seed=0):
+    """At least a tile long. nnU-Net pads a shorter scan with zeros, which the product does not."""
     field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape_kji), 2)
     return Volume((field / field.std() * 250 - 100).astype(np.int16), grid("LPS", spacing_ijk_mm))
 

@@ -75,9 +75,16 @@ class Mosaic:
         return box
 
     def _logits(self, tile: Box, intensities: Held) -> Held:
-        padded = self.memory.zeros(self.tile_shape)
-        padded[self._inside(tile)] = intensities
-        return self._network(padded.reshape(self._patch)).reshape(-1, *self.tile_shape)[:, *self._inside(tile)]
+        """A scan that is shorter than a tile is lengthened by repeating its end slices.
+
+        nnU-Net's zeros would hide the organs of a thin slab, and reflecting it would put kidneys above the liver.
+        """
+        inside = self._inside(tile)
+        for axis, (part, size) in enumerate(zip(inside, self.tile_shape, strict=True)):
+            if part.stop - part.start < size:
+                nearest = np.arange(size).clip(part.start, part.stop - 1) - part.start
+                intensities = intensities[(slice(None),) * axis + (nearest.tolist(),)]
+        return self._network(intensities.reshape(self._patch)).reshape(-1, *self.tile_shape)[:, *inside]
 
     def _inside(self, tile: Box) -> Box:
         """Where a tile that the grid cuts short lies in the network's input."""

@@ -12,13 +12,12 @@ from abdomenct.core.resampling import grown_box, whole_box
 from abdomenct.core.scheme import Organ, load_scheme
 from abdomenct.core.volume import Array
 from abdomenct.learning.inference.mosaic import Mosaic
-from abdomenct.learning.inference.network_grid import NetworkGrid
+from abdomenct.learning.inference.network_grid import BODY_HU, NetworkGrid
 from abdomenct.learning.inference.tiling import rim_of, tiles_covering
 from abdomenct.learning.model import Model
 
 _LATTICE_MM = 6.0  # Tiles are placed by a sample of the grid.
 _EDGE_MM = 6.0  # A network is unsure at a tile's edge, so an organ that stops this near it may go on.
-_BODY_HU = -500
 _SKIN_MM = 12.0  # What is thinner than twice this is a table, a blanket or a tube.
 # How far from the other organs a displaced one is sought: a kidney or spleen in the pelvis, or a kidney in the chest.
 _BELOW_MM, _ABOVE_MM = 250.0, 100.0
@@ -100,7 +99,7 @@ def _body(mosaic: Mosaic) -> Array:
     """Points inside the patient, or everywhere if the scan shows none."""
     lattice = _lattice(mosaic)
     skin = np.round(_SKIN_MM / (_strides(mosaic) * mosaic.grid.spacing_mm)).astype(int)
-    inside = ndimage.minimum_filter(mosaic.grid.scan_at(lattice) > _BODY_HU, 2 * skin + 1)
+    inside = ndimage.minimum_filter(mosaic.grid.scan_at(lattice) > BODY_HU, 2 * skin + 1)
     return _points(inside if inside.any() else ~inside, lattice)
 
 

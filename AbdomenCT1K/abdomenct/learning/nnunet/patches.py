@@ -84,7 +84,7 @@ class PatchSampler:
         scan_hu = functional.grid_sample(scan_hu, grid, padding_mode="border", align_corners=False)
         scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels * (labels <= self._organ_count)))
         scan = (scan_hu.clamp_(self._window.low_hu, self._window.high_hu) - self._window.mean_hu) / self._window.std_hu
-        return scan.masked_fill_(outside, 0), labels  # Prediction pads with 0 too.
+        return scan.masked_fill_(outside, 0), labels  # nnU-Net pads with 0 too.
 
     def _sampling_grid(self, centre_kji: Array, shape_kji: Array) -> Tensor:
         """Another patient's build and pose: a turn, a stretch and a smooth warp."""
