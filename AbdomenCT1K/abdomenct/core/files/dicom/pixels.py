@@ -19,6 +19,7 @@ from pydicom.pixels.utils import iter_pixels
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.dicom.headers import Slice
 from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
+from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import UnreadableError
 from abdomenct.core.volume import Array
 
@@ -92,10 +93,12 @@ def stored_frames(dataset: pydicom.Dataset, path: Path) -> Iterator[Array]:
         yield from frames_kji
 
 
-def decode_with_itk(file: Path, shape: tuple[int, ...] = (-1,), original: Path | None = None) -> Array:
+def decode_with_itk(file: Path, shape: tuple[int, ...] | None = None, original: Path | None = None) -> Array:
     """A file's pixels as Slicer's readers give them. An error names ``original``, if the file is a copy of it."""
     try:
-        return np.asarray(sitk.GetArrayFromImage(sitk.ReadImage(str(file), imageIO="GDCMImageIO")).reshape(shape))
+        with library_path(file) as name:
+            pixels_kji = np.asarray(sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO")))
+        return pixels_kji.reshape(shape or pixels_kji.shape)
     except (RuntimeError, ValueError) as error:
         if is_out_of_memory(error):
             raise
