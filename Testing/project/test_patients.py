@@ -8,11 +8,13 @@ import pytest
 
 import abdomenct
 from abdomenct import UsageError
+from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.project.patients import find_patients, nnunet_splits, project_patients
 from abdomenct.core.project.project import Project
-from abdomenct.core.project.training_cases import split_conflicts, training_cases
+from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.screening.screening import Screening
 from abdomenct.learning.screening.plans import plan_folds
+from support.benchmarks import tiny_project
 from support.dicom_project import dicom_project
 from support.generated_dicom import save_series
 from support.noise import noise_scan
@@ -108,10 +110,10 @@ def test_other_columns_join_nobody_and_two_tables_may_head_the_id_differently():
     assert joined(find_patients({name: row | alike for name, row in table.items()}, {}, "salt")) == "a bc"
 
 
-def test_a_patient_in_two_splits_is_found_and_stops_training_and_benchmarks(leaking, tmp_path):
-    cases = leaking.cases()
-    [(name, message)] = split_conflicts(cases, project_patients(cases))
-    assert name == "a" and message.startswith("a (train), b (test) are one patient's, by the DICOM PatientID,")
+def test_a_patient_in_two_splits_is_found_and_stops_training_and_benchmarks(leaking, run, tmp_path):
+    status, out, _ = run("project", "check", leaking.folder)
+    assert status == 1 and "a: a (train), b (test) are one patient's, by the DICOM PatientID," in out
+    assert "Patients: 2 in 3 cases, grouped by the DICOM PatientID (3 cases)" in out
     with pytest.raises(UsageError, match=r"a \(train\) and b \(held out\).*by the DICOM PatientID"):
         training_cases(leaking)
     with pytest.raises(UsageError, match="learns from a, which is the same patient by the DICOM PatientID"):
@@ -161,3 +163,29 @@ def test_evaluate_knows_the_patients_of_its_scans_and_shows_no_id(leaking, run, 
     assert joined(abdomenct.evaluate("labels", "labels", "out", cases="ids.csv").plan.patients) == "a bc"
     assert "Patients: 2 in 3 cases" in Path("out/report.html").read_text(encoding="utf-8")
     assert not any(b"Planted" in path.read_bytes() for path in Path("out").iterdir())
+
+
+@pytest.mark.parametrize(("layout", "labels"), [("abdomenct1k", "Mask"), ("nnunet", "labelsTr"), ("seg-nrrd", "")])
+def test_an_export_keeps_the_grouping_without_the_ids(tmp_path, layout, labels):
+    ids = {"a": "Planted1", "b": "Planted1", "c": "Planted2"}
+    project = dicom_project(tmp_path, **{name: {"PatientID": written} for name, written in ids.items()})
+    abdomenct.export_project(project.folder, export := tmp_path / "export", layout)
+    assert "planted" not in (export / "cases.csv").read_text(encoding="utf-8").lower()
+    assert joined(plan_evaluation(export / labels, tmp_path / "labels").patients) == "ab c"
+    if layout == "nnunet":
+        assert [fold["val"] for fold in json.loads((export / "splits_final.json").read_bytes())] == [["a", "b"], ["c"]]
+    if labels:
+        again = abdomenct.init_project(tmp_path / "again", abdomenct.Source(export)).project
+        assert joined(project_patients(again.cases())) == "ab c"
+
+
+def test_a_damaged_case_is_left_out_of_training_and_benchmarks_and_still_joins_its_patient(tmp_path):
+    project = abdomenct.open_project(tiny_project(tmp_path, "a 1 train\nb 2 train\nt 3 test", "case patient split"))
+    project.case("b").history.labels_path(1).with_name("revision.json").write_text("")
+    events = []
+    progress = abdomenct.Progress(events.append)
+    assert [labelled.case.name for labelled in training_cases(project, progress)] == ["a"]
+    options = {"dry_run": True, "device": "cpu", "progress": progress}
+    assert abdomenct.run_benchmark("full", project.folder, tmp_path / "run", **options).unreadable_cases == ["b"]
+    assert [event.data["case"] for event in events if event.kind == "error"] == ["b", "b"]
+    assert project_patients(project.cases()).keys["b"]

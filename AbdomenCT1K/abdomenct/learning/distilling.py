@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from abdomenct.core.errors import UsageError
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.files import read_labels, write_labels
 from abdomenct.core.files.records import write_json
@@ -15,7 +15,7 @@ from abdomenct.core.models.catalogue import NO_LOCATOR
 from abdomenct.core.progress import Progress
 from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.pinned import pin
-from abdomenct.core.project.project import Case, Project
+from abdomenct.core.project.project import Case, Project, whole_cases
 from abdomenct.core.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
 from abdomenct.core.volume import Volume
 from abdomenct.learning.inference.predictor import Predictor
@@ -42,13 +42,20 @@ class Distillation:
         held_out = [scans for scans in patients if any(map(is_held_out, scans))]
         predictor = open_predictor(teacher, None, device, project.scheme, progress, needs_abdomen=False)
         # On patients that it was trained on, the teacher would look better than it is.
-        seen = {case.name for scans in patients if _was_trained_on(predictor, scans) for case in scans}
+        usable = {case.name for case in whole_cases(project.cases(), progress) if _is_readable(case, progress)}
+        trained = {
+            name for name in usable if project.case(name).scan_fingerprint() in predictor.model.record.training_scans
+        }
+        seen = {name for names in grouping.groups if trained.intersection(names) for name in names}
+        patients = [scans for scans in patients if any(case.name in usable for case in scans)]
         new_first = sorted(patients, key=lambda scans: scans[0].name in seen)
         held_out = held_out or new_first[: min(_MOST_COMPARED, math.ceil(len(patients) / 5))]
-        taught = [case for scans in patients if scans not in held_out for case in scans]
+        taught = [case for scans in patients if scans not in held_out for case in scans if case.name in usable]
         if not taught:
             raise UsageError(f"{project.folder} has no patient to train on beside those held out; add more scans.")
-        compared = [case for scans in held_out for case in scans][:_MOST_COMPARED]
+        compared = [case for scans in held_out for case in scans if case.name in usable][:_MOST_COMPARED]
+        if not compared:
+            raise AbdomenCTError(f"No held-out case of {project.folder} can be read; fix the errors above.")
         return cls(predictor, taught, compared, sum(case.name in seen for case in compared))
 
     def label(self, folder: Path, progress: Progress) -> list[Reader]:
@@ -113,5 +120,10 @@ class Distillation:
         progress.result("\n".join([f"On held-out scans ({len(self.compared)}), {times}.", *lines]), **report)
 
 
-def _was_trained_on(predictor: Predictor, cases: list[Case]) -> bool:
-    return any(case.scan_fingerprint() in predictor.model.record.training_scans for case in cases)
+def _is_readable(case: Case, progress: Progress) -> bool:
+    try:
+        pin(case)  # It is remembered, and labelling needs it anyway.
+    except (AbdomenCTError, OSError) as error:
+        progress.error(f"{case.name} is left out. {describe(error)}", case=case.name)
+        return False
+    return True

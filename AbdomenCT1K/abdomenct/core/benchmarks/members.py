@@ -14,7 +14,7 @@ from abdomenct.core.files.names import cell_key
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.patients import Patients, project_patients
 from abdomenct.core.project.pinned import PinnedCase, pin
-from abdomenct.core.project.project import Case, Project
+from abdomenct.core.project.project import Case, Project, whole_cases
 from abdomenct.core.project.revisions import Revision
 from abdomenct.core.project.training_cases import labelled_cases, split_of
 from abdomenct.core.scheme import Organ
@@ -53,6 +53,8 @@ class Member:
     @cached_property
     def problem(self) -> str:
         """Why no step could read its scan or its labels. A scan that was read once is not read again for this."""
+        if damage := self.case.damage():
+            return damage
         try:
             _ = self.pinned, self.sparseness
         except (AbdomenCTError, OSError) as error:
@@ -92,7 +94,7 @@ class Role:
 
 def project_members(project: Project, progress: Progress = SILENT) -> list[Member]:
     cases = project.cases()
-    revisions = {it.case.name: it.revision for it in labelled_cases(cases)}
+    revisions = {it.case.name: it.revision for it in labelled_cases(whole_cases(cases, progress))}
     patients = project_patients(cases, progress)
     return [Member(case, revisions.get(case.name), patients) for case in cases]
 

@@ -14,9 +14,10 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.cases import name_without_ending
 from abdomenct.core.files.dicom.identity import read_identity
 from abdomenct.core.files.names import composed, some_of
-from abdomenct.core.files.records import read_json
+from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.project.damage import PATIENT_FILE
 from abdomenct.core.project.dicom_patients import BY_ID, DicomPatients
 from abdomenct.core.project.patient_columns import EXPORTED_COLUMN, column_keys, hashed, patient_cells
 from abdomenct.core.project.project import Case
@@ -24,7 +25,6 @@ from abdomenct.core.project.project import Case
 Keys = dict[str, str]  # Salted hashes, each with what it rests on. Cases that share one are one patient's.
 
 _Item = TypeVar("_Item")
-_KEYS_FILE = "patient.json"
 _BY_EXPORT, _BY_VOXELS = f"an export's column '{EXPORTED_COLUMN}'", "identical voxels"
 
 
@@ -169,10 +169,10 @@ def _remembered(case: Case, found: Keys | None) -> Keys:
     """A scan that is away, or was converted since, still belongs to its patient."""
     known: Keys = {}
     with suppress(AbdomenCTError, OSError):
-        known = read_json(case.folder / _KEYS_FILE)
+        known = stored if fits(stored := read_json(case.folder / PATIENT_FILE), dict[str, str]) else {}
     if found is not None and found != known:
         with suppress(OSError):  # The project may be read-only.
-            case.project.write(case.folder / _KEYS_FILE, found)
+            case.project.write(case.folder / PATIENT_FILE, found)
     return known if found is None else found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.patients import Patients, project_patients
-from abdomenct.core.project.project import Case, Project
+from abdomenct.core.project.project import Case, Project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Volume
@@ -83,10 +83,13 @@ def training_cases(project: Project, progress: Progress = SILENT) -> list[Labell
     cases = project.cases()
     warn_of_odd_splits(cases, progress)
     has_split = any(split_of(case) for case in cases)
-    finished = labelled_cases([case for case in cases if not has_split or split_of(case) == "train"])
+    whole = whole_cases(cases, progress)
+    finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
     if partial := [it.case.name for it in finished if not it.is_whole]:
         progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
     chosen = [it for it in finished if it.is_whole]
+    if not chosen and len(whole) < len(cases):
+        raise AbdomenCTError(f"{project.folder} has no whole case left to train on; fix the errors above.")
     if not chosen:
         which = " and whose split is 'train'" if has_split else ""
         raise UsageError(

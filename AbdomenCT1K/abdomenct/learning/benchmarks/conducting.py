@@ -38,7 +38,8 @@ def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
 def new_record(
     output: Path, benchmark: str, project: Project, arguments: list[str], settings: dict[str, Any], roles: list[Role]
 ) -> BenchmarkRun:
-    unreadable = sorted({name for role in roles for name in role.unreadable})
+    damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they were given no role.
+    unreadable = sorted(damaged.union(*(role.unreadable for role in roles)))
     if is_run(output):
         earlier = read_run(output)
         if earlier.project_identifier != project.identifier:
