@@ -37,6 +37,33 @@ class ProjectTest(DeskTest):
         self.assertLess(np.linalg.norm(places_ras - point_ras, axis=1).max(), 13)
         expected.voxels_kji[changed] = value
 
+    def test_nothing_of_one_scan_shows_over_another(self):
+        small_project(self.folder)
+        outside = slicer.util.loadVolume(str(self.folder / "images/c_0000.nii.gz"))
+        drawn = slicer.util.loadSegmentation(str(self.folder / "labels/b.nii.gz"))
+        self.open_as("ann")
+        labels = self.open_row(0).nodes.segmentation_node
+
+        def visible():
+            return [bool(node.GetDisplayNode().GetVisibility()) for node in (drawn, labels)]
+
+        self.assertEqual(visible(), [False, True])
+        slicer.util.setSliceViewerLayers(background=outside)
+        self.idle(0.3)
+        self.assertEqual(visible(), [True, False])
+        slicer.util.loadVolume(str(self.folder / "images/b_0000.nii.gz"))
+        self.idle(0.3)
+        self.assertEqual(visible(), [False, False])
+
+    def test_a_damaged_case_is_refused_until_it_is_repaired(self):
+        (small_project(self.folder).case("a").folder / "case.json").write_text("{}")
+        self.open_as("ann")
+        with self.answering("OK") as said:
+            self.assertIsNone(self.open_row(0))
+        self.assertIn("case.json", said[0])
+        self.run_tool(self.panel.project_box.repair_button)
+        self.assertEqual(self.open_row(0).state, "submitted")
+
     @needs_data
     def test_three_real_cases_go_from_draft_to_export(self):
         for name, orientation in CASES.items():

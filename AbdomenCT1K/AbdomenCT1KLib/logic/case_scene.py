@@ -29,6 +29,7 @@ from AbdomenCT1KLib.logic.segments import (
     write_drawing,
     write_masks,
 )
+from AbdomenCT1KLib.logic.visibility import disown_the_rest, show_only
 
 
 class CaseScene:
@@ -38,9 +39,11 @@ class CaseScene:
         self.scene, self.scan, self.scheme = scene, scan, scheme
         shown, self._k_step = as_shown(scan), shown_k_step(scan)
         self._ijk_to_ras = shown.ijk_to_ras
+        disown_the_rest(scene)
         self.volume_node = add_volume(scene, shown, name)
         self.segmentation_node = add_segmentation(self.volume_node, f"{name} labels")
         self._overlay_node: Node = None
+        show_only(self.volume_node)
 
     @property
     def is_in_scene(self) -> bool:

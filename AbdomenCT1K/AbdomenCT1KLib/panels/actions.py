@@ -16,6 +16,7 @@ from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.session import Session
+from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, Finding, State
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.settings import (
@@ -48,10 +49,14 @@ class Actions:
         self._timer = qt.QTimer()
         self._timer.interval = _TICK_MS
         self._timer.timeout.connect(self._tick)
+        self._follower, self._views_timer = ViewFollower(slicer.mrmlScene), qt.QTimer()
+        self._views_timer.timeout.connect(lambda: self._acting or self._follower.poll())
+        self._views_timer.start(_TICK_MS)  # Also without a project, and from whichever module a scan is loaded.
         self._shortcuts = self._install_shortcuts()
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
         slicer.app.connect("aboutToQuit()", self.shut_down)
+        slicer.app.connect("aboutToQuit()", self._views_timer.stop)
 
     def open_project(self, folder: str) -> None:
         with self.acting():

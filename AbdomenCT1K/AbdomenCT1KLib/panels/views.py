@@ -3,6 +3,7 @@
 import slicer
 
 from AbdomenCT1KLib.logic.scene import Node, centre_ras
+from AbdomenCT1KLib.logic.visibility import show_only
 
 _ABDOMINAL_WINDOW_HU, _ABDOMINAL_LEVEL_HU = 400, 40
 
@@ -16,7 +17,8 @@ def show_organs(volume_node: Node, segmentation_node: Node = None) -> None:
     if display.GetAutoWindowLevel():  # A window that the user chose stays.
         display.SetAutoWindowLevel(False)
         display.SetWindowLevel(_ABDOMINAL_WINDOW_HU, _ABDOMINAL_LEVEL_HU)
-    slicer.util.setSliceViewerLayers(background=volume_node, fit=True)
+    show_only(volume_node)
+    slicer.util.setSliceViewerLayers(background=volume_node, foreground=None, fit=True)
     jump_to(segmentation_node and centre_ras(segmentation_node))
     for index in range(layout_manager.threeDViewCount):
         view = layout_manager.threeDWidget(index).threeDView()

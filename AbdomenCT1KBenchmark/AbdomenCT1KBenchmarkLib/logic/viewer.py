@@ -1,7 +1,7 @@
 """Showing a scored case in nodes of its own, which nothing saves."""
 
 import colorsys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import vtk
@@ -11,7 +11,9 @@ from abdomenct.core.terminology import SegmentStyle
 from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KLib.logic.case_scene import CaseScene
 from AbdomenCT1KLib.logic.scene import Node, Scene, nodes_of_class, show_surfaces
+from AbdomenCT1KLib.logic.visibility import follow_views
 
+_LAYERS = ("Background", "Foreground", "Label")
 _REFERENCE_OPACITY = 0.3
 
 
@@ -27,13 +29,16 @@ class Viewer:
 
     def show(self, case: ComparedCase) -> CaseScene:
         self.close()
+        views = nodes_of_class(self._scene, "vtkMRMLSliceCompositeNode")
         self._restore = [
-            *map(_hide, nodes_of_class(self._scene, "vtkMRMLSegmentationDisplayNode")),
-            *map(_clear_layers, nodes_of_class(self._scene, "vtkMRMLSliceCompositeNode")),
+            *map(_note_layers, views),
             *map(_note_position, nodes_of_class(self._scene, "vtkMRMLSliceNode")),
+            lambda: follow_views(self._scene),
         ]
         self.case = case
         nodes = self.nodes = CaseScene(self._scene, f"{case.score.case} (scored)", case.scan, case.scheme)
+        for view in views:
+            _set_layers(view, [None] * len(_LAYERS))
         nodes.segmentation_node.SetName("Reference")
         nodes.show_labels(case.reference, {})
         styles, segmentation = _styles(case.scheme), nodes.segmentation_node.GetSegmentation()
@@ -78,21 +83,14 @@ def _styles(scheme: LabelScheme) -> list[SegmentStyle]:
     ]
 
 
-def _hide(display: Node) -> Callable[[], None]:
-    was_visible = display.GetVisibility()
-    display.SetVisibility(False)
-    return lambda: display.SetVisibility(was_visible)
+def _note_layers(composite: Node) -> Callable[[], None]:
+    before = [getattr(composite, f"Get{layer}VolumeID")() for layer in _LAYERS]
+    return lambda: _set_layers(composite, before)
 
 
-def _clear_layers(composite: Node) -> Callable[[], None]:
-    def set_layers(*identifiers: str | None) -> None:
-        for layer, identifier in zip(layers, identifiers, strict=True):
-            getattr(composite, f"Set{layer}VolumeID")(identifier)
-
-    layers = ("Background", "Foreground", "Label")
-    before = [getattr(composite, f"Get{layer}VolumeID")() for layer in layers]
-    set_layers(None, None, None)
-    return lambda: set_layers(*before)
+def _set_layers(composite: Node, identifiers: Sequence[str | None]) -> None:
+    for layer, identifier in zip(_LAYERS, identifiers, strict=True):
+        getattr(composite, f"Set{layer}VolumeID")(identifier)
 
 
 def _note_position(view: Node) -> Callable[[], None]:
