@@ -48,6 +48,7 @@ class AddingRequest:
     scheme: str = ""
     are_drafts: bool = False
     person: str = ""
+    replace: bool = False
 
     def start(self) -> Task:
         """Makes the project if it is not one yet."""
@@ -60,6 +61,7 @@ class AddingRequest:
             organs=self.organs.strip() or None,
             state=State.DRAFTED if self.are_drafts else State.SUBMITTED,
             person=self.person.strip(),
+            replace=self.replace,
         )
         if (folder / PROJECT_FILE).exists():
             return Task(lambda progress: add_cases(folder, source, progress))

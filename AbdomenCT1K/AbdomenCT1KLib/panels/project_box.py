@@ -99,12 +99,17 @@ class ProjectBox:
             _("The labels are a model's, and unchecked"),
             _("They come in as drafts, which are neither exported nor trained on."),
         )
+        self.replace_box = check_box(
+            _("Replace submitted or approved labels"),
+            _("Otherwise such a case only gains new organs. Earlier revisions are always kept."),
+        )
         self.add_button = button(_("Make project, or add to it"), _("The scans stay where they are."), self._add)
         made = section(_("New project or cases"), collapsed=bool(recall(PROJECT)))
         form = qt.QFormLayout(made)
         form.addRow(_("Scans:"), self.images_edit)
         form.addRow(_("Labels:"), self.labels_edit)
         form.addRow("", self.predicted_box)
+        form.addRow("", self.replace_box)
         form.addRow(_("Labelled organs:"), self.organs_edit)
         form.addRow(_("Label values:"), self.values_edit)
         form.addRow(_("Cases table:"), self.table_edit)
@@ -156,7 +161,7 @@ class ProjectBox:
         def open_it(work: Work) -> None:
             if work.state == "done":
                 self._report(work, _("Cases added: {count}.").format(count=len(work.value.new_cases)))
-                self.adding_section.collapsed = True
+                self.adding_section.collapsed, self.replace_box.checked = True, False
                 self._actions.open_project(folder)
 
         request = project_jobs.AddingRequest(
@@ -169,6 +174,7 @@ class ProjectBox:
             scheme=self.scheme_selector.currentText,
             are_drafts=self.predicted_box.checked,
             person=self.person_edit.text,
+            replace=self.replace_box.checked,
         )
         self.job_view.run(request.start, open_it)
 

@@ -13,9 +13,10 @@ class NewerFormatError(AbdomenCTError):
     """The file is sound, but this release cannot know what it means."""
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path | str) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - The worklist reads thousands, by their text paths.
+            content = json.loads(file.read())
     except (ValueError, RecursionError) as error:
         raise AbdomenCTError(f"{path} is not valid JSON ({error}); restore it from a good copy.") from error
     if not isinstance(content, dict):
@@ -39,7 +40,7 @@ def fits(value: Any, kind: Any) -> bool:
     )
 
 
-def read_record(path: Path, format_version: int) -> dict[str, Any]:
+def read_record(path: Path | str, format_version: int) -> dict[str, Any]:
     content = read_json(path)
     stored_version = content.pop("format_version", None)
     if not isinstance(stored_version, int):

@@ -1,4 +1,7 @@
-"""What a case's folder may hold, and how to tell that a part of it is lost, cut short or foreign."""
+"""What a case's folder may hold, and how to tell that a part of it is lost, cut short or foreign.
+
+Paths are plain text here: the worklist inspects every case, and making Paths would take a third of its time.
+"""
 
 import math
 import os
@@ -48,36 +51,38 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def names_in(folder: Path) -> list[str]:
-    names = os.listdir(folder)  # noqa: PTH208 - Paths would double the time that the worklist takes.
+def names_in(folder: Path | str) -> list[str]:
+    names = os.listdir(folder)  # noqa: PTH208
     return [name for name in names if not is_litter(name)]
 
 
-def unexpected(folder: Path, names: Iterable[str]) -> list[Fault]:
-    return [Fault(folder / name, "is unexpected, and may be a sync client's conflicted copy") for name in sorted(names)]
+def unexpected(folder: Path | str, names: Iterable[str]) -> list[Fault]:
+    return [
+        Fault(Path(folder, name), "is unexpected, and may be a sync client's conflicted copy") for name in sorted(names)
+    ]
 
 
-def faults_reading(path: Path, read: Callable[[Path], object], revision: int = 0) -> list[Fault]:
+def faults_reading(path: str, read: Callable[[str], object], revision: int = 0) -> list[Fault]:
     """Any other error, such as a refused permission, says nothing about the file and is raised."""
     try:
         read(path)
     except _MISSING:
-        return [Fault(path, "is missing", revision)]
+        return [Fault(Path(path), "is missing", revision)]
     except NewerFormatError:
         raise
     except AbdomenCTError:
-        return [Fault(path, "is cut short or damaged", revision)]
+        return [Fault(Path(path), "is cut short or damaged", revision)]
     return []
 
 
 def folder_faults(folder: Path, names: list[str]) -> Iterator[Fault]:
     """Those of a case's folder, apart from its revisions. Its caches and claims hold nothing that could be lost."""
-    yield from faults_reading(folder / CASE_FILE, read_case_record)
+    yield from faults_reading(f"{folder}/{CASE_FILE}", read_case_record)
     yield from unexpected(folder, (name for name in names if name not in _OWN_NAMES and not SAVED.fullmatch(name)))
     if VERDICTS in names:
-        yield from (faults := faults_reading(folder / VERDICTS, names_in))
+        yield from (faults := faults_reading(f"{folder}/{VERDICTS}", names_in))
         for name in [] if faults else names_in(folder / VERDICTS):
-            path = folder / VERDICTS / name
+            path = f"{folder}/{VERDICTS}/{name}"
             faults = faults_reading(path, lambda verdict: read_record(verdict, VERDICT_FORMAT_VERSION))
             yield from faults if os.path.lexists(path) else []  # A verdict may be taken back at any moment.
 
@@ -87,10 +92,10 @@ def check_name(folder: Path) -> None:
         raise DamagedCaseError(legible(f"The name of {folder} is not UTF-8; rename it."))
 
 
-def read_case_record(path: Path) -> dict[str, Any]:
+def read_case_record(path: str) -> dict[str, Any]:
     stored = read_json(path)
     if not all(fits(stored.get(name), kind) for name, kind in _CASE_FIELDS.items()):
-        raise DamagedCaseError(str(Fault(path, "is damaged")))
+        raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
     return stored
 
 
@@ -104,9 +109,9 @@ def last_saved(folder: Path, names: list[str]) -> int:
     return max(numbers, default=0)
 
 
-def has_its_full_length(labels_path: Path) -> bool:
+def has_its_full_length(labels_path: str) -> bool:
     """From a gzipped NIfTI's two ends: gzip ends with the unpacked length, which the header's sizes must add up to."""
-    with labels_path.open("rb", buffering=0) as file, suppress(zlib.error, struct.error):
+    with open(labels_path, "rb", buffering=0) as file, suppress(zlib.error, struct.error):  # noqa: PTH123
         size_ijk = struct.unpack_from("<3h", zlib.decompressobj(wbits=31).decompress(file.read(1024), 48), 42)
         file.seek(-4, os.SEEK_END)
         return int.from_bytes(file.read(4), "little") == _NIFTI_HEADER_BYTES + math.prod(size_ijk)

@@ -73,7 +73,7 @@ class Case:
 
     @cached_property
     def folder(self) -> Path:
-        return self.project.folder / "cases" / self.name
+        return self.project.folder.joinpath("cases", self.name)
 
     @property
     def exists(self) -> bool:
@@ -92,7 +92,7 @@ class Case:
         """Which scan it has, and its columns. The backup keeps these known while the case is damaged."""
         for name in (CASE_FILE, BACKUP_FILE):
             with suppress(AbdomenCTError, OSError):
-                return damage.read_case_record(self.folder / name)
+                return damage.read_case_record(f"{self.folder}/{name}")
         raise DamagedCaseError(
             f"{self.folder / CASE_FILE} cannot be read; restore it, or give the case's scan to 'abdomenct project add'."
         )

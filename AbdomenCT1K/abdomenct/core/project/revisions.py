@@ -100,7 +100,7 @@ class History:
 
     def last_number(self) -> int:
         """The highest that was ever given, even if that revision is lost. No number is given twice."""
-        return self._last_number(names_in(self.folder.parent), self._names())
+        return _last_number(self.folder.parent, names_in(self.folder.parent), self._names())
 
     def all(self) -> list[Revision]:
         """Refuses a case that is not whole."""
@@ -120,10 +120,10 @@ class History:
         names: list[str] = []
         faults = list(damage.folder_faults(case_folder, beside))
         if damage.REVISIONS in beside:
-            faults += faults_reading(self.folder, lambda folder: names.extend(names_in(folder)))
+            faults += faults_reading(str(self.folder), lambda folder: names.extend(names_in(folder)))
         faults += unexpected(self.folder, (name for name in names if not _NUMBER.fullmatch(name.removesuffix(_LOST))))
         listed, intact = set(names), list[Revision]()
-        for number in range(self._last_number(beside, names), 0, -1):
+        for number in range(_last_number(case_folder, beside, names), 0, -1):
             name = f"{number:06d}"
             is_skipped = depth == "newest" and intact if name in listed else name + _LOST in listed
             if not is_skipped:
@@ -131,7 +131,7 @@ class History:
         return intact[::-1], faults
 
     def revision(self, number: int) -> Revision:
-        return self._read_record(self.folder_of(number) / _REVISION_FILE, number)
+        return self._read_record(str(self.folder_of(number) / _REVISION_FILE), number)
 
     def labels_path(self, number: int) -> Path:
         return self.folder_of(number) / _LABELS_FILE
@@ -207,10 +207,6 @@ class History:
                 raise
             return []
 
-    def _last_number(self, beside: list[str], names: list[str]) -> int:
-        numbers = [int(name[:6]) for name in names if _NUMBER.fullmatch(name.removesuffix(_LOST))]
-        return max([damage.last_saved(self.folder.parent, beside), *numbers])
-
     def _whole(self, depth: Depth) -> list[Revision]:
         revisions, faults = self.inspect(depth)
         if faults:
@@ -219,27 +215,33 @@ class History:
 
     def _inspect_revision(self, number: int, depth: Depth, intact: list[Revision]) -> list[Fault]:
         """Adds it to ``intact`` if it is."""
-        folder, names = self.folder_of(number), list[str]()
+        folder, names = f"{self.folder}/{number:06d}", list[str]()
 
-        def check_labels(path: Path) -> None:
+        def check_labels(path: str) -> None:
             if not damage.has_its_full_length(path) or depth == "voxels":
                 self.labels(number)
 
         faults = (
             faults_reading(folder, lambda path: names.extend(names_in(path)), number)
-            or faults_reading(folder / _LABELS_FILE, check_labels, number)
+            or faults_reading(f"{folder}/{_LABELS_FILE}", check_labels, number)
             or faults_reading(
-                folder / _REVISION_FILE, lambda path: intact.append(self._read_record(path, number)), number
+                f"{folder}/{_REVISION_FILE}", lambda path: intact.append(self._read_record(path, number)), number
             )
         )
         return faults + unexpected(folder, set(names) - {_LABELS_FILE, _REVISION_FILE})
 
     @staticmethod
-    def _read_record(path: Path, number: int) -> Revision:
+    def _read_record(path: str, number: int) -> Revision:
         stored = read_json(path)
         with suppress(KeyError, OverflowError, TypeError, ValueError):
             datetime.fromisoformat(stored["time"]).astimezone()
             revision = Revision(state=State(stored.pop("state")), origin=Origin(stored.pop("origin")), **stored)
             if revision.number == number and all(fits(value, _FIELD_TYPES[name]) for name, value in stored.items()):
                 return revision
-        raise DamagedCaseError(str(Fault(path, "is damaged")))
+        raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
+
+
+def _last_number(case_folder: Path, beside: list[str], names: list[str]) -> int:
+    """From the names in the case's folder and in that of its revisions."""
+    numbers = [int(name[:6]) for name in names if _NUMBER.fullmatch(name.removesuffix(_LOST))]
+    return max([damage.last_saved(case_folder, beside), *numbers])
