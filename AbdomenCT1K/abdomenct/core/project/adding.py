@@ -14,7 +14,7 @@ from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
-from abdomenct.core.files.names import folded, rows_by_case
+from abdomenct.core.files.names import folded, legible, rows_by_case
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
@@ -23,7 +23,7 @@ from abdomenct.core.project.layouts import find_layout
 from abdomenct.core.project.patients import identical_scans
 from abdomenct.core.project.project import FORMAT_VERSION, PROJECT_FILE, Case, Project, current_person, open_project
 from abdomenct.core.project.revisions import Origin, Revision, State
-from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported, printable
+from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported
 from abdomenct.core.project.updating import KeptLabelsError, Update
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
 
@@ -67,8 +67,8 @@ def init_project(
     """Scans stay where they are; labels are copied in as each case's first revision."""
     project = Project(Path(folder).resolve(), uuid.uuid4().hex, load_scheme(scheme or DEFAULT_SCHEME))
     unfinished = project.folder / _UNFINISHED_FILE
-    given = {name: printable(str(value)) for name, value in vars(source).items() if name != "replace"}
-    request = {"source": given, "scheme": printable(str(scheme))}
+    given = {name: legible(str(value)) for name, value in vars(source).items() if name != "replace"}
+    request = {"source": given, "scheme": legible(str(scheme))}
     was_stopped = unfinished.exists() and (project.folder / PROJECT_FILE).exists()
     if was_stopped and read_record(unfinished, FORMAT_VERSION) == request:
         project = open_project(folder)
@@ -111,7 +111,7 @@ class _Adding:
     def run(self) -> Added:
         self._report_unused_files()
         for index, (name, scan_path) in enumerate(self._layout.scans.items()):
-            self._progress.update(f"Adding {printable(name)}", index / len(self._layout.scans))
+            self._progress.update(f"Adding {legible(name)}", index / len(self._layout.scans))
             with self._failing_alone(name, "unreadable scan"):
                 case = self._store_scan(name, scan_path)
                 with self._failing_alone(name, "unusable labels"):
@@ -146,7 +146,7 @@ class _Adding:
                 raise
             if not isinstance(error, KeptLabelsError):
                 note_unimported(self._project, name, kind, describe(error))
-            self._progress.error(printable(f"{name}: {describe(error)}"), case=printable(name))
+            self._progress.error(legible(f"{name}: {describe(error)}"), case=legible(name))
             self._added.failed.append(name)
 
     def _cannot_write(self, error: Exception) -> bool:
@@ -157,7 +157,7 @@ class _Adding:
     def _store_scan(self, name: str, scan_path: Path) -> Case:
         if name in self._unidentified:
             raise self._unidentified[name]
-        if printable(text := f"{name}{scan_path.resolve()}") != text:
+        if legible(text := f"{name}{scan_path.resolve()}") != text:
             raise AbdomenCTError(f"{scan_path} has a name that is not UTF-8, which a project cannot store; rename it.")
         case = Case(self._project, name)
         is_new = not case.exists

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.names import legible
 from abdomenct.core.files.records import read_json
 from abdomenct.core.project.project import Project
 
@@ -14,7 +15,7 @@ _FOLDER = "unimported"
 
 
 def note_unimported(project: Project, case_name: str, kind: str, message: str) -> None:
-    content = {"case": printable(case_name), "kind": kind, "message": printable(message)}
+    content = {"case": legible(case_name), "kind": kind, "message": legible(message)}
     project.write(_note_path(project, case_name), content)
 
 
@@ -27,15 +28,15 @@ def forget_unimported(project: Project, case_name: str, unless_about_labels: boo
 
 def note_left_out(project: Project, reasons: Mapping[Path, str], searched: Iterable[Path]) -> None:
     """Replaces what was noted of the searched folders."""
-    roots = [Path(printable(str(root.absolute()))) for root in searched]
+    roots = [Path(legible(str(root.absolute()))) for root in searched]
     for note in project.folder.glob(f"{_FOLDER}/file-*.json"):
         with suppress(AbdomenCTError):
             if any(map(Path(read_json(note).get("path", "")).is_relative_to, roots)):
                 note.unlink(missing_ok=True)
     for path, reason in reasons.items():
-        place = printable(str(path.absolute()))
+        place = legible(str(path.absolute()))
         message = f"{place} was left out: {reason}; convert it and add it, or move it out of the data set."
-        content = {"case": printable(path.name), "kind": "unused file", "message": message, "path": place}
+        content = {"case": legible(path.name), "kind": "unused file", "message": message, "path": place}
         project.write(_note_path(project, f"file-{hashlib.sha256(place.encode()).hexdigest()[:16]}"), content)
 
 
@@ -43,11 +44,6 @@ def unimported(project: Project) -> list[dict[str, str]]:
     """A file that has been moved away is no longer a problem."""
     notes = [read_json(path) for path in sorted(project.folder.glob(f"{_FOLDER}/[!.]*.json"))]
     return [note for note in notes if os.path.lexists(note.pop("path", project.folder))]
-
-
-def printable(text: str) -> str:
-    """A file name that is not UTF-8 cannot be written as it is."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _note_path(project: Project, name: str) -> Path:
