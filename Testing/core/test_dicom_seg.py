@@ -94,6 +94,7 @@ def test_frames_may_be_cropped_and_turned(tmp_path, images, series, orientation)
     [
         (organs(), "abdomenct1k", LABELS_KJI, {"liver", "kidney"}),
         (organs(), "flare22", A + 13 * B + 2 * C, {"liver", "left kidney", "right kidney"}),
+        ([(segment("Kidneys", KIDNEY), B | C)], "flare22", 13 * B + 2 * C, {"left kidney", "right kidney"}),
         (organs()[:1], "abdomenct1k", 2 * B, set()),
         ([(segment("L", Code("18639004", "SCT", "Left kidney")), B)], "flare22", 13 * B, {"left kidney"}),
         ([(segment("Milz", Code("T-C3000", "SRT", "Spleen")), B)], "abdomenct1k", 3 * B, {"spleen"}),
@@ -116,6 +117,7 @@ def test_segments_go_by_organ(tmp_path, images, series, masks, scheme, expected_
         ([(segment("Segment_1", STRUCTURE), A)], "'Segment_1' is no organ"),
         ([(segment("Liver", LIVER), A), (segment("Mass", MASS, "", LESION), B)], "'Mass' is no organ"),
         ([(segment("Liver", LIVER), A), (segment("Tumour 1", MASS), B)], "'Tumour 1' is no organ"),
+        ([(segment("Liver", LIVER), A ^ INSIDE_A), (segment("Herd", MASS), INSIDE_A)], "'Herd' lies inside the liver"),
         ([(segment("Liver", LIVER), A), (segment("Spleen", SPLEEN), INSIDE_A)], "overlaps another organ"),
     ],
 )

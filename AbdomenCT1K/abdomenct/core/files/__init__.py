@@ -95,7 +95,7 @@ def read_annotation(
     A DICOM-SEG has no grid of its own, and comes on that of ``scan``. With ``warn``, segments may overlap a little.
     """
     if dicom.is_segmentation(path):
-        return _read_dicom_seg(path, scheme, scan or grid_around_dicom_segs([path]))
+        return _read_dicom_seg(path, scheme, scan or grid_around_dicom_segs([path]), warn)
     labels, fields = _read_labels(path, scheme, guide_of(scan), warn)
     return labels, seg_nrrd.segment_organs(fields, scheme) if seg_nrrd.is_segmentation(fields) else set(scheme.organs)
 
@@ -121,7 +121,9 @@ def grid_around_dicom_segs(paths: Sequence[Path]) -> Volume:
         return seg_reading.grid_around([seg_reading.open_segmentation(paths[0]), *others])
 
 
-def _read_dicom_seg(path: Path, scheme: LabelScheme, scan: Path | Volume) -> tuple[Volume, set[Organ]]:
+def _read_dicom_seg(
+    path: Path, scheme: LabelScheme, scan: Path | Volume, warn: Warn | None
+) -> tuple[Volume, set[Organ]]:
     grid: dicom.Series | Volume
     if isinstance(scan, Volume):
         grid = scan
@@ -129,7 +131,7 @@ def _read_dicom_seg(path: Path, scheme: LabelScheme, scan: Path | Volume) -> tup
         with reading(scan):
             grid = dicom.open_series(scan) if _format_of(scan) == "dicom" else read_volume(scan)
     with reading(path):
-        return seg_reading.open_segmentation(path).labels_on(grid, scheme)
+        return seg_reading.open_segmentation(path).labels_on(grid, scheme, warn)
 
 
 def _read_labels(

@@ -1,13 +1,17 @@
 """A DICOM-SEG as labels. It holds only frames with something on them, so its grid comes from the scan."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pydicom
 
+from abdomenct.core.body_sides import Guide
+from abdomenct.core.enclosure import enclosing_organ
 from abdomenct.core.files.dicom.finding import source_uids
 from abdomenct.core.files.dicom.grid import POSITION_TOLERANCE, SAME_PLACE_MM, heights_mm, ijk_to_ras
 from abdomenct.core.files.dicom.headers import Plane, frame_count, read_plane
@@ -16,10 +20,13 @@ from abdomenct.core.files.dicom.pixels import stored_frames
 from abdomenct.core.files.dicom.seg_organs import Segment, read_segment
 from abdomenct.core.files.dicom.series import Series
 from abdomenct.core.files.limits import UnreadableError, check_voxel_count
+from abdomenct.core.files.merging import Structure, Warn, with_structures
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import RAS_TO_LPS, Array, Volume
 
 WRITER_NAME = "abdomenct"
+
+_Painter = Callable[[Sequence[Plane]], Array]
 
 
 class _OffGridError(UnreadableError):
@@ -35,26 +42,33 @@ class Segmentation:
     planes: list[Plane]
     stated_step_mm: float
 
-    def labels_on(self, scan: Series | Volume, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
+    def labels_on(
+        self, scan: Series | Volume, scheme: LabelScheme, warn: Warn | None = None
+    ) -> tuple[Volume, set[Organ]]:
         """The labels on the scan's grid, and the organs that have a segment."""
         with parsing(self.path):
             segments = {int(it.SegmentNumber): read_segment(it, scheme) for it in self.dataset.SegmentSequence}
-            labels = self._on_series(scan, segments) if isinstance(scan, Series) else self._on_volume(scan, segments)
-        return labels, scheme.covered_by(segment.organ_name for segment in segments.values())
 
-    def _on_series(self, series: Series, segments: dict[int, Segment]) -> Volume:
+            def paint(slices: Sequence[Plane]) -> Array:
+                return self._paint(slices, segments, scheme, scan.read if isinstance(scan, Series) else scan, warn)
+
+            labels = self._on_series(scan, paint) if isinstance(scan, Series) else self._on_volume(scan, paint)
+        pairs = [segment.label for segment in segments.values() if _is_pair(segment, scheme)]
+        return labels, scheme.whole_organs([*pairs, *(segment.organ_name for segment in segments.values())])
+
+    def _on_series(self, series: Series, paint: _Painter) -> Volume:
         sources, grid = source_uids(self.dataset), series.grid
         if sources and sources.isdisjoint(found.instance_uid for found in series.slices):
             raise UnreadableError("it was drawn on another series or phase", "give it with that one")
         # Of a resampled series, other programs label the slices as they were acquired.
         if grid.corners_ijk is not None and self.dataset.get("ManufacturerModelName") != WRITER_NAME:
             try:
-                return Volume(grid.labels_from(self._paint(series.slices, segments)), grid.ijk_to_ras)
+                return Volume(grid.labels_from(paint(series.slices)), grid.ijk_to_ras)
             except _OffGridError:
                 pass
-        return self._on_volume(_blank(grid.shape_kji, grid.ijk_to_ras), segments)
+        return self._on_volume(_blank(grid.shape_kji, grid.ijk_to_ras), paint)
 
-    def _on_volume(self, scan: Volume, segments: dict[int, Segment]) -> Volume:
+    def _on_volume(self, scan: Volume, paint: _Painter) -> Volume:
         first = self.planes[0]
         turned = scan.reoriented(_blank((1, 1, 1), ijk_to_ras(first, first.normal, first.position_lps_mm)).orientation)
         *axes, step, origin = (RAS_TO_LPS @ turned.ijk_to_ras)[:3].T
@@ -64,27 +78,47 @@ class Segmentation:
             raise _OffGridError
         count, rows, columns = turned.voxels_kji.shape
         slices = [Plane((rows, columns), np.array(axes), origin + k * step) for k in range(count)]
-        return turned.with_voxels(self._paint(slices, segments)).aligned_to(scan)
+        return turned.with_voxels(paint(slices)).aligned_to(scan)
 
-    def _paint(self, slices: Sequence[Plane], segments: dict[int, Segment]) -> Array:
-        labels_kji = np.zeros((len(slices), *slices[0].size_ji), np.uint8)
-        target, unclear = _Slices(slices), []
+    def _paint(
+        self, slices: Sequence[Plane], segments: dict[int, Segment], scheme: LabelScheme, scan: Guide, warn: Warn | None
+    ) -> Array:
+        first, target, places = slices[0], _Slices(slices), defaultdict(list)
         for plane, number, mask_ji in self._masks():
-            segment = segments[number]
-            if segment.value == 0 or not mask_ji.any():
+            if mask_ji.any() and (number or segments[number].value != 0):  # A label map's 0 is the background.
+                with suppress(*([_OffGridError] if segments[number].value == 0 else [])):
+                    places[number] += [target.indices_kji(plane, mask_ji)]
+        step_mm = np.diff(heights_mm(slices)).mean() if slices[1:] else 1
+        grid = _blank((len(slices), *first.size_ji), ijk_to_ras(first, first.normal * step_mm, first.position_lps_mm))
+
+        def mask_of(number: int) -> Array:
+            mask = np.zeros(grid.voxels_kji.shape, bool)
+            for where in places[number]:
+                mask[where] = True
+            return mask
+
+        name_of_value: dict[int | None, str] = {organ.value: organ.name for organ in scheme.organs}
+        drawn = {number: segments[number] for number in places}
+        known = {number for number, segment in drawn.items() if segment.value or _is_pair(segment, scheme)}
+        structures = (
+            Structure(
+                name_of_value.get(segment.value, segment.label), f"its segment '{segment.label}'", mask_of(number)
+            )
+            for number, segment in drawn.items()
+            if number in known
+        )
+        labels = with_structures(grid, structures, scheme, scan, warn)
+        for number, segment in drawn.items():
+            # Covered by an organ, as a tumour can be, it changes no label.
+            if number in known or all(labels.voxels_kji[where].all() for where in places[number]):
                 continue
-            where = target.indices_kji(plane, mask_ji)
             if segment.value is None:
-                unclear.append((segment, where))
-            elif np.isin(labels_kji[where], (0, segment.value)).all():
-                labels_kji[where] = segment.value
-            else:
-                raise UnreadableError(f"its segment '{segment.label}' overlaps another organ", "remove the overlap")
-        for segment, where in unclear:
-            if not labels_kji[where].all():  # Inside an organ, as a tumour can be, it changes no label.
                 cause = f"its segment '{segment.label}' is no organ of the scheme, or its code is another's"
                 raise UnreadableError(cause, "rename, recode or remove it")
-        return labels_kji
+            if host := enclosing_organ(segment.label, mask_of(number), labels, scheme):
+                cause = f"its segment '{segment.label}' lies inside the {host.name}, whose segment leaves it out"
+                raise UnreadableError(cause, f"add it to the {host.name}, or remove it")
+        return labels.voxels_kji
 
     def _masks(self) -> Iterator[tuple[Plane, int, Array]]:
         """Each with its segment's number."""
@@ -96,6 +130,10 @@ class Segmentation:
             else:
                 number = frame_fields(dataset, frame, "SegmentIdentificationSequence").ReferencedSegmentNumber
                 yield plane, number, stored_ji > (dataset.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 0)
+
+
+def _is_pair(segment: Segment, scheme: LabelScheme) -> bool:
+    return segment.value is None and scheme.pair_of(segment.label) is not None
 
 
 class _Slices:
