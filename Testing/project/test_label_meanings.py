@@ -275,4 +275,13 @@ def test_one_bad_case_does_not_stop_the_rest(fault):
     else:
         Path("images/a.nii" if fault == "scan" else f"project/cases/a/{fault}").write_text("{}")
     added = add_cases("project", Source("images", "labels"))
-    assert (added.labelled, len(added.failed)) == (["z"], 1)
+    # A Latin-1 name can be used, and the scan mends its case's record.
+    assert (added.labelled, added.failed) == (["z"], {"link": ["b"], "name": [], "case.json": []}.get(fault, ["a"]))
+    assert ("müller" in added.new_cases) == (fault == "name")
+
+
+def test_a_damaged_note_is_a_problem_and_stops_nothing(project):
+    put(a=WHOLE, stray=WHOLE)
+    project()
+    Path("project/unimported/stray.json").write_text('{"case": 1}')
+    assert [note["kind"] for note in unimported(open_project("project"))] == ["damaged note"]

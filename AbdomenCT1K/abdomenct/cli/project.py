@@ -41,8 +41,10 @@ def add_commands(commands: Commands) -> None:
     add.add_argument("--replace", action="store_true", help="let changed labels follow submitted or approved ones")
     add_action("check", "find faults in the scans and labels", _check)
     add_action("status", "count the cases by state and person", _status)
+    repair = add_action("repair", "make damaged cases whole again; nothing is deleted", _repair)
     draft = add_action("draft", "segment the unlabelled cases with a model", _draft)
-    draft.add_argument("--case", dest="cases", metavar="NAME", action="append", help="only this one; may be repeated")
+    for parser in (repair, draft):
+        parser.add_argument("--case", dest="cases", metavar="NAME", action="append", help="only this; may be repeated")
     add_model_choice(draft)
     add_computers(draft)
     export = add_action("export", "write the labels for other tools", _export)
@@ -90,7 +92,7 @@ def _check(arguments: Namespace, progress: Progress) -> bool:
 
 
 def _status(arguments: Namespace, progress: Progress) -> bool:
-    status = abdomenct.project_status(arguments.folder)
+    status = abdomenct.project_status(arguments.folder, progress)
     for state, count in status.cases_by_state.items():
         progress.result(f"{state:12}{count:6}", state=state, cases=count)
     for name, person in sorted(status.people.items()):
@@ -99,7 +101,15 @@ def _status(arguments: Namespace, progress: Progress) -> bool:
         progress.result(f"{name}: {counts}; {hours:.1f} h", person=name, cases=person.cases_by_state, hours=hours)
     if status.collisions:
         progress.warn(f"Two people saved these cases at once; compare their revisions: {', '.join(status.collisions)}.")
-    return True
+    return not status.damaged
+
+
+def _repair(arguments: Namespace, progress: Progress) -> bool:
+    from abdomenct.core.project.repairing import repair_project
+
+    repaired = repair_project(arguments.folder, arguments.cases, progress)
+    progress.result(f"Cases repaired: {len(repaired.cases)}.", cases=len(repaired.cases))
+    return not repaired.failed
 
 
 def _draft(arguments: Namespace, progress: Progress) -> bool:

@@ -4,7 +4,7 @@ import errno
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,14 +14,23 @@ from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
-from abdomenct.core.files.names import folded, legible, rows_by_case
+from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.project.damage import DamagedCaseError
 from abdomenct.core.project.imported_labels import label_reader
 from abdomenct.core.project.layouts import find_layout
 from abdomenct.core.project.patients import identical_scans
-from abdomenct.core.project.project import FORMAT_VERSION, PROJECT_FILE, Case, Project, current_person, open_project
+from abdomenct.core.project.project import (
+    FORMAT_VERSION,
+    PROJECT_FILE,
+    Case,
+    Project,
+    current_person,
+    open_project,
+    whole_cases,
+)
 from abdomenct.core.project.revisions import Origin, Revision, State
 from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported
 from abdomenct.core.project.updating import KeptLabelsError, Update
@@ -67,8 +76,8 @@ def init_project(
     """Scans stay where they are; labels are copied in as each case's first revision."""
     project = Project(Path(folder).resolve(), uuid.uuid4().hex, load_scheme(scheme or DEFAULT_SCHEME))
     unfinished = project.folder / _UNFINISHED_FILE
-    given = {name: legible(str(value)) for name, value in vars(source).items() if name != "replace"}
-    request = {"source": given, "scheme": legible(str(scheme))}
+    given = {name: str(value) for name, value in vars(source).items() if name != "replace"}
+    request = {"source": given, "scheme": str(scheme)}
     was_stopped = unfinished.exists() and (project.folder / PROJECT_FILE).exists()
     if was_stopped and read_record(unfinished, FORMAT_VERSION) == request:
         project = open_project(folder)
@@ -111,13 +120,16 @@ class _Adding:
     def run(self) -> Added:
         self._report_unused_files()
         for index, (name, scan_path) in enumerate(self._layout.scans.items()):
-            self._progress.update(f"Adding {legible(name)}", index / len(self._layout.scans))
+            self._progress.update(f"Adding {name}", index / len(self._layout.scans))
             with self._failing_alone(name, "unreadable scan"):
                 case = self._store_scan(name, scan_path)
                 with self._failing_alone(name, "unusable labels"):
                     self._add_labels(case)
         for message, names in self._cases_by_warning.items():
             self._progress.warn(f"{some_of(names)}: {message}")
+        others = {case.name: case for case in self._project.cases() if case.name not in self._added.failed}
+        whole = {case.name for case in whole_cases(others.values(), self._progress)}
+        self._added.failed.extend(sorted(others.keys() - whole))
         self._warn_of_copies()
         return self._added
 
@@ -144,9 +156,9 @@ class _Adding:
         except Exception as error:
             if is_out_of_memory(error) or self._cannot_write(error):
                 raise
-            if not isinstance(error, KeptLabelsError):
+            if not isinstance(error, KeptLabelsError | DamagedCaseError):  # The check finds damage itself.
                 note_unimported(self._project, name, kind, describe(error))
-            self._progress.error(legible(f"{name}: {describe(error)}"), case=legible(name))
+            self._progress.error(f"{name}: {describe(error)}", case=name)
             self._added.failed.append(name)
 
     def _cannot_write(self, error: Exception) -> bool:
@@ -157,10 +169,11 @@ class _Adding:
     def _store_scan(self, name: str, scan_path: Path) -> Case:
         if name in self._unidentified:
             raise self._unidentified[name]
-        if legible(text := f"{name}{scan_path.resolve()}") != text:
-            raise AbdomenCTError(f"{scan_path} has a name that is not UTF-8, which a project cannot store; rename it.")
         case = Case(self._project, name)
         is_new = not case.exists
+        if not (is_new or case.scan_bytes or name in self._table):
+            lost = "Its columns, such as its split, were lost with its record; give the cases table again."
+            self._cases_by_warning[lost].append(name)
         columns = {"split": self._layout.splits[name]} if name in self._layout.splits else {}
         case = case.store(scan_path, columns | ({} if is_new else case.columns) | self._table.get(name, {}))
         if is_new:
@@ -239,7 +252,7 @@ class _Adding:
             case = by_folded_name.get(folded(name))
             try:
                 is_another = case and not (case.name == name and case.is_scan(path))
-            except (AbdomenCTError, OSError, KeyError) as error:
+            except (AbdomenCTError, OSError) as error:
                 unidentified[name] = error
                 continue
             if is_another:
@@ -252,8 +265,7 @@ class _Adding:
         """Only files of one size are compared, which is quick. ``project check`` compares them all."""
         by_size = defaultdict(list)
         for case in self._project.cases():
-            with suppress(AbdomenCTError, OSError, KeyError):
-                by_size[case.scan_bytes].append(case)
-        alike = [case for cases in by_size.values() if len(cases) > 1 for case in cases]
+            by_size[case.scan_bytes].append(case)
+        alike = [case for size, cases in by_size.items() if size and len(cases) > 1 for case in cases]
         for names in identical_scans(alike, self._progress.part(1, 1)):
             self._progress.warn(f"{' and '.join(names)} are the same scan, so they count as one patient.")

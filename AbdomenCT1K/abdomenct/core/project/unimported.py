@@ -8,42 +8,51 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.names import legible
-from abdomenct.core.files.records import read_json
+from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.project.project import Project
 
 _FOLDER = "unimported"
+_KEYS = ("case", "kind", "message")
 
 
 def note_unimported(project: Project, case_name: str, kind: str, message: str) -> None:
-    content = {"case": legible(case_name), "kind": kind, "message": legible(message)}
-    project.write(_note_path(project, case_name), content)
+    project.write(_note_path(project, case_name), {"case": case_name, "kind": kind, "message": message})
 
 
 def forget_unimported(project: Project, case_name: str, unless_about_labels: bool = False) -> None:
     path = _note_path(project, case_name)
-    with suppress(FileNotFoundError, AbdomenCTError):
-        if not (unless_about_labels and "labels" in read_json(path).get("kind", "")):
-            path.unlink()
+    if path.exists() and not (unless_about_labels and "labels" in _read(path)["kind"]):
+        path.unlink(missing_ok=True)
 
 
 def note_left_out(project: Project, reasons: Mapping[Path, str], searched: Iterable[Path]) -> None:
     """Replaces what was noted of the searched folders."""
-    roots = [Path(legible(str(root.absolute()))) for root in searched]
+    roots = [root.absolute() for root in searched]
     for note in project.folder.glob(f"{_FOLDER}/file-*.json"):
-        with suppress(AbdomenCTError):
-            if any(map(Path(read_json(note).get("path", "")).is_relative_to, roots)):
-                note.unlink(missing_ok=True)
+        if any(map(Path(_read(note).get("path", "")).is_relative_to, roots)):
+            note.unlink(missing_ok=True)
     for path, reason in reasons.items():
-        place = legible(str(path.absolute()))
-        message = f"{place} was left out: {reason}; convert it and add it, or move it out of the data set."
+        place = str(path.absolute())
+        message = legible(f"{place} was left out: {reason}; convert it and add it, or move it out of the data set.")
         content = {"case": legible(path.name), "kind": "unused file", "message": message, "path": place}
-        project.write(_note_path(project, f"file-{hashlib.sha256(place.encode()).hexdigest()[:16]}"), content)
+        project.write(_note_path(project, f"file-{hashlib.sha256(os.fsencode(place)).hexdigest()[:16]}"), content)
 
 
 def unimported(project: Project) -> list[dict[str, str]]:
     """A file that has been moved away is no longer a problem."""
-    notes = [read_json(path) for path in sorted(project.folder.glob(f"{_FOLDER}/[!.]*.json"))]
-    return [note for note in notes if os.path.lexists(note.pop("path", project.folder))]
+    notes = map(_read, sorted(project.folder.glob(f"{_FOLDER}/[!.]*.json")))
+    return [{key: note[key] for key in _KEYS} for note in notes if os.path.lexists(note.get("path", project.folder))]
+
+
+def _read(path: Path) -> dict[str, str]:
+    with suppress(AbdomenCTError, OSError):
+        if fits(note := read_json(path), dict[str, str]) and all(key in note for key in _KEYS):
+            return note
+    return {
+        "case": path.stem,
+        "kind": "damaged note",
+        "message": f"{path} is damaged; add its case again, or delete it.",
+    }
 
 
 def _note_path(project: Project, name: str) -> Path:

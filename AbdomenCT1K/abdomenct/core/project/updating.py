@@ -140,15 +140,11 @@ class Update:
         return {organ for organ in self.history.scheme.organs if organ.name in revision.annotated_organs}
 
     def _voxels_of(self, revision: Revision) -> Array | None:
-        """None if they are on another grid, or damaged and to be replaced."""
+        """None if they are on another grid."""
         try:
             return self.history.labels(revision.number).aligned_to(self.labels).voxels_kji
         except GeometryError:
             return None
-        except AbdomenCTError:
-            if self.may_replace:
-                return None
-            raise
 
     def _decline(self, reason: str) -> None:
         self.progress.warn(f"{self.history.case_name} {reason}.")
