@@ -1,6 +1,8 @@
 """Public data sets as they are downloaded, and folders with more in them than scans."""
 
 import json
+import os
+import sys
 import zipfile
 from pathlib import Path
 
@@ -118,7 +120,7 @@ def test_kits_ground_truth_is_taken_and_its_raters_are_named(label_map, others, 
     if scans:
         layout = layout_of()
         assert (under_root(layout.label_maps), layout.values_unknown) == (expected, True)
-        assert len(layout.left_out) == 2 * len(others.split())
+        assert len(layout.left_out) == 2 * len(others.split()) and not (layout.unread or layout.other_masks)
 
 
 @pytest.mark.parametrize("scans", ["s1/ct.nii s2/ct.nii", ""])
@@ -254,6 +256,25 @@ def test_what_could_be_an_input_is_used_or_named_and_companions_are_neither():
     named = {path.name for path in ROOT.rglob("*") if str(path) in str(warnings) and not path.is_dir()}
     assert named == {"b_0001.nii", "outline.nii", "patient2.zip", "patient3.npy", "patient4", "patient6.nii"}
     assert {path.name for path in layout_of().left_out} == named - {"outline.nii"}
+    assert {path.name for path in layout_of().unread} == {"patient2.zip", "patient4", "patient6.nii"}
+
+
+def test_a_mask_of_unknown_name_beside_a_label_map_is_kept_for_the_test_of_holes():
+    put("a/ct.nii b.nii", "a/label.nii a/Herd.nii labels/b.nii labels/b_Herd.nii")
+    assert layout_of().other_masks == {"a": [ROOT / "a/Herd.nii"], "b": [ROOT / "labels/b_Herd.nii"]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems store no such name")
+@pytest.mark.parametrize("name", ["M\xfc.nii.gz", "M\xfc.nrrd", "M\xfc/", "\xe4/M\xfc.mha"])
+def test_a_latin_1_name_is_read_and_printed(run, name):
+    put(os.fsdecode(name.encode("latin-1")), os.fsdecode(b"labels/M\xfc.nrrd"))
+    ROOT.joinpath(os.fsdecode(b"labels/\xe9.nii")).write_bytes(b"")
+    ((case, path),) = find_cases(ROOT).items()
+    assert case == "Mü" and same(read_scan(path), SCAN)
+    options = ("-o", "out", "--organs", "liver", "--workers", 1, "--no-report", "--progress", "json")
+    status, out, _ = run("evaluate", ROOT, ROOT / "labels", *options)
+    assert status == 1 and any("é.nii cannot" in json.loads(line)["message"] for line in out.splitlines())
+    assert "Mü,liver,1.0" in Path("out/scores.csv").read_text(encoding="utf-8")
 
 
 def test_each_real_folder_is_searched_once():

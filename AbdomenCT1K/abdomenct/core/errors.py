@@ -29,8 +29,17 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
+def legible(text: str) -> str:
+    """Python keeps the bytes of a name that is not UTF-8 as surrogates, which no file can hold. They become Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)
+
+
 def describe(error: Exception) -> str:
     """The sentence that a user sees for a failure."""
+    return legible(_sentence(error))
+
+
+def _sentence(error: Exception) -> str:
     if isinstance(error, AbdomenCTError):
         return str(error)
     if is_out_of_memory(error):

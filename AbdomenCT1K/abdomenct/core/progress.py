@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from abdomenct.core.errors import legible
+
 EventKind = Literal["progress", "warning", "result", "error"]
 
 
@@ -13,6 +15,9 @@ class Event:
     message: str
     fraction: float | None = None
     data: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", legible(self.message))
 
     def to_json(self) -> dict[str, Any]:
         fraction = {} if self.fraction is None else {"fraction": round(self.fraction, 4)}

@@ -16,7 +16,6 @@ from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files import dicom, itk, nifti
 from abdomenct.core.files.dicom.headers import read_header
 from abdomenct.core.files.dicom.pixels import read_hounsfield
-from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.names import volume_ending
 from abdomenct.core.files.spot_check import scan_files
 from abdomenct.core.volume import Array
@@ -76,10 +75,10 @@ def _judge(blocks: Iterable[Array]) -> Content:
 
 
 def _nifti_blocks(path: Path) -> Iterator[Array]:
-    with nifti._opened(path) as stream:
-        header = nifti._read_header(stream)
+    with nifti.opened(path) as stream:
+        header = nifti.read_header(stream)
         byte_order = header.dtype["size"].byteorder
-        voxel_type = np.dtype(nifti._DATATYPES[header["datatype"]]).newbyteorder(byte_order)
+        voxel_type = np.dtype(nifti.DATATYPES[header["datatype"]]).newbyteorder(byte_order)
         slope, intercept = np.nan_to_num([header["slope"], header["intercept"]]).tolist()
         count = math.prod(header["dim"][1:4].tolist())
         stream.seek(int(header["offset"]))
@@ -89,16 +88,15 @@ def _nifti_blocks(path: Path) -> Iterator[Array]:
 
 def _itk_blocks(path: Path) -> Iterator[Array]:
     """ITK itself would unpack the whole volume."""
-    reader, (fields, header_bytes) = sitk.ImageFileReader(), itk._read_header(path)
-    reader.SetImageIO("NrrdImageIO" if itk._is_nrrd(path) else "MetaImageIO")
-    with library_path(path) as name:
-        reader.SetFileName(name)
-        reader.ReadImageInformation()
-    voxel_type = sitk.GetArrayFromImage(sitk.Image([1, 1, 1], reader.GetPixelID())).dtype
+    fields, header_bytes = itk.read_header(path)
+    with itk.opened(path) as reader:
+        count = math.prod(reader.GetSize())
+        voxel_type = sitk.GetArrayFromImage(sitk.Image([1, 1, 1], reader.GetPixelID())).dtype
     if fields.get("endian") == "big" or any(key.endswith("msb") and text == "true" for key, text in fields.items()):
         voxel_type = voxel_type.newbyteorder(">")
-    holder, count = scan_files(path)[-1], math.prod(reader.GetSize())
-    is_packed = fields.get("encoding", "raw") != "raw" or fields.get("compresseddata") in ("true", "t", "1")
+    holder, is_packed = scan_files(path)[-1], itk.is_packed(fields)
+    if not is_packed and fields.get("encoding", "raw") != "raw":
+        return
     with holder.open("rb") as file:
         if is_packed:
             file.seek(header_bytes if holder == path else 0)

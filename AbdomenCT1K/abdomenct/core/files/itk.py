@@ -4,6 +4,8 @@ import math
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import SimpleITK as sitk
 
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.atomic import library_writing
+from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
 from abdomenct.core.files.spot_check import scan_files
 from abdomenct.core.volume import RAS_TO_LPS, Volume
@@ -24,15 +27,12 @@ _CHUNK_BYTES = 1 << 14  # It can unpack to a thousand times this.
 
 def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
     """One volume for each component of a voxel, and the header's fields."""
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")  # ITK itself knows no upper-case ending.
     try:
-        reader.ReadImageInformation()
-        if reader.GetDimension() < 3 or math.prod(reader.GetSize()[3:]) > 1:
-            raise UnreadableError(f"it is not one 3D volume (its size is {reader.GetSize()})", "export a single phase")
-        _check_voxels(path, reader)
-        image = reader.Execute()
+        with opened(path) as reader:
+            if len(size := reader.GetSize()) < 3 or math.prod(size[3:]) > 1:
+                raise UnreadableError(f"it is not one 3D volume (its size is {size})", "export a single phase")
+            _check_voxels(path, reader)
+            image = reader.Execute()
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
@@ -47,13 +47,28 @@ def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
     return [Volume(layer, RAS_TO_LPS @ ijk_to_lps) for layer in np.moveaxis(voxels_kjic, -1, 0)], fields
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[sitk.ImageFileReader]:
+    """A reader that has read the header."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")  # ITK itself knows no upper-case ending.
+    with library_path(path) as name:
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
+        yield reader
+
+
+def is_packed(fields: dict[str, str]) -> bool:
+    return fields.get("encoding") in ("gz", "gzip") or fields.get("compresseddata") in ("true", "t", "1")
+
+
 def has_field(path: Path, name: str) -> bool:
-    return name.lower() in _read_header(path)[0]
+    return name.lower() in read_header(path)[0]
 
 
 def check_directions(path: Path) -> None:
     """ITK assumes them where a header has none."""
-    if _DIRECTION_FIELDS.isdisjoint(_read_header(path)[0]):
+    if _DIRECTION_FIELDS.isdisjoint(read_header(path)[0]):
         raise UnreadableError(*NO_ORIENTATION)
 
 
@@ -64,17 +79,17 @@ def write_image(path: Path, volume: Volume, fields: dict[str, str]) -> None:
     image.SetOrigin((RAS_TO_LPS @ volume.ijk_to_ras)[:3, 3].tolist())
     for key, value in fields.items():
         image.SetMetaData(key, value)
-    with library_writing(path):
-        sitk.WriteImage(image, str(path), useCompression=True)
+    with library_writing(path), library_path(path) as name:
+        sitk.WriteImage(image, name, useCompression=True)
         # ITK does not report a write that fails as the file is closed, as on a full disk.
-        sitk.ReadImage(str(path))
+        sitk.ReadImage(name)
 
 
 def _is_nrrd(path: Path) -> bool:
     return path.suffix.lower() in (".nrrd", ".nhdr")
 
 
-def _read_header(path: Path) -> tuple[dict[str, str], int]:
+def read_header(path: Path) -> tuple[dict[str, str], int]:
     """The fields that ITK keeps to itself, in lower case and without spaces; and the header's length in bytes."""
     fields: dict[str, str] = {}
     with path.open("rb") as file:
@@ -90,13 +105,12 @@ def _check_voxels(path: Path, reader: sitk.ImageFileReader) -> None:
     value_count = math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
     check_voxel_count(value_count)
     claimed_bytes = value_count * sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    (fields, header_bytes), holder = _read_header(path), scan_files(path)[-1]
+    (fields, header_bytes), holder = read_header(path), scan_files(path)[-1]
     if holder == path and ("datafile" in fields or fields.get("elementdatafile", "local") != "local"):
         return  # The voxels are in a list of files, or in one that ITK will not find.
-    is_packed = fields.get("encoding") in ("gz", "gzip") or fields.get("compresseddata") in ("true", "t", "1")
-    is_raw = not is_packed and fields.get("encoding", "raw") == "raw" and fields.get("binarydata") != "false"
+    is_raw = not is_packed(fields) and fields.get("encoding", "raw") == "raw" and fields.get("binarydata") != "false"
     check_file_holds(claimed_bytes, holder.stat().st_size, compressed=not is_raw)
-    if is_packed and all(fields.get(name, "0") == "0" for name in _SKIP_FIELDS):
+    if is_packed(fields) and all(fields.get(name, "0") == "0" for name in _SKIP_FIELDS):
         _check_packing(holder, header_bytes if holder == path else 0, claimed_bytes, may_go_on=_is_nrrd(path))
 
 

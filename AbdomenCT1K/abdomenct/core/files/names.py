@@ -1,6 +1,5 @@
 """A case's name: taking it from a file's, and matching it however a file system or a spreadsheet has respelt it."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.errors import legible as legible
 
 Value = TypeVar("Value")
 
@@ -23,11 +23,6 @@ def volume_ending(path: Path) -> str:
 def name_without_ending(file_name: str) -> str:
     """Drops nnU-Net's channel number too."""
     return legible(file_name[: len(file_name) - len(volume_ending(Path(file_name)))].removesuffix(CHANNEL))
-
-
-def legible(text: str) -> str:
-    """Python keeps the bytes of a name that is not UTF-8 as surrogates, which no file can hold. They become Latin-1."""
-    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)
 
 
 def some_of(names: Sequence[str], shown: int = 10) -> str:

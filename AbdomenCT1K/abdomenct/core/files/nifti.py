@@ -36,7 +36,7 @@ _NIFTI_2 = _layout(
     qform_code=(344, "i4"), sform_code=(348, "i4"), quaternion=(352, "3f8"), origin=(376, "3f8"),
     sform=(400, "(3,4)f8"), units=(500, "i4"),
 )  # fmt: skip
-_DATATYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
+DATATYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _UNIT_MM = 2
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -46,16 +46,16 @@ _SAME_SIZE_SHARE = 0.05
 
 def read_nifti(path: Path) -> tuple[Volume, str]:
     """The volume, and the text of the header's description field."""
-    with _opened(path) as stream:
-        header = _read_header(stream)
+    with opened(path) as stream:
+        header = read_header(stream)
         voxels_kji = _read_voxels(stream, header, path.stat().st_size)
     return Volume(voxels_kji, _ijk_to_ras(header)), header["description"].decode("ascii", "replace")
 
 
 def check_voxel_size(path: Path) -> None:
     """nibabel takes it from the sform and ITK from pixdim, so where the two differ, either may be the stale one."""
-    with _opened(path) as stream:
-        header = _read_header(stream)
+    with opened(path) as stream:
+        header = read_header(stream)
     sizes = np.linalg.norm(header["sform"][:, :3], axis=0), np.abs(header["pixdim"][1:4])
     is_stated = header["sform_code"] > 0 and sizes[0].any() and not np.isin(sizes[1], (0, 1)).all()
     if is_stated and not np.allclose(*sizes, rtol=_SAME_SIZE_SHARE):
@@ -68,7 +68,7 @@ def write_nifti(path: Path, volume: Volume, description: str = "") -> None:
     header = np.zeros((), _NIFTI_1)
     header["size"], header["offset"], header["magic"] = 348, 352, b"n+1"
     header["dim"] = (3, *voxels_kji.shape[::-1], 1, 1, 1, 1)
-    header["datatype"] = next(code for code, name in _DATATYPES.items() if voxels_kji.dtype == name)
+    header["datatype"] = next(code for code, name in DATATYPES.items() if voxels_kji.dtype == name)
     header["bitpix"], header["slope"], header["units"] = 8 * voxels_kji.itemsize, 1, _UNIT_MM
     header["description"] = description.encode("ascii")
     # With both forms, ITK can fall back on the rigid one when the other is slightly sheared.
@@ -86,7 +86,7 @@ def write_nifti(path: Path, volume: Volume, description: str = "") -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BufferedIOBase]:
+def opened(path: Path) -> Iterator[BufferedIOBase]:
     try:
         # By content: a browser may unpack a download and leave its name.
         with path.open("rb") as file, gzip.open(file) if file.peek(2)[:2] == _GZIP_MAGIC else file as stream:
@@ -95,7 +95,7 @@ def _opened(path: Path) -> Iterator[BufferedIOBase]:
         raise UnreadableError(*CUT_SHORT) from error
 
 
-def _read_header(stream: BufferedIOBase) -> Any:
+def read_header(stream: BufferedIOBase) -> Any:
     start = stream.read(540).ljust(540, b"\0")
     for layout, magic in ((_NIFTI_1, b"n+1"), (_NIFTI_2, b"n+2")):
         for byte_order in ("<", ">"):
@@ -109,12 +109,12 @@ def _read_voxels(stream: BufferedIOBase, header: Any, file_bytes: int) -> Array:
     size_ijk = [int(size) for size in header["dim"][1 : header["dim"][0] + 1]]
     if len(size_ijk) < 3 or min(size_ijk) < 1 or math.prod(size_ijk[3:]) > 1:
         raise UnreadableError(f"it is not one 3D volume (its size is {size_ijk})", "export a single phase")
-    if header["datatype"] not in _DATATYPES:
+    if header["datatype"] not in DATATYPES:
         raise UnreadableError("its voxels are colours or complex numbers", "export the scan in Hounsfield units")
     if not header["size"] <= header["offset"] < 2**31:
         raise UnreadableError("its header is damaged", "export the scan again")
     check_voxel_count(math.prod(size_ijk))
-    voxel_type = np.dtype(_DATATYPES[header["datatype"]])
+    voxel_type = np.dtype(DATATYPES[header["datatype"]])
     check_file_holds(math.prod(size_ijk) * voxel_type.itemsize, file_bytes, isinstance(stream, gzip.GzipFile))
     voxels_kji = np.empty(size_ijk[2::-1], voxel_type)
     stream.seek(int(header["offset"]))

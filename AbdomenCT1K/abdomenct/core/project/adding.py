@@ -146,7 +146,7 @@ class _Adding:
             )
         warn_of(layout.left_out, self._progress)
         searched = [Path(folder) for folder in (self._source.images, self._source.labels) if folder]
-        note_left_out(self._project, layout.left_out, searched)
+        note_left_out(self._project, layout.unread, searched)
 
     @contextmanager
     def _failing_alone(self, name: str, kind: str) -> Iterator[None]:

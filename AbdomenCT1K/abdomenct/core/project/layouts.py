@@ -8,14 +8,16 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import has_segments
-from abdomenct.core.files.discovery.inventory import Inventory, take_inventory
+from abdomenct.core.files.discovery.inventory import UNREAD, Inventory, take_inventory
 from abdomenct.core.files.discovery.labels import CaseLabels, LabelSorter, choose_labels
 from abdomenct.core.files.discovery.naming import by_unique_name, case_name, is_named_as_scan, name_scans
-from abdomenct.core.files.discovery.words import split_of_folder
+from abdomenct.core.files.discovery.words import says_labels, split_of_folder
 from abdomenct.core.files.names import composed, folded
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import Case
 from abdomenct.core.scheme import LabelScheme
+
+_UNNAMED = "its name is neither a scan's nor an organ's"
 
 
 @dataclass
@@ -33,6 +35,11 @@ class Layout:
     passed_over: list[Path] = field(default_factory=list)  # Beside a ct.nii.gz: another scan.
     dataset_file: Path | None = None  # nnU-Net's or the Decathlon's, which says what the values mean.
     values_unknown: bool = False  # Not named for their scans, as KiTS's and LiTS's, whose values are their own.
+
+    @property
+    def unread(self) -> dict[Path, str]:
+        """What is left out, and may hold a patient or labels that the project lacks."""
+        return {path: reason for path, reason in self.left_out.items() if reason in (*UNREAD, _UNNAMED)}
 
     def prefix_names(self, prefix: str) -> None:
         for part in ("scans", "splits", "label_maps", "masks", "lesions", "other_masks", "strays", "rivals"):
@@ -136,9 +143,13 @@ def _take_labels(layout: Layout, case: str, found: CaseLabels) -> None:
     if found.is_draft:
         layout.drafts.add(case)
     for other in found.others:
-        if found.has_organ_masks:
+        # KiTS keeps each rater's numbered masks in a subfolder, and their votes beside the label map.
+        is_nearby = label_map and (other.path.parent == label_map.path.parent or other.shows.isalpha())
+        if found.has_organ_masks or (is_nearby and not says_labels(other.shows)):
             layout.other_masks.setdefault(case, []).append(other.path)
-        elif other.is_named_for_case:
+        if found.has_organ_masks:
+            continue
+        if other.is_named_for_case:
             layout.strays[case_name(other.path)] = other.path
         else:
-            layout.left_out[other.path] = "its name is neither a scan's nor an organ's"
+            layout.left_out[other.path] = "its case has a label map, which is used" if label_map else _UNNAMED

@@ -11,7 +11,7 @@ import pydicom
 
 from abdomenct.core.files.dicom.grid import heights_mm
 from abdomenct.core.files.dicom.headers import (
-    RT_STRUCTURE_SET,
+    STRUCTURE_SET,
     Slice,
     dicom_files,
     is_dicom_file,
@@ -30,6 +30,7 @@ from abdomenct.core.files.dicom.stacks import (
 )
 from abdomenct.core.files.limits import UnreadableError
 
+DAMAGED = "it is empty or damaged, and of no series that is used"
 _SAMPLED_FILES = 4
 _NO_DEPTH = "a lone slice, or slices that make no stack, as from bolus tracking"
 
@@ -90,7 +91,7 @@ def _candidates(folder: Path, files: list[Path], contents: DicomContents) -> lis
         elif is_segmentation(path):
             contents.segmentations.append(path)
         elif header.is_structure_set:
-            contents.left_out[path] = f"it is {RT_STRUCTURE_SET}"
+            contents.left_out[path] = STRUCTURE_SET
         else:
             others.setdefault("it is a scout, a report or other DICOM without slices", path)
     if not stacks and (images or faults):
@@ -105,7 +106,7 @@ def _candidates(folder: Path, files: list[Path], contents: DicomContents) -> lis
             path for path, stack in stacks.items() if isinstance(fault, OSError) or may_belong_to(stack, file, headers)
         }
         blocked |= owners
-        contents.left_out |= {} if owners else {file: "it is empty or damaged, and of no series that is used"}
+        contents.left_out |= {} if owners else {file: DAMAGED}
     whole = {path for path in stacks if headers[path].is_whole_scan}
     found = [
         candidate(path if whole or len(stacks) > 1 else folder, stack.slices[0])

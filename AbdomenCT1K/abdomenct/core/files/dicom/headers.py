@@ -23,7 +23,7 @@ _CT_CLASSES = (CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCT
 _SEGMENTATION_CLASSES = (pydicom.uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # The second is a label map.
 _PROJECTIONS = {"MIP", "MINIP", "MIN IP", "VRT", "PROJECTION IMAGE", "SCREEN SAVE"}
 _REFORMATS = {"MPR", "REFORMATTED"}
-RT_STRUCTURE_SET = "an RT structure set (RTSTRUCT), which is not read"
+STRUCTURE_SET = "it is an RT structure set (RTSTRUCT), which is not read"
 _LAST_OPENING_ELEMENT = 0x16  # SOP Class UID, which every data set has.
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 # What can tell the phases of one series apart, the surest first: a functional group and a field.

@@ -12,7 +12,7 @@ import numpy as np
 
 from abdomenct.core.files.dicom.grid import SAME_PLACE_MM, heights_mm, is_evenly_spaced
 from abdomenct.core.files.dicom.headers import (
-    RT_STRUCTURE_SET,
+    STRUCTURE_SET,
     Header,
     Slice,
     dicom_files,
@@ -51,7 +51,7 @@ def stack_at(path: Path) -> Stack:
     else:
         headers = [read_header(path)]
         if headers[0].is_structure_set:
-            raise UnreadableError(f"it is {RT_STRUCTURE_SET}", "convert it to a label map, as 3D Slicer can")
+            raise UnreadableError(STRUCTURE_SET, "convert it to a label map, as 3D Slicer can")
         beside, faults = read_headers([path] if headers[0].is_whole_scan else dicom_files(path.parent))
         stacks = stacks_of(found for header in beside.values() for found in header.slices)
         stacks = [stack for stack in stacks if path in stack.paths]

@@ -11,6 +11,8 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import dicom
 from abdomenct.core.files.contents import Content, content_of, content_of_series
+from abdomenct.core.files.dicom.finding import DAMAGED
+from abdomenct.core.files.dicom.headers import STRUCTURE_SET
 from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
@@ -22,6 +24,11 @@ _ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".tar.gz", ".tar.bz2", ".tar
 _DOCUMENTS = (".pdf", ".xls", ".xlsx", ".ods", ".doc", ".docx", ".txt", ".csv", ".pkl", ".db", ".exe", ".dll", ".ico")
 _SAMPLED_LABELS = 4
 _PATHS_SHOWN = 100
+_ARCHIVE = "it is an archive, which must be unpacked first"
+_DANGLING = "it is a link that leads nowhere"
+_LOCKED = "it cannot be opened"
+# With these a patient or labels may be missing. A sound data set has the other reasons too, such as scouts.
+UNREAD = (_ARCHIVE, _DANGLING, _LOCKED, STRUCTURE_SET, DAMAGED)
 
 
 @dataclass
@@ -151,13 +158,14 @@ def _why_unread(path: Path) -> str:
         return ""
     try:
         if not path.is_file():
-            return "it is a link that leads nowhere" if path.is_symlink() else ""
-        if path.name.lower().endswith(_ARCHIVES):
-            return "it is an archive, which must be unpacked first"
+            return _DANGLING if path.is_symlink() else ""
+        if ending := next(filter(path.name.lower().endswith, _ARCHIVES), ""):
+            is_unpacked = path.with_name(path.name[: -len(ending)]).is_dir()
+            return "it is an archive, and the folder of its name is used" if is_unpacked else _ARCHIVE
         with path.open("rb") as file:
             is_text = not re.search(rb"[\0-\x08]", file.read(1024))
     except OSError:
-        return "it cannot be opened"
+        return _LOCKED
     return "" if is_text else "it is not NIfTI, NRRD, MHA or DICOM"
 
 

@@ -181,7 +181,7 @@ class LabelSorter:
         if not own:
             return "label map", name
         for spelling in (name, re.sub(r"^(left|right)(?=\w)", r"\1 ", own)):  # As in 3D-IRCADb's leftkidney.
-            if self._scheme.find(spelling):
+            if self._scheme.organs_of(spelling):
                 return ("organ's lesion" if is_lesion(spelling) else "organ"), spelling
         return ("lesion" if self._scheme.is_unplaced_lesion(own) else "other"), name
 
