@@ -135,7 +135,11 @@ class LabelSorter:
             if (case := pairs.get(name)) and case not in claimed and own_folders.get(_home(path), case) == case:
                 places[path] = (case, shows, False)
         masked = {case for case, shows, _ in places.values() if self._kind_of(shows)[0] == "organ"}
+        # A folder is a lone scan's own by chance, if that scan's labels carry its name.
+        by_name = {case for case, _, is_named in places.values() if is_named and len(scans) == 1}
         for path, place in uncertain.items():
+            if place[0] in by_name and not place[2] and folded(_home(path).name) not in cases:
+                continue
             is_segmented = _has_segments(path) and words.says_labels(place[1])
             if path not in places and (place[0] in masked or is_segmented or not _has_segments(path)):
                 places[path] = place
