@@ -153,6 +153,7 @@ def test_ircad_has_its_masks_as_dicom_series():
         ("img1.nii img01.nii", "label001.nii"),
         ("img1.nii", "label1.nii mask1.nii"),
         ("a.nii", "labels/b/liver.nii b.seg.nrrd"),
+        ("volume-1.nii", "segmentation-2.seg.nrrd"),
         ("p1/venous/ p2/venous/", "p2/label_1.nii"),
     ],
 )

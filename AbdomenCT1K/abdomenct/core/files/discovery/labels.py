@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from abdomenct.core.files import dicom
 from abdomenct.core.files.discovery import words
@@ -17,6 +17,12 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, is_lesion
 
 Kind = Literal["label map", "organ", "organ's lesion", "lesion", "other"]
+
+
+class _Place(NamedTuple):
+    case: str
+    shows: str
+    is_named_for_case: bool
 
 
 @dataclass(frozen=True)
@@ -94,59 +100,45 @@ class LabelSorter:
         self, paths: list[Path], scans: Mapping[str, Path], scans_root: Path, progress: Progress
     ) -> dict[str, list[LabelFile]]:
         """The files of each scan that has any, from the surest sign of belonging to the least sure."""
-        places = {path: (case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
-        cases = _unambiguous((folded(words.without_scan_word(name)), name) for name in scans)
-        cases, spellings = cases | {folded(name): name for name in scans}, spellings_of(scans)
-        by_folder_and_name = _unambiguous(
-            (folded(legible(f"{_home(path).name}_{case_name(path)}")), name)
-            for name, path in scans.items()
-            if volume_ending(path)
-        )
-        by_folder_and_name |= cases
-        own_folders = _own_folders(scans, scans_root)
-        numbered, uncertain = {}, {}
+        index = _ScanIndex(scans, scans_root)
+        places = {path: _Place(case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
+        uncertain = {}  # Near a scan, but named for nothing that is known.
         for path in (path for path in paths if path not in places):
-            name, home = case_name(path), _home(path)
-            name, is_generic = spellings.get(folded(name), name), self._kind_of(name)[0] != "other"
-            above = cases.get(folded(legible(path.absolute().parent.parent.name)))
-            if named := _case_and_suffix(name, cases):
-                place = (*named, True)
-            elif named := _case_and_suffix(legible(f"{home.name}_{name}"), by_folder_and_name, len(home.name)):
-                place = (*named, False)
-            elif above or (is_generic and home in own_folders):
-                place = (above or own_folders[home], name, False)
-            else:
-                place = None
-            if place and self._file(path, *place[1:]).kind != "other":
-                places[path] = place
-                continue
-            if place or home in own_folders:
-                uncertain[path] = place or (own_folders[home], name, False)
-            in_folder = place is None and is_generic and home != _absolute(self._root)
-            numbered[path] = (legible(home.name), name) if in_folder and CHANNEL not in path.name else (name, "")
-
-        names = {name for name, _ in numbered.values()}
-        pairs = words.paired_by_words(names, scans)
-        if not places and not pairs:
-            pairs = words.paired_by_number(names, scans, progress)
-        claimed = {case for case, *_ in places.values()}
-        for path, (name, shows) in numbered.items():
-            # In one scan's folder, Segmentation_1 is not the first patient's.
-            if (case := pairs.get(name)) and case not in claimed and own_folders.get(_home(path), case) == case:
-                places[path] = (case, shows, False)
-        masked = {case for case, shows, _ in places.values() if self._kind_of(shows)[0] == "organ"}
+            if place := index.by_name(path):
+                (uncertain if self._file(path, *place[1:]).kind == "other" else places)[path] = place
+            elif case := index.own_folders.get(_home(path)):
+                is_known = self._kind_of(case_name(path))[0] != "other"
+                (places if is_known else uncertain)[path] = _Place(case, case_name(path), False)
+        places |= self._by_number([path for path in paths if path not in places], places.values(), index, progress)
         # A folder is a lone scan's own by chance, if that scan's labels carry its name.
-        by_name = {case for case, _, is_named in places.values() if is_named and len(scans) == 1}
+        is_by_chance = len(scans) == 1 and any(place.is_named_for_case for place in places.values())
         for path, place in uncertain.items():
-            if place[0] in by_name and not place[2] and folded(_home(path).name) not in cases:
-                continue
-            is_segmented = _has_segments(path) and words.says_labels(place[1])
-            if path not in places and (place[0] in masked or is_segmented or not _has_segments(path)):
-                places[path] = place
+            if not _has_segments(path) and (not is_by_chance or index.by_name(path)):
+                places.setdefault(path, place)
         files = defaultdict(list)
-        for path in filter(places.__contains__, paths):
-            files[places[path][0]].append(self._file(path, *places[path][1:]))
+        for path in (path for path in paths if path in places):
+            files[places[path].case].append(self._file(path, *places[path][1:]))
         return files
+
+    def _by_number(
+        self, paths: list[Path], placed: Iterable[_Place], index: "_ScanIndex", progress: Progress
+    ) -> dict[Path, _Place]:
+        """Only for scans that have no labels yet."""
+        claimed, root, own_names = {place.case for place in placed}, _absolute(self._root), {}
+        for path in paths:
+            name, home = case_name(path), _home(path)
+            is_in_a_case = self._kind_of(name)[0] != "other" and home != root and CHANNEL not in path.name
+            own_names[path] = (legible(home.name), name) if is_in_a_case else (name, "")
+        names = {name for name, _ in own_names.values()}
+        pairs = words.paired_by_words(names, index.scans)
+        if not claimed and not pairs:
+            pairs = words.paired_by_number(names, index.scans, progress)
+        return {
+            path: _Place(case, shows, False)
+            for path, (name, shows) in own_names.items()
+            # In one scan's folder, label_1 is not the first patient's.
+            if (case := pairs.get(name)) and case not in claimed and index.own_folders.get(_home(path), case) == case
+        }
 
     def without_scans(self, paths: list[Path]) -> dict[str, list[LabelFile]]:
         """Each file is a case of its own name, unless it lies in a case's folder."""
@@ -188,6 +180,31 @@ class LabelSorter:
             if self._scheme.organs_of(spelling):
                 return ("organ's lesion" if is_lesion(spelling) else "organ"), spelling
         return ("lesion" if self._scheme.is_unplaced_lesion(own) else "other"), name
+
+
+class _ScanIndex:
+    """The names and folders by which labels may refer to each scan."""
+
+    def __init__(self, scans: Mapping[str, Path], root: Path) -> None:
+        self.scans, self.own_folders, self._spellings = scans, _own_folders(scans, root), spellings_of(scans)
+        self._cases = _unambiguous((folded(words.without_scan_word(name)), name) for name in scans)
+        self._cases |= {folded(name): name for name in scans}
+        files = ((path, name) for name, path in scans.items() if volume_ending(path))
+        self._with_folder = _unambiguous((folded(_with_folder(path)), name) for path, name in files) | self._cases
+
+    def by_name(self, path: Path) -> _Place | None:
+        """By the file's name, or by that of a folder around it."""
+        name = case_name(path)
+        if named := _case_and_suffix(self._spellings.get(folded(name), name), self._cases):
+            return _Place(*named, True)
+        if named := _case_and_suffix(_with_folder(path), self._with_folder, len(_home(path).name)):
+            return _Place(*named, False)
+        above = self._cases.get(folded(legible(path.absolute().parent.parent.name)))
+        return _Place(above, name, False) if above else None
+
+
+def _with_folder(path: Path) -> str:
+    return legible(f"{_home(path).name}_{case_name(path)}")
 
 
 def _has_segments(path: Path) -> bool:
