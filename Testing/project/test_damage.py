@@ -231,3 +231,21 @@ def test_headings_and_cells_stay_text_and_read_back_the_same(tmp_path):
     with (tmp_path / "out/cases.csv").open(encoding="utf-8") as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith(tuple("=+-@\uff1d"))]
     assert read_cases_table(tmp_path / "out/cases.csv")["a"].items() >= {text: text for text in texts}.items()
+
+
+def test_a_training_names_a_damaged_case_and_an_unreadable_scan_and_takes_the_others(tmp_path, monkeypatch):
+    from abdomenct.learning import training
+
+    project, events, read = small_project(tmp_path, "abc", ""), [], []
+    remove(project.case("a").folder / "case.json")
+    cut(tmp_path / "images/b_0000.nii.gz")
+
+    def prepare(_workspace, readers, *_):
+        read.extend(reader()[0].fingerprint() for reader in readers)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "_prepare", prepare)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(project.folder, tmp_path / "model", "cpu", device="cpu", progress=Progress(events.append))
+    assert [event.data["case"] for event in events if event.kind == "error"] == ["a", "b"]
+    assert read == [noise_scan(seed=2).fingerprint()]
