@@ -249,3 +249,13 @@ def test_a_training_names_a_damaged_case_and_an_unreadable_scan_and_takes_the_ot
         training.train(project.folder, tmp_path / "model", "cpu", device="cpu", progress=Progress(events.append))
     assert [event.data["case"] for event in events if event.kind == "error"] == ["a", "b"]
     assert read == [noise_scan(seed=2).fingerprint()]
+
+
+def test_the_commands_exit_with_1_until_the_case_is_repaired(project, tmp_path, run):
+    cut(project.case("a").history.labels_path(2))
+    commands = (["status"], ["add", "--images", tmp_path / "images"])
+    for action, *options in commands:
+        status, _, errors = run("project", action, project.folder, *options)
+        assert (status, "000002/labels.nii.gz is cut short" in errors) == (1, True)
+    assert run("project", "repair", project.folder, "--case", "a")[0] == 0
+    assert [run("project", action, project.folder, *options)[0] for action, *options in commands] == [0, 0]

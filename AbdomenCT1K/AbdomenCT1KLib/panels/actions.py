@@ -50,7 +50,7 @@ class Actions:
         self._timer.interval = _TICK_MS
         self._timer.timeout.connect(self._tick)
         self._follower, self._views_timer = ViewFollower(slicer.mrmlScene), qt.QTimer()
-        self._views_timer.timeout.connect(lambda: self._acting or self._follower.poll())
+        self._views_timer.timeout.connect(lambda: None if self._acting else self._follower.poll())
         self._views_timer.start(_TICK_MS)  # Also without a project, and from whichever module a scan is loaded.
         self._shortcuts = self._install_shortcuts()
         # Ahead of other observers, while the nodes are still whole.

@@ -11,6 +11,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import check_voxel_size, write_labels, write_volume
 from abdomenct.core.files.atomic import atomic_file, atomic_folder
 from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.names import some_of
 from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
@@ -62,6 +63,8 @@ def export_project(
     patients = project_patients(cases, progress.part(0, 0))
     for _, message in split_conflicts([labelled.case for labelled in chosen], patients):
         progress.warn(message)
+    for names in patients.copies:  # A sync client may have doubled a case's whole folder.
+        progress.warn(f"{some_of(names)} have the same scan, perhaps with different labels; keep one of these cases.")
     with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
         for index, labelled in enumerate(chosen):
             name = labelled.case.name
