@@ -349,3 +349,16 @@ def test_a_projects_case_0000_finds_its_prediction(tmp_path):
     for path in paths.values():
         write_volume(path, boxes())
     assert paired_files(paths, paths, tmp_path / "own") == paths
+
+
+def test_nnunets_dataset_json_says_what_the_values_mean(run):
+    described = json.dumps({"labels": {"background": 0, "spleen": 1}})
+    for folder in ("task/labelsTr", "nnunet"):
+        write_cases(Path(folder), a=boxes(values=(1,)))
+    write_cases(Path("ours"), a=boxes(1, values=(3,)))
+    Path("task/dataset.json").write_text(described)
+    Path("nnunet/dataset.json").write_text(described)
+    for method, dsc in (("nnunet", 1), ("ours", 0.9)):
+        status, _, warned = run("evaluate", "task/labelsTr", method, "-o", OUT, "--no-report")
+        assert (status, column(OUT)) == (0, {("a", "spleen"): dsc})
+        assert ("say so with --prediction-labels" in warned) == (method == "ours")

@@ -80,6 +80,16 @@ def test_dicom_headers_join_one_patients_scans_and_no_others(tmp_path, headers, 
     assert joined(find_patients({name: {} for name in files}, files, "salt")) == expected
 
 
+@pytest.mark.parametrize(("others", "expected"), [("d", "a b c d"), ("def", "abc d e f")])
+def test_the_only_dicom_id_is_a_constant_unless_most_scans_are_no_dicom(tmp_path, others, expected):
+    for name in "abc":
+        save_series(tmp_path / name, noise_scan((1, 2, 2)), PatientID="Z9")
+    files = {name: [tmp_path / name] for name in "abc" + others}
+    patients = find_patients({name: {} for name in files}, files, "salt")
+    assert joined(patients) == expected
+    assert f"Nothing names the patient of {len(expected.replace('abc', '').split())} cases" in patients.basis
+
+
 def test_the_table_shows_a_constant_and_joins_a_converted_scan_but_parts_no_pair(tmp_path):
     ids = {"a": "Z9", "b": "Z9", "c": "Z9", "d": "MR-77", "e": "MR-77"}
     for name, written in ids.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from abdomenct.core.annotated import is_annotated_column, listed_organs, stated_organs
@@ -13,6 +13,8 @@ from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.names import cell_key, rows_by_case
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
+from abdomenct.core.project.imported_labels import dataset_values
+from abdomenct.core.project.layouts import dataset_file
 from abdomenct.core.project.patient_columns import is_patient_column
 from abdomenct.core.project.patients import Patients, find_patients
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
@@ -68,6 +70,8 @@ def plan_evaluation(
     scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)
     paths = case_files(reference, progress=progress, scheme=scheme)
     references = LabelFiles(describe_cases(reference), paths, label_values(reference_labels, scheme))
+    if reference_labels is None:
+        references = _as_described(references, "--reference-labels", progress)
     chosen = references.values.organs
     if organs is not None:
         chosen = listed_organs(organs if isinstance(organs, str) else ",".join(organs), scheme, "--organs")
@@ -79,6 +83,13 @@ def plan_evaluation(
     for name, method in _named_methods(prediction).items():
         paths = paired_files(reference, references.paths, method.predictions, progress, scheme=scheme)
         methods[name] = LabelFiles(describe_cases(method.predictions), paths, label_values(method.labels, scheme))
+        if method.labels is None:
+            methods[name] = _as_described(methods[name], "--prediction-labels", progress)
+        if reference_labels is None and methods[name].values.names is None and _is_renumbered(references.values):
+            progress.warn(
+                f"{name} is read in the values of the scheme {scheme.name}, and its reference in those of "
+                f"{references.values.name}; if it has those too, say so with --prediction-labels."
+            )
     for files in (references, *methods.values()):
         if lacking := ", ".join(organ.name for organ in tolerances_mm if organ not in files.values.organs):
             raise UsageError(
@@ -102,6 +113,20 @@ def plan_evaluation(
         scan_paths,
         patients,
     )
+
+
+def _as_described(files: LabelFiles, option: str, progress: Progress) -> LabelFiles:
+    """In the values of a ``dataset.json``, which nnU-Net keeps beside its labels and among its predictions."""
+    among = (path.with_name("dataset.json") for path in files.paths.values())
+    described = dataset_file(files.paths.values(), files.source) or next(filter(Path.is_file, among), None)
+    return (
+        replace(files, values=dataset_values(described, files.values.scheme, progress, option)) if described else files
+    )
+
+
+def _is_renumbered(values: LabelValues) -> bool:
+    organs = {value: values.scheme.organs_of(name) for value, name in (values.names or {}).items()}
+    return any(organ.value != value for value, named in organs.items() for organ in named)
 
 
 def _tolerance_mm(tolerance: float | str, organ: Organ) -> float:

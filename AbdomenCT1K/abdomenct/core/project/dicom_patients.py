@@ -16,6 +16,7 @@ BY_ID, BY_STUDY = "the DICOM PatientID", "the DICOM study"
 
 _DIGIT = re.compile(r"\d")
 _SEVERAL = 3  # Two names or birth dates may be one patient's, misspelt or anonymised twice.
+_MOST_CASES = 0.75  # The others may be out of reach. Among many converted scans, one patient may be all the DICOM.
 _MOST_EXAMINATIONS = 30
 _MOST_YEARS_OF_FOLLOW_UP = 20
 
@@ -28,7 +29,7 @@ class DicomPatients:
     def keys(self, salt: str) -> tuple[dict[str, dict[str, str]], dict[str, list[str]]]:
         """Each case's hashes with what they rest on, and the cases whose ID is not used, by the reason."""
         keys: dict[str, dict[str, str]] = defaultdict(dict)
-        refused = defaultdict(list)
+        refused: dict[str, list[str]] = defaultdict(list)
 
         def join(cases: list[str], kind: str, text: str, source: str) -> None:
             for case in cases:
@@ -74,8 +75,8 @@ class DicomPatients:
         ]
         if max(map(_count, zip(*marks, strict=True))) >= _SEVERAL:
             return "the table or the headers name three or more patients for it"
-        if len(cases) == len(self.listed):
-            return "every scan has the same one"
+        if len(cases) == len(self.identities) >= _MOST_CASES * len(self.listed):
+            return "every DICOM scan has the same one"
         return f"over {_MOST_EXAMINATIONS} studies share it" if examinations > _MOST_EXAMINATIONS else ""
 
     def _examinations(self, cases: list[str]) -> int:

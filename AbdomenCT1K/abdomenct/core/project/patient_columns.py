@@ -32,7 +32,7 @@ def patient_cells(columns: Mapping[str, str]) -> dict[str, str]:
 
 def column_keys(columns: Mapping[str, str], salt: str, has_dicom_id: bool = False) -> dict[str, str]:
     """Hashes, each with what it rests on. Two columns of one table may count alike, so each has hashes of its own."""
-    keys = {}
+    keys: dict[str, str] = {}
     for index, (heading, text) in enumerate(patient_cells(columns).items()):
         kinds = [_letters(heading)]
         if index == 0:  # Another table may head it otherwise, and a converted scan's ID may be only in the table.

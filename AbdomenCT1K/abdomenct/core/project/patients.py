@@ -18,7 +18,7 @@ from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.project.damage import PATIENT_FILE
-from abdomenct.core.project.dicom_patients import BY_ID, DicomPatients
+from abdomenct.core.project.dicom_patients import BY_ID, BY_STUDY, DicomPatients
 from abdomenct.core.project.patient_columns import EXPORTED_COLUMN, column_keys, hashed, patient_cells
 from abdomenct.core.project.project import Case
 
@@ -71,7 +71,7 @@ class Patients:
         text += f", grouped by {sources}." if sources else "."
         for reason, cases in self.refused_ids.items():
             text += f" The DICOM PatientID of {some_of(sorted(cases))} is not taken to be one patient's: {reason}."
-        if unknown := sum(not keys for keys in self.keys.values()):
+        if unknown := sum(set(keys.values()) <= {BY_STUDY} for keys in self.keys.values()):
             text += (
                 f" Nothing names the patient of {_counted(unknown, 'case')}; if a patient has several scans, say so in "
                 "a 'patient' column of the cases table."
