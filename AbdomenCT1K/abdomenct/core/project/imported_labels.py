@@ -49,7 +49,7 @@ def label_reader(
     """``text`` is what the user says that the values mean."""
     values = label_values(text, scheme)
     if values.names is None and layout.dataset_file:
-        values = replace(_dataset_values(layout.dataset_file, scheme, progress), mask_names=values.mask_names)
+        values = replace(dataset_values(layout.dataset_file, scheme, progress), mask_names=values.mask_names)
     elif values.names is None and layout.values_unknown:
         raise UsageError(
             f"{next(iter(layout.label_maps.values()))} does not say what its values mean; give --label-values, such as "
@@ -58,17 +58,17 @@ def label_reader(
     return LabelReader(layout, values, stated_organs, exported_organs(layout.label_maps, scheme))
 
 
-def _dataset_values(path: Path, scheme: LabelScheme, progress: Progress) -> LabelValues:
+def dataset_values(path: Path, scheme: LabelScheme, progress: Progress, option: str = "--label-values") -> LabelValues:
     labels = read_json(path).get("labels")
     if not isinstance(labels, dict) or any(isinstance(value, list) for value in labels.values()):
-        raise UsageError(f"{path} does not name each value; give --label-values, such as 1=kidney,2=kidney.")
+        raise UsageError(f"{path} does not name each value; give {option}, such as 1=kidney,2=kidney.")
     # The Decathlon maps values to names, and nnU-Net v2 names to values.
     pairs = labels.items() if all(map(str.isdecimal, labels)) else ((value, name) for name, value in labels.items())
     names = {int(value): str(name) for value, name in pairs if int(value)}
     others = [name for name in names.values() if not scheme.organs_of(name)]
     if doubtful := unplaced_lesions(others, scheme) or [name for name in others if name == "ignore"]:
         example = ",".join(f"{value}={'ORGAN' if name in others else name}" for value, name in names.items())
-        raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; give --label-values {example}.")
+        raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; give {option} {example}.")
     if others:
         progress.warn(f"These classes of {path} are not in the scheme and become background: {', '.join(others)}.")
     return LabelValues(str(path), scheme, names)
