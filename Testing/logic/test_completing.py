@@ -28,9 +28,7 @@ def desk(scene, tmp_path):
 
 
 def watching(session):
-    completing = Completing(session.nodes.volume_node, session.nodes.segmentation_node)
-    completing.completer.had_draft = session.began_from_labels
-    return completing
+    return Completing(session.nodes.volume_node, session.nodes.segmentation_node)
 
 
 def draw(session, completing, name, mask, **settings):

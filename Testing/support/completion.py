@@ -1,12 +1,14 @@
 """Slicer's own interpolator, and what the tests and the measurements of completion share."""
 
 import numpy as np
+from scipy import ndimage
 
 from abdomenct.core.completion.completer import Completer
-from abdomenct.core.completion.drawn import annotated_slices
+from abdomenct.core.completion.drawn import AXES, annotated_slices
 from abdomenct.core.completion.sparse import make_sparse
 from abdomenct.core.evaluation.metrics import compare_labels
 from abdomenct.core.files import read_labels, read_scan
+from abdomenct.core.patches import Patch, patch_of
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED, load_scheme
 
@@ -62,3 +64,42 @@ def thinned(reference, rate, plane="axial", offset=0.5):
 
 def completed(scan, reference, rate, draft=None, crf=True, plane="axial"):
     return Completer(scan, SCHEME, crf).complete(*thinned(reference, rate, plane), draft)
+
+
+def cut_error(reference, organ, kind, radius_mm, random):
+    """A draft with one error round a random point of the organ's surface, and the error's mask.
+
+    The organ is "missed" inside a ball, or has "spilled" into all the background there.
+    """
+    voxels_kji, spacing_mm = reference.voxels_kji, reference.spacing_kji_mm
+    mask = patch_of(voxels_kji == organ.value)
+    centre = random.choice(np.argwhere(mask.values & ~ndimage.binary_erosion(mask.values)))
+    centre += [part.start for part in mask.box]
+    box = grown_box(tuple(slice(index, index + 1) for index in centre), radius_mm / spacing_mm, voxels_kji.shape)
+    ball = sum(((along - at) * mm) ** 2 for along, at, mm in zip(np.ogrid[box], centre, spacing_mm, strict=True))
+    wrong, right = (0, organ.value) if kind == "missed" else (organ.value, 0)
+    error = Patch(box, (ball < radius_mm**2) & (voxels_kji[box] == right)).trimmed()
+    draft_kji = voxels_kji.copy()
+    draft_kji[error.box][error.values] = wrong
+    return reference.with_voxels(draft_kji), error
+
+
+def correct_error(completer, reference, draft, error, organ, axis, count):
+    """Corrects evenly spaced slices of the error, and completes.
+
+    Returns the millilitres that changed over 20 mm from the error, the share of the error that was repaired off those
+    slices, the same between them (NaN for one slice), and the right voxels that were spoilt as a share of the error.
+    """
+    part, spacing_mm = error.box[axis], reference.spacing_kji_mm
+    indices = np.unique(((np.arange(count) + 0.5) * (part.stop - part.start) / count).astype(int))
+    result = completer.complete(reference, {organ.name: {AXES[axis]: (part.start + indices).tolist()}}, draft)
+    changed = result.voxels_kji != draft.voxels_kji
+    box = grown_box(error.box, 20 / spacing_mm, changed.shape)
+    near = ndimage.distance_transform_edt(~error.within(box, False), spacing_mm) <= 20
+    far_ml = (np.count_nonzero(changed) - np.count_nonzero(changed[box] & near)) * reference.voxel_ml
+    repaired = error.values & (result.voxels_kji[error.box] == reference.voxels_kji[error.box])
+    counts = np.array([np.moveaxis(mask, axis, 0).sum(axis=(1, 2)) for mask in (repaired, error.values)])
+    counts[:, indices] = 0
+    with np.errstate(invalid="ignore"):
+        shares = [np.divide(*sums.sum(axis=1)) for sums in (counts, counts[:, indices[0] : indices[-1]])]
+    return far_ml, *shares, (np.count_nonzero(changed) - repaired.sum()) / error.values.sum()

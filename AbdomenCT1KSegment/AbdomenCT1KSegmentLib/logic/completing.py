@@ -7,24 +7,23 @@ from typing import Any
 import numpy as np
 
 from abdomenct.core.completion.drawn import AXES
-from abdomenct.core.completion.editing import DrawingCompleter
+from abdomenct.core.completion.editing import Change, DrawingCompleter
 from abdomenct.core.completion.strokes import stroked_slices
-from abdomenct.core.drawing import Drawing, Segment
+from abdomenct.core.drawing import Drawing
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.hounsfield import with_air_for_nan
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local, node_to_world, remove_node, volume_from_node
 from AbdomenCT1KLib.logic.segments import (
-    add_segmentation,
     drawn_slices,
     edit_stamp,
     read_drawing,
     set_drawn_slices,
-    write_drawing,
     write_masks,
 )
 from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KSegmentLib.logic.completion_preview import add_preview
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
 
 Place = tuple[int, int]  # An axis of the volume's array, and an index along it.
@@ -44,7 +43,7 @@ class Completing:
         self._is_checked = False
         self.completer = DrawingCompleter(self._scan)
         self.preview_node: Node = None
-        self._completed: list[tuple[Segment, Array]] = []
+        self._changes: list[Change] = []
         self._task: Task | None = None
         self._remember()
 
@@ -61,7 +60,7 @@ class Completing:
         thickest_first = np.argsort(-self._scan.spacing_kji_mm, kind="stable").tolist()
         strokes = stroked_slices(before, after, ([] if view_axis is None else [view_axis]) + thickest_first)
         for identifier, place in strokes.items():
-            self._mark(before, identifier, place, True)
+            self._mark(before, identifier, place, as_drawn=True, is_stroke=True)
         self._remember(after if not strokes else None)
         return True
 
@@ -74,25 +73,28 @@ class Completing:
         """Says that a slice is right as it stands, or takes that back."""
         self.follow()
         self.discard_preview()
-        self._mark(self._drawing, identifier, place, as_drawn)
+        self._mark(self._drawing, identifier, place, as_drawn, is_stroke=False)
         self._remember()
 
     def start(self) -> Task:
         """When it is done, the preview is in the scene."""
         drawing, stamp = self._begin_work()
 
-        def show(completed: list[tuple[Segment, Array]]) -> None:
+        def show(changes: list[Change]) -> None:
             if edit_stamp(self.segmentation_node) != stamp or not self.segmentation_node.GetScene():
                 raise AbdomenCTError("The segments changed meanwhile; complete them again.")
-            self._completed = completed
-            self.preview_node = add_segmentation(self.volume_node, "Completion preview")
-            self.preview_node.SetSaveWithScene(False)
-            self.preview_node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.
-            write_drawing(
-                self.preview_node, Drawing.of_masks(drawing.shape_kji, completed), ijk_to_local(self.volume_node)
-            )
+            self._changes, self.preview_node = changes, add_preview(self.volume_node, drawing.shape_kji, changes)
 
         return self._run(lambda progress: self.completer.complete(drawing, progress), show)
+
+    def changes_ml(self) -> list[tuple[str, float, float]]:
+        """Each segment that the preview changes, with the millilitres that it gains and loses."""
+        counts = [
+            (change.segment.style.name, int(change.added.voxels_kji.sum()), int(change.removed.voxels_kji.sum()))
+            for change in self._changes
+        ]
+        voxel_ml = self._scan.voxel_ml
+        return [(name, added * voxel_ml, removed * voxel_ml) for name, added, removed in counts if added or removed]
 
     def start_suggestion(self, identifier: str) -> Task:
         """Its value is the place where drawing would help most."""
@@ -101,11 +103,12 @@ class Completing:
 
     def apply(self, save_undo: Callable[[], None]) -> None:
         self.follow()
-        if not self._completed:
+        if not self._changes:
             raise AbdomenCTError("The segments changed after the preview; complete them again.")
         save_undo()
-        write_masks(self.segmentation_node, self._completed, ijk_to_local(self.volume_node))
-        for segment, _ in self._completed:
+        masks = [(change.segment, change.mask) for change in self._changes]
+        write_masks(self.segmentation_node, masks, ijk_to_local(self.volume_node))
+        for segment, _ in masks:
             set_drawn_slices(
                 self.segmentation_node.GetSegmentation().GetSegment(segment.identifier), segment.drawn_slices
             )
@@ -115,7 +118,7 @@ class Completing:
     def discard_preview(self) -> None:
         if self.preview_node:
             remove_node(self.preview_node)
-        self.preview_node, self._completed = None, []
+        self.preview_node, self._changes = None, []
 
     def axis_of_view(self, slice_to_ras: Array) -> int | None:
         """The axis that a view looks along; None if it is oblique to the scan."""
@@ -171,11 +174,11 @@ class Completing:
         self.discard_preview()
         return self._drawing, self._stamp
 
-    def _mark(self, before: Drawing, identifier: str, place: Place, as_drawn: bool) -> None:
+    def _mark(self, before: Drawing, identifier: str, place: Place, as_drawn: bool, is_stroke: bool) -> None:
         segment = self.segmentation_node.GetSegmentation().GetSegment(identifier)
         slices, axis = drawn_slices(segment), AXES[place[0]]
-        if not slices:
-            self.completer.begin(before, next(it for it in before.segments if it.identifier == identifier))
+        earlier = next(known for known in before.segments if known.identifier == identifier)
+        self.completer.note(before, earlier, axis, place[1], is_stroke)
         slices[axis] = sorted({*slices.get(axis, ()), place[1]} - (set() if as_drawn else {place[1]}))
         set_drawn_slices(segment, {name: indices for name, indices in slices.items() if indices})
 
@@ -184,5 +187,6 @@ class Completing:
 
     def _remember(self, drawing: Drawing | None = None) -> None:
         self._drawing, self._stamp = drawing or self._read(), edit_stamp(self.segmentation_node)
+        self.completer.observe(self._drawing)
         segmentation = self.segmentation_node.GetSegmentation()
         self._segments = {it: segmentation.GetSegment(it) for it in segmentation.GetSegmentIDs()}

@@ -1,5 +1,6 @@
 """The drawn slices of the selected segment, and completing from them. The panel and the effect both show it."""
 
+import html
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.questions import ask
 from AbdomenCT1KLib.panels.widgets import button, row
 from AbdomenCT1KSegmentLib.logic.completing import Completing, Place
+from AbdomenCT1KSegmentLib.logic.completion_preview import ADDED_RGB, REMOVED_RGB
 from AbdomenCT1KSegmentLib.panels.watcher import shared_watcher
 
 
@@ -32,17 +34,17 @@ class CompletionBox:
         )
         self.slice_list.connect("itemClicked(QListWidgetItem*)", lambda item: self._show(self.slice_list.row(item)))
         self.mark_button = button(
-            _("Slice is right"), _("Trust the slice in view as it is, even if empty."), lambda: self._mark(True)
+            _("Slice is right"), _("Trust the whole slice in view, even if empty."), lambda: self._mark(True)
         )
         self.unmark_button = button(
             _("Unmark"), _("Let completion change the slice in view."), lambda: self._mark(False)
         )
         self.suggest_button = button(_("Suggest next slice"), _("Go to where drawing would help most."), self._suggest)
-        self.complete_button = button(
-            _("Complete"), _("Preview the organs that the drawn slices give."), self._complete
-        )
+        self.complete_button = button(_("Complete"), _("Preview what the drawn slices add and remove."), self._complete)
         self.apply_button = button(_("Apply"), _("Take the preview. Undo reverses it in one step."), self._apply)
         self.discard_button = button(_("Discard"), _("Remove the preview."), self._discard)
+        self.changes_label = qt.QLabel()
+        self.changes_label.textFormat, self.changes_label.wordWrap = qt.Qt.RichText, True
 
         self.widget = qt.QWidget()
         layout = qt.QVBoxLayout(self.widget)
@@ -50,6 +52,7 @@ class CompletionBox:
         layout.addWidget(self.slice_list)
         layout.addLayout(row(self.mark_button, self.unmark_button, self.suggest_button))
         layout.addLayout(row(self.complete_button, self.apply_button, self.discard_button))
+        layout.addWidget(self.changes_label)
         layout.addWidget(self.job_view.widget)
         self._watcher.listeners.append(self.update)
 
@@ -75,7 +78,9 @@ class CompletionBox:
         for it in (self.mark_button, self.unmark_button, self.suggest_button):
             it.enabled = idle and bool(self._segment_id)
         self.complete_button.enabled = idle
-        self.apply_button.enabled = self.discard_button.enabled = bool(completing and completing.preview_node)
+        has_preview = bool(completing and completing.preview_node)
+        self.apply_button.enabled = self.discard_button.enabled = self.changes_label.visible = has_preview
+        self.changes_label.text = _describe_changes(completing) if completing and has_preview else ""
         self.slice_list.clear()
         if completing:
             self.slice_list.addItems([_describe(completing, place) for place in completing.slices(self._segment_id)])
@@ -132,6 +137,18 @@ class CompletionBox:
         if self.completing:
             self.completing.discard_preview()
             self.update()
+
+
+def _describe_changes(completing: Completing) -> str:
+    """Also the legend of the preview's colours."""
+    blue, orange = (f'<span style="color: rgb{rgb}">■</span>' for rgb in (ADDED_RGB, REMOVED_RGB))
+    lines = [
+        _("{segment}: {blue} adds {added} ml, {orange} removes {removed} ml").format(
+            segment=html.escape(name), blue=blue, added=f"{added:.1f}", orange=orange, removed=f"{removed:.1f}"
+        )
+        for name, added, removed in completing.changes_ml()
+    ]
+    return "<br>".join(lines) or str(_("Nothing would change; correct or draw another slice."))
 
 
 def _describe(completing: Completing, place: Place) -> str:

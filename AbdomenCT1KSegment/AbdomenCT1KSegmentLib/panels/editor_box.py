@@ -86,7 +86,5 @@ class EditorBox:
         if session:
             session.save_undo = self.editor.saveStateForUndo
             self.edit(session.nodes.volume_node, session.nodes.segmentation_node)
-            if completing := self.completion_box.completing:
-                completing.completer.had_draft = session.began_from_labels
         else:
             self.edit(None, None)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from abdomenct.core.completion.corrections import REACH_MM, Correction, changes_to, corrections_in
 from abdomenct.core.completion.crf import BAND_SETTINGS
 from abdomenct.core.completion.draft import OrganDraft
 from abdomenct.core.completion.drawn import AXES, Drawn
@@ -11,17 +12,19 @@ from abdomenct.core.completion.gaps import DrawnSlice, gaps_between
 from abdomenct.core.completion.memo import Memo
 from abdomenct.core.completion.merging import merged_labels, merged_probabilities
 from abdomenct.core.completion.outlines import Outline
-from abdomenct.core.completion.part import Part, Slab
+from abdomenct.core.completion.part import Part
 from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.completion.request import Request
 from abdomenct.core.completion.sides import midline_index, sides
 from abdomenct.core.completion.sparse import plane_axis
 from abdomenct.core.completion.suggestion import most_helpful_slice
-from abdomenct.core.patches import Patch, with_axis, without_axis
+from abdomenct.core.patches import Patch, overlap, with_axis, without_axis
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.resampling import Box, whole_box
+from abdomenct.core.resampling import Box, grown_box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
+
+_CONTEXT_MM = REACH_MM + 10  # Around a correction, for appearance and the CRF to learn from.
 
 
 class Completer:
@@ -47,13 +50,18 @@ class Completer:
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
+        stroked: Drawn | None = None,
     ) -> Volume:
         """Labels on the scan's grid. ``labels`` is read only on drawn slices and under the mask ``scribbles_kji``.
 
         An organ that was neither drawn nor scribbled on keeps its draft, or is absent without one.
         Without ``empty_means_absent``, a slice that lacks an organ, or one of a pair, says nothing about it.
+        A draft changes only near the voxels in which ``labels`` differs from it. ``stroked`` lists further slices,
+        which are not finished: each speaks only for the places where it differs from the draft.
         """
-        request = Request.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent)
+        request = Request.make(
+            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
+        )
         return merged_labels(request, self._solve_all(request, progress))
 
     def probabilities(
@@ -65,9 +73,12 @@ class Completer:
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
+        stroked: Drawn | None = None,
     ) -> Probabilities:
         """What ``complete`` returns, with how sure it is."""
-        request = Request.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent)
+        request = Request.make(
+            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
+        )
         return merged_probabilities(request, self._solve_all(request, progress))
 
     def suggest_slice(
@@ -80,18 +91,21 @@ class Completer:
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
+        stroked: Drawn | None = None,
     ) -> tuple[str, int] | None:
         """The axis (``k``, ``j`` or ``i``) and index of the slice that would help most, in the plane most drawn in.
 
         None if nothing is known of the organ yet, or no slice is left in doubt.
         """
-        request = Request.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent)
+        request = Request.make(
+            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
+        )
         organ = self._scheme.find(organ_name)
         if organ is None:
             raise ValueError(f"{organ_name} is no organ of the scheme {self._scheme.name}")
         counts = [len(indices) for indices in request.slices[organ]]
         axis = int(np.argmax(counts)) if any(counts) else plane_axis(self._scan, "axial")
-        patches = self._solve(organ, request, progress)
+        patches = self._solve(organ, request, progress, confine=False)
         index = most_helpful_slice(patches, axis, request.slices[organ][axis], self._scan.voxels_kji.shape[axis])
         return None if index is None else (AXES[axis], index)
 
@@ -104,29 +118,47 @@ class Completer:
         self._memo.forget_unused()
         return solved
 
-    def _solve(self, organ: Organ, request: Request, progress: Progress) -> list[Patch]:
+    def _solve(self, organ: Organ, request: Request, progress: Progress, confine: bool = True) -> list[Patch]:
         progress.update(f"Completing the {organ.name}")
-        work: list[tuple[Part, Slab, object]] = []
         masks = [
             {index: request.drawn_mask(organ, axis, index) for index in indices}
             for axis, indices in enumerate(request.slices[organ])
         ]
-        drafted = request.drafted_mask(organ)
+        drafted, strokes = request.drafted_mask(organ), request.strokes(organ)
+        shape_kji, spacing_mm = self._scan.voxels_kji.shape, self._scan.spacing_kji_mm
+        work: list[tuple[Part, object, Correction | None]] = []
         for region in self._regions(organ, masks, drafted):
             draft, draft_key = self._organ_draft(organ, request, drafted, region)
-            gaps = [
-                gaps_between(drawn, axis, self._whole[axis].stop, self._scan.spacing_kji_mm)
-                for axis in range(3)
-                if (drawn := self._drawn_slices(masks[axis], axis, region, request.empty_means_absent))
-            ]
-            part = Part(self._scan, region, sorted(gaps, key=len, reverse=True), draft, request.strokes(organ))
-            work += [(part, slab, (draft_key, request.scribbled is None)) for slab in part.slabs()]
+            key = (draft_key, request.scribbled is None)
+            slices = [self._drawn_slices(organ, request, masks[axis], axis, region, bool(draft)) for axis in range(3)]
+            if not (confine and request.draft and request.has_input):
+                work.append((self._part(region, slices, draft, strokes), key, None))
+            elif changes := changes_to(draft and draft.mask, slices, strokes, region):
+                for correction in corrections_in(changes, slices, request.stroked[organ] if draft else (), spacing_mm):
+                    around = overlap(grown_box(correction.changes.box, _CONTEXT_MM / spacing_mm, shape_kji), region)
+                    part = self._part(around if around and draft else region, correction.slices, draft, strokes)
+                    work.append((part, key, correction))
         patches = []
-        for place, (part, slab, key) in enumerate(work):
-            step = progress.part(place / len(work), (place + 1) / len(work))
-            step.update(f"Completing the {organ.name}")
-            patches.append(self._memo.get((key, slab.key), part.log_odds, slab, self._crf, step))
+        for place, (part, key, correction) in enumerate(work):
+            step, slabs, solved = progress.part(place / len(work), (place + 1) / len(work)), part.slabs(), []
+            for number, slab in enumerate(slabs):
+                inner = step.part(number / len(slabs), (number + 1) / len(slabs))
+                inner.update(f"Completing the {organ.name}")
+                solved.append(self._memo.get((key, slab.key), part.log_odds, slab, self._crf, inner))
+            if correction and request.draft:
+                solved = correction.applied(solved, request.draft.labels, organ.value, bool(part.draft))
+            patches += solved
         return patches
+
+    def _part(
+        self, region: Box, slices: list[list[DrawnSlice]], draft: OrganDraft | None, strokes: Patch | None
+    ) -> Part:
+        gaps = [
+            gaps_between(drawn, axis, self._whole[axis].stop, self._scan.spacing_kji_mm)
+            for axis, drawn in enumerate(slices)
+            if drawn
+        ]
+        return Part(self._scan, region, sorted(gaps, key=len, reverse=True), draft, strokes)
 
     def _regions(self, organ: Organ, masks: list[dict[int, Patch | None]], drafted: Patch | None) -> list[Box]:
         if not organ.paired:
@@ -164,13 +196,16 @@ class Completer:
         return self._memo.get(key, OrganDraft, mask, log_odds, shape_kji, spacing_kji_mm), key
 
     def _drawn_slices(
-        self, masks: dict[int, Patch | None], axis: int, region: Box, empty_means_absent: bool
+        self, organ: Organ, request: Request, masks: dict[int, Patch | None], axis: int, region: Box, has_draft: bool
     ) -> list[DrawnSlice]:
         plane_shape = tuple(part.stop for part in without_axis(self._whole, axis))
         drawn = []
         for index, whole in masks.items():
             mask = (cut := whole and whole.cut(without_axis(region, axis))) and cut.trimmed()
-            if region[axis].start <= index < region[axis].stop and (mask or empty_means_absent):
+            speaks = (
+                mask or request.is_whole(organ, axis, index) or (has_draft and index in request.stroked[organ][axis])
+            )
+            if region[axis].start <= index < region[axis].stop and speaks:
                 outline = Outline(mask, plane_shape, np.delete(self._scan.spacing_kji_mm, axis))
-                drawn.append(DrawnSlice(index, self._memo.get((axis, outline.key), lambda it: it, outline)))
+                drawn.append(DrawnSlice(index, self._memo.get((axis, outline.key), lambda new: new, outline)))
         return drawn

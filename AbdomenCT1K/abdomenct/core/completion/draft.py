@@ -17,6 +17,7 @@ DEEP_MM = 8.0  # A draft's depths stop here, inside and outside.
 _CARRY_MM = 9.0  # Over this distance, a draft's error keeps 1/e of its likeness.
 _PLACE_MM = 12.0
 _OUTLINE_MM = 2.0
+_MOST_GENERAL_MM = 2.0  # A larger shift is an error of its own place, and says nothing of the rest.
 _LEAST_ERROR_MM, _ERROR_PER_SHIFT = 0.03, 0.85
 _HEEDED_MM, _HEEDED_RADII, _HEEDED_PER_VARIANCE, _MOST_HEEDED_MM = 3.0, 0.5, 0.35, 25.0
 _FADED = 1.8  # At this many times the heeded distance, drawn slices have no say left.
@@ -59,14 +60,14 @@ class OrganDraft:
         return depth_mm, _LEAST_ERROR_MM + _ERROR_PER_SHIFT * wrong_mm * np.sqrt(unexplained)
 
     def _shift_mm(self, drawn: DrawnSlice, axis: int, plane_box: Box) -> tuple[Array, Array]:
-        """What the draft's depth lacks on a drawn slice, and the pixels near either outline, where that matters."""
+        """What the draft's depth lacks on a drawn slice, and the pixels between or near the two outlines."""
         drafted_mm = self.depth_mm(with_axis(plane_box, axis, slice(drawn.index, drawn.index + 1))).squeeze(axis)
         flat_mm = plane_depth_mm(drafted_mm > 0, np.delete(self._spacing_kji_mm, axis)).clip(-DEEP_MM, DEEP_MM)
         drawn_mm = drawn.outline.depth_mm(plane_box).clip(-DEEP_MM, DEEP_MM)
         # Where the surface runs almost along the slice, a small shift of it moves the outline a long way.
         shift_mm = (drawn_mm - flat_mm) * (drafted_mm / flat_mm).clip(0, 1)
         near_mm = max(_OUTLINE_MM, float(np.delete(self._spacing_kji_mm, axis).min()))
-        return shift_mm, np.minimum(np.abs(drawn_mm), np.abs(flat_mm)) < near_mm
+        return shift_mm, (np.minimum(np.abs(drawn_mm), np.abs(flat_mm)) < near_mm) | (drawn_mm * flat_mm < 0)
 
     @cached_property
     def _depth_mm(self) -> Patch:
@@ -89,7 +90,8 @@ def _typical_mm(shifts_mm: Array, on_outlines: Array, widths: Array) -> Array:
     """The root mean square shift around each pixel. Away from the outlines, that of the whole slices stands in."""
     squares = (shifts_mm**2 * on_outlines).sum(axis=0)
     counts = on_outlines.sum(axis=0, dtype=np.float32)
-    overall = (squares.sum() + 1) / (counts.sum() + 1)  # 1 mm where the slices show no outline.
+    general = np.minimum(squares, _MOST_GENERAL_MM**2 * counts)
+    overall = (general.sum() + 1) / (counts.sum() + 1)  # 1 mm where the slices show no outline.
     stand_in = np.float32(widths.prod())
     return np.asarray(np.sqrt((blurred(squares, widths) + stand_in * overall) / (blurred(counts, widths) + stand_in)))
 

@@ -1,9 +1,10 @@
 """Completing segments as a person edits them: from their drawn slices, their draft and any other edits."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from abdomenct.core.completion.completer import Completer
 from abdomenct.core.completion.drawn import AXES, painted_slices
@@ -16,144 +17,188 @@ from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Array, Volume
 
 _REMEMBERED_RESULTS = 5
+_UNSEEN_EDIT_MM = 5.0  # A slice that differs from both neighbours over this width was edited.
 
 
-@dataclass
-class _Past:
-    """One segment before its first drawn slice, and as each completion left it, with the edits in 3D until then."""
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What completion does to one segment. The segment carries the slices that were found, if it had none marked."""
 
-    draft: Layer
-    states: list[tuple[Layer, Layer]] = field(default_factory=list)
+    segment: Segment
+    mask: Array
+    added: Layer
+    removed: Layer
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """A segment before a person worked on it or as a completion left it, and the voxels they had set until then."""
+
+    mask: Layer
+    edited: Layer = EMPTY_LAYER
 
 
 class DrawingCompleter:
-    """Completes the segments that have drawn slices, and leaves every other as it is."""
+    """Completes the segments that have drawn slices. Others only lose what those take from their draft.
+
+    The draft is the last result that was applied, so completing again changes only what lies near newer edits.
+    """
 
     def __init__(self, scan: Volume) -> None:
-        self.had_draft = True  # False if slices that were drawn in an earlier sitting began from nothing.
         self._scan = scan
-        self._pasts: dict[str, _Past] = {}
+        self._states: dict[str, list[_State]] = {}
+        self._stroked: dict[str, set[tuple[str, int]]] = {}
         self._completer: tuple[LabelScheme, Completer] | None = None
 
-    def begin(self, drawing: Drawing, segment: Segment) -> None:
-        """Call with the drawing as it was before the segment's first drawn slice."""
-        self._pasts[segment.identifier] = self._past_from(drawing.mask(segment), is_draft=True)
+    def observe(self, drawing: Drawing) -> None:
+        """Call after each edit. A segment's draft is what it holds when it is first seen."""
+        for segment in drawing.segments:
+            if segment.identifier not in self._states:
+                layer = drawing.layers[segment.layer]
+                self._states[segment.identifier] = [
+                    _State(replace(layer, voxels_kji=layer.voxels_kji == segment.style.value))
+                ]
+
+    def note(self, before: Drawing, segment: Segment, axis: str, index: int, is_stroke: bool) -> None:
+        """Call when a slice is painted on or marked, with the drawing and its segment as they were before."""
+        stroked = self._stroked.setdefault(segment.identifier, set())
+        if not is_stroke:
+            stroked.discard((axis, index))
+        elif index not in segment.drawn_slices.get(axis, ()):
+            stroked.add((axis, index))
+        if not segment.drawn_slices:  # Whatever made the segment so far made its draft.
+            states, mask = self._states[segment.identifier], before.mask(segment)
+            painted_over = _planes([other.drawn_slices for other in before.segments], mask.shape)
+            state = _nearest(states, mask, painted_over)
+            states[:] = [_State(Layer.around(mask | painted_over & _mask_of(state.mask, mask.shape)))]
 
     def forget(self, identifier: str) -> None:
         """Call when a segment is replaced, as by another revision's."""
-        self._pasts.pop(identifier, None)
+        self._states.pop(identifier, None)
+        self._stroked.pop(identifier, None)
 
-    def complete(self, drawing: Drawing, progress: Progress) -> list[tuple[Segment, Array]]:
-        """Each completed segment with its mask. It carries the slices that were found, if it had none marked."""
+    def complete(self, drawing: Drawing, progress: Progress) -> list[Change]:
+        """One for each segment that has drawn slices or loses voxels."""
         work = self._prepare(drawing)
-        labels_kji = work.completer.complete(**work.arguments, progress=progress).voxels_kji
-        completed = []
+        result_kji = work.completer.complete(**work.arguments, progress=progress).voxels_kji
+        changed = (result_kji != work.labels_kji) & ~work.fixed_kji
+        changes = []
         for organ, segment in work.segments.items():
-            mask = (labels_kji == organ.value) & ~work.others_kji
-            drawn, planes = drawing.mask(segment), _planes(segment.drawn_slices, mask.shape)
-            if organ.paired and not work.empty_means_absent:
-                planes &= drawn  # The slice may yet gain the other kidney.
-            np.copyto(mask, drawn, where=planes | work.edits[organ])
-            states = self._pasts[segment.identifier].states
-            states.append((Layer.around(mask), Layer.around(work.edits[organ])))
-            del states[1:-_REMEMBERED_RESULTS]
-            completed.append((segment, mask))
-        return completed
+            mask, free = drawing.mask(segment), changed & ~_mask_of(work.edited[organ], changed.shape)
+            added, removed = free & ~mask & (result_kji == organ.value), free & mask & (work.labels_kji == organ.value)
+            if segment.drawn_slices or removed.any():
+                mask ^= added | removed
+                states = self._states[segment.identifier]
+                states.append(_State(Layer.around(mask), work.edited[organ]))
+                del states[1:-_REMEMBERED_RESULTS]
+                changes.append(Change(segment, mask, Layer.around(added), Layer.around(removed)))
+        return changes
 
     def suggest(self, drawing: Drawing, identifier: str, progress: Progress) -> tuple[int, int]:
         """The axis and index of the slice of this segment where drawing would help most."""
         work = self._prepare(drawing, also=identifier)
-        organ = next((organ for organ, segment in work.segments.items() if segment.identifier == identifier), None)
-        found = work.completer.suggest_slice(organ.name, **work.arguments, progress=progress) if organ else None
-        if found is None:
-            raise AbdomenCTError("No slice of this segment is in doubt, or none is drawn yet; draw one to begin.")
-        return AXES.index(found[0]), found[1]
+        for organ, segment in work.segments.items():
+            # A draft that agrees with every drawn slice, as the last result does, shows no doubt.
+            for draft in (work.arguments["draft"], None) if segment.identifier == identifier else ():
+                arguments = work.arguments | {"draft": draft}
+                if found := work.completer.suggest_slice(organ.name, **arguments, progress=progress):
+                    return AXES.index(found[0]), found[1]
+        raise AbdomenCTError("No slice of this segment is in doubt, or none is drawn yet; draw one to begin.")
 
     def _prepare(self, drawing: Drawing, also: str = "") -> "_Work":
         scheme = _scheme_of(drawing)
         if self._completer is None or self._completer[0] != scheme:
             self._completer = scheme, Completer(self._scan, scheme)
-        work = _Work(self._completer[1], self._scan)
-        for organ, segment in zip(scheme.organs, drawing.segments, strict=True):
-            if segment.value_in(scheme) == NOT_ANNOTATED:  # That is just what completion is to fill.
-                continue
-            mask = drawing.mask(segment)
-            if not segment.drawn_slices:
-                sparse = self._sparse_slices(mask, organ)
-                if not sparse and segment.identifier != also:
-                    work.others_kji |= mask
-                    continue
-                segment = replace(segment, drawn_slices=sparse)
-                self._pasts[segment.identifier] = self._past_from(mask, is_draft=not sparse)
-            if segment.identifier not in self._pasts:
-                self._pasts[segment.identifier] = self._past_from(mask, self.had_draft)
-            work.add(organ, segment, mask, self._pasts[segment.identifier])
-        if not work.segments:
+        self.observe(drawing)
+        segments = {
+            organ: replace(segment, drawn_slices=segment.drawn_slices or self._sparse_slices(drawing, segment, organ))
+            for organ, segment in zip(scheme.organs, drawing.segments, strict=True)
+            if segment.value_in(scheme) != NOT_ANNOTATED  # That is just what completion is to fill.
+        }
+        if not (also or any(segment.drawn_slices for segment in segments.values())):
             raise AbdomenCTError("No slice is drawn yet; draw an organ on a few slices, or mark some as right.")
+        work = _Work(self._completer[1], self._scan, [segment.drawn_slices for segment in segments.values()])
+        for organ, segment in sorted(segments.items(), key=lambda item: not item[1].drawn_slices):
+            stroked = self._stroked.get(segment.identifier, set())
+            work.add(organ, segment, drawing.mask(segment), self._states[segment.identifier], stroked)
         return work
 
-    @staticmethod
-    def _past_from(mask: Array, is_draft: bool) -> _Past:
-        now = Layer.around(mask)
-        return _Past(now if is_draft else EMPTY_LAYER, [(now, EMPTY_LAYER)])
-
-    def _sparse_slices(self, mask: Array, organ: Organ) -> Slices:
+    def _sparse_slices(self, drawing: Drawing, segment: Segment, organ: Organ) -> Slices:
         """Of a segment that was drawn unobserved, as in Slicer's own editor. A whole organ has none."""
-        if not is_loose_slices(mask):
+        if not is_loose_slices(mask := drawing.mask(segment)):
             return {}
         found = painted_slices(self._scan.with_voxels(mask * np.uint8(organ.value)), [organ])
         return {axis: list(indices) for axis, indices in found[organ.name].items()}
 
 
 class _Work:
-    """A drawing in the completer's terms."""
+    """A drawing in the completer's terms. Segments with drawn slices are added first."""
 
-    def __init__(self, completer: Completer, scan: Volume) -> None:
+    def __init__(self, completer: Completer, scan: Volume, all_slices: list[Slices]) -> None:
         shape_kji = scan.voxels_kji.shape
-        self.completer = completer
+        self.completer, self._spacing_mm = completer, scan.spacing_kji_mm
         self.segments: dict[Organ, Segment] = {}
-        self.edits: dict[Organ, Array] = {}
-        self.others_kji = np.zeros(shape_kji, bool)
-        self._labels, self._draft = (scan.with_voxels(np.zeros(shape_kji, np.uint8)) for _ in range(2))
-        self._has_draft = self._has_empty_slice = False
+        self.edited: dict[Organ, Layer] = {}
+        self.labels_kji, self._draft_kji = np.zeros(shape_kji, np.uint8), np.zeros(shape_kji, np.uint8)
+        self.fixed_kji = np.zeros(shape_kji, bool)  # What a person painted.
+        self._planes = _planes(all_slices, shape_kji)
+        labels, draft = scan.with_voxels(self.labels_kji), scan.with_voxels(self._draft_kji)
+        self.arguments: dict[str, Any] = {"labels": labels, "drawn": {}, "draft": draft, "stroked": {}}
 
-    def add(self, organ: Organ, segment: Segment, mask: Array, past: _Past) -> None:
-        whole, planes = whole_box(mask.shape), _planes(segment.drawn_slices, mask.shape)
-        # Undo may have gone back to any earlier state. What differs from the nearest, a person did.
-        edits = (((state.within(whole) != mask) & ~planes, marks) for state, marks in past.states)
-        edited, earlier = min(edits, key=lambda edit: np.count_nonzero(edit[0]))
-        edited[earlier.box] |= earlier.voxels_kji.astype(bool)
-        self.segments[organ], self.edits[organ] = segment, edited
-        self._labels.voxels_kji[mask & planes] = organ.value
-        if past.draft.voxels_kji.size:
-            # Edits in 3D, such as smoothing, amend the draft. As scribbles they would spread.
-            self._draft.voxels_kji[np.where(edited, mask, past.draft.within(whole))] = organ.value
-            self._has_draft = True
-        self._has_empty_slice |= any(
-            not mask.take(index, AXES.index(axis)).any()
-            for axis, indices in segment.drawn_slices.items()
-            for index in indices
-        )
-
-    @property
-    def empty_means_absent(self) -> bool:
-        """From nothing, people draw one kidney at a time, so a slice with one says nothing of the other."""
-        return self._has_draft or self._has_empty_slice
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {
-            "labels": self._labels,
-            "drawn": {organ.name: segment.drawn_slices for organ, segment in self.segments.items()},
-            "draft": self._draft if self._has_draft else None,
-            "empty_means_absent": self.empty_means_absent,
-        }
+    def add(
+        self, organ: Organ, segment: Segment, mask: Array, states: list[_State], stroked: set[tuple[str, int]]
+    ) -> None:
+        state, planes = _nearest(states, mask, self._planes), _planes([segment.drawn_slices], mask.shape)
+        before = _mask_of(state.mask, mask.shape)
+        has_draft = not segment.drawn_slices or bool((mask & ~planes).any() and (before & ~planes).any())
+        # On other segments' slices, a loss is where they were painted over this one.
+        painted_over = before & ~mask & self._planes & ~planes
+        edited = (before != mask) & ~painted_over if has_draft else mask.copy()
+        draft = np.where(planes, before, mask | painted_over) if has_draft else np.zeros_like(mask)
+        for axis, indices in segment.drawn_slices.items():
+            for index in indices:
+                along = AXES.index(axis)
+                is_partial = (axis, index) in stroked if has_draft else mask.take(index, along).any()
+                self.arguments["stroked" if is_partial else "drawn"].setdefault(organ.name, {}).setdefault(
+                    axis, []
+                ).append(index)
+                if has_draft and not is_partial and state is states[0]:
+                    _undo_unseen_edit(np.moveaxis(draft, along, 0), index, np.delete(self._spacing_mm, along))
+        if segment.drawn_slices:
+            edited |= (draft != mask) & planes
+        elif (mask & self.fixed_kji).any():  # The person lets the two overlap, so neither gives way.
+            return
+        edited |= _mask_of(state.edited, mask.shape)
+        self.segments[organ], self.edited[organ] = segment, Layer.around(edited)
+        self.fixed_kji |= edited & mask
+        self.labels_kji[mask & (self.labels_kji == 0)] = organ.value
+        self._draft_kji[draft & (self._draft_kji == 0)] = organ.value
 
 
-def _planes(slices: Slices, shape_kji: tuple[int, ...]) -> Array:
+def _nearest(states: list[_State], mask: Array, planes: Array) -> _State:
+    """Undo may have gone back to any earlier state. What differs from the nearest, a person did."""
+    if len(states) == 1:
+        return states[0]
+    return min(states, key=lambda state: np.count_nonzero((_mask_of(state.mask, mask.shape) != mask) & ~planes))
+
+
+def _undo_unseen_edit(draft: Array, index: int, spacing_mm: Array) -> None:
+    """A slice that was corrected in an earlier sitting, or in another module, stands out from both neighbours."""
+    if 0 < index < len(draft) - 1:
+        stands_out = (draft[index] != draft[index - 1]) & (draft[index] != draft[index + 1])
+        sizes = np.maximum(np.rint(_UNSEEN_EDIT_MM / spacing_mm).astype(int), 3)
+        draft[index] ^= ndimage.binary_propagation(ndimage.minimum_filter(stands_out, sizes), mask=stands_out)
+
+
+def _mask_of(layer: Layer, shape_kji: tuple[int, ...]) -> Array:
+    return layer.within(whole_box(shape_kji)).astype(bool, copy=False)
+
+
+def _planes(all_slices: list[Slices], shape_kji: tuple[int, ...]) -> Array:
     planes = np.zeros(shape_kji, bool)
-    for axis, indices in slices.items():
-        np.moveaxis(planes, AXES.index(axis), 0)[indices] = True
+    for slices in all_slices:
+        for axis, indices in slices.items():
+            np.moveaxis(planes, AXES.index(axis), 0)[indices] = True
     return planes
 
 

@@ -2,30 +2,29 @@
 
 import numpy as np
 
-from abdomenct.core.completion.probabilities import CERTAIN, Probabilities
+from abdomenct.core.completion.probabilities import CERTAIN, HELD, Probabilities
 from abdomenct.core.completion.request import Request
 from abdomenct.core.patches import Patch, overlap, patch_of, relative, shape_of, union
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array, Volume
 
-_KEPT_LOG_ODDS = np.float32(6)  # What it takes to win a voxel from the draft of an organ that was not drawn.
-
 
 def merged_labels(request: Request, solved: dict[Organ, list[Patch]]) -> Volume:
-    labels_kji, kept_kji = np.zeros(request.labels.voxels_kji.shape, np.uint8), None
-    for organ in request.slices:
-        if organ not in solved and (mask := request.drafted_mask(organ)):
-            kept_kji = np.zeros(labels_kji.shape, bool) if kept_kji is None else kept_kji
-            kept_kji[mask.box] |= mask.values
-            labels_kji[mask.box][mask.values] = organ.value
+    """The draft stays wherever no patch has a number."""
+    shape_kji = request.labels.voxels_kji.shape
+    held_kji = request.draft.labels.voxels_kji.astype(np.uint8) if request.draft else np.zeros(shape_kji, np.uint8)
+    for organ, patches in solved.items() if request.draft else ():
+        for patch in patches:
+            held_kji[patch.box][(held_kji[patch.box] == organ.value) & (patch.values <= 0)] = 0
+    labels_kji = held_kji.copy() if request.draft else held_kji
     earlier: list[Patch] = []
     for organ, patches in solved.items():
         for patch in patches:
-            wins = patch.values > (0 if kept_kji is None else _KEPT_LOG_ODDS * kept_kji[patch.box])
+            wins = patch.values > (HELD * (held_kji[patch.box] > 0) if request.draft else 0)
             for rival in earlier:
                 if shared := overlap(patch.box, rival.box):
                     here = relative(shared, patch.box)
-                    wins[here] &= patch.values[here] > rival.values[relative(shared, rival.box)]
+                    wins[here] &= ~(patch.values[here] <= rival.values[relative(shared, rival.box)])
             labels_kji[patch.box][wins] = organ.value
         earlier += patches
     _restore_drawn(labels_kji, request)
@@ -41,7 +40,9 @@ def merged_probabilities(request: Request, solved: dict[Organ, list[Patch]]) -> 
             inside = mask.within(box, False) if mask else np.zeros(shape_of(box), bool)
             values = np.where(inside, np.float32(CERTAIN), np.float32(-CERTAIN))
             for patch in patches:
-                values[relative(patch.box, box)] = patch.values
+                # Only where the odds won out: a CRF must not undo what merging kept.
+                agrees = np.where(inside[relative(patch.box, box)], patch.values > 0, patch.values <= 0)
+                np.copyto(values[relative(patch.box, box)], patch.values, where=agrees | (request.draft is None))
             log_odds[organ.value] = Patch(box, values)
     return Probabilities(labels, log_odds)
 
@@ -51,9 +52,13 @@ def _restore_drawn(labels_kji: Array, request: Request) -> None:
     for organ, by_axis in request.slices.items():
         for axis, indices in enumerate(by_axis):
             for index in indices:
-                plane = np.moveaxis(labels_kji, axis, 0)[index]
-                if request.empty_means_absent and (strays := plane == organ.value).any():
-                    plane[strays] = 0
-                plane[np.moveaxis(drawn_kji, axis, 0)[index] == organ.value] = organ.value
+                plane, drawn = np.moveaxis(labels_kji, axis, 0)[index], drawn_kji.take(index, axis) == organ.value
+                if request.is_whole(organ, axis, index):
+                    plane[plane == organ.value] = 0
+                elif request.draft and index in request.stroked[organ][axis]:
+                    drafted = request.draft.labels.voxels_kji.take(index, axis) == organ.value
+                    plane[(plane == organ.value) & drafted & ~drawn] = 0
+                    drawn &= ~drafted
+                plane[drawn] = organ.value
     if scribbled := request.scribbled:
         labels_kji[scribbled.box][scribbled.values] = drawn_kji[scribbled.box][scribbled.values]

@@ -98,7 +98,7 @@ class Part:
 
     def _box_of(self, gap: Gap, others: list[Box | None]) -> Box | None:
         shape = self.scan.voxels_kji.shape
-        if gap.slices.stop - gap.slices.start == len(gap.ends):
+        if gap.slices.stop - gap.slices.start == len(gap.ends) and not self.draft:
             return None
         whole = with_axis(without_axis(self.region, gap.axis), gap.axis, gap.slices)
         boxes = [gap.reach(shape), *(overlap(box, whole) for box in others if box)]

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from abdomenct.core.patches import Patch
 from abdomenct.core.volume import Volume
 
 CERTAIN = 30.0  # The log-odds of what a person drew.
 SURE = 20.0  # The most that anything else gets.
+HELD = np.float32(6)  # What it takes to win a voxel from another organ's draft.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,34 @@
+"""The preview of a completion: the voxels that it adds to each segment, and those that it removes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from abdomenct.core.completion.editing import Change
+from abdomenct.core.drawing import Drawing, Layer, Segment
+from abdomenct.core.terminology import SegmentStyle
+from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
+from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
+
+# Sky blue and orange from Okabe and Ito's palette, which stay apart with every common colour blindness.
+ADDED_RGB, REMOVED_RGB = (86, 180, 233), (230, 159, 0)
+_FILL_OPACITY = 0.7
+
+
+def add_preview(volume_node: Node, shape_kji: tuple[int, ...], changes: list[Change]) -> Node:
+    """A voxel that passes from one segment to another is in both parts, and shows in a blend of the colours."""
+    parts = [(f"Removed from {change.segment.style.name}", REMOVED_RGB, change.removed) for change in changes]
+    parts += [(f"Added to {change.segment.style.name}", ADDED_RGB, change.added) for change in changes]
+    segments: list[Segment] = []
+    layers: list[Layer] = []
+    for name, (red, green, blue), layer in parts:
+        if layer.voxels_kji.size:
+            style = SegmentStyle(1, name, (red / 255, green / 255, blue / 255), "")
+            segments.append(Segment(f"Change_{len(layers)}", style, len(layers)))
+            layers.append(replace(layer, voxels_kji=layer.voxels_kji.view(np.uint8)))
+    node = add_segmentation(volume_node, "Completion preview")
+    node.SetSaveWithScene(False)
+    node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.
+    node.GetDisplayNode().SetOpacity2DFill(_FILL_OPACITY)
+    write_drawing(node, Drawing(shape_kji, segments, layers), ijk_to_local(volume_node))
+    return node
