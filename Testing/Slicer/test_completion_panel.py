@@ -52,8 +52,12 @@ class CompletionTest(PanelTest):
 
         self.complete(box)
         self.assertTrue(np.array_equal(labels(), drawn))
+        said = box.changes_label.text
         box.apply_button.click()
         first = labels()
+        self.assertIn(f"adds {np.count_nonzero(first != drawn) * scan.voxel_ml:.1f} ml", said)
+        self.assertIn("removes 0.0 ml", said)
+        self.assertEqual(box.changes_label.text, "")
         self.assertLess(np.count_nonzero((first == 1) != inside), 0.1 * inside.sum())
         self.assertTrue(np.array_equal(first[[9, 20, 31]], drawn[[9, 20, 31]]))
 

@@ -4,6 +4,7 @@ Times are CPU seconds, and the least of several runs where a run is short.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import resource
@@ -114,6 +115,26 @@ def measure_drafts(data):
             row(case, name, *(pair(reference, it) for it in (draft, alone, *results)), f"{gains.min():+.4f}")
 
 
+def measure_corrections(data):
+    headings = ("Error", "Slices", "Errors", "Most changed over 20 mm away", "Repaired", "Between the slices", "Spoilt")
+    table("Shares of an error's voxels: the mean, and the worst in brackets", *headings)
+    random, results = np.random.default_rng(0), {}
+    for case, labelled_by in CASES:
+        scan, reference = read_case(data, case, labelled_by)
+        for organ, kind, count in itertools.product(organs_in(reference), ("missed", "spilled"), (1, 2, 3, 4)):
+            radius_mm = random.uniform(10, 40 if organ.name == "liver" else 25)
+            draft, error = support.cut_error(reference, organ, kind, radius_mm, random)
+            measured = support.correct_error(
+                Completer(scan, SCHEME), reference, draft, error, organ, random.integers(3), count
+            )
+            results.setdefault((kind, str(count)), []).append(measured)
+    for names, measured in results.items():
+        far_ml, repaired, between, spoilt = np.transpose(measured)
+        shares = ((repaired, repaired.min()), (between, between.min()), (spoilt, spoilt.max()))
+        cells = ("" if np.isnan(worst) else f"{share.mean():.0%} ({worst:.0%})" for share, worst in shares)
+        row(*names, str(len(measured)), f"{far_ml.max():.2f} ml", *cells)
+
+
 def measure_suggestions(data):
     table("NSD, evenly spaced → suggested", "Scan", "Organ", *(f"{count} slices" for count in SLICE_COUNTS))
     for case, labelled_by in CASES:
@@ -172,6 +193,7 @@ def main():
         "accuracy": measure_accuracy,
         "speed": measure_speed,
         "drafts": measure_drafts,
+        "corrections": measure_corrections,
         "suggestions": measure_suggestions,
     }
     parser = argparse.ArgumentParser(description=__doc__)

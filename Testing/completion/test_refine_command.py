@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,8 @@ def files(tmp_path_factory):
         "blank": stroke * 0,
         "unannotated": stroke * 0 + 255,
         "one": labels.voxels_kji * (np.arange(86) == 55)[:, None, None].astype(np.uint8),
+        "in_turn": np.where((sparse.voxels_kji == 1) & (np.arange(86) % 8 < 4)[:, None, None], 0, sparse.voxels_kji),
+        "empty": np.where(sparse.voxels_kji == 255, sparse.voxels_kji, 0),
         "short": labels.voxels_kji[1:],
     }.items():
         save_with_nibabel(folder / f"{name}.nii", Volume(voxels_kji, scan.ijk_to_ras), None if name == "ct" else "IPL")
@@ -92,6 +95,7 @@ def test_refine_writes_whole_organs_on_the_scans_grid(refine, tmp_path, line):
         ("--labels blank.nii", 1, "blank.nii has no whole slice"),
         ("--labels blank.nii --draft draft.nii", 1, "blank.nii has nothing drawn"),
         ("--labels unannotated.nii --draft draft.nii", 1, "unannotated.nii has nothing drawn"),
+        ("--labels empty.nii --draft draft.nii", 2, "name those to erase"),
         ("--draft sparse.nii", 1, "give it as --labels"),
     ],
 )
@@ -118,9 +122,30 @@ def test_an_edited_output_is_replaced_only_when_asked(refine, tmp_path):
 
 
 def test_organs_that_were_not_annotated_keep_their_draft(refine, tmp_path):
-    assert "no spleen on slices where the draft has" in refine("--labels liver.nii --draft full.nii")[2]
+    assert "no kidney or spleen or pancreas on slices where" in refine("--labels liver.nii --draft full.nii")[2]
+    np.testing.assert_array_equal(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))
     assert refine("--labels liver.nii --draft full.nii --organs liver --progress none")[::2] == (0, "")
     assert min(organ_dscs(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))) > 0.998
+
+
+def test_an_organ_that_was_skipped_on_some_slices_is_erased_there_only_if_it_is_named(refine, tmp_path):
+    assert "no liver on slices" in refine("--labels in_turn.nii --draft full.nii")[2]
+    np.testing.assert_array_equal(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))
+    assert refine("--labels in_turn.nii --draft full.nii --organs liver,kidney,spleen,pancreas")[0] == 0
+    assert not load_as_ras(tmp_path / "out.nii.gz")[load_as_ras("in_turn.nii") == 0].any()
+
+
+def test_no_flag_replaces_a_scan_or_a_revision(refine, files, tmp_path):
+    scan = Path(shutil.copy(files / "ct.nii", tmp_path / "other_scan.nii"))
+    for folder, name in (("images", "ct.nii"), ("labels", "full.nii")):
+        (tmp_path / folder).mkdir()
+        shutil.copy(files / name, tmp_path / folder / "a.nii")
+    abdomenct.init_project(tmp_path / "project", abdomenct.Source(tmp_path / "images", tmp_path / "labels"))
+    [revision] = (tmp_path / "project/cases").rglob("labels.*")
+    for output, words in ((scan, "not a label file"), (revision, "among a project's revisions")):
+        before = output.read_bytes()
+        status, _, err = refine(f"--labels sparse.nii -o {output} --overwrite")
+        assert status == 1 and words in err and output.read_bytes() == before
 
 
 def test_a_stroke_in_a_file_without_255_does_not_erase_its_slice(refine, tmp_path):

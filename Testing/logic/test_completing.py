@@ -8,7 +8,7 @@ from abdomenct.core.files import write_volume
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.hand_in import HandIn
 from AbdomenCT1KSegmentLib.logic.completing import Completing
-from support.mrml import paint, segment_id
+from support.mrml import labels_of, paint, segment_id
 from support.noise import grid
 from support.volumes import dsc
 
@@ -90,6 +90,81 @@ def test_painting_over_a_neighbour_marks_only_the_painted_segment(desk):
     draw(session, completing, "spleen", OTHER)
     draw(session, completing, "liver", np.s_[20, 20:28, 40:46])
     assert (slices(session, completing, "liver"), slices(session, completing, "spleen")) == ([(0, 20)], [])
+
+
+def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(desk):
+    session, wrong, spill = desk.session, BALL & (I >= 26), (abs(K - 20) < 4) & (abs(J - 24) < 5) & (I < 7)
+    session.take_draft(np.uint8((BALL | spill) + 2 * wrong + 3 * OTHER), session.scheme.organs, "starter")
+    completing = watching(session)
+    for k in (12, 16, 20, 24, 28):
+        draw(session, completing, "liver", wrong & (k == K))
+    draw(session, completing, "liver", spill & ~BALL & (K == 21), erase=True)
+    before_kji = session.nodes.drawing().labels(session.scheme)
+
+    completing.start().result()
+    node, volume_node, changes_ml = completing.preview_node, session.nodes.volume_node, completing.changes_ml()
+    shown = {
+        name: labels_of(node, volume_node, [segment_id(node, name)]) > 0
+        for name in ("Added to liver", "Removed from liver", "Removed from spleen")
+    }
+    assert node.GetSegmentation().GetNumberOfSegments() == len(shown)
+    completing.apply(lambda: None)
+
+    after_kji = session.nodes.drawing().labels(session.scheme)
+    assert np.array_equal(shown["Added to liver"], (after_kji == 1) & (before_kji != 1))
+    assert np.array_equal(shown["Removed from liver"], (after_kji != 1) & (before_kji == 1))
+    assert np.array_equal(shown["Removed from spleen"], (after_kji != 3) & (before_kji == 3))
+    added_ml, removed_ml, taken_ml = (pytest.approx(mask.sum() * 0.008) for mask in shown.values())
+    assert changes_ml == [("liver", added_ml, removed_ml), ("spleen", 0, taken_ml)]
+    assert (after_kji[wrong] == 1).mean() > 0.95 and (after_kji[spill & ~BALL] == 0).mean() > 0.9
+    assert (after_kji[OTHER] == 3).all()
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_a_stroke_does_not_finish_its_slice_but_marking_does(desk, is_marked):
+    session, hole = desk.session, (abs(K - 20) < 6) & (abs(J - 24) < 6) & (abs(I - 20) < 6)
+    session.take_draft(np.uint8(BALL & ~hole), session.scheme.organs, "starter")
+    completing = watching(session)
+    for stroke in (K == 16, K == 24, (K == 20) & (J == 24)):
+        paint(session, "liver", hole & stroke)
+        completing.follow(view_axis=0)
+    if is_marked:
+        completing.mark(segment_id(session.nodes.segmentation_node, "liver"), (0, 20), True)
+    liver = complete(session, completing) == 1
+    assert np.array_equal(liver & ~hole, BALL & ~hole)
+    assert liver[20][hole[20]].sum() == (11 if is_marked else 121)
+
+
+def test_what_a_person_painted_is_never_taken_and_an_allowed_overlap_stays(desk):
+    session, inner = desk.session, (abs(J - 24) < 7) & (abs(I - 20) < 7)
+    session.take_draft(np.uint8(BALL), session.scheme.organs, "starter")
+    completing, dot = watching(session), np.s_[19:22, 23:26, 19:22]
+    draw(session, completing, "pancreas", dot)
+    for k in (16, 24):
+        draw(session, completing, "spleen", inner & (k == K))
+    labels_kji = complete(session, completing)
+    assert (labels_kji[dot] == 4).all() and (labels_kji[18, 20:29, 16:25] == 3).all()
+
+    session.take_draft(np.uint8(BALL), session.scheme.organs, "starter")
+    completing.follow()
+    for k in (16, 24):
+        draw(session, completing, "spleen", inner & (k == K), over_others=False)
+    completing.start().result()
+    assert [name for name, *_ in completing.changes_ml()] == ["spleen"]
+
+
+def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(desk):
+    session = desk.session
+    session.take_draft(np.uint8(BALL & (I < 28)), session.scheme.organs, "starter")
+    completing = watching(session)
+    for k in (16, 24):
+        draw(session, completing, "liver", BALL & (k == K))
+    session = desk.open_case("a")
+    completing = watching(session)
+    first_kji = complete(session, completing)
+    assert (first_kji == 1)[BALL & (I >= 28) & (abs(K - 20) < 4)].mean() > 0.9
+    draw(session, completing, "liver", np.s_[20, 21:28, 5:9], erase=True)
+    assert np.array_equal(complete(session, completing)[..., 20:], first_kji[..., 20:])
 
 
 def test_kidneys_drawn_on_different_slices_are_both_whole(desk):

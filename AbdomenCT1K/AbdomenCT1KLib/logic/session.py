@@ -87,10 +87,6 @@ class Session:
         return self._saved
 
     @property
-    def began_from_labels(self) -> bool:
-        return any(it.model or it.from_file for it in self._revisions)
-
-    @property
     def is_modified(self) -> bool:
         return edit_stamp(self.nodes.segmentation_node) != self._saved_stamp
 

@@ -1,7 +1,7 @@
 """Segments as a person left them, overlaps and unknown names included, and how they become labels."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -75,12 +75,6 @@ class Drawing:
     def of_labels(cls, labels_kji: Array, styles: Iterable[SegmentStyle], drawn: Mapping[str, Slices]) -> "Drawing":
         segments = [Segment(f"Segment_{style.value}", style, 0, drawn.get(style.name, {})) for style in styles]
         return cls(labels_kji.shape, segments, [Layer.around(labels_kji)])
-
-    @classmethod
-    def of_masks(cls, shape_kji: tuple[int, ...], masks: list[tuple[Segment, Array]]) -> "Drawing":
-        """Each segment on a layer of its own."""
-        segments = [replace(it, style=replace(it.style, value=1), layer=index) for index, (it, _) in enumerate(masks)]
-        return cls(shape_kji, segments, [Layer.around(mask.view(np.uint8)) for _, mask in masks])
 
     def mask(self, segment: Segment) -> Array:
         mask_kji, layer = np.zeros(self.shape_kji, bool), self.layers[segment.layer]

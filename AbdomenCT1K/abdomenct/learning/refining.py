@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.annotated import listed_organs
-from abdomenct.core.completion.annotation import Annotation, count_on_slices, interpret
+from abdomenct.core.completion.annotation import Annotation, count_on_slices, interpret, without_skipped_organs
 from abdomenct.core.completion.completer import Completer
 from abdomenct.core.completion.crf import paper_settings
 from abdomenct.core.completion.probabilities import Probabilities
@@ -41,7 +41,7 @@ def refine(
 ) -> Volume:
     """Writes whole organs from sparse ``labels``, from a ``draft`` or a ``model``, or from both, and returns them.
 
-    ``organs`` names those that ``labels`` speaks of; the default is all.
+    ``organs`` names those that ``labels`` speaks of; the default is those that it shows.
     """
     scan, output = Path(scan), Path(output)
     _check_request(scan, output, labels, draft, model, crf)
@@ -63,11 +63,14 @@ def refine(
     if predictor:
         from abdomenct.learning.inference.probabilities import model_probabilities
 
-        drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
+        drafted, spoken_of = (
+            model_probabilities(predictor, ct, progress.part(0.1, 0.6)),
+            set(predictor.model.scheme.organs),
+        )
     elif draft:
         drafted, spoken_of = _read_draft(draft, ct, scan, known)
     if sparse and labels:
-        annotation = _annotation(sparse, labels, known, annotated & chosen, drafted, progress)
+        annotation = _annotation(sparse, labels, known, annotated & chosen, bool(organs), drafted, progress)
     else:
         annotation = Annotation(ct.with_voxels(np.zeros(ct.voxels_kji.shape, np.uint8)), {})
     whole = _complete(ct, known, annotation, drafted, crf, progress.part(0.6 if model else 0.1, 0.95))
@@ -80,7 +83,8 @@ def refine(
     write_draft(output, Draft(whole, origin), replace(known, organs=written or known.organs))
     volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
     listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
-    progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, drawn=annotation.drawn)
+    drawn = {**annotation.drawn, **(annotation.stroked or {})}
+    progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, drawn=drawn)
     return whole
 
 
@@ -127,6 +131,7 @@ def _annotation(
     path: Path | str,
     scheme: LabelScheme,
     annotated: set[Organ],
+    are_named: bool,
     draft: Probabilities | None,
     progress: Progress,
 ) -> Annotation:
@@ -135,22 +140,44 @@ def _annotation(
         if organ not in annotated and (sparse.voxels_kji == organ.value).any():
             raise UsageError(f"{path} holds the {organ.name} too; add it to --organs, or remove it from the file.")
     annotation = interpret(sparse, organs, draft.labels if draft else None, progress)
+    if draft and annotation.empty_means_absent:
+        annotation = _sparing_others(annotation, path, organs, are_named, draft.labels, progress)
     counts = {organ: np.count_nonzero(count_on_slices(sparse, organ, annotation.drawn)) for organ in organs}
     if draft is None and not any(counts.values()):
         raise AbdomenCTError(f"{path} has no whole slice with an organ on it; draw one, or give --draft or --model.")
-    if draft and annotation.scribbles_kji is None and not any(annotation.drawn.values()):
+    slices = [*annotation.drawn.values(), *(annotation.stroked or {}).values()]
+    if draft and annotation.scribbles_kji is None and not any(slices):
         raise AbdomenCTError(f"{path} has nothing drawn in it; draw a slice or a scribble, or leave out --labels.")
     if draft is None and annotation.scribbles_kji is not None:
         progress.warn(f"{path} has annotated voxels outside whole slices; without a draft they reach 20 mm at most.")
     for organ, count in counts.items():
         if draft is None and count == 1:
             progress.warn(f"The {organ.name} is drawn on one slice only, so its length is a guess; draw more.")
-        elif draft and count == 0 and any(count_on_slices(draft.labels, organ, annotation.drawn)):
-            progress.warn(
-                f"{path} has no {organ.name} on slices where the draft has, so it is erased there; if it was not "
-                "annotated, name those that were with --organs."
-            )
     return annotation
+
+
+def _sparing_others(
+    annotation: Annotation, path: Path | str, organs: list[Organ], are_named: bool, draft: Volume, progress: Progress
+) -> Annotation:
+    """In a file with 255, the value 0 erases only the drafts of the organs that were annotated."""
+    labels = annotation.labels
+    if are_named:
+        if annotation.scribbles_kji is None:
+            return annotation
+        is_other = ~np.isin(draft.voxels_kji, [0, *(organ.value for organ in organs)])
+        return replace(annotation, scribbles_kji=annotation.scribbles_kji & ~(is_other & (labels.voxels_kji == 0)))
+    crossed = [organ for organ in organs if any(count_on_slices(draft, organ, annotation.drawn))]
+    if len(crossed) > 1 and not any(any(count_on_slices(labels, organ, annotation.drawn)) for organ in organs):
+        raise UsageError(
+            f"{path} has only empty slices, which cross several organs; name those to erase with --organs."
+        )
+    spared = without_skipped_organs(annotation, organs, draft)
+    if names := [organ.name for organ in crossed if spared.drawn[organ.name] != annotation.drawn[organ.name]]:
+        progress.warn(
+            f"{path} has no {' or '.join(names)} on slices where the draft has, so the draft is kept there; to erase "
+            "it, name every annotated organ with --organs."
+        )
+    return spared
 
 
 def _complete(
@@ -165,6 +192,7 @@ def _complete(
         progress.part(0, 0.2 if is_papers else 1),
         scribbles_kji=annotation.scribbles_kji,
         empty_means_absent=annotation.empty_means_absent,
+        stroked=annotation.stroked,
     )
     if isinstance(result, Volume):
         return result
