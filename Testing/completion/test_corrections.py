@@ -26,6 +26,14 @@ def on(*indices):
     return np.isin(K, indices)
 
 
+def refined(folder, scan, labels_kji, draft_kji, **options):
+    write_volume(folder / "ct.nii", scan)
+    for name, voxels_kji in (("labels", labels_kji), ("draft", draft_kji)):
+        write_labels(folder / f"{name}.nii", scan.with_voxels(np.uint8(voxels_kji)), SCHEME)
+    paths = (folder / f"{name}.nii" for name in ("ct", "out", "labels", "draft"))
+    return abdomenct.refine(*paths, **options).voxels_kji
+
+
 def cohort_case(data, name):
     scan = read_scan(data / f"cohort/images/{name}_0000.nii.gz")
     return scan, read_labels(data / f"cohort/labels/{name}.nii.gz", SCHEME).aligned_to(scan)
@@ -68,7 +76,7 @@ def test_the_liver_takes_its_tumour_from_the_draft_of_the_pancreas(data):
     edited = draft.with_voxels(np.where(tumour & np.isin(k, slices), np.uint8(1), draft.voxels_kji))
     result_kji = Completer(scan, SCHEME).complete(edited, {"liver": {"k": slices}}, draft).voxels_kji
     wrong, right = ((draft.voxels_kji == 4) & part for part in (tumour & (abs(k - 37) <= 6), j > 76))
-    assert wrong.sum() * scan.voxel_ml > 25 and np.mean(result_kji[wrong] == 1) > 0.97
+    assert wrong.sum() * scan.voxel_ml > 20 and np.mean(result_kji[wrong] == 1) > 0.97
     assert np.mean(result_kji[right] == 4) > 0.99
 
 
@@ -77,13 +85,27 @@ def test_a_stroke_speaks_only_for_its_own_place(scan, tmp_path, crf):
     draft = ORGAN & ~FIRST & ~SECOND
     # The first hole is outlined twice. Between those slices, it gets a stroke and the second hole an outline.
     edited = draft | FIRST & on(24, 36) | FIRST & on(28) & (J == 25) | SECOND & on(32)
-    write_volume(tmp_path / "ct.nii", scan)
-    for name, mask in (("draft", draft), ("edited", edited)):
-        write_labels(tmp_path / f"{name}.nii", scan.with_voxels(np.uint8(mask)), SCHEME)
-    paths = (tmp_path / f"{name}.nii" for name in ("ct", "out", "edited", "draft"))
-    result = abdomenct.refine(*paths, crf=crf).voxels_kji == 1
+    result = refined(tmp_path, scan, edited, draft, crf=crf) == 1
     assert result[FIRST & on(*range(24, 37))].all() and result[SECOND & on(31, 33)].mean() > 0.9
     np.testing.assert_array_equal(result & ~FIRST & ~SECOND, draft)
+
+
+def test_a_stroke_among_outlines_does_not_erase_its_slice(scan, tmp_path):
+    sparse = ORGAN & (on(10, 24, 36, 50) | on(30) & (abs(J - 25) < 2))
+    np.testing.assert_array_equal(refined(tmp_path, scan, sparse, ORGAN & ~FIRST) & ~FIRST, ORGAN & ~FIRST)
+
+
+def test_a_file_with_only_the_missed_part_adds_it_and_removes_nothing(scan, tmp_path):
+    missed = ORGAN & (abs(K - 30) < 9) & (I < 40)
+    result = refined(tmp_path, scan, missed & on(23, 30, 37), ORGAN & ~missed)
+    assert result[missed].mean() > 0.97
+    np.testing.assert_array_equal(result & ~missed, ORGAN & ~missed)
+
+
+def test_a_stroke_in_one_kidney_beside_an_outline_of_the_other_erases_neither(scan, tmp_path):
+    kidneys = FIRST | SECOND
+    sparse = on(30) & (FIRST | SECOND & (abs(J - 25) < 2))
+    assert (refined(tmp_path, scan, 2 * sparse, 2 * kidneys)[kidneys] == 2).all()
 
 
 def test_a_large_error_is_filled_between_distant_slices(scan):

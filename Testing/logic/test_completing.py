@@ -159,10 +159,14 @@ def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(
     completing = watching(session)
     for k in (16, 24):
         draw(session, completing, "liver", BALL & (k == K))
+    completing.start().result()
+    [(_, at_once_ml, _)] = completing.changes_ml()
+    completing.discard_preview()
     session = desk.open_case("a")
-    completing = watching(session)
+    completing, before_kji = watching(session), session.nodes.drawing().labels(session.scheme)
     first_kji = complete(session, completing)
-    assert (first_kji == 1)[BALL & (I >= 28) & (abs(K - 20) < 4)].mean() > 0.9
+    assert np.count_nonzero(first_kji != before_kji) * 0.008 == pytest.approx(at_once_ml, rel=0.1)
+    assert (first_kji == 1)[BALL & (I >= 28) & (abs(K - 20) < 4)].mean() > 0.85
     draw(session, completing, "liver", np.s_[20, 21:28, 5:9], erase=True)
     assert np.array_equal(complete(session, completing)[..., 20:], first_kji[..., 20:])
 

@@ -63,10 +63,7 @@ def refine(
     if predictor:
         from abdomenct.learning.inference.probabilities import model_probabilities
 
-        drafted, spoken_of = (
-            model_probabilities(predictor, ct, progress.part(0.1, 0.6)),
-            set(predictor.model.scheme.organs),
-        )
+        drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
     elif draft:
         drafted, spoken_of = _read_draft(draft, ct, scan, known)
     if sparse and labels:

@@ -3,7 +3,7 @@
 The letters are the axes of ``Volume.voxels_kji``, in that order. A drawn slice may be empty of the organ.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -51,6 +51,15 @@ def painted_slices(labels: Volume, organs: Sequence[Organ]) -> Drawn:
             found = _explaining_slices(mask[box], labels.spacing_kji_mm)
             drawn[organ.name] = _named([indices + part.start for indices, part in zip(found, box, strict=True)])
     return drawn
+
+
+def planes_mask(all_slices: Iterable[Mapping[str, Sequence[int]]], shape_kji: tuple[int, ...]) -> Array:
+    """The voxels that lie on any of these slices."""
+    planes = np.zeros(shape_kji, bool)
+    for slices in all_slices:
+        for axis, indices in slices.items():
+            np.moveaxis(planes, AXES.index(axis), 0)[list(indices)] = True
+    return planes
 
 
 def _explaining_slices(mask: Array, spacing_mm: Array) -> list[Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.completion.completer import Completer
-from abdomenct.core.completion.drawn import AXES, painted_slices
+from abdomenct.core.completion.drawn import AXES, painted_slices, planes_mask
 from abdomenct.core.completion.strokes import is_loose_slices
 from abdomenct.core.drawing import EMPTY_LAYER, Drawing, Layer, Segment, Slices
 from abdomenct.core.errors import AbdomenCTError
@@ -68,7 +68,7 @@ class DrawingCompleter:
             stroked.add((axis, index))
         if not segment.drawn_slices:  # Whatever made the segment so far made its draft.
             states, mask = self._states[segment.identifier], before.mask(segment)
-            painted_over = _planes([other.drawn_slices for other in before.segments], mask.shape)
+            painted_over = planes_mask([other.drawn_slices for other in before.segments], mask.shape)
             state = _nearest(states, mask, painted_over)
             states[:] = [_State(Layer.around(mask | painted_over & _mask_of(state.mask, mask.shape)))]
 
@@ -141,14 +141,14 @@ class _Work:
         self.edited: dict[Organ, Layer] = {}
         self.labels_kji, self._draft_kji = np.zeros(shape_kji, np.uint8), np.zeros(shape_kji, np.uint8)
         self.fixed_kji = np.zeros(shape_kji, bool)  # What a person painted.
-        self._planes = _planes(all_slices, shape_kji)
+        self._planes = planes_mask(all_slices, shape_kji)
         labels, draft = scan.with_voxels(self.labels_kji), scan.with_voxels(self._draft_kji)
         self.arguments: dict[str, Any] = {"labels": labels, "drawn": {}, "draft": draft, "stroked": {}}
 
     def add(
         self, organ: Organ, segment: Segment, mask: Array, states: list[_State], stroked: set[tuple[str, int]]
     ) -> None:
-        state, planes = _nearest(states, mask, self._planes), _planes([segment.drawn_slices], mask.shape)
+        state, planes = _nearest(states, mask, self._planes), planes_mask([segment.drawn_slices], mask.shape)
         before = _mask_of(state.mask, mask.shape)
         has_draft = not segment.drawn_slices or bool((mask & ~planes).any() and (before & ~planes).any())
         # On other segments' slices, a loss is where they were painted over this one.
@@ -159,9 +159,8 @@ class _Work:
             for index in indices:
                 along = AXES.index(axis)
                 is_partial = (axis, index) in stroked if has_draft else mask.take(index, along).any()
-                self.arguments["stroked" if is_partial else "drawn"].setdefault(organ.name, {}).setdefault(
-                    axis, []
-                ).append(index)
+                listed = self.arguments["stroked" if is_partial else "drawn"].setdefault(organ.name, {})
+                listed.setdefault(axis, []).append(index)
                 if has_draft and not is_partial and state is states[0]:
                     _undo_unseen_edit(np.moveaxis(draft, along, 0), index, np.delete(self._spacing_mm, along))
         if segment.drawn_slices:
@@ -192,14 +191,6 @@ def _undo_unseen_edit(draft: Array, index: int, spacing_mm: Array) -> None:
 
 def _mask_of(layer: Layer, shape_kji: tuple[int, ...]) -> Array:
     return layer.within(whole_box(shape_kji)).astype(bool, copy=False)
-
-
-def _planes(all_slices: list[Slices], shape_kji: tuple[int, ...]) -> Array:
-    planes = np.zeros(shape_kji, bool)
-    for slices in all_slices:
-        for axis, indices in slices.items():
-            np.moveaxis(planes, AXES.index(axis), 0)[indices] = True
-    return planes
 
 
 def _scheme_of(drawing: Drawing) -> LabelScheme:
