@@ -5,7 +5,7 @@ from slicer_support import DATA, PanelTest, needs_data
 from abdomenct import Volume, load_scheme, read_labels, read_scan
 from AbdomenCT1KLib.logic.scene import add_volume
 from AbdomenCT1KLib.panels.views import show_organs
-from support.mrml import labels_of
+from support.mrml import labels_of, segment_id
 from support.noise import grid
 
 K, J, I = np.ogrid[:41, :61, :61]  # noqa: E741
@@ -79,6 +79,34 @@ class CompletionTest(PanelTest):
         [marked] = set(self.listed(box)) - {"axial 9", "axial 20"}
         self.assertIn(marked, suggested)
 
+    def test_the_preview_of_a_correction_shows_what_is_added_and_removed(self):
+        editor_box = self.open_panel("AbdomenCT1KSegment").editor_box
+        editor, box, (scan, inside) = editor_box.editor, editor_box.completion_box, self.ball()
+        labels = self.start_editing(editor, scan, "spleen")
+        node, volume_node = editor.segmentationNode(), editor.sourceVolumeNode()
+        missed, spilled = inside & (I > 38), ~inside & (abs(K - 20) < 5) & (abs(J - 30) < 5) & (I > 8) & (I < 20)
+        mask = (inside & ~missed) | spilled
+        for plane in (K < 0, K == 17, K == 23):  # The draft, then a correction on each of two slices.
+            mask = np.where(plane, inside, mask)
+            slicer.util.updateSegmentBinaryLabelmapFromArray(
+                mask.astype(np.uint8), node, segment_id(node, "spleen"), volume_node
+            )
+            self.idle(0.15)
+        self.assertEqual(self.listed(box), ["axial 17", "axial 23"])
+
+        self.complete(box)
+        self.screenshot("correction-preview")
+        preview, said = box.completing.preview_node, box.changes_label.text
+        identifiers = [segment_id(preview, name) for name in ("Added to spleen", "Removed from spleen")]
+        added, removed = (labels_of(preview, volume_node, [identifier]) > 0 for identifier in identifiers)
+        self.assertNotEqual(*(preview.GetSegmentation().GetSegment(key).GetColor() for key in identifiers))
+        self.assertIn(f"adds {added.sum() * scan.voxel_ml:.1f} ml", said)
+        self.assertIn(f"removes {removed.sum() * scan.voxel_ml:.1f} ml", said)
+        self.assertGreater(added[20][missed[20]].mean(), 0.8)
+        self.assertGreater(removed[20][spilled[20]].mean(), 0.8)
+        box.apply_button.click()
+        self.assertTrue(np.array_equal(labels() == 1, (mask | added) & ~removed))
+
     def test_the_effect_completes_in_slicers_own_editor(self):
         editor, (scan, inside) = self.open_panel("SegmentEditor").editor, self.ball()
         labels = self.start_editing(editor, scan, "spleen")
@@ -115,7 +143,6 @@ class CompletionTest(PanelTest):
         turns_s = self.wait_until(lambda: not box.job_view.busy)
         print(f"{len(turns_s)} turns of the event loop in {sum(turns_s):.1f} s; the slowest took {max(turns_s):.2f} s")
         self.assertGreater(len(turns_s), 5)
-        self.screenshot("completing-preview")
-        box.apply_button.click()
         self.screenshot("completing")
+        box.apply_button.click()
         self.assertLess(np.count_nonzero(labels_of(node, volume_node) != truth_kji), 0.1 * np.count_nonzero(truth_kji))

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -163,6 +164,18 @@ def test_a_segmentation_has_no_segment_for_an_organ_that_nobody_drew(files, tmp_
     labels, organs = read_annotation(tmp_path / "out.seg.nrrd", SCHEME)
     assert [organ.name for organ in organs] == ["liver"]
     np.testing.assert_array_equal(labels.voxels_kji, whole.voxels_kji)
+
+
+def test_a_segmentation_speaks_only_of_the_organs_that_the_draft_or_model_covers(files, tmp_path):
+    from support.nnunet_models import tiny_plans, write_model
+
+    labels, output = read_labels(files / "full.nii", SCHEME), tmp_path / "out.seg.nrrd"
+    covered = replace(SCHEME, organs=(SCHEME.find("liver"), SCHEME.find("spleen")))
+    write_labels(tmp_path / "draft.seg.nrrd", only(labels, SCHEME.organs[:1]), covered)
+    model = write_model(tmp_path / "model", tiny_plans(), {"labels": {"background": 0, "liver": 1, "spleen": 2}})
+    for source in ({"draft": tmp_path / "draft.seg.nrrd"}, {"model": model, "device": "cpu"}):
+        abdomenct.refine(files / "ct.nii", output, files / "liver.nii", crf="none", **source)
+        assert read_annotation(output, SCHEME)[1] == set(covered.organs)
 
 
 def test_without_a_model_no_networks_library_is_loaded(files, tmp_path):

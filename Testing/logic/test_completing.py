@@ -108,6 +108,8 @@ def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(desk):
         for name in ("Added to liver", "Removed from liver", "Removed from spleen")
     }
     assert node.GetSegmentation().GetNumberOfSegments() == len(shown)
+    added, removed, taken = (node.GetSegmentation().GetSegment(segment_id(node, name)).GetColor() for name in shown)
+    assert added != removed == taken
     completing.apply(lambda: None)
 
     after_kji = session.nodes.drawing().labels(session.scheme)

@@ -10,8 +10,8 @@ from abdomenct.core.terminology import SegmentStyle
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 
-# Sky blue and orange from Okabe and Ito's palette, which stay apart with every common colour blindness.
-ADDED_RGB, REMOVED_RGB = (86, 180, 233), (230, 159, 0)
+# Blue and yellow stay apart with red-green colour blindness. Red or orange would pass for the liver or the pancreas.
+ADDED_RGB, REMOVED_RGB = (0, 150, 255), (255, 235, 0)
 _FILL_OPACITY = 0.7
 
 

@@ -141,10 +141,10 @@ class CompletionBox:
 
 def _describe_changes(completing: Completing) -> str:
     """Also the legend of the preview's colours."""
-    blue, orange = (f'<span style="color: rgb{rgb}">■</span>' for rgb in (ADDED_RGB, REMOVED_RGB))
+    blue, yellow = (f'<span style="color: rgb{rgb}">■</span>' for rgb in (ADDED_RGB, REMOVED_RGB))
     lines = [
-        _("{segment}: {blue} adds {added} ml, {orange} removes {removed} ml").format(
-            segment=html.escape(name), blue=blue, added=f"{added:.1f}", orange=orange, removed=f"{removed:.1f}"
+        _("{segment}: {blue} adds {added} ml, {yellow} removes {removed} ml").format(
+            segment=html.escape(name), blue=blue, added=f"{added:.1f}", yellow=yellow, removed=f"{removed:.1f}"
         )
         for name, added, removed in completing.changes_ml()
     ]
