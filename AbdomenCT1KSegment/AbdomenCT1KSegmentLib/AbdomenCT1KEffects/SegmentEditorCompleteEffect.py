@@ -27,8 +27,8 @@ class SegmentEditorCompleteEffect(AbstractScriptedSegmentEditorEffect):
     def helpText(self) -> str:
         return str(
             _(
-                "<html>Complete each segment from a few drawn slices, following the CT<br>. What you drew never changes, "
-                "and a draft changes only near your corrections.</html>"
+                "<html>Complete each segment from a few drawn slices, following the CT<br>. What you drew never "
+                "changes, and a draft changes only near your corrections.</html>"
             )
         )
 

@@ -127,13 +127,14 @@ class Completer:
         drafted, strokes = request.drafted_mask(organ), request.strokes(organ)
         shape_kji, spacing_mm = self._scan.voxels_kji.shape, self._scan.spacing_kji_mm
         work: list[tuple[Part, object, Correction | None]] = []
+        correction: Correction | None
         for region in self._regions(organ, masks, drafted):
             draft, draft_key = self._organ_draft(organ, request, drafted, region)
-            key = (draft_key, request.scribbled is None)
+            key: object = (draft_key, request.scribbled is None)
             slices = [self._drawn_slices(organ, request, masks[axis], axis, region, bool(draft)) for axis in range(3)]
             if not (confine and request.draft and request.has_input):
                 work.append((self._part(region, slices, draft, strokes), key, None))
-            elif changes := changes_to(draft and draft.mask, slices, strokes, region):
+            elif changes := changes_to(draft.mask if draft else None, slices, strokes, region):
                 for correction in corrections_in(changes, slices, request.stroked[organ] if draft else (), spacing_mm):
                     around = overlap(grown_box(correction.changes.box, _CONTEXT_MM / spacing_mm, shape_kji), region)
                     part = self._part(around if around and draft else region, correction.slices, draft, strokes)

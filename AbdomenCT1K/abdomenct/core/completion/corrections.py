@@ -94,7 +94,7 @@ def changes_to(draft: Patch | None, slices: list[list[DrawnSlice]], strokes: Pat
         for axis, drawn in _each(slices)
         if drawn.outline.box
     )
-    box = union([*drawn_boxes, draft and draft.box, strokes and strokes.box])
+    box = union([*drawn_boxes, *(patch.box for patch in (draft, strokes) if patch)])
     if not (box := box and overlap(box, region)):
         return None
     drafted = (draft.within(box, False) if draft else np.zeros(shape_of(box), bool)).view(np.int8)

@@ -100,7 +100,7 @@ class DrawingCompleter:
         for organ, segment in work.segments.items():
             # A draft that agrees with every drawn slice, as the last result does, shows no doubt.
             for draft in (work.arguments["draft"], None) if segment.identifier == identifier else ():
-                arguments = work.arguments | {"draft": draft}
+                arguments: dict[str, Any] = {**work.arguments, "draft": draft}
                 if found := work.completer.suggest_slice(organ.name, **arguments, progress=progress):
                     return AXES.index(found[0]), found[1]
         raise AbdomenCTError("No slice of this segment is in doubt, or none is drawn yet; draw one to begin.")
