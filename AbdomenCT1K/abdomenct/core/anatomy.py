@@ -21,6 +21,16 @@ class Anatomy:
     top_mm: float  # Above the liver's dome.
     bottom_mm: float
     hu_range: tuple[float, float]  # From unenhanced and fatty to brightly enhanced.
+    # Of its voxels' positions along R, A and S. For a pair, of the right one.
+    deviations_mm: tuple[float, float, float]
+    correlations: tuple[float, float, float]  # R with A, R with S, and A with S.
+
+    def on_side(self, side: str) -> "Anatomy":
+        """One organ of a pair."""
+        towards = 1 if side == "right" else -1
+        right_anterior, right_superior, anterior_superior = self.correlations
+        correlations = towards * right_anterior, towards * right_superior, anterior_superior
+        return replace(self, volume_ml=self.volume_ml / 2, right_mm=towards * self.right_mm, correlations=correlations)
 
     def traits(self) -> dict[str, Usual]:
         return {
@@ -32,11 +42,17 @@ class Anatomy:
         }
 
 
-_ANATOMY = {
-    "liver": Anatomy(1600, 60, 20, 0, -160, (20, 160)),
-    "kidney": Anatomy(360, 72, -32, -80, -200, (20, 240)),
-    "spleen": Anatomy(230, -95, -42, -20, -115, (30, 190)),
-    "pancreas": Anatomy(80, -15, 22, -75, -155, (20, 150)),
+ANATOMY = {
+    "liver": Anatomy(1600, 60, 20, 0, -160, (20, 160), (48, 41, 34), (-0.5, -0.35, 0)),
+    "kidney": Anatomy(360, 72, -32, -80, -200, (20, 240), (15, 15, 25), (0, -0.3, -0.4)),
+    "spleen": Anatomy(230, -95, -42, -20, -115, (30, 190), (22, 21, 23), (-0.55, 0.4, -0.15)),
+    "pancreas": Anatomy(80, -15, 22, -75, -155, (20, 150), (32, 16, 20), (0.6, -0.7, -0.45)),
+}
+# Rougher figures, for what other conventions put under those organs' values.
+NEIGHBOURS = {
+    "aorta or vena cava": Anatomy(80, 2, -8, 0, -210, (20, 400), (7, 9, 58), (0, 0, -0.4)),
+    "gallbladder": Anatomy(28, 68, 52, -85, -135, (0, 40), (9, 11, 10), (0.3, -0.2, -0.2)),
+    "stomach": Anatomy(380, -48, 42, -20, -140, (-1000, 400), (30, 27, 27), (0.4, -0.4, -0.5)),
 }
 
 
@@ -44,11 +60,7 @@ def anatomy_of(organ: Organ) -> Anatomy | None:
     known = load_scheme().find(organ.name)
     if known is None:
         return None
-    anatomy = _ANATOMY[known.name]
-    if known.paired and organ.side:
-        towards = 1 if organ.side == "right" else -1
-        return replace(anatomy, volume_ml=anatomy.volume_ml / 2, right_mm=towards * anatomy.right_mm)
-    return anatomy
+    return ANATOMY[known.name].on_side(organ.side) if known.paired and organ.side else ANATOMY[known.name]
 
 
 def dome_levels_mm(ends_mm: Mapping[str, tuple[float | None, float | None]], scheme: LabelScheme) -> dict[str, float]:
