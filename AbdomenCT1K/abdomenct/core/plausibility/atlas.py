@@ -6,6 +6,7 @@ an ordinary body, and one very odd figure, such as a huge spleen's volume, adds 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,6 @@ _PAIRS_OF_AXES = ([0, 0, 1], [1, 2, 2])
 _SPREADS = np.array([0.45, 14, 14, 22, 0.2, 0.2, 0.25, 0.25, 0.25, 0.25])
 _CENTRE = slice(1, 4)
 _SCALES = np.array([0.4, 0.5, 0.62, 0.75, 0.88, 1, 1.12])  # From a newborn to a large adult.
-_BODY_CENTRE_WEIGHT = 3  # It counts as this many organs.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Moments:
         covariance_mm2, is_cut = turn @ self.covariance_mm2 @ turn.T, np.abs(turn) @ self.is_cut > 0
         return replace(self, centre_mm=turn @ self.centre_mm, covariance_mm2=covariance_mm2, is_cut=is_cut)
 
-    @property
+    @cached_property
     def features(self) -> Array:
         deviations_mm = np.sqrt(np.diag(self.covariance_mm2))
         correlations = (self.covariance_mm2 / np.outer(deviations_mm, deviations_mm))[_PAIRS_OF_AXES]
@@ -76,8 +76,7 @@ def misfits(structures: Sequence[Moments], organs: Sequence[Moments], body_centr
     offsets_mm = seen[:, _CENTRE] - scales * usual[:, _CENTRE]
     is_known = np.isfinite(body_centre_mm) & (True, True, False)
     origins_mm = np.median(offsets_mm, axis=1, keepdims=True)
-    pull = _BODY_CENTRE_WEIGHT / (_BODY_CENTRE_WEIGHT + 1) if len(structures) > 2 else 1
-    origins_mm = np.where(is_known, origins_mm + pull * (body_centre_mm - origins_mm), origins_mm)
+    origins_mm = np.where(is_known, body_centre_mm, origins_mm)
     errors[..., _CENTRE] = (offsets_mm - origins_mm) / scales
     terms = 5 * np.log1p((errors / _SPREADS) ** 2 / 4) - 0.9
 
