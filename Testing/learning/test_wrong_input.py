@@ -8,7 +8,7 @@ import pytest
 
 import abdomenct
 from abdomenct import Source, Volume, init_project, load_scheme, read_labels, read_scan
-from abdomenct.core.no_abdomen import clear_if_no_abdomen
+from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import SILENT
 from abdomenct.core.project.pinned import pin
 from abdomenct.core.runs import RunFolder

@@ -31,6 +31,17 @@ def add_model_choice(parser: ArgumentParser) -> None:
     parser.add_argument("--locator", metavar="NAME|none", help="the coarse model that finds the organs first")
 
 
+def add_draft_options(parser: ArgumentParser) -> None:
+    """``draft_options`` reads the answers."""
+    summary = "the scans' true orientation: a code such as LPS, auto for what the anatomy shows, or header"
+    parser.add_argument("--orientation", metavar="CODE|auto|header", help=summary)
+    parser.add_argument("--no-postprocessing", action="store_true", help="keep every component that the model finds")
+
+
+def draft_options(arguments: Namespace) -> dict[str, Any]:
+    return {"orientation": arguments.orientation, "postprocessing": not arguments.no_postprocessing}
+
+
 def add_scheme(parser: ArgumentParser) -> None:
     summary = "abdomenct1k (default), flare22, or a JSON or ITK-SNAP file"
     parser.add_argument("--scheme", metavar="NAME_OR_FILE", help=summary)

@@ -8,9 +8,11 @@ from abdomenct.cli.arguments import (
     add_command,
     add_computers,
     add_device,
+    add_draft_options,
     add_model_choice,
     add_preset,
     computers,
+    draft_options,
 )
 from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.progress import Progress
@@ -32,8 +34,9 @@ def add_commands(commands: Commands) -> None:
     segment.add_argument("-o", "--output", required=True, help="a .nii.gz or .seg.nrrd file, or a folder")
     segment.add_argument("--scheme", metavar="NAME_OR_FILE", help="the label scheme, in place of the model's own")
     segment.add_argument("--format", default="nii.gz", help="in an output folder: nii.gz (default), seg.nrrd, ...")
-    segment.add_argument("--overwrite", action="store_true", help="replace every existing output, edited ones too")
+    segment.add_argument("--overwrite", action="store_true", help="replace existing label files, edited ones too")
     add_model_choice(segment)
+    add_draft_options(segment)
     add_computers(segment)
 
     train = add_command(commands, "train", "train an nnU-Net model on a project, or resume its training", _train)
@@ -64,6 +67,7 @@ def _segment(arguments: Namespace, progress: Progress) -> bool:
         scheme=arguments.scheme,
         progress=progress,
         **computers(arguments),
+        **draft_options(arguments),
     )
     return results[0].status != "failed" if len(results) == 1 else summarise_cases(results, progress)
 

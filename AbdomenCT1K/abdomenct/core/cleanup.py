@@ -1,28 +1,62 @@
-"""Removing a prediction's stray islands. In doubt a piece stays: a reader sees an extra piece, but not a lost one."""
+"""Post-processing: removing small disconnected components from a prediction.
+
+In doubt a component stays, since a reader sees an extra one but not a lost one.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.patches import absolute
 from abdomenct.core.resampling import Box, bounding_box
-from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, load_scheme, name_key
 from abdomenct.core.volume import Array
 
-_LARGE_SHARE = 0.25  # Of the organ's largest piece. A piece this large stays wherever it is.
-_SMALL_SHARE = 0.01  # A piece this large stays if it is near one that does.
+_LARGE_SHARE = 0.25  # Of the organ's largest component. One this large stays wherever it is.
+_SMALL_SHARE = 0.01  # One this large stays if it is near one that does.
 _NEAR_MM = 20.0
+# An accessory spleen is about a centimetre across, and lies at the hilum or by the tail of the pancreas.
+_ACCESSORY_SPLEEN_ML, _ACCESSORY_SPLEEN_MM = 0.25, 50.0
 
 
-def remove_islands(labels: Array, spacing_mm: Array, scheme: LabelScheme) -> None:
+@dataclass(frozen=True)
+class Removed:
+    organ: str
+    components: int
+    volume_ml: float
+
+    def __str__(self) -> str:
+        volume = f"{self.volume_ml:.1f}" if self.volume_ml >= 0.1 else "under 0.1"
+        return f"{self.components} of the {self.organ} ({volume} ml)"
+
+
+def describe_removed(removed: list[Removed]) -> str:
+    return f"Small disconnected components were removed: {', '.join(map(str, removed))}." if removed else ""
+
+
+def remove_islands(labels: Array, spacing_mm: Array, scheme: LabelScheme) -> list[Removed]:
     """Works in place. ``spacing_mm`` is in the array's axis order."""
+    removed: list[Removed] = []
     labelled = bounding_box(labels)  # A long scan is passed over once, not once for each organ.
     if labelled is None:
-        return
-    for organ in scheme.organs:
+        return removed
+    for organ in filter(_has_known_count, scheme.organs):
         if inner := bounding_box(labels[labelled] == organ.value):
             box = absolute(inner, labelled)
-            mask = labels[box] == organ.value
-            labels[box][mask & ~_kept(mask, box, labels.shape, spacing_mm, organ)] = 0
+            components, volumes_ml = _pieces(labels[box] == organ.value, spacing_mm)
+            goes = ~_kept(components, volumes_ml, box, labels.shape, spacing_mm, organ)
+            goes[0] = False
+            if goes.any():
+                labels[box][goes[components]] = 0
+                removed.append(Removed(organ.name, int(goes.sum()), float(volumes_ml[goes].sum())))
+    return removed
+
+
+def _has_known_count(organ: Organ) -> bool:
+    """A lesion, a vessel or any label of the user's own may have any number of components."""
+    is_shipped = any(load_scheme(name).find(organ.name) for name in ("abdomenct1k", "flare22"))
+    return (is_shipped or organ.smallest_ml > 0) and not is_lesion(organ.name)
 
 
 def count_whole_organs(labels: Array, spacing_mm: Array, organ: Organ) -> int:
@@ -42,8 +76,9 @@ def _pieces(mask: Array, spacing_mm: Array) -> tuple[Array, Array]:
     return pieces, np.bincount(pieces[mask]) * np.prod(spacing_mm) / 1000
 
 
-def _kept(mask: Array, box: Box, scan_shape: tuple[int, ...], spacing_mm: Array, organ: Organ) -> Array:
-    pieces, volumes_ml = _pieces(mask, spacing_mm)
+def _kept(
+    pieces: Array, volumes_ml: Array, box: Box, scan_shape: tuple[int, ...], spacing_mm: Array, organ: Organ
+) -> Array:
     large_enough = volumes_ml >= organ.smallest_ml
     # The scan's edge can leave any sliver of a real organ.
     for axis, (part, size) in enumerate(zip(box, scan_shape, strict=True)):
@@ -54,8 +89,11 @@ def _kept(mask: Array, box: Box, scan_shape: tuple[int, ...], spacing_mm: Array,
     by_size = [piece for piece in np.argsort(-volumes_ml) if large_enough[piece]]
     keep = large_enough & (volumes_ml >= _LARGE_SHARE * volumes_ml.max())
     keep[by_size[: organ.count]] = True
-    doubtful = ~keep & (volumes_ml >= _SMALL_SHARE * volumes_ml.max())
+    least_ml, near_mm = _SMALL_SHARE * volumes_ml.max(), _NEAR_MM
+    if "spleen" in name_key(organ.name):
+        least_ml, near_mm = _ACCESSORY_SPLEEN_ML, _ACCESSORY_SPLEEN_MM
+    doubtful = ~keep & (volumes_ml >= least_ml)
     if doubtful.any():
-        near = ndimage.maximum_filter(keep[pieces], 2 * np.ceil(_NEAR_MM / spacing_mm).astype(int) + 1)
+        near = ndimage.maximum_filter(keep[pieces], 2 * np.ceil(near_mm / spacing_mm).astype(int) + 1)
         keep |= doubtful & (np.bincount(pieces[near], minlength=len(keep)) > 0)
-    return np.asarray(keep[pieces])
+    return np.asarray(keep)

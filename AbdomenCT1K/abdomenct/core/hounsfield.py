@@ -3,12 +3,12 @@
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.plausibility.voxel_size import check_length_unit
 from abdomenct.core.volume import Array, Volume
 
 AIR_HU = -1024
 _SAMPLED_SLICES = 16
 _PADDING_BELOW_HU = -1200  # Scanners fill the corners outside their field of view with -2000 or -3024.
-_MAX_SIZE_MM = (1500, 1500, 3000)  # Resampling a larger scan for a network could take all the memory.
 
 
 def checked_ct(volume: Volume, name: str) -> Volume:
@@ -16,9 +16,7 @@ def checked_ct(volume: Volume, name: str) -> Volume:
     voxels_kji = volume.voxels_kji
     if min(voxels_kji.shape) < 2:
         raise AbdomenCTError(f"{name} is a single slice; give the whole CT volume.")
-    if (np.sort(size_mm := volume.spacing_kji_mm * voxels_kji.shape) > _MAX_SIZE_MM).any():
-        stated, limit = (" x ".join(f"{mm / 1000:.3g}" for mm in sorted(it)) for it in (size_mm, _MAX_SIZE_MM))
-        raise AbdomenCTError(f"{name} claims to span {stated} m, over the limit of {limit} m; correct its voxel size.")
+    check_length_unit(volume, name)
     voxels_kji = with_air_for_nan(volume).voxels_kji
     sample = volume.voxels_kji[:: max(1, len(voxels_kji) // _SAMPLED_SLICES)]
     lowest, highest = voxels_kji.min(), voxels_kji.max()

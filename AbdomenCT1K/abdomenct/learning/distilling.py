@@ -40,7 +40,7 @@ class Distillation:
         grouping.show(progress)
         patients = [[project.case(name) for name in names] for names in grouping.groups]
         held_out = [scans for scans in patients if any(map(is_held_out, scans))]
-        predictor = open_predictor(teacher, None, device, project.scheme, progress, needs_abdomen=False)
+        predictor = open_predictor(teacher, None, device, project.scheme, progress, for_drafts=False)
         # On patients that it was trained on, the teacher would look better than it is.
         usable = {case.name for case in whole_cases(project.cases(), progress) if _is_readable(case, progress)}
         trained = {
@@ -79,9 +79,9 @@ class Distillation:
     def report(self, student_folder: Path, device: str, progress: Progress) -> None:
         models = {
             "teacher": self.teacher,
-            "student": open_predictor(student_folder, NO_LOCATOR, device, None, progress, needs_abdomen=False),
+            "student": open_predictor(student_folder, NO_LOCATOR, device, None, progress, for_drafts=False),
         }
-        organs = self.teacher.model.organs
+        organs = self.teacher.model.scheme.organs
         seconds: dict[str, list[float]] = {role: [] for role in models}
         dscs: dict[str, dict[str, list[float]]] = {organ.name: {} for organ in organs}
 

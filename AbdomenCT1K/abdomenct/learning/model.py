@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_volume
 from abdomenct.core.models.record import RECORD_FILE, ModelRecord
-from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme, name_key
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.learning.nnunet.folder import NnUNetFolder
 from abdomenct.learning.nnunet.plans import Plans, UnsupportedPlansError
@@ -25,7 +25,7 @@ class Model:
     folder: NnUNetFolder
     record: ModelRecord
     plans: Plans
-    organs: list[Organ]  # Those of the scheme that it segments.
+    organs: list[Organ]  # Those that the network tells apart. A pair that the scheme has by side may be one.
     channel_groups: list[list[int]]  # The network's channels for the background, then for each organ.
 
     @classmethod
@@ -37,6 +37,7 @@ class Model:
                 if organ_name or not folder.has_regions:
                     channels.setdefault(organ_name, []).append(channel)
             organs = [organ for organ in record.scheme.organs if organ.name in channels]
+            organs += [joined for name in channels if name and (joined := _joined_pair(name, record.scheme))]
             groups = [sorted(channels[name]) for name in (None, *(organ.name for organ in organs))]
             plans = Plans.parse(folder.plans, record.configuration)
         if not organs:
@@ -49,17 +50,22 @@ class Model:
     @property
     def scheme(self) -> LabelScheme:
         """Only the organs that it segments: one that it cannot must not look like one that it found absent."""
-        return replace(self.record.scheme, organs=tuple(self.organs))
+        scheme = self.record.scheme
+        segmented = {*self.organs, *(side for sides in self.pairs.values() for side in sides)}
+        return replace(scheme, organs=tuple(organ for organ in scheme.organs if organ in segmented))
+
+    @property
+    def pairs(self) -> dict[Organ, tuple[Organ, Organ]]:
+        """Those of ``organs`` that are split into the scheme's left and right organ after inference."""
+        return {organ: sides for organ in self.organs if (sides := self.record.scheme.pair_of(organ.name))}
 
     def in_scheme(self, scheme: LabelScheme) -> "Model":
         """Each class goes by the organ that it was mapped to, or else by its own name."""
         if scheme == self.record.scheme:
             return self
-        whole = scheme.covered_by(self.record.class_organs.values())
+        organ_names = _organ_names(self.record.class_organs.values(), scheme)
         mapped = _classes_by_name(self.folder, scheme) | {
-            name: organ.name
-            for name, organ_name in self.record.class_organs.items()
-            if (organ := scheme.find(organ_name)) and organ in whole
+            name: organ_names[earlier] for name, earlier in self.record.class_organs.items() if earlier in organ_names
         }
         return Model.assemble(self.name, self.folder, replace(self.record, scheme=scheme, class_organs=mapped))
 
@@ -125,8 +131,25 @@ def _is_undecided(name: str, scheme: LabelScheme, mapped: Mapping[str, str]) -> 
 
 
 def _classes_by_name(folder: NnUNetFolder, scheme: LabelScheme) -> dict[str, str]:
-    whole = scheme.covered_by(folder.class_channels)
-    return {name: organ.name for name in folder.class_channels if (organ := scheme.find(name)) and organ in whole}
+    return _organ_names(folder.class_channels, scheme)
+
+
+def _organ_names(names: Collection[str], scheme: LabelScheme) -> dict[str, str]:
+    """The organ or the pair that each name is part of, where the names make it up whole."""
+    whole = scheme.covered_by(names)
+    pairs = {name: pair for name in names if (pair := _joined_pair(name, scheme))}
+    # A lesion's class joins its pair's, and makes up nothing alone.
+    whole_pairs = {pair for name, pair in pairs.items() if name_key(name.removesuffix("s")) == name_key(pair.name)}
+    found = {name: pairs.get(name) or scheme.find(name) for name in names}
+    return {name: organ.name for name, organ in found.items() if organ and organ in whole | whole_pairs}
+
+
+def _joined_pair(name: str, scheme: LabelScheme) -> Organ | None:
+    """One label for both sides, under the right one's value, if the scheme has the named organ only by side."""
+    if not (sides := scheme.pair_of(name)):
+        return None
+    right = sides[1]
+    return replace(right, name=" ".join(sorted(name_key(right.name) - {"right"})), side="", paired=True, synonyms=())
 
 
 def _orientation(folder: NnUNetFolder, recorded: str | None, stated: str | None) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from abdomenct.core.cleanup import describe_removed
+from abdomenct.core.draft_options import DraftOptions
 from abdomenct.core.errors import describe
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
 from abdomenct.core.progress import SILENT, Progress
@@ -24,19 +26,21 @@ def draft_project(
     *,
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,
+    orientation: str | None = None,
+    postprocessing: bool = True,
 ) -> list[CaseResult]:
     """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
     from abdomenct.learning.steps import drafting  # Its steps call this function.
 
-    project = open_project(folder)
+    project, options = open_project(folder), DraftOptions(orientation, postprocessing)
     named = project.cases() if cases is None else [project.case(name) for name in cases]
     unlabelled = [case for case in named if not case.history.numbers()]
     if not unlabelled:
         return []
     if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
-        request = drafting.ProjectRequest(model, locator, project.folder)
+        request = drafting.ProjectRequest(model, locator, project.folder, options)
         return drafting.draft_in_steps(request, named, unlabelled, computers, progress)
-    predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05))
+    predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05), options=options)
     predictor.load(progress.part(0.05, 0.05))
 
     def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
@@ -63,13 +67,15 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     yield scan.voxels_kji.nbytes
     prediction = predictor.run_network(scan, progress)
     yield 0
-    labels = prediction.labels(progress)
+    labels, removed = prediction.labels(progress), prediction.removed
     del scan, prediction  # Writing copies the labels.
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.
     found = [name for name, volume_ml in volumes_ml.items() if volume_ml]
+    notes = describe_removed(removed), "Drafted in bfloat16." if predictor.uses_bfloat16 else ""
+    model, comment = predictor.model, " ".join(filter(None, notes))
     draft = Revision(
-        current_person(), State.DRAFTED, Origin.MODEL, found, 0, predictor.model.name, predictor.model.fingerprint
+        current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=comment
     )
     stored = case.history.save_if_current(draft, labels)
-    return CaseResult(case.name, case.history.labels_path(stored.number), "segmented", volumes_ml)
+    return CaseResult(case.name, case.history.labels_path(stored.number), "segmented", volumes_ml, removed=removed)

@@ -1,11 +1,13 @@
 """Segmenting a scan or a folder of them into label files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from abdomenct.core.cleanup import Removed, describe_removed
+from abdomenct.core.draft_options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
@@ -31,6 +33,7 @@ class CaseResult:
     status: Literal["segmented", "skipped", "failed"]
     volumes_ml: dict[str, float] = field(default_factory=dict)
     error: str = ""
+    removed: list[Removed] = field(default_factory=list)  # By post-processing.
 
 
 def segment(
@@ -47,34 +50,37 @@ def segment(
     only: Sequence[str] | None = None,
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,
+    orientation: str | None = None,
+    postprocessing: bool = True,
 ) -> list[CaseResult]:
     """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
 
     ``locator`` is a model, ``"none"``, or None for the one that suits the model. ``only`` names the cases to
-    do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs.
+    do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs. ``orientation`` is the scans' true
+    one: a code such as ``LPS``, ``"header"``, or ``"auto"`` for what the anatomy shows.
     """
     from abdomenct.learning.steps import drafting  # Its steps call this function.
 
-    scans, output = Path(scans), Path(output)
+    scans, output, options = Path(scans), Path(output), DraftOptions(orientation, postprocessing)
     if (
         volume_ending(output)
         and scans.is_dir()
-        and len(found := volume_paths(scans)) == 1
+        and len(found := volume_paths(scans, progress)) == 1
         and not volume_ending(found[0])
     ):
         scans = found[0]  # A patient's folder, with its one series further down.
     # If one file is asked of a folder with several series, reading the folder lists them.
     one_scan = is_one_scan(scans) or bool(volume_ending(output) and dicom_files(scans))
-    cases = _plan_outputs(scans, output, one_scan, file_format)
+    cases = _plan_outputs(scans, output, one_scan, file_format, progress if only is None else SILENT)
     if unknown := [case for case in only or () if case not in cases]:
         raise UsageError(f"{scans} has no case '{unknown[0]}'; give names such as '{next(iter(cases))}'.")
     cases = cases if only is None else {case: cases[case] for case in only}
     if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
-        request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme)
+        request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme, options)
         return drafting.segment_in_steps(request, cases, computers, progress)
     scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
     chosen_scheme = load_scheme(scheme) if scheme else None
-    predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05))
+    predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05), options=options)
     run = _Run(predictor, overwrite)
 
     def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
@@ -108,7 +114,8 @@ def open_predictor(
     scheme: LabelScheme | None,
     progress: Progress,
     *,
-    needs_abdomen: bool = True,
+    for_drafts: bool = True,
+    options: DraftOptions = DEFAULT_OPTIONS,
 ) -> Predictor:
     """Downloads the model and its locator if need be."""
     device = choose_device(device, progress)
@@ -116,7 +123,10 @@ def open_predictor(
     chosen = chosen.in_scheme(scheme) if scheme else chosen
     locator = locator or _usual_locator(chosen)
     coarse = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1))
-    return Predictor(chosen, device, coarse, needs_abdomen=needs_abdomen)
+    starter = None
+    if for_drafts:
+        starter = coarse if locator == STARTER else chosen if model == STARTER and not scheme else load_model(STARTER)
+    return Predictor(chosen, device, coarse, starter=starter, options=options)
 
 
 class _ModelError(AbdomenCTError):
@@ -132,12 +142,14 @@ class _Run:
     def segment_case(
         self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
     ) -> Steps[CaseResult]:
-        origin = draft_origin(scan_path, self._predictor.fingerprints)
+        origin = draft_origin(scan_path, self._predictor.fingerprints, self._predictor.options.orientation)
         if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
             return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
         if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
             if earlier and not earlier.shares_models_with(origin):
-                raise AbdomenCTError(f"{output} was made by another model; choose another output, or give --overwrite.")
+                raise AbdomenCTError(
+                    f"{output} was made by another model or with other settings; choose another output, or give --overwrite."
+                )
             if (
                 self._overwrite
                 and output.exists()
@@ -153,20 +165,22 @@ class _Run:
         yield scan.voxels_kji.nbytes
         prediction = self._predictor.run_network(scan, progress)
         yield 0
-        labels = prediction.labels(progress)
+        labels, removed = prediction.labels(progress), prediction.removed
         del scan, prediction  # Writing copies the labels.
         self._replaceable_draft(output)  # Someone may have saved there while the network ran.
-        write_draft(output, Draft(labels, origin), self._scheme)
+        write_draft(output, Draft(labels, origin, self._predictor.uses_bfloat16), self._scheme)
         volumes_ml = self._scheme.volumes_ml(labels)
         if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
             progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")
-        return CaseResult(case, output, "segmented", volumes_ml)
+        return CaseResult(case, output, "segmented", volumes_ml, removed=removed)
 
     def _replaceable_draft(self, output: Path) -> Draft | None:
         return replaceable_draft(output, self._predictor.model.record.scheme, self._overwrite)
 
 
-def _plan_outputs(scans: Path, output: Path, one_scan: bool, file_format: str) -> dict[str, tuple[Path, Path]]:
+def _plan_outputs(
+    scans: Path, output: Path, one_scan: bool, file_format: str, progress: Progress
+) -> dict[str, tuple[Path, Path]]:
     """Each case's scan and label file."""
     if f".{file_format}" not in WRITABLE_ENDINGS:
         raise UsageError(f"'{file_format}' is not a format; choose from {', '.join(e[1:] for e in WRITABLE_ENDINGS)}.")
@@ -182,7 +196,7 @@ def _plan_outputs(scans: Path, output: Path, one_scan: bool, file_format: str) -
         raise UsageError(f"{output} is the folder of the scans; choose another for the labels.")
     else:
         inside = not one_scan and output.resolve().is_relative_to(scans.resolve())
-        found = find_cases(scans, leave_out=output if inside else None)
+        found = find_cases(scans, leave_out=output if inside else None, progress=progress)
         cases = {case: (path, output / f"{case}.{file_format}") for case, path in found.items()}
     for scan_path, labels_path in cases.values():
         if labels_path.exists() and scan_path.exists() and labels_path.samefile(scan_path):
@@ -206,6 +220,12 @@ def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> 
         return
     volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
     note = " (done earlier, skipped)" if result.status == "skipped" else ""
+    if result.removed:
+        note = f". {describe_removed(result.removed)}"
     progress.result(
-        f"{result.case}: {(volumes + note).strip()}", **data, volumes_ml=result.volumes_ml, scheme=scheme.to_json()
+        f"{result.case}: {(volumes + note).strip()}",
+        **data,
+        volumes_ml=result.volumes_ml,
+        removed=[asdict(removed) for removed in result.removed],
+        scheme=scheme.to_json(),
     )

@@ -19,6 +19,7 @@ from abdomenct.core.volume import Volume
 _MARK = "abdomenct-draft"
 _DIGITS = 24
 _MODEL_DIGITS = 8
+_BFLOAT16 = " bfloat16"
 _TOO_SMALL_FOR_A_SCAN_BYTES = 4096
 
 
@@ -26,15 +27,16 @@ _TOO_SMALL_FOR_A_SCAN_BYTES = 4096
 class Draft:
     labels: Volume
     origin: str
+    in_bfloat16: bool = False
 
     def shares_models_with(self, origin: str) -> bool:
         return self.origin[:_MODEL_DIGITS] == origin[:_MODEL_DIGITS]
 
 
-def draft_origin(scan_path: Path, model_fingerprints: list[str]) -> str:
-    """Changes when the scan's files or the models do."""
+def draft_origin(scan_path: Path, model_fingerprints: list[str], orientation: str | None = None) -> str:
+    """Changes when the scan's files, their stated orientation or the models do."""
     models = hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
-    digest = hashlib.sha256()
+    digest = hashlib.sha256((orientation or "").encode())
     for path in files_of_scan(scan_path):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -53,7 +55,7 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
         labels, stamp = read_stamped_labels(path, scheme)
     except AbdomenCTError:
         return None
-    draft = Draft(labels, stamp.removeprefix(f"{_MARK} ")[:_DIGITS])
+    draft = Draft(labels, stamp.removeprefix(f"{_MARK} ")[:_DIGITS], stamp.endswith(_BFLOAT16))
     return draft if stamp == _stamp(draft) else None
 
 
@@ -86,4 +88,5 @@ def _may_be_a_scan(path: Path) -> bool:
 
 
 def _stamp(draft: Draft) -> str:
-    return f"{_MARK} {draft.origin} {hashlib.sha256(draft.labels.voxels_kji.tobytes()).hexdigest()[:_DIGITS]}"
+    voxels = hashlib.sha256(draft.labels.voxels_kji.tobytes()).hexdigest()[:_DIGITS]
+    return f"{_MARK} {draft.origin} {voxels}{_BFLOAT16 if draft.in_bfloat16 else ''}"

@@ -18,7 +18,7 @@ class ModelRecord:
     configuration: str  # Which of the plans' configurations was trained.
     orientation: str  # Of the files that nnU-Net's reader handed to training.
     scheme: LabelScheme
-    class_organs: dict[str, str]  # Class name to organ name. Every other class is background.
+    class_organs: dict[str, str]  # Class name to the name of an organ, or of a pair. Every other class is background.
     description: str = ""
     # Fingerprints and not names, because models get shared and a file's name can identify a patient.
     training_scans: list[str] = field(default_factory=list)
@@ -26,7 +26,8 @@ class ModelRecord:
 
     def __post_init__(self) -> None:
         directions_of(self.orientation)
-        if unknown := set(self.class_organs.values()) - {organ.name for organ in self.scheme.organs}:
+        others = set(self.class_organs.values()) - {organ.name for organ in self.scheme.organs}
+        if unknown := {name for name in others if not self.scheme.pair_of(name)}:
             raise ValueError(f"{min(unknown)} is no organ of its scheme")
 
     def write(self, folder: Path) -> None:

@@ -54,7 +54,9 @@ class Moments:
         share, apart_mm = other.volume_ml / volume_ml, other.centre_mm - self.centre_mm
         within_mm2 = (1 - share) * self.covariance_mm2 + share * other.covariance_mm2
         between_mm2 = share * (1 - share) * np.outer(apart_mm, apart_mm)
-        return Moments(volume_ml, self.centre_mm + share * apart_mm, within_mm2 + between_mm2, self.is_cut | other.is_cut)
+        return Moments(
+            volume_ml, self.centre_mm + share * apart_mm, within_mm2 + between_mm2, self.is_cut | other.is_cut
+        )
 
     def turned(self, turn: Array) -> "Moments":
         """``turn`` swaps and flips the axes."""

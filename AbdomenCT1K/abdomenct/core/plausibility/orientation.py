@@ -19,7 +19,7 @@ from abdomenct.core.volume import Array, Volume
 
 _SPECK_SHARE = 0.12  # Of an organ's usual volume. Less has no shape to judge.
 _SURE_MISFIT, _LIKELY_MISFIT = -6.0, 16.0  # Of all four organs. A mirrored scan can pass for likely.
-_LEAST_GAIN = 18.0
+_LEAST_GAIN = 12.0
 _AROUND_MM = 60.0
 
 

@@ -21,7 +21,9 @@ def sampled(volume: Volume) -> Volume:
     strides = np.maximum(1, np.round(_LATTICE_MM / turned.spacing_kji_mm)).astype(int)
     starts = (np.array(turned.voxels_kji.shape) - 1) % strides // 2
     lattice = tuple(slice(start, None, stride) for start, stride in zip(starts, strides, strict=True))
-    return Volume(np.ascontiguousarray(turned.voxels_kji[lattice]), np.diag([*(turned.spacing_kji_mm * strides)[::-1], 1]))
+    return Volume(
+        np.ascontiguousarray(turned.voxels_kji[lattice]), np.diag([*(turned.spacing_kji_mm * strides)[::-1], 1])
+    )
 
 
 def body_centre_mm(scan: Volume) -> Array:
@@ -42,7 +44,9 @@ def trunk_axes(scan: Volume) -> Array:
     """
     body_ijk = scan.voxels_kji.T > _BODY_ABOVE_HU
     areas = [body_ijk.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
-    cuts = [along[[0, -1]].mean() / max(1, along.max()) + _OPEN_FACE_SHARE * (axis == 2) for axis, along in enumerate(areas)]
+    cuts = [
+        along[[0, -1]].mean() / max(1, along.max()) + _OPEN_FACE_SHARE * (axis == 2) for axis, along in enumerate(areas)
+    ]
     long_axis = int(np.argmax(cuts))
     widths_mm = np.array([np.count_nonzero(along > along.max() / 2) for along in areas]) * scan.spacing_ijk_mm
     return np.eye(3)[[*sorted({0, 1, 2} - {long_axis}, key=lambda axis: -widths_mm[axis]), long_axis]]

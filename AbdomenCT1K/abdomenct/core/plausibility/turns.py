@@ -4,10 +4,8 @@ import itertools
 
 import numpy as np
 
-from abdomenct.core.errors import UsageError
-from abdomenct.core.volume import Array, GeometryError, Volume, directions_of
+from abdomenct.core.volume import Array, Volume, directions_of
 
-HEADER, AUTO = "header", "auto"
 UNTURNED, MIRRORED = np.eye(3), np.diag([-1.0, 1, 1])
 # The commonest errors come first.
 FLIPS = [np.diag(signs) for signs in sorted(itertools.product((1.0, -1.0), repeat=3), key=lambda it: (-sum(it), it))]
@@ -23,16 +21,6 @@ def turned(volume: Volume, turn: Array) -> Volume:
 def turn_to(volume: Volume, orientation: str) -> Array:
     """The turn after which the volume's axes run towards the sides that a code such as ``LPS`` names."""
     return np.asarray(directions_of(orientation) @ directions_of(volume.orientation).T)
-
-
-def checked_orientation(stated: str | None) -> str | None:
-    if stated is None or stated.lower() in (HEADER, AUTO):
-        return stated and stated.lower()
-    try:
-        directions_of(stated.upper())
-    except GeometryError as error:
-        raise UsageError(f"{error}; give one, or {HEADER} or {AUTO}.") from error
-    return stated.upper()
 
 
 def is_mirror(turn: Array) -> bool:

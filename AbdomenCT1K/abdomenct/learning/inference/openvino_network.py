@@ -14,7 +14,7 @@ from abdomenct.core.models.store import converted_folder
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array
 from abdomenct.learning.devices import thread_limit
-from abdomenct.learning.inference.precision import BFLOAT16, FLOAT32, PrecisionRecord
+from abdomenct.learning.inference.precision import BFLOAT16, FLOAT32, chosen_precision
 from abdomenct.learning.model import Model
 
 # Importing OpenVINO sends usage statistics. Where this package cannot be imported, it uses a stub that sends nothing.
@@ -28,7 +28,7 @@ _CONVERSION = 2  # Rises when a model would be converted differently.
 
 class OpenVinoNetwork:
     def __init__(self, model: Model, progress: Progress) -> None:
-        self._core = core = openvino.Core()
+        core = openvino.Core()
         release = openvino.__version__.split("-")[0]
         folder = converted_folder(model.folder.path) / f"{model.fingerprint[:24]}-{release}-{_CONVERSION}"
         paths = [folder / f"fold_{index}.xml" for index in range(len(model.folder.checkpoints))]
@@ -40,15 +40,10 @@ class OpenVinoNetwork:
                 progress.update(f"Converting {model.name} for this computer (once)")
                 _convert(model, paths)
                 graphs = [core.read_model(path) for path in paths]
-        self._graphs = graphs
         self.flop_per_tile = sum(map(_convolution_flop, graphs))
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.record = PrecisionRecord(folder, _processor(core), has_bfloat16, self.flop_per_tile)
-        self.compile(self.record.precision())
-
-    def compile(self, precision: str) -> None:
-        self.precision = precision
-        self._folds = [self._core.compile_model(graph, "CPU", _settings(precision)) for graph in self._graphs]
+        self.precision = chosen_precision() if has_bfloat16 else FLOAT32
+        self._folds = [core.compile_model(graph, "CPU", _settings(self.precision)) for graph in graphs]
 
     def __call__(self, tile: Array) -> Array:
         batch = np.ascontiguousarray(tile[None, None])
@@ -67,10 +62,6 @@ def prove_cpu() -> str:
     compiled = core.compile_model(openvino.Model([convolved], [image]), "CPU", _settings(FLOAT32))
     if not np.allclose(compiled(np.ones((1, 1, 4, 4, 4), np.float32))[0], 27):
         raise RuntimeError("a test convolution came out wrong")
-    return _processor(core)
-
-
-def _processor(core: openvino.Core) -> str:
     return str(core.get_property("CPU", "FULL_DEVICE_NAME")).strip()
 
 

@@ -2,38 +2,57 @@
 
 import numpy as np
 
-from abdomenct.core.cleanup import remove_islands
+from abdomenct.core.body_sides import split_by_side
+from abdomenct.core.cleanup import Removed, remove_islands
+from abdomenct.core.draft_options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.core.memory import HOST
-from abdomenct.core.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.patches import Patch
+from abdomenct.core.plausibility.labels import check_labels
+from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import LabelScheme, name_key
 from abdomenct.core.volume import Array, Volume
 from abdomenct.learning.inference.mosaic import Mosaic
+from abdomenct.learning.inference.orienting import Oriented
 from abdomenct.learning.model import Model
 
 
 class Prediction:
     """Needs no network, so it can be finished while the next scan has it."""
 
-    def __init__(self, mosaic: Mosaic, model: Model, needs_abdomen: bool = True) -> None:
+    def __init__(
+        self,
+        mosaic: Mosaic,
+        model: Model,
+        stored: Volume,
+        oriented: Oriented,
+        checked: bool,
+        options: DraftOptions = DEFAULT_OPTIONS,
+    ) -> None:
         self.grid = mosaic.grid
-        self._model = model
+        self.removed: list[Removed] = []  # By post-processing, once the labels are made.
+        self._model, self._stored, self._oriented = model, stored, oriented
+        self._checked, self._options = checked, options
         self._memory = mosaic.memory
         self._margins = mosaic.finish()
-        self._needs_abdomen = needs_abdomen
-        self._labels: Volume | None = None
-        self._removal = ""
 
     def labels(self, progress: Progress = SILENT) -> Volume:
         """In the scan's own grid and voxel order, with the values of the model's scheme."""
-        if self._labels is None:
-            self._labels = self._resampled()
-            remove_islands(self._labels.voxels_kji, self._labels.spacing_kji_mm, self._model.record.scheme)
-            if self._needs_abdomen:
-                self._removal = clear_if_no_abdomen(self._labels, self.grid.scan, self._model.scheme)
-        if self._removal:
-            progress.warn(self._removal)
-        return self._labels
+        labels, model = self._resampled(), self._model
+        segmented = LabelScheme(model.scheme.name, tuple(model.organs))
+        if self._options.postprocessing:
+            self.removed = remove_islands(labels.voxels_kji, labels.spacing_kji_mm, segmented)
+            if self._checked and (removal := clear_if_no_abdomen(labels, self.grid.scan, segmented)):
+                progress.warn(removal)
+        if self._checked and (doubt := check_labels(labels, segmented)):
+            progress.warn(f"The draft is implausible. {doubt.message}")
+        if self._oriented.has_situs_inversus:
+            _swap_sides(labels.voxels_kji, segmented)
+        labels = self._oriented.scan.with_voxels(labels.voxels_kji)
+        for pair, (left, _) in model.pairs.items():
+            is_left, _ = split_by_side(labels.voxels_kji == pair.value, labels, segmented, self._oriented.scan)
+            labels.voxels_kji[is_left] = left.value
+        return self._stored.with_voxels(labels.voxels_kji)
 
     def margins(self) -> Array:
         """Each organ's logit less the background's over the network's grid, and 0 where no tile was."""
@@ -50,3 +69,12 @@ class Prediction:
                 raise
         self._margins, self._memory = Patch(self._margins.box, self._memory.fetch(self._margins.values)), HOST
         return self.grid.labels(self._margins, values)
+
+
+def _swap_sides(labels_kji: Array, scheme: LabelScheme) -> None:
+    """What a network calls left in a mirrored scan is the patient's right."""
+    values = np.arange(256, dtype=np.uint8)
+    for organ in scheme.organs:
+        if organ.side and (other := scheme.find(" ".join(name_key(organ.name) ^ {"left", "right"}))):
+            values[organ.value] = other.value
+    labels_kji[:] = values[labels_kji]

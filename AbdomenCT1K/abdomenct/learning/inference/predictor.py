@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from abdomenct.core.draft_options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.core.memory import HOST, Memory
+from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Array, Volume
 from abdomenct.learning.inference.mosaic import Mosaic, Network
 from abdomenct.learning.inference.network_grid import NetworkGrid
-from abdomenct.learning.inference.precision import TwoPrecisions, try_bfloat16
+from abdomenct.learning.inference.orienting import Oriented, orient
+from abdomenct.learning.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.learning.inference.prediction import Prediction
 from abdomenct.learning.inference.search import Located, locate, segment_around
 from abdomenct.learning.inference.tiling import tiles_over
@@ -22,24 +25,45 @@ _Result = TypeVar("_Result")
 class Predictor:
     """Loads its networks once, for any number of scans. ``device`` is ``cpu`` for OpenVINO, or else torch's name.
 
-    With ``needs_abdomen``, organs in a scan that shows no abdomen are removed. Turn it off for a model that is scored
-    or that makes pseudo-labels, where what the model said must be seen.
+    Given the ``starter`` model, it makes drafts: the scan's orientation and the labels pass the plausibility check.
+    Leave that out for a model that is scored or that makes pseudo-labels, where what the model said must be seen.
     """
 
-    def __init__(self, model: Model, device: str, locator: Model | None = None, *, needs_abdomen: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        device: str,
+        locator: Model | None = None,
+        *,
+        starter: Model | None = None,
+        options: DraftOptions = DEFAULT_OPTIONS,
+    ) -> None:
         self.model = model
+        self.options = options
         self._device = device
-        self._needs_abdomen = needs_abdomen
         self._locator = Predictor(locator, device) if locator else None
         self._network: Network | None = None
+        self._starter = None
+        if starter:
+            self._starter = (
+                self._locator if locator is starter else self if model is starter else Predictor(starter, device)
+            )
 
     @property
     def fingerprints(self) -> list[str]:
-        return [self.model.fingerprint, *(self._locator.fingerprints if self._locator else [])]
+        """Of the models, and of each choice that changes their labels."""
+        models = [self.model, *([self._locator.model] if self._locator else [])]
+        choices = {BFLOAT16: chosen_precision() == BFLOAT16, "no post-processing": not self.options.postprocessing}
+        return [model.fingerprint for model in models] + [name for name, is_made in choices.items() if is_made]
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        return getattr(self.load(), "precision", "") == BFLOAT16
 
     def load(self, progress: Progress = SILENT) -> Network:
-        if self._locator:
-            self._locator.load(progress)
+        for helper in (self._locator, self._starter):
+            if helper and helper is not self:
+                helper.load(progress)
         if self._network is None:
             progress.update(f"Loading {self.model.name}")
             self._network = _open_network(self.model, self._device, progress)
@@ -59,30 +83,35 @@ class Predictor:
     def run_network(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Prediction:
         """The part of ``predict`` that needs the network."""
         self.load(progress)
-        located = self._locator and self._locator.locate(scan, progress.part(0, 0.15, "Locating the organs. "))
-        grid = self._grid(scan)
+        oriented = self._orient(scan, progress.part(0, 0.1))
+        seen, located = oriented.for_network, oriented.located if self._starter is self._locator else None
+        if self._locator and not located:
+            located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))
+        grid, segmenting = self._grid(seen), progress.part(0.15, 0.95)
 
-        def run(progress: Progress) -> Prediction:
-            def fill(mosaic: Mosaic) -> Prediction:
-                if located:
-                    segment_around(located, mosaic, self.model, progress)
-                else:
-                    tiles = tiles_over(whole_box(grid.shape), mosaic.tile_shape, grid.shape, step)
-                    mosaic.add(tiles, progress, "Segmenting")
-                return Prediction(mosaic, self.model, self._needs_abdomen)
+        def fill(mosaic: Mosaic) -> Prediction:
+            if located:
+                segment_around(located, mosaic, self.model, segmenting)
+            else:
+                tiles = tiles_over(whole_box(grid.shape), mosaic.tile_shape, grid.shape, step)
+                mosaic.add(tiles, segmenting, "Segmenting")
+            return Prediction(mosaic, self.model, scan, oriented, bool(self._starter), self.options)
 
-            return self._with_mosaic(grid, fill, progress)
-
-        prediction = run(progress.part(0.15 if located else 0, 0.95))
-        if isinstance(self._network, TwoPrecisions):
-            trial = progress.part(0.95, 0.95, "Checking a faster precision (once). ")
-            prediction = try_bfloat16(self._network, prediction, lambda: run(trial), self.model.organs)
+        prediction = self._with_mosaic(grid, fill, segmenting)
         progress.update("Resampling to the scan", 0.95)
         return prediction
 
     def locate(self, scan: Volume, progress: Progress = SILENT) -> Located:
         """Rough labels, for placing another model's tiles."""
         return self._with_mosaic(self._grid(scan), lambda mosaic: locate(mosaic, self.model, progress), progress)
+
+    def _orient(self, scan: Volume, progress: Progress) -> Oriented:
+        if not (starter := self._starter):
+            return Oriented(scan)
+        if doubt := placeholder_spacing(scan):
+            progress.warn(doubt)
+        checking = progress.part(0, 0, "Checking the orientation. ")
+        return orient(scan, self.options.orientation, lambda turned: starter.locate(turned, checking), progress)
 
     def _grid(self, scan: Volume) -> NetworkGrid:
         return NetworkGrid(scan, self.model.record.orientation, self.model.plans)

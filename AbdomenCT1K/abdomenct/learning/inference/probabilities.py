@@ -16,7 +16,13 @@ def model_probabilities(predictor: Predictor, scan: Volume, progress: Progress =
     """Its labels are those of ``predictor.predict``."""
     labels, grid, margins = predictor.predict_with_margins(scan, progress)
     log_odds = {}
-    for organ, margin in zip(predictor.model.organs, margins, strict=True):
+    model = predictor.model
+    by_organ = {
+        side: margin
+        for organ, margin in zip(model.organs, margins, strict=True)
+        for side in model.pairs.get(organ, (organ,))
+    }
+    for organ, margin in by_organ.items():
         mask_kji = labels.voxels_kji == organ.value
         if box := bounding_box(mask_kji):
             box = grown_box(box, _AROUND_MM / scan.spacing_kji_mm, mask_kji.shape)

@@ -6,10 +6,12 @@ The drafts themselves show what is done. So the run's folder is hidden, and last
 import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from abdomenct.core.cleanup import Removed
+from abdomenct.core.draft_options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.progress import Event, Progress
 from abdomenct.core.project.project import Case, open_project
@@ -32,6 +34,7 @@ class FolderRequest:
     file_format: str
     overwrite: bool
     scheme: Path | str | None
+    options: DraftOptions = DEFAULT_OPTIONS
 
     def draft(self, cases: Sequence[str], done: set[str], device: str, progress: Progress) -> None:
         """What was done is checked against its scan, but not overwritten once more after each time limit."""
@@ -39,7 +42,7 @@ class FolderRequest:
         for only, overwrite in ((again, False), ([case for case in cases if case not in again], self.overwrite)):
             if only:
                 choices = (self.model, self.locator, device, self.file_format, overwrite, self.scheme)
-                segment(self.scans, self.output, *choices, progress, only=only, jobs=1)
+                segment(self.scans, self.output, *choices, progress, only=only, jobs=1, **asdict(self.options))
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,10 @@ class ProjectRequest:
     model: Path | str
     locator: Path | str | None
     folder: Path
+    options: DraftOptions = DEFAULT_OPTIONS
 
     def draft(self, cases: Sequence[str], _done: set[str], device: str, progress: Progress) -> None:
-        draft_project(self.folder, self.model, self.locator, device, cases, progress, jobs=1)
+        draft_project(self.folder, self.model, self.locator, device, cases, progress, jobs=1, **asdict(self.options))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +145,11 @@ def _in_steps(
     progress: Progress,
 ) -> list[CaseResult]:
     # Downloads happen here, once. A cluster's nodes often cannot reach the internet.
-    predictor = open_predictor(request.model, request.locator, "cpu", scheme, progress.part(0, 0.05))
+    predictor = open_predictor(
+        request.model, request.locator, "cpu", scheme, progress.part(0, 0.05), options=request.options
+    )
     scheme = predictor.model.scheme
+    identity = [identity, request.options.orientation] if request.options.orientation else identity
     digest = hashlib.sha256(repr([identity, predictor.fingerprints, scheme.to_json()]).encode()).hexdigest()
     run = RunFolder(home / f".drafting-{digest[:10]}")
     with holding(run):
@@ -193,6 +200,8 @@ class _Relay:
                 for warning in report["warnings"]:
                     self._progress.warn(warning)
                 error = report["message"].removeprefix(f"{case}: ") if report["status"] == "failed" else ""
-                result = CaseResult(case, Path(report["output"]), report["status"], report.get("volumes_ml", {}), error)
+                removed = [Removed(**fields) for fields in report.get("removed", ())]
+                volumes_ml = report.get("volumes_ml", {})
+                result = CaseResult(case, Path(report["output"]), report["status"], volumes_ml, error, removed)
                 report_case(result, self._scheme, self._progress)
                 self.results[case] = result

@@ -12,6 +12,7 @@ from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.core.models.catalogue import NO_LOCATOR
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.runs import RunFolder
+from abdomenct.learning.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.learning.inference.probabilities import model_probabilities
 from abdomenct.learning.model import Model
 from abdomenct.learning.segmenting import open_predictor
@@ -54,7 +55,7 @@ class Predict(LabelStep):
             "organs": scheme_identity(self.scheme),
             "model": None if isinstance(self.model, Train) else self.model.fingerprints,
             "log_odds": self.with_log_odds,
-        }
+        } | ({"precision": BFLOAT16} if chosen_precision() == BFLOAT16 else {})
 
     @property
     def needs(self) -> list[Step]:
@@ -80,7 +81,7 @@ class Predict(LabelStep):
         """A scan that cannot be read fails the step, but only once the others are predicted."""
         model = self.model.model_folder(context.run) if isinstance(self.model, Train) else self.model.name_or_folder
         predictor = open_predictor(
-            model, self._locator, context.device, self.scheme, context.progress.part(0, 0), needs_abdomen=False
+            model, self._locator, context.device, self.scheme, context.progress.part(0, 0), for_drafts=False
         )
         files, unreadable = [], {}
         for index, case in enumerate(self.cases):
