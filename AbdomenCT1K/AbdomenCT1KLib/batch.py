@@ -1,6 +1,7 @@
 """Drafts or screens a project from Slicer's batch mode, through the same logic as the panels.
 
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT [--model NAME] [--locator NAME] [--device DEVICE]
+    [--orientation CODE|auto|header] [--no-postprocessing]
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT --screen DIR [--checks-only | --model NAME]
 """
 
@@ -22,12 +23,16 @@ def start(argv: list[str]) -> Any:
     depth = parser.add_mutually_exclusive_group()
     depth.add_argument("--checks-only", action="store_true")
     depth.add_argument("--model")
-    for name in ("--locator", "--device", "--preset"):
+    for name in ("--locator", "--device", "--orientation", "--preset"):
         parser.add_argument(name, default="")
     parser.add_argument("--epochs", type=int, default=0)
     parser.add_argument("--retrain", action="store_true")
+    parser.add_argument("--no-postprocessing", dest="postprocessing", action="store_false")
     chosen = parser.parse_args(argv)
-    settings = DraftSettings(**{name: value for name in vars(DraftSettings()) if (value := getattr(chosen, name))})
+    given = {name: getattr(chosen, name) for name in vars(DraftSettings())}
+    settings = DraftSettings(**{name: value for name, value in given.items() if value not in (None, "")})
+    if chosen.screen and (chosen.orientation or not chosen.postprocessing):
+        parser.error("only drafting takes --orientation and --no-postprocessing")
     training = chosen.preset, chosen.epochs, chosen.retrain
     if any(training) and (chosen.checks_only or chosen.model or not chosen.screen):
         parser.error("only five-fold screening takes --preset, --epochs and --retrain")

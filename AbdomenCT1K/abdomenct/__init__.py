@@ -23,6 +23,7 @@ _MODULE_OF = {
     "add_cases": "core.project.adding",
     "open_project": "core.project.project",
     "check_project": "core.project.checking",
+    "repair_project": "core.project.repairing",
     "project_status": "core.project.status",
     "export_project": "core.project.exporting",
     "draft_project": "learning.project_drafting",

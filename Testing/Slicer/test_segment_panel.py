@@ -54,6 +54,27 @@ class SegmentPanelTest(PanelTest):
         self.assertNotIn("torch", sys.modules)
         self.screenshot("segment")
 
+    @needs_data
+    def test_a_wrong_header_is_refused_until_the_orientation_is_stated(self):
+        scan = read_scan(DATA / "cohort/images/crlm_1006_0000.nii.gz")
+        reference = read_labels(DATA / "cohort/labels/crlm_1006.nii.gz", load_scheme()).aligned_to(scan)
+        volume_node = add_volume(slicer.mrmlScene, scan.with_voxels(scan.voxels_kji[::-1].copy()))
+        self.box.volume_selector.setCurrentNode(volume_node)
+        self.box.segment_button.click()
+        self.wait_until(lambda: not self.box.job_view.busy)
+        self.assertIn("head and feet swapped", self.box.job_view.status_label.text)
+        self.assertFalse(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
+        self.assertFalse(self.box.advanced_group.collapsed)
+        self.screenshot("segment-orientation")
+
+        self.box.orientation_selector.currentIndex = self.box.orientation_selector.findData("auto")
+        self.box.segment_button.click()
+        self.wait_until(lambda: not self.box.job_view.busy)
+        [node] = slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
+        self.assertGreater(np.mean(labels_of(node, volume_node)[::-1][reference.voxels_kji == 2] == 2), 0.9)
+        self.box.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, scan))
+        self.assertEqual(self.box.settings.orientation, "")
+
     def test_cancel_ends_the_engine_and_adds_nothing(self):
         job = self.start_on_phantom()
         self.wait_until(lambda: job.fraction is not None)

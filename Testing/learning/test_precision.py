@@ -1,85 +1,62 @@
-"""bfloat16 is used for a model only after a scan has shown that it may be."""
+"""A CPU computes in float32 whatever ran before, unless the user chooses bfloat16, which the draft then records."""
 
-import json
-
-import numpy as np
 import pytest
 
-from abdomenct import Progress, UsageError, Volume, load_scheme
+import abdomenct
+from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.models.store import converted_folder
-from abdomenct.learning.inference import precision
-from abdomenct.learning.inference.openvino_network import openvino
-from abdomenct.learning.inference.precision import BFLOAT16, FLOAT32, PrecisionRecord
+from abdomenct.learning.inference import openvino_network
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.models import load_model
-from support.small_scan import organs_of_a_small_patient
-
-ORGANS = list(load_scheme().organs)
-LARGE_FLOP = 10**12
+from support.noise import noise_scan
+from support.volumes import save_with_nibabel
 
 
-@pytest.fixture(autouse=True)
-def unchosen(monkeypatch):
+@pytest.fixture
+def hints(monkeypatch):
+    """The precisions that OpenVINO is asked for, on a processor that claims to have bfloat16."""
+    asked = []
+
+    class Core(openvino_network.openvino.Core):
+        def get_property(self, device, name):
+            return ["BF16"] if name == "OPTIMIZATION_CAPABILITIES" else super().get_property(device, name)
+
+        def compile_model(self, graph, device, settings):
+            asked.append(settings["INFERENCE_PRECISION_HINT"])
+            return super().compile_model(graph, device, settings | {"INFERENCE_PRECISION_HINT": "f32"})
+
+    monkeypatch.setattr(openvino_network.openvino, "Core", Core)
     monkeypatch.delenv("ABDOMENCT_PRECISION", raising=False)
+    return asked
 
 
-def labels_less(pancreas_voxels):
-    labels = np.repeat(np.arange(5, dtype=np.uint8), 1000).reshape(5, 1, 1000)
-    labels[4, 0, :pancreas_voxels] = 0
-    return labels
+def test_float32_is_the_default_even_after_an_earlier_releases_trial(hints):
+    model = load_model("starter")
+    Predictor(model, "cpu").load()
+    for folder in converted_folder(model.folder.path).glob("[!.]*"):
+        (folder / "bfloat16-00000000.json").write_text('{"passed": true}')
+    Predictor(model, "cpu").load()
+    assert hints == ["f32", "f32"]
 
 
-@pytest.mark.parametrize(("lost", "outcome"), [((0, 4), BFLOAT16), ((0, 6), FLOAT32), ((1000, 1000), FLOAT32)])
-def test_every_organ_must_agree_and_the_outcome_holds_for_that_processor(tmp_path, lost, outcome):
-    record = PrecisionRecord(tmp_path, "this", True, LARGE_FLOP)
-    assert (record.precision(), record.needs_trial()) == (FLOAT32, True)
+def test_a_choice_of_bfloat16_is_recorded_with_the_draft(hints, monkeypatch, tmp_path):
+    scan = save_with_nibabel(tmp_path / "scans/a.nii", noise_scan((10, 30, 30)))
+    monkeypatch.setenv("ABDOMENCT_PRECISION", "bfloat16")
+    [result] = abdomenct.segment(scan, tmp_path / "a.nii", "starter", device="cpu")
+    project = abdomenct.init_project(tmp_path / "project", abdomenct.Source(scan.parent)).project
+    abdomenct.draft_project(project.folder, "starter", device="cpu")
 
-    record.judge(*map(labels_less, lost), ORGANS)
+    assert set(hints) == {"bf16"}
+    assert read_untouched_draft(result.output, project.scheme).in_bfloat16
+    assert "bfloat16" in project.case("a").history.latest().comment
 
-    later, elsewhere = (PrecisionRecord(tmp_path, name, True, LARGE_FLOP) for name in ("this", "another"))
-    assert (later.precision(), later.needs_trial()) == (outcome, False)
-    assert (elsewhere.precision(), elsewhere.needs_trial()) == (FLOAT32, True)
-    next(tmp_path.iterdir()).write_text("{")
-    assert (later.precision(), later.needs_trial()) == (FLOAT32, True)
+    monkeypatch.delenv("ABDOMENCT_PRECISION")
+    [result] = abdomenct.segment(scan, tmp_path / "a.nii", "starter", device="cpu")
+    assert result.status == "segmented"
+    assert not read_untouched_draft(result.output, project.scheme).in_bfloat16
 
 
-def test_there_is_no_trial_without_a_gain_or_against_the_users_choice(tmp_path, monkeypatch):
-    assert not PrecisionRecord(tmp_path, "old", False, LARGE_FLOP).needs_trial()
-    assert not PrecisionRecord(tmp_path, "this", True, 10**10).needs_trial()
-    PrecisionRecord(tmp_path, "this", True, LARGE_FLOP).judge(labels_less(0), labels_less(0), ORGANS)
-    monkeypatch.setenv("ABDOMENCT_PRECISION", FLOAT32)
-    assert PrecisionRecord(tmp_path, "this", True, LARGE_FLOP).precision() == FLOAT32
+def test_an_unknown_precision_is_wrong_usage(monkeypatch):
     monkeypatch.setenv("ABDOMENCT_PRECISION", "int8")
-    with pytest.raises(UsageError, match="ABDOMENCT_PRECISION"):
-        PrecisionRecord(tmp_path, "this", True, LARGE_FLOP)
-
-
-@pytest.mark.skipif(
-    "BF16" not in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"), reason="no bfloat16"
-)
-@pytest.mark.parametrize(("least_dsc", "outcome"), [(0.99, BFLOAT16), (1.0, FLOAT32)])
-def test_the_first_scan_with_every_organ_decides(data, monkeypatch, least_dsc, outcome):
-    monkeypatch.setattr(precision, "_WORTHWHILE_FLOP", 0)
-    monkeypatch.setattr(precision, "LEAST_DSC", least_dsc)
-    model, events = load_model("starter"), []
-    whole = organs_of_a_small_patient(data)
-
-    def records():
-        return list(converted_folder(model.folder.path).rglob("bfloat16-*.json"))
-
-    try:
-        first = Predictor(model, "cpu")
-        first.predict(Volume(whole.voxels_kji[:3, :50, :50], whole.ijk_to_ras))
-        assert not records()
-
-        labels = first.predict(whole, step=1)
-
-        [record] = records()
-        assert 0.99 < min(json.loads(record.read_text())["dsc"].values()) < 1
-        later = Predictor(model, "cpu")
-        assert np.array_equal(later.predict(whole, Progress(events.append), step=1).voxels_kji, labels.voxels_kji)
-        assert first.load().precision == later.load().precision == outcome
-        assert not [event for event in events if "Checking" in event.message]
-    finally:
-        for record in records():
-            record.unlink()
+    with pytest.raises(abdomenct.UsageError, match="ABDOMENCT_PRECISION"):
+        Predictor(load_model("starter"), "cpu").load()

@@ -8,6 +8,7 @@ import pytest
 
 import abdomenct
 from abdomenct import Source, Volume, init_project, load_scheme, read_labels, read_scan
+from abdomenct.core.phantom import make_phantom
 from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import SILENT
 from abdomenct.core.project.pinned import pin
@@ -141,10 +142,11 @@ def test_real_organs_stay_whatever_else_the_model_missed(data, name):
         assert np.array_equal(labels.voxels_kji > 0, np.isin(whole_kji, found))
 
 
-@pytest.mark.parametrize(("right", "left", "stay"), [(1, 3, True), (3, 1, False)])
-def test_a_liver_and_a_spleen_on_their_sides_vouch_for_a_phantom(right, left, stay):
-    scan = generated({1: 50}, (70, 90, 90))
-    labels = scan.with_voxels((scan.voxels_kji > 0) * np.where(np.arange(64) > 32, right, left).astype(np.uint8))
+@pytest.mark.parametrize(("liver", "spleen", "stay"), [(1, 3, True), (3, 1, False)])
+def test_a_liver_and_a_spleen_on_their_sides_vouch_for_a_phantom(liver, spleen, stay):
+    scan, truth = make_phantom()
+    scan = scan.with_voxels(np.where(scan.voxels_kji > -900, 50, -1000))
+    labels = truth.with_voxels(np.array([0, liver, 0, spleen, 0], np.uint8)[truth.voxels_kji])
     clear_if_no_abdomen(labels, scan, SCHEME)
     assert labels.voxels_kji.any() == stay
 

@@ -24,11 +24,15 @@ class DraftSettings:
     model: str = DEFAULT_MODEL  # A name or a folder.
     locator: str = ""  # Empty for the one that suits the model.
     device: str = "auto"
+    orientation: str = ""  # Empty to have the header checked.
+    postprocessing: bool = True
 
     @property
     def arguments(self) -> list[str]:
         locator = ["--locator", name_or_absolute(self.locator)] if self.locator else []
-        return ["--model", name_or_absolute(self.model), *locator, "--device", self.device]
+        stated = ["--orientation", self.orientation] if self.orientation else []
+        kept = [] if self.postprocessing else ["--no-postprocessing"]
+        return ["--model", name_or_absolute(self.model), *locator, "--device", self.device, *stated, *kept]
 
     @property
     def is_installed(self) -> bool:

@@ -12,7 +12,7 @@ from abdomenct.cli import benchmark, evaluate, models, project, refine, running,
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core import lifeline
 from abdomenct.core.errors import UsageError, describe
-from abdomenct.core.progress import Progress
+from abdomenct.core.progress import Event, Progress
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
 
@@ -35,13 +35,19 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    progress = Progress(PRINTERS[arguments.progress]())
+    printer, kinds = PRINTERS[arguments.progress](), set()
+
+    def listen(event: Event) -> None:
+        kinds.add(event.kind)
+        printer(event)
+
+    progress = Progress(listen)
     # A scheduler's or Slicer's request to stop then clears away partial files, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     tied = lifeline.ending_with_parent() if os.environ.pop(lifeline.VARIABLE, "") else contextlib.nullcontext()
     try:
         with tied, contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
-            return EXIT_DONE if arguments.run(arguments, progress) else EXIT_FAILED
+            return EXIT_DONE if arguments.run(arguments, progress) and "error" not in kinds else EXIT_FAILED
     except KeyboardInterrupt:
         progress.error("Stopped; run the same command again to go on.")
         return EXIT_FAILED

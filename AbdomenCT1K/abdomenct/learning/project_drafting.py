@@ -1,10 +1,10 @@
 """Drafting a project's unlabelled cases."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from abdomenct.core.cleanup import describe_removed
 from abdomenct.core.draft_options import DraftOptions
 from abdomenct.core.errors import describe
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
@@ -34,7 +34,7 @@ def draft_project(
 
     project, options = open_project(folder), DraftOptions(orientation, postprocessing)
     named = project.cases() if cases is None else [project.case(name) for name in cases]
-    unlabelled = [case for case in named if not case.history.numbers()]
+    unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
     if not unlabelled:
         return []
     if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
@@ -61,7 +61,7 @@ def draft_project(
 
 
 def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
-    if case.history.numbers():  # Hours may have passed since the list was made.
+    if case.history.latest():  # Hours may have passed since the list was made. It refuses a damaged case.
         raise OvertakenError
     scan = case.read_scan()
     yield scan.voxels_kji.nbytes
@@ -72,10 +72,9 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.
     found = [name for name, volume_ml in volumes_ml.items() if volume_ml]
-    notes = describe_removed(removed), "Drafted in bfloat16." if predictor.uses_bfloat16 else ""
-    model, comment = predictor.model, " ".join(filter(None, notes))
+    result = CaseResult(case.name, case.folder, "segmented", volumes_ml, "", removed, predictor.uses_bfloat16)
+    model = predictor.model
     draft = Revision(
-        current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=comment
+        current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=result.notes
     )
-    stored = case.history.save_if_current(draft, labels)
-    return CaseResult(case.name, case.history.labels_path(stored.number), "segmented", volumes_ml, removed=removed)
+    return replace(result, output=case.history.labels_path(case.history.save_if_current(draft, labels).number))

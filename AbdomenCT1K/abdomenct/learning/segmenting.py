@@ -34,6 +34,13 @@ class CaseResult:
     volumes_ml: dict[str, float] = field(default_factory=dict)
     error: str = ""
     removed: list[Removed] = field(default_factory=list)  # By post-processing.
+    in_bfloat16: bool = False
+
+    @property
+    def notes(self) -> str:
+        """How the labels were made, where that is not as usual."""
+        precision = "The network ran in bfloat16." if self.in_bfloat16 else ""
+        return f"{describe_removed(self.removed)} {precision}".strip()
 
 
 def segment(
@@ -148,7 +155,7 @@ class _Run:
         if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
             if earlier and not earlier.shares_models_with(origin):
                 raise AbdomenCTError(
-                    f"{output} was made by another model or with other settings; choose another output, or give --overwrite."
+                    f"{output} was made by another model or setting; choose another output, or give --overwrite."
                 )
             if (
                 self._overwrite
@@ -168,11 +175,12 @@ class _Run:
         labels, removed = prediction.labels(progress), prediction.removed
         del scan, prediction  # Writing copies the labels.
         self._replaceable_draft(output)  # Someone may have saved there while the network ran.
-        write_draft(output, Draft(labels, origin, self._predictor.uses_bfloat16), self._scheme)
+        in_bfloat16 = self._predictor.uses_bfloat16
+        write_draft(output, Draft(labels, origin, in_bfloat16), self._scheme)
         volumes_ml = self._scheme.volumes_ml(labels)
         if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
             progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")
-        return CaseResult(case, output, "segmented", volumes_ml, removed=removed)
+        return CaseResult(case, output, "segmented", volumes_ml, removed=removed, in_bfloat16=in_bfloat16)
 
     def _replaceable_draft(self, output: Path) -> Draft | None:
         return replaceable_draft(output, self._predictor.model.record.scheme, self._overwrite)
@@ -220,12 +228,14 @@ def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> 
         return
     volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
     note = " (done earlier, skipped)" if result.status == "skipped" else ""
-    if result.removed:
-        note = f". {describe_removed(result.removed)}"
+    if result.notes:
+        note = f". {result.notes}"
     progress.result(
         f"{result.case}: {(volumes + note).strip()}",
         **data,
         volumes_ml=result.volumes_ml,
         removed=[asdict(removed) for removed in result.removed],
+        in_bfloat16=result.in_bfloat16,
+        notes=result.notes,
         scheme=scheme.to_json(),
     )

@@ -1,7 +1,6 @@
 """Choosing a volume and a model, and drafting."""
 
 from collections.abc import Callable
-from dataclasses import astuple
 from pathlib import Path
 
 import qt
@@ -18,6 +17,7 @@ from AbdomenCT1KLib.panels.views import show_organs
 from AbdomenCT1KLib.panels.widgets import (
     CommandLine,
     button,
+    check_box,
     device_selector,
     line_edit,
     more_group,
@@ -55,13 +55,25 @@ class DraftBox:
             _("The coarse model that finds the organs, so that the model runs only there.")
         )
         self.device_selector, self.command = device_selector(), CommandLine()
+        self.orientation_selector = selector(
+            _("What to believe where the anatomy contradicts the scan's header. It holds for this scan only."),
+            [
+                (_("check the header"), ""),
+                (_("auto: as the anatomy shows"), "auto"),
+                (_("header: it is right, as in situs inversus"), "header"),
+            ],
+        )
+        tip = _("Remove small disconnected components of the organs. Lesions always stay.")
+        self.postprocessing_box = check_box(_("Post-processing"), tip, checked=True)
 
         tip = _("A model's zip that was downloaded elsewhere, or plans.json in the folder of one that you trained.")
         self.new_model_edit = path_edit(tip, _("Its zip or plans.json"), folder=False)
         self.new_name_edit = line_edit(_("What the list will call it."), _("Name, if any"))
         self.add_model_button = button(_("Add"), _("Install a copy of the model, and choose it."), self._add_model)
 
-        advanced, advanced_form = more_group(_("Advanced"))
+        self.advanced_group, advanced_form = more_group(_("Advanced"))
+        advanced_form.addRow(_("Orientation:"), self.orientation_selector)
+        advanced_form.addRow("", self.postprocessing_box)
         advanced_form.addRow(_("Locator:"), self.locator_selector)
         advanced_form.addRow(_("Device:"), self.device_selector)
         advanced_form.addRow(_("Command:"), self.command.edit)
@@ -72,19 +84,27 @@ class DraftBox:
         volume_row.setStretch(0, 1)
         form.addRow(_("CT:"), volume_row)
         form.addRow(_("Model:"), self.model_selector)
-        for part in (self.model_label, self.segment_button, self.job_view.widget, self.volumes_label, advanced):
+        for part in (
+            self.model_label,
+            self.segment_button,
+            self.job_view.widget,
+            self.volumes_label,
+            self.advanced_group,
+        ):
             form.addRow(part)
 
         self.refresh_models()
         self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
         on_change([self.model_selector, self.locator_selector, self.device_selector], self._on_choice)
+        on_change([self.orientation_selector, self.postprocessing_box], self.update)
         actions.listeners.append(lambda _name: self._follow_case())
         self._follow_case()
 
     @property
     def settings(self) -> DraftSettings:
         model, locator = (it.currentData or "" for it in (self.model_selector, self.locator_selector))
-        return DraftSettings(model, locator, self.device_selector.currentText)
+        orientation, postprocessing = self.orientation_selector.currentData, self.postprocessing_box.checked
+        return DraftSettings(model, locator, self.device_selector.currentText, orientation, postprocessing)
 
     def refresh_models(self) -> None:
         chosen = draft_settings()
@@ -140,11 +160,13 @@ class DraftBox:
 
     def _on_volume_changed(self, _node: Node) -> None:
         self.volumes_label.text = ""  # They were another scan's.
+        self.orientation_selector.currentIndex = 0
         self.update()
 
     def _on_choice(self) -> None:
         if not self._listing:
-            for key, value in zip((MODEL, LOCATOR, DEVICE), astuple(self.settings), strict=True):
+            chosen = self.settings
+            for key, value in ((MODEL, chosen.model), (LOCATOR, chosen.locator), (DEVICE, chosen.device)):
                 remember(key, value)
             self.update()
 
@@ -156,6 +178,7 @@ class DraftBox:
             self._session, self._awaits_draft = session, bool(session and not session.revision)
             self.job_view.cancel()  # Its draft was for another scan.
             self.job_view.say("")
+            self.orientation_selector.currentIndex = 0
             if session:
                 self.volume_selector.setCurrentNode(session.nodes.volume_node)
                 self.widget.collapsed = not self._awaits_draft
@@ -179,8 +202,11 @@ class DraftBox:
         if job.state == "done":
             volume_node = volume_of(job.value)
             self.volume_selector.setCurrentNode(volume_node)
-            self.volumes_label.text = ", ".join(
+            volumes = ", ".join(
                 _("{organ} {ml:.0f} ml").format(organ=name, ml=ml) for name, ml in job.results[-1]["volumes_ml"].items()
             )
+            self.volumes_label.text = "\n".join(filter(None, [volumes, job.results[-1]["notes"]]))
             self._edit(volume_node, job.value)
             show_organs(volume_node, job.value)
+        elif job.state == "failed":
+            self.advanced_group.collapsed = False  # It holds the remedies: the orientation, the device, another model.

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.pieces import largest_piece
+from abdomenct.core.plausibility.organs import LabelledOrgans
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Array, Volume
@@ -17,7 +19,7 @@ _EDGE_MM = 6.0  # A network is unsure at the scan's edge, so an organ that is cu
 # Volumes are for a slim adult, whose trunk has this cross-section. They shrink with a smaller body.
 _ADULT_MM2 = 40_000
 _LANDMARKS_ML = 15.0  # Of kidney and pancreas together. Less may be a rim of the bladder.
-_LIVER_ML, _SPLEEN_ML = 300.0, 20.0  # No whole one is smaller.
+_LIVER_ML = 300.0  # No whole one is smaller.
 # Shares of the body's cross-section.
 _LEAST_FAT, _LEAST_BONE, _LEAST_HIP_BONE, _LEAST_LUNG = 0.02, 0.005, 0.015, 0.1
 
@@ -44,13 +46,11 @@ def clear_if_no_abdomen(labels: Volume, scan: Volume, scheme: LabelScheme) -> st
         return ""
 
     view = _View(scan.with_voxels(mask_kji).reoriented("RAS"), scan.reoriented("RAS"))
-    labels_kji = labels.reoriented("RAS").voxels_kji
-    liver_kji, spleen_kji = (np.isin(labels_kji, values[name]) for name in ("liver", "spleen"))
     if landmarks_ml >= _LANDMARKS_ML * view.size_ratio:
         return ""
     if view.is_in_a_skull():  # A brain can be split into a liver and a spleen of the right sizes and sides.
         place = "inside a skull"
-    elif view.are_plausible(liver_kji, spleen_kji):
+    elif _are_plausible(labels, scheme):
         return ""
     elif view.is_in_a_phantom():
         place = "in an object with neither fat nor bone"
@@ -61,6 +61,11 @@ def clear_if_no_abdomen(labels: Volume, scan: Volume, scheme: LabelScheme) -> st
     removed = ", ".join(name for name, group in values.items() if np.isin(labels.voxels_kji[mask_kji], group).any())
     labels.voxels_kji[mask_kji] = 0
     return f"Removed what the model found ({removed}), since it lies {place}; check that the scan shows no abdomen."
+
+
+def _are_plausible(labels: Volume, scheme: LabelScheme) -> bool:
+    organs = LabelledOrgans(sampled(labels), scheme)
+    return len(organs.moments) > 1 and organs.as_named.fits
 
 
 class _View:
@@ -78,13 +83,6 @@ class _View:
         self._body_count = np.count_nonzero(self._hu > _AIR_BELOW_HU)
         area_mm2 = self._body_count / len(slices) * np.prod(scan.spacing_kji_mm[1:])
         self.size_ratio = min(1.0, float(area_mm2 / _ADULT_MM2) ** 1.5)
-
-    def are_plausible(self, liver_kji: Array, spleen_kji: Array) -> bool:
-        for organ_kji, least_ml in ((liver_kji, _LIVER_ML), (spleen_kji, _SPLEEN_ML)):
-            if np.count_nonzero(organ_kji) * self._scan.voxel_ml <= least_ml * self.size_ratio:
-                return False
-        liver_i, spleen_i = (ndimage.center_of_mass(it.sum(axis=(0, 1)))[0] for it in (liver_kji, spleen_kji))
-        return bool(liver_i > spleen_i)
 
     def is_in_a_skull(self) -> bool:
         """Ribs run aslant, so they close no ring in an axial slice."""

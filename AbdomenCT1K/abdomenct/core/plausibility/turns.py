@@ -31,4 +31,4 @@ def describe_turn(turn: Array) -> str:
     """Such as ``front and back swapped``."""
     if not np.diag(turn).all():
         return "the axes exchanged"
-    return " and also ".join(sides for sides, sign in zip(_SIDES, np.diag(turn), strict=True) if sign < 0) + " swapped"
+    return " and ".join(f"{sides} swapped" for sides, sign in zip(_SIDES, np.diag(turn), strict=True) if sign < 0)

@@ -201,7 +201,7 @@ class _Relay:
                     self._progress.warn(warning)
                 error = report["message"].removeprefix(f"{case}: ") if report["status"] == "failed" else ""
                 removed = [Removed(**fields) for fields in report.get("removed", ())]
-                volumes_ml = report.get("volumes_ml", {})
-                result = CaseResult(case, Path(report["output"]), report["status"], volumes_ml, error, removed)
+                made = report.get("volumes_ml", {}), error, removed, report.get("in_bfloat16", False)
+                result = CaseResult(case, Path(report["output"]), report["status"], *made)
                 report_case(result, self._scheme, self._progress)
                 self.results[case] = result
