@@ -11,6 +11,7 @@ __version__ = "0.3.0"
 
 _MODULE_OF = {
     "AbdomenCTError": "core.errors",
+    "AbdomenCTWarning": "core.errors",
     "UsageError": "core.errors",
     "Progress": "core.progress",
     "Volume": "core.volume",

@@ -1,5 +1,7 @@
 """Drafts of scans whose header names the wrong directions, and of a paired organ by side."""
 
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from abdomenct.core.progress import SILENT
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.learning.inference.orienting import orient
 from abdomenct.learning.segmenting import open_predictor
+from support.noise import noise_scan
 from support.volumes import save_with_nibabel
 
 FLARE = load_scheme("flare22")
@@ -84,8 +87,7 @@ def test_kidneys_are_split_by_the_patients_side_in_situs_inversus_too(patient, i
 
 
 def test_post_processing_says_what_it_removed_and_can_be_turned_off(data, tmp_path):
-    scan = read_scan(data / "cohort/images/flt_breast_001_0000.nii.gz").reoriented("RAS")
-    path = save_with_nibabel(tmp_path / "scan.nii", Volume(scan.voxels_kji[20:52, 45:110, 50:120], scan.ijk_to_ras))
+    path = data / "cohort/images/crlm_1006_0000.nii.gz"
     [cleaned] = abdomenct.segment(path, tmp_path / "out.nii", "starter", device="cpu")
     [raw] = abdomenct.segment(path, tmp_path / "out.nii", "starter", device="cpu", postprocessing=False)
 
@@ -94,3 +96,16 @@ def test_post_processing_says_what_it_removed_and_can_be_turned_off(data, tmp_pa
     for removed in cleaned.removed:
         lost_ml = raw.volumes_ml[removed.organ] - cleaned.volumes_ml[removed.organ]
         assert removed.volume_ml == pytest.approx(lost_ml)
+
+
+def test_warnings_are_raised_and_stay_on_the_results(tmp_path):
+    for name in "ab":
+        save_with_nibabel(tmp_path / f"scans/{name}.nii", noise_scan((10, 30, 30)))
+    with zipfile.ZipFile(tmp_path / "scans/c.zip", "w") as archive:
+        archive.write(tmp_path / "scans/a.nii", "c.nii")
+    with pytest.warns(abdomenct.AbdomenCTWarning) as raised:
+        results = abdomenct.segment(tmp_path / "scans", tmp_path / "out", "starter", device="cpu")
+
+    assert results.warnings == [str(it.message) for it in raised if it.category is abdomenct.AbdomenCTWarning]
+    assert "c.zip" in results.warnings[0]
+    assert [[warning[0] for warning in result.warnings] for result in results] == [["a"], ["b"]]

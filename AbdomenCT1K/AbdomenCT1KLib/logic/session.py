@@ -145,7 +145,9 @@ class Session:
         if not (nothing_new and state == State.IN_PROGRESS):
             annotated = [it.name for it in self.scheme.organs if it in complete or it.name in shown.annotated]
             revision = replace(
-                self._revision_of(labels, unchanged, annotated), comment=comment.strip(), drawn_slices=drawn
+                self._revision_of(labels, unchanged, annotated),
+                comment=comment.strip() or self._draft_notes,
+                drawn_slices=drawn,
             )
             only_drafted = state == State.IN_PROGRESS and revision.origin == Origin.MODEL and not drawn
             stored = self._store(replace(revision, state=State.DRAFTED if only_drafted else state), labels, nothing_new)
@@ -169,7 +171,7 @@ class Session:
         self._autosaver.discard()
         self._show(LoadedCase(self.case, self.nodes.scan, self._revisions, self._saved))
 
-    def take_draft(self, shown_kji: Array, organs: Collection[Organ], model: str) -> None:
+    def take_draft(self, shown_kji: Array, organs: Collection[Organ], model: str, notes: str = "") -> None:
         """The edits that it covers are kept first, since undo reaches back only so far."""
         self.keep_work()
         self.save_undo()
@@ -178,6 +180,7 @@ class Session:
         with suppress(AbdomenCTError):
             drafted = self.nodes.labels()[0]  # With the segments that the model does not replace.
         self._model, self._draft_fingerprint = model, drafted.fingerprint()
+        self._draft_notes = notes
 
     def recover(self, autosave: Autosave) -> None:
         self.keep_work()
@@ -245,7 +248,7 @@ class Session:
         self._revisions, self._saved = list(loaded.revisions), loaded.labels
         self._parent = self.revision.number if self.revision else 0
         self._model = self.revision.model if self.revision else ""
-        self._draft_fingerprint = ""
+        self._draft_fingerprint = self._draft_notes = ""
         self.nodes.show_labels(loaded.labels, self.revision.drawn_slices if self.revision else {})
         self._saved_stamp = edit_stamp(self.nodes.segmentation_node)
 
@@ -285,6 +288,7 @@ class Session:
             kept = "is kept on this computer" if self._autosaver.write_now() else "is only in this window"
             raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
         self._revisions.append(stored)
+        self._draft_notes = ""
         self._parent, self._saved, self._seconds_spent = stored.number, labels, 0.0
         return stored
 

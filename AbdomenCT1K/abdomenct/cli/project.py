@@ -9,10 +9,12 @@ from abdomenct.cli.arguments import (
     Run,
     add_command,
     add_computers,
+    add_draft_options,
     add_group,
     add_model_choice,
     add_scheme,
     computers,
+    draft_options,
 )
 from abdomenct.cli.printers import summarise_cases
 from abdomenct.core.progress import Progress
@@ -46,6 +48,7 @@ def add_commands(commands: Commands) -> None:
     for parser in (repair, draft):
         parser.add_argument("--case", dest="cases", metavar="NAME", action="append", help="only this; may be repeated")
     add_model_choice(draft)
+    add_draft_options(draft)
     add_computers(draft)
     export = add_action("export", "write the labels for other tools", _export)
     export.add_argument("-o", "--output", required=True, help="a new folder; for volumes, a new .csv file")
@@ -105,9 +108,7 @@ def _status(arguments: Namespace, progress: Progress) -> bool:
 
 
 def _repair(arguments: Namespace, progress: Progress) -> bool:
-    from abdomenct.core.project.repairing import repair_project
-
-    repaired = repair_project(arguments.folder, arguments.cases, progress)
+    repaired = abdomenct.repair_project(arguments.folder, arguments.cases, progress)
     progress.result(f"Cases repaired: {len(repaired.cases)}.", cases=len(repaired.cases))
     return not repaired.failed
 
@@ -120,6 +121,7 @@ def _draft(arguments: Namespace, progress: Progress) -> bool:
         cases=arguments.cases,
         progress=progress,
         **computers(arguments),
+        **draft_options(arguments),
     )
     if not results:
         progress.warn("No case was drafted, since each has labels already.")

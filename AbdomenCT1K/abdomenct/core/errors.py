@@ -17,6 +17,10 @@ class UsageError(AbdomenCTError):
     """The request itself is wrong, so no work was started."""
 
 
+class AbdomenCTWarning(UserWarning):
+    """Something was left out or is in doubt, and no ``Progress`` was listening."""
+
+
 def vanished(folder: Path) -> AbdomenCTError:
     return AbdomenCTError(f"{folder} was removed or disconnected during the run; restore it and run the command again.")
 

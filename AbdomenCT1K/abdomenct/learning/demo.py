@@ -9,7 +9,7 @@ from abdomenct.core.files import read_labels, read_scan, write_volume
 from abdomenct.core.files.cases import case_name, is_one_scan
 from abdomenct.core.models.catalogue import STARTER
 from abdomenct.core.phantom import make_phantom
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.sample import SAMPLE_FILE_NAME, SAMPLE_SHA256, SAMPLE_URL
 from abdomenct.core.scheme import load_scheme
 from abdomenct.learning.overlay import write_overlay
@@ -19,13 +19,14 @@ _NETWORK_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult(WithWarnings):
     scan: Path
     labels: Path
     overlay: Path
     volumes_ml: dict[str, float]
 
 
+@keeps_warnings
 def demo(
     scan: Path | str | None = None, output: Path | str = "abdomenct-demo", progress: Progress = SILENT
 ) -> DemoResult:

@@ -8,10 +8,11 @@ from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases
 from abdomenct.core.evaluation.plan import Method, Table, plan_evaluation
 from abdomenct.core.evaluation.run import Evaluation, run_evaluation
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, keeps_warnings
 from abdomenct.core.scheme import LabelScheme
 
 
+@keeps_warnings
 def evaluate(
     reference: Cases,
     prediction: Cases | Sequence[Method],

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from abdomenct.core.draft_options import DraftOptions
+from abdomenct.core.draft_options import HEADER, DraftOptions
 from abdomenct.core.errors import describe
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, Results, keeps_warnings
 from abdomenct.core.project.project import Case, current_person, open_project
 from abdomenct.core.project.revisions import Origin, OvertakenError, Revision, State
 from abdomenct.learning.inference.overlap import Steps, run_overlapped
@@ -16,6 +16,7 @@ from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.segmenting import CaseResult, open_predictor, report_case
 
 
+@keeps_warnings
 def draft_project(
     folder: Path | str,
     model: Path | str = DEFAULT_MODEL,
@@ -28,7 +29,7 @@ def draft_project(
     slurm: Mapping[str, str] | None = None,
     orientation: str | None = None,
     postprocessing: bool = True,
-) -> list[CaseResult]:
+) -> Results[CaseResult]:
     """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
     from abdomenct.learning.steps import drafting  # Its steps call this function.
 
@@ -36,16 +37,16 @@ def draft_project(
     named = project.cases() if cases is None else [project.case(name) for name in cases]
     unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
     if not unlabelled:
-        return []
+        return Results()
     if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
         request = drafting.ProjectRequest(model, locator, project.folder, options)
-        return drafting.draft_in_steps(request, named, unlabelled, computers, progress)
+        return Results(drafting.draft_in_steps(request, named, unlabelled, computers, progress))
     predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05), options=options)
     predictor.load(progress.part(0.05, 0.05))
 
     def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
         prefix = f"{case.name} ({index + 1} of {len(unlabelled)}): "
-        part = progress.part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix)
+        part = progress.part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix, case.name)
         try:
             return (yield from _draft_case(case, predictor, part))
         except OvertakenError:
@@ -53,11 +54,12 @@ def draft_project(
         except Exception as error:
             return CaseResult(case.name, case.folder, "failed", error=describe(error))
 
-    return run_overlapped(
+    results = run_overlapped(
         [partial(steps, index, case) for index, case in enumerate(unlabelled)],
         lambda result: report_case(result, predictor.model.scheme, progress),
         progress.part(0.05, 1),
     )
+    return Results(results)
 
 
 def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
@@ -65,7 +67,7 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
         raise OvertakenError
     scan = case.read_scan()
     yield scan.voxels_kji.nbytes
-    prediction = predictor.run_network(scan, progress)
+    prediction = predictor.run_network(scan, progress, orientation=HEADER if case.has_confirmed_header else None)
     yield 0
     labels, removed = prediction.labels(progress), prediction.removed
     del scan, prediction  # Writing copies the labels.

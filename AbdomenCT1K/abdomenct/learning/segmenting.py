@@ -14,7 +14,7 @@ from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volum
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
 from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import MUTED, SILENT, Progress, Results, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
 from abdomenct.learning.devices import choose_device
@@ -27,7 +27,7 @@ _COARSE_SPACING_MM = 3.0
 
 
 @dataclass(frozen=True)
-class CaseResult:
+class CaseResult(WithWarnings):
     case: str
     output: Path
     status: Literal["segmented", "skipped", "failed"]
@@ -43,6 +43,7 @@ class CaseResult:
         return f"{describe_removed(self.removed)} {precision}".strip()
 
 
+@keeps_warnings
 def segment(
     scans: Path | str,
     output: Path | str,
@@ -59,7 +60,7 @@ def segment(
     slurm: Mapping[str, str] | None = None,
     orientation: str | None = None,
     postprocessing: bool = True,
-) -> list[CaseResult]:
+) -> Results[CaseResult]:
     """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
 
     ``locator`` is a model, ``"none"``, or None for the one that suits the model. ``only`` names the cases to
@@ -78,13 +79,13 @@ def segment(
         scans = found[0]  # A patient's folder, with its one series further down.
     # If one file is asked of a folder with several series, reading the folder lists them.
     one_scan = is_one_scan(scans) or bool(volume_ending(output) and dicom_files(scans))
-    cases = _plan_outputs(scans, output, one_scan, file_format, progress if only is None else SILENT)
+    cases = _plan_outputs(scans, output, one_scan, file_format, progress if only is None else MUTED)
     if unknown := [case for case in only or () if case not in cases]:
         raise UsageError(f"{scans} has no case '{unknown[0]}'; give names such as '{next(iter(cases))}'.")
     cases = cases if only is None else {case: cases[case] for case in only}
     if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
         request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme, options)
-        return drafting.segment_in_steps(request, cases, computers, progress)
+        return Results(drafting.segment_in_steps(request, cases, computers, progress))
     scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
     chosen_scheme = load_scheme(scheme) if scheme else None
     predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05), options=options)
@@ -92,7 +93,7 @@ def segment(
 
     def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
         prefix = "" if one_scan else f"{case} ({index + 1} of {len(cases)}): "
-        part = progress.part(index / len(cases), (index + 1) / len(cases), prefix)
+        part = progress.part(index / len(cases), (index + 1) / len(cases), prefix, case)
         scan_path, labels_path = cases[case]
         try:
             return (yield from run.segment_case(case, scan_path, labels_path, scan, part))
@@ -111,7 +112,7 @@ def segment(
     # Writing makes the folder anew, so the later cases would not show its loss.
     if lost := [it.output for it in results if it.status != "failed" and not it.output.exists()]:
         raise vanished(lost[0])
-    return results
+    return Results(results)
 
 
 def open_predictor(

@@ -11,7 +11,7 @@ from abdomenct.core.evaluation.run import SCORES_FILE, run_evaluation
 from abdomenct.core.evaluation.scoring import read_reference
 from abdomenct.core.evaluation.tables import read_scores
 from abdomenct.core.files import read_scan
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import MUTED, Progress
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.starting import options
@@ -62,7 +62,7 @@ class EvaluationRequest:
         return any("scores" in result for result in work.results)
 
     def results(self, caveats: list[str]) -> Results:
-        plan = self._plan(SILENT)
+        plan = self._plan(MUTED)
         ((name, predictions),) = plan.methods.items()
 
         def locate(_name: str, case: str) -> Callable[[], CaseFiles]:

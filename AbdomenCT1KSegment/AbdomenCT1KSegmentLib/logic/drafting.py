@@ -96,10 +96,11 @@ class Drafting:
             return CheckedScan(shown, True)
 
         def take(labels_kji: Array, scheme: LabelScheme, _read: CheckedScan) -> Node:
-            session.take_draft(labels_kji, scheme.organs, Path(settings.model).name)
+            session.take_draft(labels_kji, scheme.organs, Path(settings.model).name, job.results[-1]["notes"])
             return session.nodes.segmentation_node
 
-        return self._start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
+        job: Job = self._start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
+        return job
 
     def _start(
         self,

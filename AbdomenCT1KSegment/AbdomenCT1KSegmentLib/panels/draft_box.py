@@ -139,6 +139,7 @@ class DraftBox:
     def open_scan(self, path: str) -> None:
         def show(work: Work) -> None:
             if work.state == "done":
+                self._edit(None, None)  # The editor would bring back the last scan and its labels.
                 self.volume_selector.setCurrentNode(work.value)
                 show_organs(work.value)
 

@@ -22,20 +22,20 @@ from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worke
 from abdomenct.core.evaluation.statistics import Comparison, Statistics, Summary, compare_methods, summarise
 from abdomenct.core.files.names import some_of
 from abdomenct.core.files.results_folder import ResultsFolder
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 
 SCORES_FILE, REPORT_FILE, RECORD_FILE = "scores.csv", "report.html", "evaluation.json"
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(WithWarnings):
     plan: Plan
     scores: list[Score]
     problems: list[Problem]
     partly_annotated: list[str]
     summaries: list[Summary]
     comparisons: list[Comparison]
-    warnings: list[tuple[str, str]] = field(default_factory=list)  # A case, and why its scores may mislead.
+    case_warnings: list[tuple[str, str]] = field(default_factory=list)  # A case, and why its scores may mislead.
 
     @property
     def organs(self) -> list[str]:
@@ -73,11 +73,12 @@ class Evaluation:
                     "predicted and 0 otherwise."
                 )
         warned = defaultdict(list)
-        for case, message in dict.fromkeys(self.warnings):
+        for case, message in dict.fromkeys(self.case_warnings):
             warned[message].append(case)
         return sentences + [f"{some_of(cases)}: {message}" for message, cases in warned.items()]
 
 
+@keeps_warnings
 def run_evaluation(
     plan: Plan,
     output: Path | str,

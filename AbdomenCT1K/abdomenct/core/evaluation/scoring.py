@@ -12,9 +12,12 @@ from abdomenct.core.annotated import COLUMN, Annotated, annotated_organs, export
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.metrics import Metrics, compare_labels
 from abdomenct.core.evaluation.plan import LabelFiles, Plan
-from abdomenct.core.files import check_voxel_size, grid_around_dicom_segs, read_volume
+from abdomenct.core.files import check_voxel_size, grid_around_dicom_segs, has_segments, read_label_map, read_volume
 from abdomenct.core.files.dicom import is_segmentation
 from abdomenct.core.files.merging import Warn, ignore
+from abdomenct.core.plausibility.labels import check_labels
+from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
+from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import GeometryError, Volume
@@ -92,6 +95,7 @@ def read_reference(plan: Plan, case: str, warn: Warn = ignore) -> tuple[Volume, 
     scan = _grid_for_dicom_seg(plan, case) if is_segmentation(path) else plan.scans.get(case)
     found = values.read(path, scan, warn, trusted=plan.stated_organs.get(case, ()))
     check_voxel_size(path)
+    check_length_unit(found[0], path)
     return found
 
 
@@ -148,6 +152,10 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
         annotated = annotated_organs(reference, spoken_of, is_label_map, exported)
     for decision in annotated.decisions(f"the column {COLUMN} of --cases", plan.tolerances_mm):
         warn_about("the reference")(decision)
+    if message := placeholder_spacing(reference):
+        warn_about("the reference")(message)
+    if doubt := check_labels(reference, plan.scheme):
+        warn_about("the reference")(doubt.message)
     tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated.organs}
     if reference.voxels_kji.max() == NOT_ANNOTATED:
         scores.partly_annotated.append(case)
@@ -171,8 +179,17 @@ def _compare(
         return Problem(method, case, "missing prediction", message)
     try:
         prediction = read_prediction(files, case, reference, plan.scans.get(case), warn)
-        return compare_labels(reference, prediction, tolerances_mm)
+        metrics = compare_labels(reference, prediction, tolerances_mm)
+        missed = [organ for organ in tolerances_mm if metrics[organ.name].dsc < MISSED_BELOW_DSC]
+        if missed and (cause := why_missed(missed, reference, prediction, _stored(files.paths[case], prediction))):
+            warn(cause)
+        return metrics
     except Exception as error:
         if is_out_of_memory(error):  # It says nothing about the prediction, which must not score 0 for it.
             raise
         return Problem(method, case, "unusable prediction", describe(error))
+
+
+def _stored(path: Path, prediction: Volume) -> Volume:
+    """A label map's own values, also those that were taken for background."""
+    return prediction if path.is_dir() or has_segments(path) else read_label_map(path).aligned_to(prediction)

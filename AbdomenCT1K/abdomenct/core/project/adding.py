@@ -4,19 +4,22 @@ import errno
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.pairing import some_of
+from abdomenct.core.files import guide_of
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import read_record, write_record
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
+from abdomenct.core.plausibility.voxel_size import check_length_unit
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.project.damage import DamagedCaseError
 from abdomenct.core.project.imported_labels import label_reader
@@ -31,10 +34,11 @@ from abdomenct.core.project.project import (
     open_project,
     whole_cases,
 )
-from abdomenct.core.project.revisions import Origin, Revision, State
+from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported
 from abdomenct.core.project.updating import KeptLabelsError, Update
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
+from abdomenct.core.volume import GeometryError, Volume
 
 IMPORT_STATES = (State.SUBMITTED, State.APPROVED, State.IN_PROGRESS, State.DRAFTED)
 # How the cases that an export's table calls unfinished are added.
@@ -43,6 +47,10 @@ _UNFINISHED: dict[str, State] = {
     State.IN_PROGRESS: State.IN_PROGRESS,
     State.SENT_BACK: State.IN_PROGRESS,
 }
+_HELD_BACK = (
+    "Until then the case is in progress, so nothing trains on it; if its labels are right, submit it in Slicer, or add "
+    "them again with --replace."
+)
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 _UNFINISHED_FILE = ".unfinished-init.json"  # Lets the same request go on where it was stopped.
 
@@ -63,13 +71,14 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Added:
+class Added(WithWarnings):
     project: Project
     new_cases: list[str] = field(default_factory=list)
     labelled: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)  # Their labels, or their scans too, were not added.
 
 
+@keeps_warnings
 def init_project(
     folder: Path | str, source: Source, scheme: Path | str | None = None, progress: Progress = SILENT
 ) -> Added:
@@ -96,9 +105,22 @@ def init_project(
     return added
 
 
+@keeps_warnings
 def add_cases(folder: Path | str, source: Source, progress: Progress = SILENT) -> Added:
     """For a case that is there already, it updates the columns, finds a moved scan again and takes new labels."""
     return _Adding(open_project(folder), source, progress).run()
+
+
+def _implausibility(case: Case, labels: Volume) -> str:
+    """Reading the scan takes longer than all the rest, so it is left out where the labels speak for themselves."""
+    scheme, scan = case.project.scheme, None
+    check_length_unit(labels, "Its label map")
+    if are_evidently_sound(labels, scheme):
+        return ""
+    with suppress(GeometryError):  # Labels on another grid are for the project's check to report.
+        scan = (stored := guide_of(case.scan_path)()) and stored.aligned_to(labels)
+    doubt = check_labels(labels, scheme, scan, case.has_confirmed_header)
+    return doubt.message if doubt else ""
 
 
 class _Adding:
@@ -189,10 +211,15 @@ class _Adding:
             labels, annotated = self._reader.read(case.name, case.scan_path, warn)
             organs = [organ.name for organ in self._project.scheme.organs if organ in annotated.organs]
             state, origin, model = self._provenance(case.name)
-            revision = Revision(
-                self._source.person or current_person(), state, origin, organs, 0, model, from_file=True
-            )
-            may_replace = self._source.replace
+            may_replace, person = self._source.replace, self._source.person or current_person()
+            doubt = _implausibility(case, labels)
+            is_confirmed = may_replace and any(earlier.comment == doubt for earlier in case.history.all())
+            if doubt and state in FINISHED_STATES and not is_confirmed:
+                state = State.IN_PROGRESS
+                warn(f"{doubt} {_HELD_BACK}")
+            elif doubt:
+                warn(doubt)
+            revision = Revision(person, state, origin, organs, 0, model, comment=doubt, from_file=True)
             if Update(case.history, revision, labels, annotated.is_inferred, may_replace, warn, self._progress).store():
                 self._added.labelled.append(case.name)
                 for decision in annotated.decisions(f"--organs or the table's {COLUMN}", self._project.scheme.organs):

@@ -15,7 +15,7 @@ from abdomenct.core.files.names import some_of
 from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.patient_columns import EXPORTED_COLUMN
 from abdomenct.core.project.patients import exported_group, nnunet_splits, project_patients
 from abdomenct.core.project.project import open_project, whole_cases
@@ -34,11 +34,12 @@ Row = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(WithWarnings):
     cases: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
 
+@keeps_warnings
 def export_project(
     folder: Path | str,
     output: Path | str,

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from abdomenct.core.draft_options import HEADER
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import read_labelled_scan, read_scan
 from abdomenct.core.files.atomic import atomic_folder, check_still_there
@@ -103,6 +104,11 @@ class Case:
         with suppress(DamagedCaseError):
             return dict(self.record["columns"])
         return {}
+
+    @property
+    def has_confirmed_header(self) -> bool:
+        """Its table says that the header's directions are right, as of a patient with situs inversus."""
+        return self.columns.get("orientation", "").lower() == HEADER
 
     @property
     def history(self) -> History:

@@ -12,7 +12,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.damage import CASE_FILE, SET_ASIDE
 from abdomenct.core.project.project import Case, current_person, open_project
 from abdomenct.core.project.revisions import Origin, Revision, State
@@ -20,11 +20,12 @@ from abdomenct.core.volume import GeometryError, Volume
 
 
 @dataclass(frozen=True)
-class Repaired:
+class Repaired(WithWarnings):
     cases: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
 
+@keeps_warnings
 def repair_project(
     folder: Path | str, cases: Sequence[str] | None = None, progress: Progress = SILENT, person: str = ""
 ) -> Repaired:

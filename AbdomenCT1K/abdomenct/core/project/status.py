@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.project import open_project
 from abdomenct.core.project.revisions import UNREADABLE, State
 
@@ -17,13 +17,14 @@ class PersonStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(WithWarnings):
     cases_by_state: dict[str, int]
     people: dict[str, PersonStatus]
     collisions: list[str]
     damaged: dict[str, str] = field(default_factory=dict)  # Why each such case cannot be read.
 
 
+@keeps_warnings
 def project_status(folder: Path | str, progress: Progress = SILENT) -> Status:
     status = Status(dict.fromkeys(map(str, State), 0), defaultdict(PersonStatus), [])
     for case in open_project(folder).cases():

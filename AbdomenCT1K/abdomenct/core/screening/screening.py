@@ -256,7 +256,8 @@ def revision_to_screen(case: Case) -> Revision | None:
     if latest is None or latest.state != State.IN_PROGRESS:
         return latest if latest and latest.state != State.SENT_BACK else None
     settled = [it.state for it in case.history.all() if it.state != State.IN_PROGRESS]
-    return latest if settled and settled[-1] != State.SENT_BACK else None
+    was_held_back = latest.from_file and latest.comment  # By the plausibility check.
+    return latest if was_held_back or (settled and settled[-1] != State.SENT_BACK) else None
 
 
 def _is_the_prediction(measures: Measures) -> bool:

@@ -42,7 +42,7 @@ class OpenVinoNetwork:
                 graphs = [core.read_model(path) for path in paths]
         self.flop_per_tile = sum(map(_convolution_flop, graphs))
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precision = chosen_precision() if has_bfloat16 else FLOAT32
+        self.precision = BFLOAT16 if chosen_precision() == BFLOAT16 and has_bfloat16 else FLOAT32
         self._folds = [core.compile_model(graph, "CPU", _settings(self.precision)) for graph in graphs]
 
     def __call__(self, tile: Array) -> Array:

@@ -80,10 +80,12 @@ class Predictor:
         prediction = self.run_network(scan, progress, step)
         return prediction.labels(progress), prediction.grid, prediction.margins()
 
-    def run_network(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Prediction:
-        """The part of ``predict`` that needs the network."""
+    def run_network(
+        self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP, orientation: str | None = None
+    ) -> Prediction:
+        """The part of ``predict`` that needs the network. ``orientation`` replaces the options' for this scan."""
         self.load(progress)
-        oriented = self._orient(scan, progress.part(0, 0.1))
+        oriented = self._orient(scan, orientation or self.options.orientation, progress.part(0, 0.1))
         seen, located = oriented.for_network, oriented.located if self._starter is self._locator else None
         if self._locator and not located:
             located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))
@@ -105,13 +107,13 @@ class Predictor:
         """Rough labels, for placing another model's tiles."""
         return self._with_mosaic(self._grid(scan), lambda mosaic: locate(mosaic, self.model, progress), progress)
 
-    def _orient(self, scan: Volume, progress: Progress) -> Oriented:
+    def _orient(self, scan: Volume, stated: str | None, progress: Progress) -> Oriented:
         if not (starter := self._starter):
             return Oriented(scan)
         if doubt := placeholder_spacing(scan):
             progress.warn(doubt)
         checking = progress.part(0, 0, "Checking the orientation. ")
-        return orient(scan, self.options.orientation, lambda turned: starter.locate(turned, checking), progress)
+        return orient(scan, stated, lambda turned: starter.locate(turned, checking), progress)
 
     def _grid(self, scan: Volume) -> NetworkGrid:
         return NetworkGrid(scan, self.model.record.orientation, self.model.plans)

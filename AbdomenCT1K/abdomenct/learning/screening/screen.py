@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.project import open_project
 from abdomenct.core.runs import RunFolder
 from abdomenct.core.screening.findings import Finding
@@ -19,11 +19,12 @@ from abdomenct.learning.steps.step import Step
 
 
 @dataclass(frozen=True)
-class ScreeningResult:
+class ScreeningResult(WithWarnings):
     findings: list[Finding]  # As in findings.csv.
     problems: dict[str, str]  # Why a case could not be screened.
 
 
+@keeps_warnings
 def screen(
     project: Path | str,
     output: Path | str,

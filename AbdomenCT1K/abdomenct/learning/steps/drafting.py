@@ -198,7 +198,7 @@ class _Relay:
             if case not in self.results and path in present:
                 report = read_json(path)
                 for warning in report["warnings"]:
-                    self._progress.warn(warning)
+                    self._progress.part(0, 1, case=case).warn(warning)
                 error = report["message"].removeprefix(f"{case}: ") if report["status"] == "failed" else ""
                 removed = [Removed(**fields) for fields in report.get("removed", ())]
                 made = report.get("volumes_ml", {}), error, removed, report.get("in_bfloat16", False)
