@@ -26,7 +26,8 @@ def renumbered(labels, values):
 
 
 def in_centimetres(volume):
-    return Volume(volume.voxels_kji, volume.ijk_to_ras * (0.1, 0.1, 0.1, 1))
+    """As voxels of 2 mm would be."""
+    return Volume(volume.voxels_kji, volume.ijk_to_ras * (0.04, 0.04, 0.04, 1))
 
 
 def data_set(folder, scan, labels):

@@ -12,6 +12,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
 from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
 from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
 from abdomenct.core.progress import MUTED, SILENT, Progress, Results, WithWarnings, keeps_warnings
@@ -206,6 +207,8 @@ def _plan_outputs(
     else:
         inside = not one_scan and output.resolve().is_relative_to(scans.resolve())
         found = find_cases(scans, leave_out=output if inside else None, progress=progress)
+        if inside and output.is_dir():
+            warn_of(dict.fromkeys(take_inventory(output).scans, "it is in the output folder"), progress)
         cases = {case: (path, output / f"{case}.{file_format}") for case, path in found.items()}
     for scan_path, labels_path in cases.values():
         if labels_path.exists() and scan_path.exists() and labels_path.samefile(scan_path):

@@ -2,7 +2,7 @@
 
 import locale
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -100,7 +100,7 @@ def read_annotation(
     return labels, seg_nrrd.segment_organs(fields, scheme) if seg_nrrd.is_segmentation(fields) else set(scheme.organs)
 
 
-def guide_of(scan: Path | Volume | None) -> Guide:
+def guide_of(scan: Path | Volume | None) -> Callable[[], Volume | None]:
     """What shows the body's midline. A scan is read only if it is needed, and may be unreadable."""
 
     def read() -> Volume | None:

@@ -35,9 +35,8 @@ def fits(value: Any, kind: Any) -> bool:
     """Whether a value that was read from JSON is of a type such as ``float`` or ``dict[str, list[int]]``."""
     if type(kind) is not GenericAlias:
         return type(value) is kind or (kind is float and type(value) is int)
-    return type(value) is kind.__origin__ and all(
-        fits(part, kind.__args__[-1]) for part in (value.values() if type(value) is dict else value)
-    )
+    parts = value.values() if type(value) is dict else value
+    return type(value) is kind.__origin__ and all(fits(part, kind.__args__[-1]) for part in parts)
 
 
 def read_record(path: Path | str, format_version: int) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Reading:
     @property
     def fits(self) -> bool:
         """One organ in three may be poorly drawn or diseased."""
-        return np.count_nonzero(self.misfits > _FITS) <= len(self.misfits) // 3
+        return int(np.count_nonzero(self.misfits > _FITS)) <= len(self.misfits) // 3
 
 
 class LabelledOrgans:

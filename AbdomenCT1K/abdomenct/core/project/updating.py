@@ -56,7 +56,8 @@ class Update:
         # A draft may follow only another draft from a file.
         is_open = not is_worked_on and (self.may_replace or (latest.from_file and latest.state == State.DRAFTED))
         if self.revision.state == State.DRAFTED and not is_open:
-            return self._decline(_WORKED_ON if is_worked_on else "has labels already, which a draft does not replace")
+            self._decline(_WORKED_ON if is_worked_on else "has labels already, which a draft does not replace")
+            return None
         is_protected = is_worked_on or (latest.state in FINISHED_STATES and not self.may_replace)
         if old_kji is None or is_sparse:
             combined, changed = (self.revision, self.labels), "labels"
@@ -66,7 +67,8 @@ class Update:
         if not (is_protected and changed):
             return combined
         if is_worked_on:
-            return self._decline(_WORKED_ON)
+            self._decline(_WORKED_ON)
+            return None
         raise KeptLabelsError(
             f"It is {latest.state}, and the new labels would change its {changed}, so they are left out; "
             "give --replace to store them as its next revision."

@@ -57,7 +57,8 @@ def sort_dicom(files_by_folder: Mapping[Path, list[Path]]) -> DicomContents:
     """A folder that cannot be read counts as a scan, so that reading it says why."""
     contents = DicomContents()
     candidates = [found for folder, files in files_by_folder.items() for found in _candidates(folder, files, contents)]
-    studies = defaultdict(list)  # An archive gives each series a folder. An anonymiser may give all studies one UID.
+    # An archive gives each series a folder. An anonymiser may give all studies one UID.
+    studies = defaultdict[tuple[Path, str], list[Stack]](list)
     for candidate in candidates:
         studies[candidate.folder.parent, candidate.study_uid] += [candidate.stack] if candidate.stack else []
     for candidate in candidates:

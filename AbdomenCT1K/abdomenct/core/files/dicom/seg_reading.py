@@ -83,7 +83,8 @@ class Segmentation:
     def _paint(
         self, slices: Sequence[Plane], segments: dict[int, Segment], scheme: LabelScheme, scan: Guide, warn: Warn | None
     ) -> Array:
-        first, target, places = slices[0], _Slices(slices), defaultdict(list)
+        first, target = slices[0], _Slices(slices)
+        places = defaultdict[int, list[Any]](list)
         for plane, number, mask_ji in self._masks():
             if mask_ji.any() and (number or segments[number].value != 0):  # A label map's 0 is the background.
                 with suppress(*([_OffGridError] if segments[number].value == 0 else [])):

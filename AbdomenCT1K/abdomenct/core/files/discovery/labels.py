@@ -102,7 +102,7 @@ class LabelSorter:
         """The files of each scan that has any, from the surest sign of belonging to the least sure."""
         index = _ScanIndex(scans, scans_root)
         places = {path: _Place(case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
-        uncertain = {}  # Near a scan, but named for nothing that is known.
+        uncertain: dict[Path, _Place] = {}  # Near a scan, but named for nothing that is known.
         for path in (path for path in paths if path not in places):
             if place := index.by_name(path):
                 (uncertain if self._file(path, *place[1:]).kind == "other" else places)[path] = place
@@ -168,6 +168,7 @@ class LabelSorter:
         return choose_labels([self._file(path, case_name(path), False) for path in paths])
 
     def _file(self, path: Path, shows: str, is_named_for_case: bool) -> LabelFile:
+        kind: Kind
         kind, structure = ("label map", shows) if _has_segments(path) else self._kind_of(shows)
         is_draft = self._is_draft_folder(path.parent) or words.says_draft(shows)
         return LabelFile(path, kind, structure, is_named_for_case, is_draft)
