@@ -7,7 +7,7 @@ this package without torch.
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULE_OF = {
     "AbdomenCTError": "core.errors",

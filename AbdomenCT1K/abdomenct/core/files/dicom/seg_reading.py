@@ -84,7 +84,7 @@ class Segmentation:
         self, slices: Sequence[Plane], segments: dict[int, Segment], scheme: LabelScheme, scan: Guide, warn: Warn | None
     ) -> Array:
         first, target = slices[0], _Slices(slices)
-        places = defaultdict[int, list[Array]](list)
+        places = defaultdict[int, list[tuple[int, Array, Array]]](list)
         for plane, number, mask_ji in self._masks():
             if mask_ji.any() and (number or segments[number].value != 0):  # A label map's 0 is the background.
                 with suppress(*([_OffGridError] if segments[number].value == 0 else [])):
