@@ -2,7 +2,8 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _POSITIVE, _NEGATIVE = "RAS", "LPI"
 # Headers round their directions; beyond this cosine between two axes, the grid really is sheared.
 _MAX_SHEAR = 0.005
 _SAME_GRID_VOXELS = 0.1
+MILLIMETRES = (1.0, 1.0, 1.0)
 
 
 class GeometryError(ValueError):
@@ -27,6 +29,8 @@ class Volume:
 
     voxels_kji: Array
     ijk_to_ras: Array
+    # Along R, A and S: the length unit of the file that the grid was read from. The matrix is already converted.
+    mm_per_file_unit: tuple[float, ...] = field(default=MILLIMETRES, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.voxels_kji.ndim != 3 or self.voxels_kji.size == 0:
@@ -38,6 +42,11 @@ class Volume:
         object.__setattr__(self, "ijk_to_ras", matrix)
         if self._shear > _MAX_SHEAR:
             raise GeometryError("its grid is sheared, as by a tilted gantry")
+
+    @classmethod
+    def from_file_units(cls, voxels_kji: Array, ijk_to_ras: Array, mm_per_unit: tuple[float, ...]) -> "Volume":
+        """From a matrix in another length unit than millimetres."""
+        return cls(voxels_kji, np.array([*mm_per_unit, 1])[:, None] * ijk_to_ras, mm_per_file_unit=mm_per_unit)
 
     @property
     def spacing_ijk_mm(self) -> Array:
@@ -67,14 +76,21 @@ class Volume:
     def with_voxels(self, voxels_kji: Array) -> "Volume":
         if voxels_kji.shape != self.voxels_kji.shape:
             raise GeometryError(f"an array of {voxels_kji.shape} does not fit a grid of {self.voxels_kji.shape}")
-        return Volume(voxels_kji, self.ijk_to_ras)
+        return Volume(voxels_kji, self.ijk_to_ras, mm_per_file_unit=self.mm_per_file_unit)
 
     def reoriented(self, orientation: str) -> "Volume":
         """A view with its axes swapped and flipped. No voxel moves in the patient."""
         return self._turned_towards(directions_of(orientation))
 
     def aligned_to(self, other: "Volume") -> "Volume":
-        """This volume in the voxel order of ``other``, whose grid it must share."""
+        """This volume in the voxel order of ``other``, whose grid it must share.
+
+        Most programs copy a header's numbers into their labels and drop its length unit. Such labels fit too.
+        """
+        if self.mm_per_file_unit == MILLIMETRES != other.mm_per_file_unit:
+            with suppress(GeometryError):
+                converted = Volume.from_file_units(self.voxels_kji, self.ijk_to_ras, other.mm_per_file_unit)
+                return converted.aligned_to(other)
         turned = self._turned_towards(other.directions_ras)
         if turned.voxels_kji.shape != other.voxels_kji.shape:
             raise GeometryError(f"their sizes differ ({_size(turned)} against {_size(other)} voxels)")
@@ -114,7 +130,7 @@ class Volume:
             if cosines[source, axis] < 0:
                 new_to_old[source, 3] = voxels_ijk.shape[axis] - 1
                 voxels_ijk = np.flip(voxels_ijk, axis)
-        return Volume(voxels_ijk.T, self.ijk_to_ras @ new_to_old)
+        return Volume(voxels_ijk.T, self.ijk_to_ras @ new_to_old, mm_per_file_unit=self.mm_per_file_unit)
 
 
 def directions_of(orientation: str) -> Array:

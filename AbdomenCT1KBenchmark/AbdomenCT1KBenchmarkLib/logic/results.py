@@ -101,10 +101,11 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
             case, values = project.case(case_name), label_values(None, project.scheme)
             predicted = {case_name: path} if (path := run.prediction_path(result, case_name)) else {}
             is_latest = case.history.numbers()[-1] == revision
+            scan = case.read_scan_to_show()
             return CaseFiles(
                 LabelFiles(name, predicted, values),
-                case.history.labels(revision),
-                case.read_scan_to_show(),
+                case.labels_on(scan, revision),
+                scan,
                 case.scan_path,
                 [] if is_latest else [f"The reference is revision {revision}, which was scored; there is a later one."],
             )

@@ -13,6 +13,7 @@ import SimpleITK as sitk
 
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.atomic import library_writing
+from abdomenct.core.files.length_units import mm_per
 from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
 from abdomenct.core.files.spot_check import scan_files
@@ -44,7 +45,8 @@ def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
     ijk_to_lps = np.eye(4)
     ijk_to_lps[:3] = np.column_stack([axes[:3, :3], image.GetOrigin()[:3]])
     voxels_kjic = sitk.GetArrayFromImage(image).reshape(*image.GetSize()[2::-1], -1)
-    return [Volume(layer, RAS_TO_LPS @ ijk_to_lps) for layer in np.moveaxis(voxels_kjic, -1, 0)], fields
+    ijk_to_ras, mm_per_unit = RAS_TO_LPS @ ijk_to_lps, _mm_per_unit(read_header(path)[0])
+    return [Volume.from_file_units(layer, ijk_to_ras, mm_per_unit) for layer in np.moveaxis(voxels_kjic, -1, 0)], fields
 
 
 @contextmanager
@@ -99,6 +101,12 @@ def read_header(path: Path) -> tuple[dict[str, str], int]:
             if field := re.fullmatch(r"(\w+)[:=](.*)", "".join(line.decode("latin-1").lower().split())):
                 fields[field[1]] = field[2]
         return fields, file.tell()
+
+
+def _mm_per_unit(fields: dict[str, str]) -> tuple[float, ...]:
+    """ITK ignores the unit. NRRD states one for each axis of the patient, and MetaImage one for all."""
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits", ""))
+    return tuple(map(mm_per, units if len(units) == 3 else [fields.get("distanceunits", "")] * 3))
 
 
 def _check_voxels(path: Path, reader: sitk.ImageFileReader) -> None:

@@ -49,7 +49,9 @@ def read_nifti(path: Path) -> tuple[Volume, str]:
     with opened(path) as stream:
         header = read_header(stream)
         voxels_kji = _read_voxels(stream, header, path.stat().st_size)
-    return Volume(voxels_kji, _ijk_to_ras(header)), header["description"].decode("ascii", "replace")
+    mm_per_unit = (_MM_PER_UNIT.get(header["units"] & 7, 1.0),) * 3
+    volume = Volume.from_file_units(voxels_kji, _ijk_to_ras(header), mm_per_unit)
+    return volume, header["description"].decode("ascii", "replace")
 
 
 def check_voxel_size(path: Path) -> None:
@@ -135,6 +137,7 @@ def _read_voxels(stream: BufferedIOBase, header: Any, file_bytes: int) -> Array:
 
 
 def _ijk_to_ras(header: Any) -> Array:
+    """In the file's length unit."""
     forms = []
     if header["sform_code"] > 0 and header["sform"].any():
         forms.append(header["sform"].astype(np.float64))
@@ -148,7 +151,7 @@ def _ijk_to_ras(header: Any) -> Array:
     first, last = forms[0][:, :3], forms[-1][:, :3]
     if ((first * last).sum(axis=0) < 0.7 * np.linalg.norm(first, axis=0) * np.linalg.norm(last, axis=0)).any():
         raise UnreadableError("its sform and qform disagree on which way the patient lies", "correct the header")
-    return np.vstack([forms[0] * _MM_PER_UNIT.get(header["units"] & 7, 1.0), (0, 0, 0, 1)])
+    return np.vstack([forms[0], (0, 0, 0, 1)])
 
 
 def _rotation_of(quaternion_bcd: Array) -> Array:

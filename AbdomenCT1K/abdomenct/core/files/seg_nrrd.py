@@ -105,9 +105,11 @@ def _segments(fields: dict[str, str]) -> Iterator[tuple[str, str, str]]:
 def _uncropped(labels: Volume, fields: dict[str, str]) -> Volume:
     """Slicer can save only the box round the segments. The header then still has the scan's grid."""
     stated = re.search(r"Reference image geometry\|([^|]+)", fields.get("Segmentation_ConversionParameters", ""))
+    unit = labels.mm_per_file_unit
     try:
         numbers = np.array(stated[1].rstrip(";").split(";") if stated else [], float)
         scan_to_ras, extent_ijk = numbers[:16].reshape(4, 4), numbers[16:].reshape(3, 2).astype(int)
+        scan_to_ras = np.diag([*unit, 1]) @ scan_to_ras
         to_scan = np.linalg.solve(scan_to_ras, labels.ijk_to_ras)
     except ValueError:
         return labels
@@ -124,6 +126,6 @@ def _uncropped(labels: Volume, fields: dict[str, str]) -> Volume:
     check_voxel_count(math.prod(size_ijk.tolist()))
     if is_empty:
         shift[:3, 3] = extent_ijk[:, 0]
-        return Volume(np.zeros(size_ijk[::-1], np.uint8), scan_to_ras @ shift)
+        return Volume(np.zeros(size_ijk[::-1], np.uint8), scan_to_ras @ shift, mm_per_file_unit=unit)
     shift[:3, 3] = -padding_ijk[:, 0]
-    return Volume(np.pad(labels.voxels_kji, padding_ijk[::-1]), labels.ijk_to_ras @ shift)
+    return Volume(np.pad(labels.voxels_kji, padding_ijk[::-1]), labels.ijk_to_ras @ shift, mm_per_file_unit=unit)
