@@ -126,7 +126,7 @@ def _is_moved_by_user(volume_node: Node) -> bool:
 
 def _checksums(slices_ji: Iterable[Array]) -> list[int]:
     """Whatever the slices' order and number type."""
-    return sorted(zlib.crc32(pixels_ji.astype(np.int32, order="C")) for pixels_ji in slices_ji)
+    return sorted(zlib.crc32(pixels_ji.astype(np.int32).tobytes()) for pixels_ji in slices_ji)
 
 
 def _are_the_same(stored_kji: Array, shown_kji: Array) -> bool:

@@ -68,7 +68,7 @@ class NetworkGrid:
             kept, count = source._voxels.shape[axis], source.shape[axis]
             chosen.append(_nearest_indices(in_scan - source._crop[axis].start, kept, count).clip(0, count - 1))
             order.append(axis)
-        return values.transpose(order)[np.ix_(*chosen)]
+        return np.asarray(values.transpose(order)[np.ix_(*chosen)])
 
     def labels(self, margins: Patch, values: list[int], memory: Memory = HOST) -> Volume:
         """Labels in the scan's grid, from each organ's lead over the background in a box of this one.
@@ -112,7 +112,7 @@ class NetworkGrid:
 
 def _nearest_indices(indices: Array, size: int, other_size: int) -> Array:
     """In whole numbers, so that no rounding of a header can move a tile."""
-    return (2 * indices + 1) * other_size // (2 * size)
+    return np.asarray((2 * indices + 1) * other_size // (2 * size))
 
 
 def _without_zero_border(voxels: Array) -> Box:
