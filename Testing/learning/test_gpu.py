@@ -6,11 +6,11 @@ import torch
 
 from abdomenct import Progress, Volume
 from abdomenct.core.resampling import whole_box
-from abdomenct.learning.devices import gpu_fault
 from abdomenct.learning.inference.network_grid import NetworkGrid
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.inference.torch_network import TorchMemory, TorchNetwork
 from abdomenct.learning.models import load_model
+from abdomenct.learning.steps.gpu import gpu_fault
 from support.noise import noise_scan
 from support.small_scan import organs_of_a_small_patient
 from support.volumes import organ_dscs

@@ -9,7 +9,7 @@ import torch
 import abdomenct
 from abdomenct import Progress, UsageError, Volume
 from abdomenct.core.presets import PRESETS
-from abdomenct.learning.devices import choose_device
+from abdomenct.learning.steps.gpu import choose_device
 from support.nnunet_models import stock_predict
 from support.noise import grid
 from support.volumes import dsc, load_as_ras, save_with_nibabel

@@ -9,7 +9,8 @@ import pytest
 import abdomenct
 from abdomenct import UsageError
 from abdomenct.core.evaluation.plan import plan_evaluation
-from abdomenct.core.project.patients import find_patients, nnunet_splits, project_patients
+from abdomenct.core.patients.grouping import find_patients, nnunet_splits
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.project import Project
 from abdomenct.core.project.training_cases import training_cases
 from abdomenct.core.screening.screening import Screening

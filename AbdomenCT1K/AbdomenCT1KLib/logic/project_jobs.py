@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.core.project.adding import Source, add_cases, init_project
 from abdomenct.core.project.checking import check_project
 from abdomenct.core.project.exporting import LAYOUTS, export_project
-from abdomenct.core.project.project import PROJECT_FILE
 from abdomenct.core.project.repairing import repair_project
 from abdomenct.core.project.revisions import State
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine

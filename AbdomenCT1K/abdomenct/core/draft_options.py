@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.plausibility.turns import AUTO, HEADER
 from abdomenct.core.volume import GeometryError, directions_of
-
-HEADER, AUTO = "header", "auto"
 
 
 @dataclass(frozen=True)

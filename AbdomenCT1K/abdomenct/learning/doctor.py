@@ -87,7 +87,8 @@ def _cpu() -> str:
 
 
 def _gpu() -> str:
-    from abdomenct.learning.devices import gpu_fault, installed_gpu
+    from abdomenct.learning.devices import installed_gpu
+    from abdomenct.learning.steps.gpu import gpu_fault
 
     gpu = installed_gpu()
     if gpu is None:
@@ -100,9 +101,9 @@ def _gpu() -> str:
 def _starter() -> str:
     from abdomenct.core.models.catalogue import STARTER
     from abdomenct.core.phantom import make_phantom
-    from abdomenct.learning.devices import choose_device
     from abdomenct.learning.inference.predictor import Predictor
     from abdomenct.learning.models import load_model
+    from abdomenct.learning.steps.gpu import choose_device
 
     model, device = load_model(STARTER), choose_device("auto")
     labels = Predictor(model, device).predict(make_phantom()[0])

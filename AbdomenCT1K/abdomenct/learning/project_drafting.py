@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from abdomenct.core.draft_options import HEADER, DraftOptions
+from abdomenct.core.draft_options import DraftOptions
 from abdomenct.core.errors import describe
 from abdomenct.core.models.catalogue import DEFAULT_MODEL
+from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import SILENT, Progress, Results, keeps_warnings
 from abdomenct.core.project.project import Case, current_person, open_project
 from abdomenct.core.project.revisions import Origin, OvertakenError, Revision, State

@@ -18,11 +18,11 @@ from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR
 from abdomenct.core.progress import MUTED, SILENT, Progress, Results, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
-from abdomenct.learning.devices import choose_device
 from abdomenct.learning.inference.overlap import Steps, run_overlapped
 from abdomenct.learning.inference.predictor import Predictor
 from abdomenct.learning.model import Model
 from abdomenct.learning.models import load_model
+from abdomenct.learning.steps.gpu import choose_device
 
 _COARSE_SPACING_MM = 3.0
 

@@ -18,11 +18,11 @@ from abdomenct.core.project.project import open_project
 from abdomenct.core.project.training_cases import LabelledCase, training_cases
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
-from abdomenct.learning.devices import choose_device
 from abdomenct.learning.distilling import Distillation
 from abdomenct.learning.nnunet.fitting import Fitting
 from abdomenct.learning.nnunet.preparing import Reader, plan, preprocess, reading_workers
 from abdomenct.learning.nnunet.workspace import Workspace
+from abdomenct.learning.steps.gpu import choose_device
 
 _RUN_FORMAT_VERSION = 1
 _WORK_FOLDER = "training-in-progress"

@@ -9,11 +9,11 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.discovery.inventory import take_inventory, walk, warn_of
 from abdomenct.core.files.discovery.words import split_of_folder
-from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.files.records import PROJECT_FILE, read_json, write_json
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.adding import Source, add_cases, init_project
 from abdomenct.core.project.layouts import find_layout
-from abdomenct.core.project.project import PROJECT_FILE, Project, open_project
+from abdomenct.core.project.project import Project, open_project
 from abdomenct.core.runs import RunFolder
 from abdomenct.core.scheme import load_scheme
 

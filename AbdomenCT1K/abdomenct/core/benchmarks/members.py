@@ -11,8 +11,9 @@ from typing import Literal
 from abdomenct.core.benchmarks.sparseness import as_sparse
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import cell_key
+from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.patients import Patients, project_patients
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.pinned import PinnedCase, pin
 from abdomenct.core.project.project import Case, Project, whole_cases
 from abdomenct.core.project.revisions import Revision

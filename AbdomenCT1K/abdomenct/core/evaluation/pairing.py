@@ -8,8 +8,8 @@ from abdomenct.core.files.cases import case_name, find_cases
 from abdomenct.core.files.discovery.words import paired_by_number, paired_by_words
 from abdomenct.core.files.names import folded, spellings_of
 from abdomenct.core.files.names import some_of as some_of
+from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.project import PROJECT_FILE
 from abdomenct.core.scheme import LabelScheme
 
 Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.

@@ -11,12 +11,11 @@ from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files, some_of
 from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.names import cell_key, rows_by_case
+from abdomenct.core.files.nnunet_dataset import dataset_file, dataset_values
+from abdomenct.core.patients.grouping import Patients, find_patients
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.cases_table import read_cases_table
-from abdomenct.core.project.imported_labels import dataset_values
-from abdomenct.core.project.layouts import dataset_file
 from abdomenct.core.project.patient_columns import is_patient_column
-from abdomenct.core.project.patients import Patients, find_patients
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
 
 Table = Mapping[str, Mapping[str, str]]  # Each case's columns, by lower-case heading.

@@ -1,9 +1,15 @@
 """A label scheme as an nnU-Net data set states it."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from abdomenct.core.errors import UsageError
+from abdomenct.core.files.label_values import LabelValues, unplaced_lesions
+from abdomenct.core.files.records import read_json
+from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Volume
 
@@ -24,3 +30,28 @@ def as_classes(labels: Volume, scheme: LabelScheme, ignore_class: int = 0) -> Vo
     class_of_value[[organ.value for organ in scheme.organs]] = range(1, len(scheme.organs) + 1)
     class_of_value[NOT_ANNOTATED] = ignore_class
     return labels.with_voxels(class_of_value[labels.voxels_kji])
+
+
+def dataset_file(label_paths: Iterable[Path], source: object) -> Path | None:
+    """nnU-Net's or the Decathlon's, beside ``labelsTr`` or the like."""
+    folders = {path.absolute().parent for path in label_paths}
+    beside = {folder.parent / "dataset.json" for folder in folders if folder.name.startswith(("labelsT", "labelsV"))}
+    if len(described := {path for path in beside if path.is_file()}) > 1:
+        raise UsageError(f"{source} holds several data sets, each with its own values; give one at a time.")
+    return min(described, default=None)
+
+
+def dataset_values(path: Path, scheme: LabelScheme, progress: Progress, option: str = "--label-values") -> LabelValues:
+    labels = read_json(path).get("labels")
+    if not isinstance(labels, dict) or any(isinstance(value, list) for value in labels.values()):
+        raise UsageError(f"{path} does not name each value; give {option}, such as 1=kidney,2=kidney.")
+    # The Decathlon maps values to names, and nnU-Net v2 names to values.
+    pairs = labels.items() if all(map(str.isdecimal, labels)) else ((value, name) for name, value in labels.items())
+    names = {int(value): str(name) for value, name in pairs if int(value)}
+    others = [name for name in names.values() if not scheme.organs_of(name)]
+    if doubtful := unplaced_lesions(others, scheme) or [name for name in others if name == "ignore"]:
+        example = ",".join(f"{value}={'ORGAN' if name in others else name}" for value, name in names.items())
+        raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; give {option} {example}.")
+    if others:
+        progress.warn(f"These classes of {path} are not in the scheme and become background: {', '.join(others)}.")
+    return LabelValues(str(path), scheme, names)

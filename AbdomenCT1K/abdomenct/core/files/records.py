@@ -13,6 +13,9 @@ class NewerFormatError(AbdomenCTError):
     """The file is sound, but this release cannot know what it means."""
 
 
+PROJECT_FILE = "project.json"
+
+
 def read_json(path: Path | str) -> dict[str, Any]:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - The worklist reads thousands, by their text paths.

@@ -16,7 +16,7 @@ from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.names import folded, rows_by_case
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import PROJECT_FILE, read_record, write_record
 from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit
 from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
@@ -25,15 +25,7 @@ from abdomenct.core.project.damage import DamagedCaseError
 from abdomenct.core.project.imported_labels import label_reader
 from abdomenct.core.project.layouts import find_layout
 from abdomenct.core.project.patients import identical_scans
-from abdomenct.core.project.project import (
-    FORMAT_VERSION,
-    PROJECT_FILE,
-    Case,
-    Project,
-    current_person,
-    open_project,
-    whole_cases,
-)
+from abdomenct.core.project.project import FORMAT_VERSION, Case, Project, current_person, open_project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.core.project.unimported import forget_unimported, note_left_out, note_unimported
 from abdomenct.core.project.updating import KeptLabelsError, Update

@@ -15,9 +15,10 @@ from abdomenct.core.files.names import some_of
 from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
+from abdomenct.core.patients.grouping import nnunet_splits
 from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.project.patient_columns import EXPORTED_COLUMN
-from abdomenct.core.project.patients import exported_group, nnunet_splits, project_patients
+from abdomenct.core.project.patients import exported_group, project_patients
 from abdomenct.core.project.project import open_project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Origin, State
 from abdomenct.core.project.training_cases import (

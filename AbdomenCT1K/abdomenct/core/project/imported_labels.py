@@ -6,9 +6,9 @@ from pathlib import Path
 from abdomenct.core.annotated import Annotated, annotated_organs, exported_organs
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
-from abdomenct.core.files.label_values import LabelValues, label_values, unplaced_lesions
+from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.merging import Warn
-from abdomenct.core.files.records import read_json
+from abdomenct.core.files.nnunet_dataset import dataset_values
 from abdomenct.core.progress import Progress
 from abdomenct.core.project.layouts import Layout
 from abdomenct.core.scheme import LabelScheme, Organ
@@ -56,19 +56,3 @@ def label_reader(
             f"{scheme.name} or 1=kidney,2=kidney."
         )
     return LabelReader(layout, values, stated_organs, exported_organs(layout.label_maps, scheme))
-
-
-def dataset_values(path: Path, scheme: LabelScheme, progress: Progress, option: str = "--label-values") -> LabelValues:
-    labels = read_json(path).get("labels")
-    if not isinstance(labels, dict) or any(isinstance(value, list) for value in labels.values()):
-        raise UsageError(f"{path} does not name each value; give {option}, such as 1=kidney,2=kidney.")
-    # The Decathlon maps values to names, and nnU-Net v2 names to values.
-    pairs = labels.items() if all(map(str.isdecimal, labels)) else ((value, name) for name, value in labels.items())
-    names = {int(value): str(name) for value, name in pairs if int(value)}
-    others = [name for name in names.values() if not scheme.organs_of(name)]
-    if doubtful := unplaced_lesions(others, scheme) or [name for name in others if name == "ignore"]:
-        example = ",".join(f"{value}={'ORGAN' if name in others else name}" for value, name in names.items())
-        raise UsageError(f"{path} does not say which organ '{doubtful[0]}' is part of; give {option} {example}.")
-    if others:
-        progress.warn(f"These classes of {path} are not in the scheme and become background: {', '.join(others)}.")
-    return LabelValues(str(path), scheme, names)

@@ -1,7 +1,7 @@
 """A data set's scans, each with its labels, as a project takes them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from abdomenct.core.files.discovery.labels import CaseLabels, LabelSorter, choos
 from abdomenct.core.files.discovery.naming import by_unique_name, case_name, is_named_as_scan, name_scans
 from abdomenct.core.files.discovery.words import says_labels, split_of_folder
 from abdomenct.core.files.names import composed, folded
+from abdomenct.core.files.nnunet_dataset import dataset_file
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.project import Case
 from abdomenct.core.scheme import LabelScheme
@@ -81,15 +82,6 @@ def find_layout(
         raise UsageError(f"No file in {labels} is named like a scan in {images}; give the labels their scans' names.")
     layout.dataset_file = dataset_file(given.labels, given.root)
     return layout
-
-
-def dataset_file(label_paths: Iterable[Path], source: object) -> Path | None:
-    """nnU-Net's or the Decathlon's, beside ``labelsTr`` or the like."""
-    folders = {path.absolute().parent for path in label_paths}
-    beside = {folder.parent / "dataset.json" for folder in folders if folder.name.startswith(("labelsT", "labelsV"))}
-    if len(described := {path for path in beside if path.is_file()}) > 1:
-        raise UsageError(f"{source} holds several data sets, each with its own values; give one at a time.")
-    return min(described, default=None)
 
 
 def _part(among_scans: Inventory, given: Inventory) -> None:

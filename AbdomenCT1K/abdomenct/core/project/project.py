@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.draft_options import HEADER
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import read_labelled_scan, read_scan
 from abdomenct.core.files.atomic import atomic_folder, check_still_there
 from abdomenct.core.files.dicom import files_of_scan
 from abdomenct.core.files.names import composed
-from abdomenct.core.files.records import fits, read_json, read_record, write_json
+from abdomenct.core.files.records import PROJECT_FILE, fits, read_json, read_record, write_json
 from abdomenct.core.files.spot_check import scan_files, spot_checksum
+from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import Progress
 from abdomenct.core.project import damage
 from abdomenct.core.project.claims import Claim, claimed_by, take_claim
@@ -26,7 +26,6 @@ from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import GeometryError, Volume
 
 FORMAT_VERSION = 1
-PROJECT_FILE = "project.json"
 
 
 def current_person() -> str:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import SILENT, Progress
-from abdomenct.core.project.patients import Patients, project_patients
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.project import Case, Project, whole_cases
 from abdomenct.core.project.revisions import FINISHED_STATES, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED

@@ -15,11 +15,11 @@ from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.log_odds import read_log_odds
 from abdomenct.core.files.names import cell_key
-from abdomenct.core.files.records import read_json, read_record, write_record
+from abdomenct.core.files.records import PROJECT_FILE, read_json, read_record, write_record
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.project.pinned import PinnedCase, pin
-from abdomenct.core.project.project import PROJECT_FILE, Case, Project
+from abdomenct.core.project.project import Case, Project
 from abdomenct.core.project.revisions import Origin, Revision, State
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.screening.findings import OWN_DRAFT, Finding, findings_csv

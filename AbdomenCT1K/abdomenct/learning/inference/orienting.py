@@ -5,10 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abdomenct.core.draft_options import AUTO, HEADER
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.plausibility.orientation import true_turn
-from abdomenct.core.plausibility.turns import MIRRORED, UNTURNED, describe_turn, is_mirror, turn_to, turned
+from abdomenct.core.plausibility.turns import (
+    AUTO,
+    HEADER,
+    MIRRORED,
+    UNTURNED,
+    describe_turn,
+    is_mirror,
+    turn_to,
+    turned,
+)
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array, Volume
 from abdomenct.learning.inference.search import Located

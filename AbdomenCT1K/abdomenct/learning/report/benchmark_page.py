@@ -13,7 +13,7 @@ from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.learning.report.figures import METHOD_COLOURS, draw_violin
-from abdomenct.learning.report.page import render
+from abdomenct.learning.report.templates import render
 
 
 def write_report(run: BenchmarkRun) -> None:

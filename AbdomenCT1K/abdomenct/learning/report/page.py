@@ -1,15 +1,10 @@
-"""Filling in the report's template."""
+"""An evaluation's report."""
 
-from pathlib import Path
-
-import jinja2
-
-from abdomenct import __version__
 from abdomenct.core.evaluation import formatting
 from abdomenct.core.evaluation.run import Evaluation
-from abdomenct.core.files.names import legible
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.learning.report import figures
+from abdomenct.learning.report.templates import render
 from abdomenct.learning.report.worst_cases import worst_scores, worst_slices
 
 
@@ -36,14 +31,3 @@ def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: in
         legend=legend,
         text=formatting,
     )
-
-
-def render(template: str, **values: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return legible(environment.get_template(template).render(version=__version__, **values))

@@ -14,7 +14,7 @@ from abdomenct.core.screening.screening import Screening
 from abdomenct.core.screening.signs import voxel_at
 from abdomenct.learning.overlay import DISPLAY_ORIENTATION
 from abdomenct.learning.report import figures
-from abdomenct.learning.report.page import render
+from abdomenct.learning.report.templates import render
 from abdomenct.learning.report.worst_cases import AxialSlice
 
 _LEAST_SHOWN = 24  # Below the suspect ones, enough to see where the errors end.

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.patients.grouping import deal_to_folds
 from abdomenct.core.presets import Preset
 from abdomenct.core.project.patient_columns import stored_keys
-from abdomenct.core.project.patients import deal_to_folds
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.learning.steps.predicting import Predict

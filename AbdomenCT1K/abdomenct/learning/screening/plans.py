@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.presets import choose_preset
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.patients import Patients, project_patients
+from abdomenct.core.project.patients import project_patients
 from abdomenct.core.project.pinned import PinnedCase
 from abdomenct.core.project.project import Case
 from abdomenct.core.project.training_cases import labelled_cases

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
 from abdomenct.core.progress import SILENT, Progress
 from abdomenct.core.runs import ListedStep, RunFolder, StepState, StepStatus
-from abdomenct.learning.devices import choose_device
+from abdomenct.learning.steps.gpu import choose_device
 from abdomenct.learning.steps.local import InThisProcess, Processes, local_slots
 from abdomenct.learning.steps.slurm import SlurmJobs
 from abdomenct.learning.steps.slurm_options import SlurmOptions

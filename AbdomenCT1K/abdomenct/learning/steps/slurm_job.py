@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.runs import RunFolder, StepFolder, StepState, StepStatus
-from abdomenct.learning.devices import choose_device
+from abdomenct.learning.steps.gpu import choose_device
 from abdomenct.learning.steps.local import augmenters_for
 from abdomenct.learning.steps.slurm_queue import SlurmError, ask, cancel, jobs_of
 from abdomenct.learning.steps.step import Step

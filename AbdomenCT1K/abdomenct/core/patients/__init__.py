@@ -1,0 +1,1 @@
+"""Grouping cases by patient, against data leakage."""
