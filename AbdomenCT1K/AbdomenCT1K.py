@@ -82,7 +82,7 @@ class AbdomenCT1KTest(ScriptedLoadableModuleTest):
 def register_sample() -> None:
     import SampleData
 
-    from abdomenct.core.sample import SAMPLE_FILE_NAME, SAMPLE_SHA256, SAMPLE_URL
+    from abdomenct.inference.sample import SAMPLE_FILE_NAME, SAMPLE_SHA256, SAMPLE_URL
 
     SampleData.SampleDataLogic.registerCustomSampleDataSource(
         category="AbdomenCT-1K",

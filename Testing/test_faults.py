@@ -1,4 +1,4 @@
-"""Each command on a disk that is read-only or full, and under Ctrl-C. Testing/steps has the same for a run's steps."""
+"""Each command on a disk that is read-only or full, and under Ctrl-C. Testing/jobs has the same for a run's steps."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from abdomenct.core.files import write_volume
-from abdomenct.core.models.store import model_folder
+from abdomenct.models.store import model_folder
 from support.benchmarks import tiny_project
 from support.screening import abdomen, project_of
 
@@ -18,7 +18,7 @@ from support.screening import abdomen, project_of
 ON_A_SMALL_DISK = """
 import contextlib, io, json, os, pathlib, subprocess, sys
 from abdomenct.cli.main import main
-from abdomenct.core.presets import PRESETS
+from abdomenct.training.presets import PRESETS
 from support.benchmarks import TINY
 PRESETS["cpu"], home = TINY, os.environ["ABDOMENCT_HOME"]
 disk, commands, outcomes = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]), {}

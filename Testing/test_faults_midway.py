@@ -20,9 +20,9 @@ from abdomenct.core.errors import describe
 from abdomenct.core.evaluation import scoring
 from abdomenct.core.files import read_volume, write_volume
 from abdomenct.core.files.dicom import pixels
-from abdomenct.core.presets import PRESETS
-from abdomenct.learning.inference import predictor
-from abdomenct.learning.inference.torch_network import TorchNetwork
+from abdomenct.inference import predictor
+from abdomenct.inference.torch_network import TorchNetwork
+from abdomenct.training.presets import PRESETS
 from support.benchmarks import TINY, tiny_project
 from support.generated_dicom import save_series
 from support.nnunet_models import tiny_plans, write_model
@@ -105,7 +105,7 @@ def test_only_the_same_request_takes_up_a_stopped_init_and_a_finished_one_is_ref
 
 
 def test_each_librarys_failed_allocation_is_told_as_lack_of_memory():
-    from abdomenct.learning.inference.openvino_network import openvino
+    from abdomenct.inference.openvino_network import openvino
 
     for allocate in (
         lambda: np.empty(TOO_MANY_BYTES, np.uint8),
@@ -170,7 +170,7 @@ def test_a_killed_augmentation_worker_is_named_and_the_same_command_then_succeed
 KILLED_IN_ITS_FIRST_EPOCH = f"""
 import dataclasses, multiprocessing, os, signal, sys
 import abdomenct
-from abdomenct.core.presets import PRESETS
+from abdomenct.training.presets import PRESETS
 PRESETS["quick"] = dataclasses.replace(PRESETS["quick"], **{SHORT})
 def listen(event):
     if "Epoch 1" in event.message:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from abdomenct.learning.doctor import _MODULES_OF_PACKAGE
+from abdomenct.inference.doctor import _MODULES_OF_PACKAGE
 
 ROOT = Path(__file__).parents[1]
 

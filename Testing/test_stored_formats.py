@@ -12,10 +12,10 @@ import pytest
 
 from abdomenct import AbdomenCTError, Source, add_cases, check_project, load_scheme, open_project, read_scan
 from abdomenct.core.files.drafts import draft_origin, read_untouched_draft
-from abdomenct.core.models.record import ModelRecord
-from abdomenct.core.project.autosaves import autosaves_of
-from abdomenct.learning.model import open_model
-from abdomenct.learning.nnunet.fitting import Fitting
+from abdomenct.models.model import open_model
+from abdomenct.models.record import ModelRecord
+from abdomenct.project.autosaves import autosaves_of
+from abdomenct.training.nnunet.fitting import Fitting
 
 RUN = "unfinished/training-in-progress"
 

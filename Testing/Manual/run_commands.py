@@ -31,7 +31,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from abdomenct.cli.main import build_parser
-from abdomenct.core.runs import RunFolder
+from abdomenct.jobs.run_folder import RunFolder
 from support import manual_inputs, slurm
 from support.manual import ROOT, commands_of, is_only_a_name, pages
 

@@ -6,7 +6,7 @@ import slicer
 from slicer_support import TESTING, DeskTest, PanelTest, slicer_command
 
 from abdomenct import read_labels
-from abdomenct.core.benchmarks.record import read_run
+from abdomenct.benchmarks.record import read_run
 from AbdomenCT1KBenchmarkLib.logic.watching import look_at
 from AbdomenCT1KLib.panels.views import jump_to
 from support.mrml import labels_of

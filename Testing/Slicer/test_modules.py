@@ -11,7 +11,7 @@ from slicer_support import MODULES, TESTING, DeskTest, slicer_command
 
 from abdomenct import Source, add_cases
 from abdomenct.core.files import write_volume
-from abdomenct.core.phantom import make_phantom
+from abdomenct.inference.phantom import make_phantom
 from AbdomenCT1KBenchmarkLib.logic.vocabulary import BENCHMARKS, HEADINGS, list_models
 from AbdomenCT1KBenchmarkLib.panels.pages import Pages
 from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, current_person
@@ -123,7 +123,7 @@ class ModulesTest(DeskTest):
         alone, with_ours = start([]), start(MODULES[::-1])
         self.assertEqual((alone["modules"], set(with_ours["modules"])), ([], set(MODULES)))
         added = set(with_ours["imported"]) - set(alone["imported"])
-        light = {"abdomenct", "abdomenct.core", "abdomenct.core.sample", "AbdomenCT1KEffects"}
+        light = {"abdomenct", "abdomenct.core", "abdomenct.inference.sample", "AbdomenCT1KEffects"}
         light |= {"AbdomenCT1KLib", "AbdomenCT1KLib.panels", "AbdomenCT1KLib.panels.about"}
         self.assertEqual(added - light, set(MODULES))
 

@@ -11,7 +11,7 @@ from slicer_support import BATCH, DATA, DeskTest, needs_data, slicer_command
 
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.autosaves import autosaves_of
+from abdomenct.project.autosaves import autosaves_of
 from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, remember
 from support.noise import noise_scan
 from support.projects import small_project

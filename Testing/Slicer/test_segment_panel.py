@@ -8,7 +8,7 @@ from slicer_support import DATA, PanelTest, needs_data
 
 from abdomenct import load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
-from abdomenct.core.phantom import make_phantom
+from abdomenct.inference.phantom import make_phantom
 from AbdomenCT1KLib.logic.scene import add_volume
 from support.mrml import labels_of
 

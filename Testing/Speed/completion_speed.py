@@ -21,12 +21,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import numpy as np  # noqa: E402
 from measuring import row, table  # noqa: E402
 
-from abdomenct.core.completion.completer import Completer  # noqa: E402
-from abdomenct.core.completion.crf import paper_settings  # noqa: E402
-from abdomenct.core.completion.whole_scan import whole_scan_crf  # noqa: E402
 from abdomenct.core.files import read_labels  # noqa: E402
 from abdomenct.core.progress import SILENT  # noqa: E402
-from abdomenct.learning.paper_crf import paper_crf  # noqa: E402
+from abdomenct.correction.completion.completer import Completer  # noqa: E402
+from abdomenct.correction.completion.crf import paper_settings  # noqa: E402
+from abdomenct.correction.completion.whole_scan import whole_scan_crf  # noqa: E402
+from abdomenct.correction.paper_crf import paper_crf  # noqa: E402
 from support import completion as support  # noqa: E402
 from support.completion import SCHEME, completed, only, organs_in, read_case, scores, thinned  # noqa: E402
 
@@ -92,8 +92,8 @@ def speeds(scan, reference, rate):
 
 
 def starter_probabilities(scan):
-    from abdomenct.learning.inference.probabilities import model_probabilities
-    from abdomenct.learning.segmenting import open_predictor
+    from abdomenct.correction.model_probabilities import model_probabilities
+    from abdomenct.inference.segment import open_predictor
 
     return model_probabilities(open_predictor("starter", None, "cpu", None, SILENT), scan)
 

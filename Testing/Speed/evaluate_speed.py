@@ -23,7 +23,7 @@ from abdomenct.core.evaluation.metrics import compare_labels
 from abdomenct.core.evaluation.tables import read_scores
 from abdomenct.core.files import read_labels, write_labels
 from abdomenct.core.scheme import load_scheme
-from evaluation.oracle import oracle_metrics
+from support.surface_distance_oracle import oracle_metrics
 
 SCHEME = load_scheme()
 SCANS = ("hcc_011", "ircad_17", "kits_00000")

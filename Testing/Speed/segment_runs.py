@@ -45,7 +45,7 @@ def convert(_model):
 
 def default_predictor():
     from abdomenct.core.progress import SILENT
-    from abdomenct.learning.segmenting import open_predictor
+    from abdomenct.inference.segment import open_predictor
 
     return open_predictor("totalsegmentator", "starter", "cpu", None, SILENT)
 
@@ -75,8 +75,8 @@ def make_long_scans(data, folder, tiny):
 def replay(scans, references, output, device):
     """``abdomenct.segment``, with the reference labels in place of each answer of the default model's network."""
     import abdomenct
-    from abdomenct.learning.inference.mosaic import Mosaic
-    from abdomenct.learning.inference.predictor import Predictor
+    from abdomenct.inference.predictor import Predictor
+    from abdomenct.inference.sliding_window import Mosaic
 
     facts = {"tiles": 0, "model_s": 0.0, "locator_s": 0.0}
     waiting = sorted(Path(references).iterdir()) if Path(references).is_dir() else [Path(references)]
@@ -160,8 +160,8 @@ def tile(_model):
 def precision(data, tiny):
     """What bfloat16 does to a network with real weights."""
     import abdomenct
-    from abdomenct.learning.inference.predictor import Predictor
-    from abdomenct.learning.models import load_model
+    from abdomenct.inference.predictor import Predictor
+    from abdomenct.models.loading import load_model
     from support.volumes import organ_dscs
 
     with Path(data, "cohort/cases.csv").open() as cases:

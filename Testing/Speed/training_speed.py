@@ -21,11 +21,11 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 import abdomenct
 from abdomenct.core.files.records import write_json
-from abdomenct.core.presets import PRESETS
-from abdomenct.learning.nnunet.preparing import plan, preprocess
-from abdomenct.learning.nnunet.small_trainer import SmallTrainer
-from abdomenct.learning.nnunet.trainer import Trainer
-from abdomenct.learning.nnunet.workspace import Workspace
+from abdomenct.models.nnunet.workspace import Workspace
+from abdomenct.training.nnunet.preparing import plan, preprocess
+from abdomenct.training.nnunet.small_trainer import SmallTrainer
+from abdomenct.training.nnunet.trainer import Trainer
+from abdomenct.training.presets import PRESETS
 
 SCHEME, SILENT, CONFIGURATION = abdomenct.load_scheme(), abdomenct.Progress(), "3d_fullres"
 BATCHES = 30

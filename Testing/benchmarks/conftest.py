@@ -1,8 +1,8 @@
 import pytest
 
 import abdomenct
-from abdomenct.core.presets import PRESETS
-from abdomenct.learning.inference import predictor
+from abdomenct.inference import predictor
+from abdomenct.training.presets import PRESETS
 from support.benchmarks import TINY, Witness, tiny_project
 
 
@@ -14,7 +14,7 @@ def project(tmp_path):
 @pytest.fixture
 def witness(monkeypatch):
     """Trainings are real and tiny. Predictions run in torch, since converting each model for OpenVINO takes seconds."""
-    from abdomenct.learning.inference.torch_network import TorchNetwork
+    from abdomenct.inference.torch_network import TorchNetwork
 
     monkeypatch.setitem(PRESETS, "cpu", TINY)
     monkeypatch.setenv("nnUNet_n_proc_DA", "0")

@@ -15,13 +15,13 @@ import pytest
 
 import abdomenct
 from abdomenct import UsageError
-from abdomenct.core.benchmarks.downloads import project_of
-from abdomenct.core.benchmarks.table import Table
+from abdomenct.benchmarks.downloads import project_of
+from abdomenct.benchmarks.report import _violins
+from abdomenct.benchmarks.table import Table
 from abdomenct.core.files import write_volume
-from abdomenct.core.models.store import model_folder
-from abdomenct.core.project.revisions import Origin, Revision, State
-from abdomenct.core.runs import StepState
-from abdomenct.learning.report.benchmark_page import _violins
+from abdomenct.jobs.run_folder import StepState
+from abdomenct.models.store import model_folder
+from abdomenct.project.revisions import Origin, Revision, State
 from support.benchmarks import ORGANS, TINY, settings_file, tiny_case, tiny_project
 from support.scored_runs import scored_run
 from support.volumes import dsc, load_as_ras
@@ -29,8 +29,8 @@ from support.volumes import dsc, load_as_ras
 KILLED_IN_SECOND_EPOCH = """
 import os, signal, sys
 from abdomenct.cli.main import main
-from abdomenct.core.presets import PRESETS
-from abdomenct.learning.nnunet.small_trainer import SmallTrainer
+from abdomenct.training.presets import PRESETS
+from abdomenct.training.nnunet.small_trainer import SmallTrainer
 from support.benchmarks import TINY
 
 PRESETS["cpu"], train_step = TINY, SmallTrainer.train_step

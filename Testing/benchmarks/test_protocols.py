@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import abdomenct
-from abdomenct.core.benchmarks.table import Table
-from abdomenct.core.models.record import ModelRecord
-from abdomenct.core.presets import PRESETS
-from abdomenct.learning.benchmarks import labelling, protocols
-from abdomenct.learning.nnunet.checkpoint import load_checkpoint
+from abdomenct.benchmarks import labelling, protocols
+from abdomenct.benchmarks.table import Table
+from abdomenct.models.nnunet.checkpoint import load_checkpoint
+from abdomenct.models.record import ModelRecord
+from abdomenct.training.presets import PRESETS
 from support.benchmarks import ORGANS, settings_file, tiny_case, tiny_project
 from support.volumes import load_as_ras
 
@@ -179,10 +179,10 @@ def test_cross_centre_trains_on_each_source_and_holds_out_patients(project, benc
 
 
 def test_the_filter_drops_an_unstable_case_and_ignores_unstable_voxels(project, tmp_path):
-    from abdomenct.core.project.pinned import pin
-    from abdomenct.core.runs import RunFolder
-    from abdomenct.learning.steps.predicting import ExistingModel, Predict
-    from abdomenct.learning.steps.step import Context
+    from abdomenct.jobs.run_folder import RunFolder
+    from abdomenct.jobs.step import Context
+    from abdomenct.project.pinned import pin
+    from abdomenct.training.predict_step import ExistingModel, Predict
 
     opened, run = abdomenct.open_project(project), RunFolder(tmp_path / "run")
     cases = (pin(opened.case("b")), pin(opened.case("c")))

@@ -7,12 +7,13 @@ from dataclasses import replace
 import pytest
 
 import abdomenct
-from abdomenct.core.benchmarks.members import project_members
-from abdomenct.core.benchmarks.record import BenchmarkRun, RecordedCase, RecordedRole
+from abdomenct.benchmarks import run as benchmarking
+from abdomenct.benchmarks import runner as conducting
+from abdomenct.benchmarks.cases import project_members
+from abdomenct.benchmarks.comparing import _members_behind
+from abdomenct.benchmarks.record import BenchmarkRun, RecordedCase, RecordedRole
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.patients import project_patients
-from abdomenct.learning.benchmarks import benchmarking, conducting
-from abdomenct.learning.benchmarks.comparing import _members_behind
+from abdomenct.project.patients import project_patients
 from support.benchmarks import tiny_case, tiny_project
 from support.dicom_project import dicom_project
 

@@ -6,8 +6,8 @@ import pytest
 
 import abdomenct
 from abdomenct import UsageError
-from abdomenct.core.benchmarks.catalogue import BENCHMARKS
-from abdomenct.core.project.revisions import Origin, Revision, State
+from abdomenct.benchmarks.catalogue import BENCHMARKS
+from abdomenct.project.revisions import Origin, Revision, State
 from support.benchmarks import COHORT, settings_file, tiny_case, tiny_project
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from abdomenct import UsageError
+from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.spreadsheet import csv_text
-from abdomenct.core.project.cases_table import read_cases_table
 
 
 @pytest.mark.parametrize(

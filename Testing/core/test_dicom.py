@@ -13,7 +13,7 @@ from abdomenct import AbdomenCTError, Source, init_project, read_scan
 from abdomenct.core.files import read_volume
 from abdomenct.core.files.cases import find_cases
 from abdomenct.core.files.dicom import parsing
-from abdomenct.core.project.project import Case, open_project
+from abdomenct.project.project import Case, open_project
 from support import dicom
 from support.dicom import another_series, at_heights, changed, enhanced, same, save
 from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan

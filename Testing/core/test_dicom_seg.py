@@ -10,8 +10,8 @@ from pydicom.sr.coding import Code
 
 from abdomenct import AbdomenCTError, Source, add_cases, export_project, init_project, read_labels, read_scan, refine
 from abdomenct.core.files import read_annotation, write_volume
-from abdomenct.core.project.unimported import unimported
 from abdomenct.core.scheme import load_scheme
+from abdomenct.project.unimported import unimported
 from support import dicom
 from support.dicom import KIDNEY, LESION, LIVER, SPLEEN, STRUCTURE, same, save, save_seg, segment
 from support.noise import ORIENTATIONS

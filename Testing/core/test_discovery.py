@@ -12,14 +12,14 @@ import pytest
 import SimpleITK as sitk
 
 from abdomenct import AbdomenCTError, Progress, UsageError, load_scheme, read_scan
-from abdomenct.core.benchmarks.downloads import project_of
+from abdomenct.benchmarks.downloads import project_of
 from abdomenct.core.evaluation.pairing import case_files, paired_files
 from abdomenct.core.files import read_volume, write_volume
 from abdomenct.core.files.cases import find_cases
 from abdomenct.core.files.contents import content_of
-from abdomenct.core.project.adding import Source, add_cases, init_project
-from abdomenct.core.project.exporting import export_project
-from abdomenct.core.project.layouts import find_layout
+from abdomenct.project.adding import Source, add_cases, init_project
+from abdomenct.project.exporting import export_project
+from abdomenct.project.layouts import find_layout
 from support.dicom import same
 from support.noise import grid, noise_labels, noise_scan
 from support.projects import small_project

@@ -17,8 +17,8 @@ from abdomenct import (
     write_labels,
 )
 from abdomenct.core.files import WRITABLE_ENDINGS, seg_nrrd
-from abdomenct.core.project.revisions import State
 from abdomenct.core.volume import GeometryError
+from abdomenct.project.revisions import State
 from support.noise import grid, noise_labels, noise_scan
 from support.projects import edit
 

@@ -5,11 +5,11 @@ import pytest
 
 from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files.label_values import label_values
-from abdomenct.core.phantom import make_phantom
 from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.plausibility.turns import FLIPS, TURNS, turned
 from abdomenct.core.plausibility.voxel_size import check_length_unit
+from abdomenct.inference.phantom import make_phantom
 
 SCHEME, FLARE = load_scheme(), load_scheme("flare22")
 

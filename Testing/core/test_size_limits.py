@@ -16,8 +16,8 @@ from support.volumes import save_with_nibabel
 # The cap comes after the imports, whose size depends on the computer.
 CAPPED = """
 import json, resource, sys
-import abdomenct.learning.segmenting, abdomenct.learning.refining
-from abdomenct.core.models.archive import unpack_model
+import abdomenct.inference.segment, abdomenct.correction.refine
+from abdomenct.models.archive import unpack_model
 from abdomenct.cli.main import main
 cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (500 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

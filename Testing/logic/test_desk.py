@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from abdomenct import AbdomenCTError
-from abdomenct.core.project.revisions import State
-from abdomenct.core.project.worklist import View, Worklist
+from abdomenct.project.revisions import State
+from abdomenct.project.worklist import View, Worklist
 from AbdomenCT1KLib.logic import session as session_module
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings

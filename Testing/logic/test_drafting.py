@@ -9,7 +9,7 @@ import vtk
 
 import abdomenct
 from abdomenct.core.files import write_volume
-from abdomenct.core.phantom import make_phantom
+from abdomenct.inference.phantom import make_phantom
 from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, volume_from_node, volume_of
 from AbdomenCT1KSegmentLib.logic.drafting import Drafting

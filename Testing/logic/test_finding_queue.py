@@ -5,8 +5,8 @@ import pytest
 
 from abdomenct import AbdomenCTError, write_labels
 from abdomenct.core.files.log_odds import write_log_odds
-from abdomenct.core.project.pinned import pin
-from abdomenct.core.screening.screening import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
+from abdomenct.project.pinned import pin
+from abdomenct.screening.screening import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue

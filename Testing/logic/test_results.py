@@ -7,7 +7,7 @@ import slicer
 from abdomenct import AbdomenCTError
 from abdomenct.cli.main import build_parser
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.revisions import State
+from abdomenct.project.revisions import State
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.results import benchmark_results

@@ -13,7 +13,7 @@ import pytest
 from abdomenct import AbdomenCTError
 from abdomenct.cli.arguments import computers
 from abdomenct.cli.main import build_parser
-from abdomenct.core.runs import RunFolder
+from abdomenct.jobs.run_folder import RunFolder
 from AbdomenCT1KBenchmarkLib.logic import keeper
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch, Report, known_runs

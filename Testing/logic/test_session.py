@@ -11,9 +11,9 @@ import slicer.util
 
 from abdomenct import AbdomenCTError, Source, init_project
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
-from abdomenct.core.project.autosaves import autosaves_of
-from abdomenct.core.project.changes import revisions_to_compare
-from abdomenct.core.project.revisions import Origin, State
+from abdomenct.project.autosaves import autosaves_of
+from abdomenct.project.changes import revisions_to_compare
+from abdomenct.project.revisions import Origin, State
 from AbdomenCT1KLib.logic import autosaver
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.hand_in import HandIn

@@ -6,8 +6,8 @@ import slicer
 
 from abdomenct import Volume, load_scheme
 from abdomenct.core.drawing import Drawing
-from abdomenct.core.project.autosaves import autosaves_of
 from abdomenct.core.terminology import segment_styles
+from abdomenct.project.autosaves import autosaves_of
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.scene import add_volume, as_shown, ijk_to_local, remove_node
 from AbdomenCT1KLib.logic.segments import add_segmentation, edit_stamp, write_drawing

@@ -12,13 +12,13 @@ import pytest
 
 from abdomenct import AbdomenCTError, Progress, Source, add_cases, check_project, export_project, project_status
 from abdomenct.core.files import write_labels, write_volume
+from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.spreadsheet import csv_text
-from abdomenct.core.project.cases_table import read_cases_table
-from abdomenct.core.project.pinned import pin
-from abdomenct.core.project.repairing import repair_project
-from abdomenct.core.project.revisions import State
-from abdomenct.core.project.worklist import Worklist
-from abdomenct.core.screening.screening import Screening
+from abdomenct.project.pinned import pin
+from abdomenct.project.repairing import repair_project
+from abdomenct.project.revisions import State
+from abdomenct.project.worklist import Worklist
+from abdomenct.screening.screening import Screening
 from support.noise import noise_labels, noise_scan
 from support.projects import edit, small_project
 
@@ -234,7 +234,7 @@ def test_headings_and_cells_stay_text_and_read_back_the_same(tmp_path):
 
 
 def test_a_training_names_a_damaged_case_and_an_unreadable_scan_and_takes_the_others(tmp_path, monkeypatch):
-    from abdomenct.learning import training
+    from abdomenct.training import train as training
 
     project, events, read = small_project(tmp_path, "abc", ""), [], []
     remove(project.case("a").folder / "case.json")

@@ -8,7 +8,7 @@ import pytest
 
 from abdomenct import Source, UsageError, export_project, init_project, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.revisions import Origin, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State
 from support.noise import noise_labels, noise_scan
 from support.projects import ORGANS, small_project
 

@@ -14,10 +14,10 @@ from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.files import read_label_map, write_labels, write_volume
 from abdomenct.core.files.label_values import label_values
-from abdomenct.core.project.revisions import Origin, Revision, State
-from abdomenct.core.project.training_cases import training_cases
-from abdomenct.core.project.unimported import unimported
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.training_cases import training_cases
+from abdomenct.project.unimported import unimported
 from support.projects import ORGANS, edit
 from support.screening import abdomen
 

@@ -10,11 +10,11 @@ import abdomenct
 from abdomenct import UsageError
 from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.patients.grouping import find_patients, nnunet_splits
-from abdomenct.core.project.patients import project_patients
-from abdomenct.core.project.project import Project
-from abdomenct.core.project.training_cases import training_cases
-from abdomenct.core.screening.screening import Screening
-from abdomenct.learning.screening.plans import plan_folds
+from abdomenct.project.patients import project_patients
+from abdomenct.project.project import Project
+from abdomenct.project.training_cases import training_cases
+from abdomenct.screening.plans import plan_folds
+from abdomenct.screening.screening import Screening
 from support.benchmarks import tiny_project
 from support.dicom_project import dicom_project
 from support.generated_dicom import save_series

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from abdomenct import Progress, Source, add_cases, open_project, project_status
-from abdomenct.core.project import claims
-from abdomenct.core.project.claims import ClaimedError
-from abdomenct.core.project.pinned import pin
-from abdomenct.core.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project import claims
+from abdomenct.project.claims import ClaimedError
+from abdomenct.project.pinned import pin
+from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
 from support.noise import noise_labels, noise_scan
 from support.projects import ORGANS, edit, small_project
 

@@ -7,14 +7,14 @@ import pytest
 import abdomenct
 from abdomenct import Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.revisions import State
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.core.screening import screening as screening_module
-from abdomenct.core.screening.measuring import measure_case
-from abdomenct.core.screening.quick import quick_check
-from abdomenct.core.screening.ranking import SUSPECT_SCORE, Measured, rank
-from abdomenct.core.screening.screening import Screening
-from abdomenct.core.screening.verdicts import mark_right, take_back
+from abdomenct.project.revisions import State
+from abdomenct.screening import screening as screening_module
+from abdomenct.screening.measuring import measure_case
+from abdomenct.screening.quick import quick_check
+from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
+from abdomenct.screening.screening import Screening
+from abdomenct.screening.verdicts import mark_right, take_back
 from support.planting import plant_one, points_into
 from support.projects import edit, small_project
 from support.screening import KIDNEY, LIVER, PANCREAS, SCHEME, SPLEEN, abdomen, project_of, without

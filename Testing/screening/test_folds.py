@@ -8,12 +8,12 @@ import pytest
 import abdomenct
 from abdomenct import Progress, Source, UsageError
 from abdomenct.core.files import write_volume
-from abdomenct.core.models.record import ModelRecord
-from abdomenct.core.presets import PRESETS
-from abdomenct.core.project.pinned import PinnedCase
-from abdomenct.core.project.revisions import State
-from abdomenct.learning.nnunet.patches import PatchSampler
-from abdomenct.learning.screening.folds import Folds
+from abdomenct.models.record import ModelRecord
+from abdomenct.project.pinned import PinnedCase
+from abdomenct.project.revisions import State
+from abdomenct.screening.cross_validation import Folds
+from abdomenct.training.nnunet.patches import PatchSampler
+from abdomenct.training.presets import PRESETS
 from support.projects import edit
 from support.screening import LIVER, SCHEME, abdomen, project_of, without
 
@@ -54,7 +54,7 @@ def test_a_patient_stays_known_when_the_case_that_trained_is_gone():
 
 def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=2, batches_per_epoch=1, patch_kji=(48, 32, 32)))
-    monkeypatch.setattr("abdomenct.learning.steps.worker._REPORT_INTERVAL_S", 0)
+    monkeypatch.setattr("abdomenct.jobs.worker._REPORT_INTERVAL_S", 0)
 
     def small(seed):
         return tuple(abdomenct.Volume(it.voxels_kji, np.diag([3.0, 3, 3, 1])) for it in abdomen(seed, step=3))

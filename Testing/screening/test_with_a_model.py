@@ -5,17 +5,17 @@ import pytest
 
 import abdomenct
 from abdomenct import Progress, Source, Volume, read_labels, read_scan
-from abdomenct.core.completion.probabilities import Probabilities
 from abdomenct.core.files import write_volume
-from abdomenct.core.models.store import model_folder
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import whole_box
-from abdomenct.core.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
-from abdomenct.core.screening.measuring import measure_case
-from abdomenct.core.screening.ranking import SUSPECT_SCORE, Measured, rank
-from abdomenct.core.screening.region import disputed_region
-from abdomenct.learning.inference import predictor
-from abdomenct.learning.inference.torch_network import TorchNetwork
+from abdomenct.correction.completion.probabilities import Probabilities
+from abdomenct.inference import predictor
+from abdomenct.inference.torch_network import TorchNetwork
+from abdomenct.models.store import model_folder
+from abdomenct.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
+from abdomenct.screening.measuring import measure_case
+from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
+from abdomenct.screening.region import disputed_region
 from support.planting import plant_one, points_into
 from support.screening import LIVER, SCHEME, abdomen, project_of
 

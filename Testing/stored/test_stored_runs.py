@@ -13,9 +13,9 @@ import pytest
 
 import abdomenct
 from abdomenct import AbdomenCTError
-from abdomenct.core.benchmarks.table import Table
-from abdomenct.core.models.record import ModelRecord
-from abdomenct.core.runs import StepState
+from abdomenct.benchmarks.table import Table
+from abdomenct.jobs.run_folder import StepState
+from abdomenct.models.record import ModelRecord
 
 SCREEN = "screen project -o screening --device cpu --jobs 1"
 BENCHMARK = "benchmark run full project -o run --settings settings.toml --device cpu --jobs 1"
@@ -35,7 +35,7 @@ def rows(path):
 
 
 def test_a_screening_keeps_its_folds_predictions_and_verdict(run, monkeypatch):
-    monkeypatch.setattr("abdomenct.learning.report.figures.slice_picture", lambda *_: "")  # They take seconds.
+    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")  # They take seconds.
     record, before = content("screening/screening.json"), rows("screening/findings.csv")
     status, out, _ = run(*SCREEN.split())
 
@@ -84,7 +84,7 @@ def test_steps_keep_their_folders_so_that_no_finished_one_runs_again(name):
     ],
 )
 def test_a_newer_format_is_refused_with_the_reason_and_left_as_it_is(run, monkeypatch, pattern, command):
-    monkeypatch.setattr("abdomenct.learning.report.figures.slice_picture", lambda *_: "")
+    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")
     (path,) = Path().glob(pattern)
     path.write_text(newer := json.dumps(content(path) | {"format_version": 2}))
     status, _, err = run(*command.split())

@@ -10,9 +10,9 @@ import numpy as np
 import abdomenct
 from abdomenct import Volume
 from abdomenct.core.files import write_volume
-from abdomenct.core.presets import PRESETS
-from abdomenct.core.project.project import Case
-from abdomenct.core.project.revisions import History
+from abdomenct.project.project import Case
+from abdomenct.project.revisions import History
+from abdomenct.training.presets import PRESETS
 from support.noise import grid
 
 # Values out of order, so that no class number passes for one.
@@ -66,9 +66,9 @@ class Witness:
     """By each step's name: the scans and the project's labels that it read, and what its network was given."""
 
     def __init__(self, patch):
-        from abdomenct.learning.nnunet.patches import PatchSampler
-        from abdomenct.learning.nnunet.small_trainer import SmallTrainer
-        from abdomenct.learning.steps import local
+        from abdomenct.jobs import local
+        from abdomenct.training.nnunet.patches import PatchSampler
+        from abdomenct.training.nnunet.small_trainer import SmallTrainer
 
         self.steps, self.trainers, self.first_weights, self._now = {}, {}, {}, None
         self.scans, self.labels, self.stored = (defaultdict(set) for _ in range(3))

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.completion.completer import Completer
-from abdomenct.core.completion.drawn import AXES, annotated_slices
-from abdomenct.core.completion.sparse import make_sparse
 from abdomenct.core.evaluation.metrics import compare_labels
 from abdomenct.core.files import read_labels, read_scan
 from abdomenct.core.patches import Patch, patch_of
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED, load_scheme
+from abdomenct.correction.completion.completer import Completer
+from abdomenct.correction.completion.drawn import AXES, annotated_slices
+from abdomenct.correction.completion.sparse import make_sparse
 
 SCHEME = load_scheme()
 

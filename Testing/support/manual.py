@@ -29,7 +29,11 @@ class Command:
 
 
 def pages():
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "AbdomenCT1K/abdomenct/starter/README.md"]
+    return [
+        ROOT / "README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+        ROOT / "AbdomenCT1K/abdomenct/models/starter/README.md",
+    ]
 
 
 def commands_of(page):

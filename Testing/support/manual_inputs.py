@@ -15,11 +15,11 @@ import numpy as np
 import abdomenct
 from abdomenct import Source, Volume
 from abdomenct.core.files import write_volume
-from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL, STARTER
-from abdomenct.core.models.record import RECORD_FILE
-from abdomenct.core.models.store import model_folder
-from abdomenct.core.presets import PRESETS
-from abdomenct.core.sample import SAMPLE_FILE_NAME
+from abdomenct.inference.sample import SAMPLE_FILE_NAME
+from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, STARTER
+from abdomenct.models.record import RECORD_FILE
+from abdomenct.models.store import model_folder
+from abdomenct.training.presets import PRESETS
 from support.generated_dicom import save_series
 from support.manual import ROOT
 from support.screening import abdomen

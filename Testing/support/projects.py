@@ -2,7 +2,7 @@
 
 from abdomenct import Source, init_project
 from abdomenct.core.files import write_volume
-from abdomenct.core.project.revisions import Origin, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State
 from support.noise import noise_labels, noise_scan
 
 ORGANS = ["liver", "kidney", "spleen", "pancreas"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abdomenct.core.benchmarks.record import BenchmarkRun, Result
+from abdomenct.benchmarks.record import BenchmarkRun, Result
 from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.evaluation.run import run_evaluation
 from abdomenct.core.files import write_volume

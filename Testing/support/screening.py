@@ -6,7 +6,7 @@ import numpy as np
 
 from abdomenct import Source, Volume, init_project, load_scheme
 from abdomenct.core.files import write_volume
-from abdomenct.core.phantom import make_phantom
+from abdomenct.inference.phantom import make_phantom
 
 SCHEME = load_scheme()
 LIVER, KIDNEY, SPLEEN, PANCREAS = SCHEME.organs

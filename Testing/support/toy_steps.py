@@ -18,8 +18,8 @@ from abdomenct.cli import arguments, main
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.progress import SILENT
-from abdomenct.learning.steps.running import Computers, holding, run_steps
-from abdomenct.learning.steps.step import Cost, Step
+from abdomenct.jobs.runner import Computers, holding, run_steps
+from abdomenct.jobs.step import Cost, Step
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.project.autosaves import Autosave, Unsaved
-from abdomenct.core.project.project import Case
+from abdomenct.project.autosaves import Autosave, Unsaved
+from abdomenct.project.project import Case
 from AbdomenCT1KLib.logic.work import Task
 
 INTERVAL_S = 10.0

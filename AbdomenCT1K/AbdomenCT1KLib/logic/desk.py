@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.project.claims import ClaimedError
-from abdomenct.core.project.project import current_person, open_project
-from abdomenct.core.project.revisions import State
-from abdomenct.core.project.worklist import Worklist
+from abdomenct.project.claims import ClaimedError
+from abdomenct.project.project import current_person, open_project
+from abdomenct.project.revisions import State
+from abdomenct.project.worklist import Worklist
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import Job
 from AbdomenCT1KLib.logic.project_jobs import start_drafting

@@ -12,8 +12,8 @@ from pathlib import Path
 import abdomenct
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
-from abdomenct.core.models.catalogue import CATALOGUE, DEFAULT_MODEL
-from abdomenct.core.models.store import is_installed
+from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL
+from abdomenct.models.store import is_installed
 from AbdomenCT1KLib.logic.job import Command, Job
 
 _PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]

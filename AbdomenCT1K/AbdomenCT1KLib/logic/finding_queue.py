@@ -7,13 +7,13 @@ import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.revisions import State
-from abdomenct.core.screening.findings import Finding
-from abdomenct.core.screening.region import disputed_region
-from abdomenct.core.screening.screening import Screening
-from abdomenct.core.screening.verdicts import label_digest, mark_right, take_back
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Volume
+from abdomenct.project.revisions import State
+from abdomenct.screening.findings import Finding
+from abdomenct.screening.region import disputed_region
+from abdomenct.screening.screening import Screening
+from abdomenct.screening.verdicts import label_digest, mark_right, take_back
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import Task

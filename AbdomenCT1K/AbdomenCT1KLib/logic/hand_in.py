@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from abdomenct.core.completion.strokes import is_loose_slices
-from abdomenct.core.project.revisions import Revision, State
 from abdomenct.core.scheme import Organ
-from abdomenct.core.screening.quick import quick_check
-from abdomenct.core.screening.ranking import Ranked
+from abdomenct.correction.completion.strokes import is_loose_slices
+from abdomenct.project.revisions import Revision, State
+from abdomenct.screening.quick import quick_check
+from abdomenct.screening.ranking import Ranked
 from AbdomenCT1KLib.logic.session import Session
 
 

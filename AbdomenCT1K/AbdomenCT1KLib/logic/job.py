@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from abdomenct.core import lifeline
 from abdomenct.core.errors import describe
 from abdomenct.core.progress import Progress
+from abdomenct.jobs import parent_watchdog as lifeline
 from AbdomenCT1KLib.logic.scratch import Scratch
 from AbdomenCT1KLib.logic.work import State, Task, Work
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.records import PROJECT_FILE
-from abdomenct.core.project.adding import Source, add_cases, init_project
-from abdomenct.core.project.checking import check_project
-from abdomenct.core.project.exporting import LAYOUTS, export_project
-from abdomenct.core.project.repairing import repair_project
-from abdomenct.core.project.revisions import State
+from abdomenct.project.adding import Source, add_cases, init_project
+from abdomenct.project.checking import check_project
+from abdomenct.project.exporting import LAYOUTS, export_project
+from abdomenct.project.repairing import repair_project
+from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import Job
 from AbdomenCT1KLib.logic.typed import file_or_words, needed_path, optional_path

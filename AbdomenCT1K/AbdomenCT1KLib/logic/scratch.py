@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.core import lifeline
+from abdomenct.jobs import parent_watchdog as lifeline
 
 SCAN_FILE = "scan.nii"
 _PREFIX = "abdomenct-job-"  # Not the demo's folder, which a user may have put there.

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from abdomenct.core.files import write_volume
-from abdomenct.core.phantom import make_phantom
-from abdomenct.core.project.adding import Source, init_project
-from abdomenct.core.project.revisions import State
+from abdomenct.inference.phantom import make_phantom
+from abdomenct.project.adding import Source, init_project
+from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.scene import Scene
 

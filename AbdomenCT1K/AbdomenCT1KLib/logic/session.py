@@ -9,14 +9,14 @@ import numpy as np
 
 from abdomenct.core.drawing import Slices
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.project.autosaves import Autosave, Unsaved, autosaves_of
-from abdomenct.core.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
-from abdomenct.core.project.claims import RENEWAL_S, Claim
-from abdomenct.core.project.project import Case
-from abdomenct.core.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.core.scheme import Organ
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array, Volume
+from abdomenct.project.autosaves import Autosave, Unsaved, autosaves_of
+from abdomenct.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
+from abdomenct.project.claims import RENEWAL_S, Claim
+from abdomenct.project.project import Case
+from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
 from AbdomenCT1KLib.logic.autosaver import Autosaver
 from AbdomenCT1KLib.logic.case_scene import CaseScene
 from AbdomenCT1KLib.logic.scene import Scene, nodes_of_class

@@ -2,14 +2,14 @@
 
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.presets import PRESETS
-from abdomenct.core.project.changes import revisions_to_compare
-from abdomenct.core.project.project import current_person
-from abdomenct.core.project.revisions import Origin, Revision, State
-from abdomenct.core.project.worklist import View
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ
-from abdomenct.core.screening.findings import Finding
-from abdomenct.core.screening.screening import FIVE_FOLD, REPORT_FILE
+from abdomenct.project.changes import revisions_to_compare
+from abdomenct.project.project import current_person
+from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.worklist import View
+from abdomenct.screening.findings import Finding
+from abdomenct.screening.screening import FIVE_FOLD, REPORT_FILE
+from abdomenct.training.presets import PRESETS
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 

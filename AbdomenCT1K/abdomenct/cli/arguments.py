@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from abdomenct.cli.printers import PRINTERS
-from abdomenct.core.models.catalogue import DEFAULT_MODEL
-from abdomenct.core.presets import PRESETS
 from abdomenct.core.progress import Progress
+from abdomenct.models.catalogue import DEFAULT_MODEL
+from abdomenct.training.presets import PRESETS
 
 Commands = Any  # argparse does not export the type of add_subparsers().
 Run = Callable[[Namespace, Progress], bool]  # True if all the work was done.

@@ -4,13 +4,13 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 import abdomenct
+from abdomenct.benchmarks.catalogue import BASELINE, BENCHMARKS, METHODS
 from abdomenct.cli.arguments import Commands, add_command, add_computers, add_group, add_preset, computers
-from abdomenct.core.benchmarks.catalogue import BASELINE, BENCHMARKS, METHODS
 from abdomenct.core.errors import UsageError
 from abdomenct.core.progress import Progress
 
 if TYPE_CHECKING:
-    from abdomenct.core.benchmarks.record import BenchmarkRun
+    from abdomenct.benchmarks.record import BenchmarkRun
 
 
 def add_commands(commands: Commands) -> None:
@@ -103,7 +103,7 @@ def _test_set(arguments: Namespace, progress: Progress) -> bool:
 
 def _show(run: "BenchmarkRun", progress: Progress) -> bool:
     # These load numpy, which --help must not.
-    from abdomenct.core.benchmarks.table import SHOWN_METRICS, Table
+    from abdomenct.benchmarks.table import SHOWN_METRICS, Table
     from abdomenct.core.evaluation.run import REPORT_FILE
 
     table = Table.of(run)

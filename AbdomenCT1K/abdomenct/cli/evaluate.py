@@ -10,7 +10,7 @@ import abdomenct
 from abdomenct.cli.arguments import Commands, add_command, add_scheme
 from abdomenct.core.errors import UsageError
 from abdomenct.core.progress import Progress
-from abdomenct.core.text_table import aligned
+from abdomenct.reports.text_table import aligned
 
 if TYPE_CHECKING:
     from abdomenct.core.evaluation.run import Evaluation

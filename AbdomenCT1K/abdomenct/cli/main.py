@@ -10,9 +10,9 @@ from typing import NoReturn
 import abdomenct
 from abdomenct.cli import benchmark, evaluate, models, project, refine, running, screen
 from abdomenct.cli.printers import PRINTERS
-from abdomenct.core import lifeline
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
+from abdomenct.jobs import parent_watchdog as lifeline
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
 

@@ -1,1 +1,1 @@
-"""Everything that needs only what Slicer bundles: numpy, scipy, SimpleITK, pydicom and highdicom."""
+"""What every feature uses: volumes, label schemes, files, metrics and the plausibility check."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
+from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.names import composed
-from abdomenct.core.project.cases_table import read_cases_table
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme, name_key
 from abdomenct.core.volume import Volume
 

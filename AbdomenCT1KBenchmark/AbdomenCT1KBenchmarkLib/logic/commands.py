@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from dataclasses import fields
 from typing import Any
 
-from abdomenct.core.benchmarks.catalogue import BENCHMARKS
-from abdomenct.core.benchmarks.table import SHOWN_METRICS, Table
+from abdomenct.benchmarks.catalogue import BENCHMARKS
+from abdomenct.benchmarks.table import SHOWN_METRICS, Table
 from abdomenct.core.progress import Progress
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.launch import known_runs

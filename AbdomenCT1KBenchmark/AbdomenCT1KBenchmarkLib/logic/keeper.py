@@ -13,8 +13,8 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from abdomenct.core.lifeline import NO_WINDOW
-from abdomenct.core.runs import RunFolder
+from abdomenct.jobs.parent_watchdog import NO_WINDOW
+from abdomenct.jobs.run_folder import RunFolder
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch, Report
 from AbdomenCT1KLib.logic.job import Command, Job
 

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.benchmarks import record as benchmark
+from abdomenct.benchmarks import record as benchmark
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.home import home_folder
-from abdomenct.core.models import record as model
-from abdomenct.core.runs import RunFolder
+from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.models import record as model
 from AbdomenCT1KLib.logic.work import State
 
 LOSS_PLOT = "loss.png"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.core.benchmarks.record import BenchmarkRun
+from abdomenct.benchmarks.record import BenchmarkRun
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.evaluation.formatting import HEADINGS, mean_and_sd, number
 from abdomenct.core.evaluation.plan import LabelFiles
@@ -14,7 +14,7 @@ from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.evaluation.statistics import statistics_of
 from abdomenct.core.files.label_values import label_values
-from abdomenct.core.project.project import Project, open_project
+from abdomenct.project.project import Project, open_project
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles, ComparedCase
 from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.typed import typed_path

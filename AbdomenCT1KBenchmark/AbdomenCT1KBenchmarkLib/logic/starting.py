@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.benchmarks.catalogue import BASELINE, BENCHMARKS, PAPER_SETTINGS
+from abdomenct.benchmarks.catalogue import BASELINE, BENCHMARKS, PAPER_SETTINGS
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from AbdomenCT1KBenchmarkLib.logic import keeper

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from abdomenct.core.benchmarks.record import BenchmarkRun, is_run, read_run
+from abdomenct.benchmarks.record import BenchmarkRun, is_run, read_run
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.models.record import RECORD_FILE as MODEL_FILE
-from abdomenct.core.runs import HEARTBEAT_S, RunFolder, StepState, StepStatus
+from abdomenct.jobs.run_folder import HEARTBEAT_S, RunFolder, StepState, StepStatus
+from abdomenct.models.record import RECORD_FILE as MODEL_FILE
 from AbdomenCT1KBenchmarkLib.logic.launch import LOSS_PLOT, Launch, Report
 from AbdomenCT1KBenchmarkLib.logic.results import Results, benchmark_results
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from abdomenct.core.completion.drawn import AXES
-from abdomenct.core.completion.editing import Change, DrawingCompleter
-from abdomenct.core.completion.strokes import stroked_slices
 from abdomenct.core.drawing import Drawing
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.hounsfield import with_air_for_nan
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array
+from abdomenct.correction.completion.drawn import AXES
+from abdomenct.correction.completion.editing import Change, DrawingCompleter
+from abdomenct.correction.completion.strokes import stroked_slices
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local, node_to_world, remove_node, volume_from_node
 from AbdomenCT1KLib.logic.segments import (
     drawn_slices,

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from abdomenct.core.completion.editing import Change
 from abdomenct.core.drawing import Drawing, Layer, Segment
 from abdomenct.core.terminology import SegmentStyle
+from abdomenct.correction.completion.editing import Change
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 

@@ -8,12 +8,12 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_labels, read_scan, write_volume
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.records import write_json
-from abdomenct.core.models.catalogue import CATALOGUE, NO_LOCATOR
-from abdomenct.core.models.store import ListedModel, list_models
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.terminology import segment_styles
 from abdomenct.core.volume import Array
+from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR
+from abdomenct.models.store import ListedModel, list_models
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import Job
 from AbdomenCT1KLib.logic.scene import Node, Scene, add_volume, as_shown, ijk_to_local, show_surfaces, volume_from_node

@@ -12,12 +12,12 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.cases import name_without_ending
+from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.dicom.identity import read_identity
 from abdomenct.core.files.names import composed, some_of
+from abdomenct.core.patients.columns import EXPORTED_COLUMN, column_keys, hashed, patient_cells
+from abdomenct.core.patients.dicom import BY_ID, BY_STUDY, DicomPatients
 from abdomenct.core.progress import Progress
-from abdomenct.core.project.cases_table import read_cases_table
-from abdomenct.core.project.dicom_patients import BY_ID, BY_STUDY, DicomPatients
-from abdomenct.core.project.patient_columns import EXPORTED_COLUMN, column_keys, hashed, patient_cells
 
 Keys = dict[str, str]  # Salted hashes, each with what it rests on. Cases that share one are one patient's.
 

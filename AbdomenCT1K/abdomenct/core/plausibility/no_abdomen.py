@@ -6,7 +6,7 @@ Erasing a real organ is as bad as inventing one, so only what the scan itself sh
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.pieces import largest_piece
+from abdomenct.core.connected_components import largest_piece
 from abdomenct.core.plausibility.organs import LabelledOrgans
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.resampling import bounding_box

@@ -1,0 +1,1 @@
+"""The paper's benchmarks: splits, protocols and results."""

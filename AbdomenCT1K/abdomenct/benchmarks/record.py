@@ -1,0 +1,151 @@
+"""A benchmark run's folder: what was asked for, on which cases, and the results so far.
+
+With only what Slicer bundles::
+
+    run = read_run("runs/weak")
+    for result in run.results:
+        print(result.name, run.scores(result), run.prediction_path(result, "case_7"), result.revisions["case_7"])
+    run.steps.statuses()
+"""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from abdomenct.benchmarks.cases import Role
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
+from abdomenct.core.evaluation.scoring import Score
+from abdomenct.core.evaluation.tables import read_scores
+from abdomenct.core.files.names import cell_key
+from abdomenct.core.files.records import read_record, write_record
+from abdomenct.jobs.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+RECORD_FILE, TABLE_FILE, PLOT_FILE, SUBMISSION_FILE = "benchmark.json", "table.csv", "scores.png", "submission.zip"
+SUMMARY_FILES = (TABLE_FILE, PLOT_FILE, REPORT_FILE)
+RESULTS_FOLDER = "results"
+
+
+@dataclass(frozen=True)
+class RecordedCase:
+    revision: int  # 0 if it had no finished labels.
+    scan_fingerprint: str
+    patient: str  # The hashes of its patient, for ``stored_keys``. Empty if nothing names the patient.
+
+
+@dataclass(frozen=True)
+class RecordedRole:
+    kind: str
+    name: str
+    chosen_by: str
+    cases: dict[str, RecordedCase]
+
+    @classmethod
+    def of(cls, role: Role) -> "RecordedRole":
+        cases = {
+            member.name: RecordedCase(
+                member.revision.number if member.revision else 0,
+                member.scan_fingerprint,
+                member.patients.stored(member.name),
+            )
+            for member in role.members
+        }
+        return cls(role.kind, role.name, role.chosen_by, cases)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row of the table. Paths are under the run's folder, unless they are absolute."""
+
+    name: str
+    method: str  # ``baseline``, ``improved``, or ``own`` for a user's predictions.
+    folder: str
+    step: str  # The last step behind it.
+    organs: list[str]
+    predictions: dict[str, str]  # By case.
+    revisions: dict[str, int]  # Of each scored case's reference.
+    has_submission: bool = False
+    model: str = ""  # Its name in ``models list``.
+    model_title: str = ""
+    model_folder: str = ""
+    with_crf: bool = False
+    trained_on: list[str] = field(default_factory=list)  # Unlabelled cases and those of its teachers too.
+    caveats: list[str] = field(default_factory=list)
+    failed_cases: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BenchmarkRun:
+    folder: Path
+    identifier: str
+    benchmark: str
+    project: str
+    project_identifier: str
+    arguments: list[str]  # Of the latest start, without ``-o``.
+    settings: dict[str, Any]  # With the method, the preset, the seed and the settings files' text.
+    versions: dict[str, str]
+    roles: list[RecordedRole]
+    results: list[Result] = field(default_factory=list)
+    patient_basis: str = ""  # On what the grouping into patients rests.
+    is_being_redone: bool = False  # A later start has not ended. All but ``arguments`` is still the earlier run's.
+
+    @property
+    def steps(self) -> RunFolder:
+        return RunFolder(self.folder)
+
+    @property
+    def resume_arguments(self) -> list[str]:
+        """For ``abdomenct``."""
+        return [*self.arguments, "-o", str(self.folder)]
+
+    @property
+    def unreadable_cases(self) -> list[str]:
+        """Those that were left out of their roles."""
+        return list(self.settings.get("unreadable_cases", ()))
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / REPORT_FILE).exists() and not self.is_being_redone
+
+    @property
+    def patients(self) -> dict[str, str]:
+        """By case, a text that is equal for one patient's."""
+        cases = {name: case for role in self.roles for name, case in role.cases.items()}
+        return {name: cell_key(case.patient) or case.scan_fingerprint for name, case in cases.items()}
+
+    def scores_path(self, result: Result) -> Path:
+        return self.folder / result.folder / SCORES_FILE
+
+    def scores(self, result: Result) -> list[Score]:
+        """Empty where the test labels are withheld."""
+        return read_scores(self.scores_path(result)) if result.revisions else []
+
+    def prediction_path(self, result: Result, case: str) -> Path | None:
+        return self.folder / result.predictions[case] if case in result.predictions else None
+
+    def submission_path(self, result: Result) -> Path:
+        return self.folder / result.folder / SUBMISSION_FILE
+
+    def write(self) -> None:
+        content = {name: value for name, value in asdict(self).items() if name != "folder"}
+        write_record(self.folder / RECORD_FILE, FORMAT_VERSION, content)
+
+
+def is_run(folder: Path | str) -> bool:
+    return Path(folder, RECORD_FILE).is_file()
+
+
+def read_run(folder: Path | str) -> BenchmarkRun:
+    if not is_run(folder):
+        raise UsageError(f"{folder} holds no benchmark run; name the folder that 'abdomenct benchmark run' wrote.")
+    stored = read_record(Path(folder, RECORD_FILE), FORMAT_VERSION)
+    try:
+        roles = [
+            RecordedRole(**role | {"cases": {name: RecordedCase(**it) for name, it in role["cases"].items()}})
+            for role in stored.pop("roles")
+        ]
+        results = [Result(**result) for result in stored.pop("results")]
+        return BenchmarkRun(Path(folder).resolve(), roles=roles, results=results, **stored)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise AbdomenCTError(f"{Path(folder, RECORD_FILE)} is damaged ({error}); restore it from a copy.") from error

@@ -1,0 +1,97 @@
+"""Running one of the paper's benchmarks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from abdomenct.benchmarks.cases import project_members
+from abdomenct.benchmarks.catalogue import BASELINE, IMPROVED, PAPER_SETTINGS, choose_benchmark
+from abdomenct.benchmarks.downloads import project_of
+from abdomenct.benchmarks.experiments import OWN, own_trials, trials_of
+from abdomenct.benchmarks.leakage import refuse_leak
+from abdomenct.benchmarks.protocols import Protocols
+from abdomenct.benchmarks.record import BenchmarkRun
+from abdomenct.benchmarks.runner import check_request, computer_arguments, conduct, new_record, show_roles
+from abdomenct.benchmarks.settings import read_settings
+from abdomenct.benchmarks.splits import choose_roles
+from abdomenct.core.errors import UsageError
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.jobs.runner import Computers
+from abdomenct.training.presets import choose_preset
+
+
+def run_benchmark(
+    name: str,
+    project: Path | str,
+    output: Path | str,
+    method: str = BASELINE,
+    *,
+    settings: Sequence[Path | str] | Path | str = (),
+    preset: str | None = None,
+    epochs: int | None = None,
+    rounds: int | None = None,
+    seed: int = 0,
+    tolerance_mm: float = PAPER_TOLERANCE_MM,
+    predictions: Mapping[str, Path | str] | None = None,
+    dry_run: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    progress: Progress = SILENT,
+) -> BenchmarkRun:
+    """Runs in the folder ``output``, or goes on there. ``project`` may be a downloaded benchmark's folder.
+
+    ``predictions`` holds a folder for each of your own methods. nnU-Net starts worker processes, so a script must call
+    this under ``if __name__ == "__main__"``.
+    """
+    benchmark, source, output = choose_benchmark(name, method), Path(project).resolve(), Path(output).resolve()
+    check_request(output, name, tolerance_mm)
+    files = [settings] if isinstance(settings, Path | str) else settings
+    chosen = read_settings(files, benchmark)
+    if rounds is not None:
+        if "rounds" not in benchmark.options or rounds < 1:
+            raise UsageError("Only semi has rounds, and 1 or more; correct or leave out --rounds.")
+        chosen.rounds = rounds
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"{seed} is not a seed; give a whole number from 0 to {2**32 - 1}.")
+    computers = Computers.choose(device, jobs, slurm, progress)
+    recipe = choose_preset(preset, epochs, computers.device)
+
+    opened = project_of(source, output / "project", progress.part(0, 0))
+    members = project_members(opened, progress.part(0, 0))
+    roles = choose_roles(benchmark, opened, members, chosen, seed, progress)
+    show_roles(roles, progress)
+    protocols, by_name = Protocols(roles, opened.scheme, chosen, recipe, seed), {it.name: it for it in members}
+    progress.update("Planning the steps")
+    planned = {
+        it: trials_of(protocols.candidates(name, it), it, opened.scheme, tolerance_mm) for it in benchmark.methods
+    }
+    shared = {trial.name for trial in planned[BASELINE]}
+    trials = planned[BASELINE] + [trial for trial in planned.get(IMPROVED, ()) if trial.name not in shared]
+    if not trials:
+        raise UsageError(f"No source of {source} has the organs to train on; label some, or change single_organs.")
+    if not planned[method]:
+        raise UsageError("The improved method of weak is for 5% of slices or fewer; add 5 to percent_of_slices.")
+    for trial in trials:
+        refuse_leak((by_name[case] for case in trial.trained_on), trial.test.members, trial.name)
+    own = {title: Path(folder).resolve() for title, folder in (predictions or {}).items()}
+    tests = [role for role in roles if role.kind in ("test", "source")]
+    for title, folder in own.items():
+        trials += own_trials(title, folder, tests, opened.scheme, tolerance_mm, progress)
+
+    options = [
+        *(f"--settings={file if file == PAPER_SETTINGS else Path(file).resolve()}" for file in files),
+        *(f"--predictions={title}={folder}" for title, folder in own.items()),
+        *(f"--method={method}", f"--preset={recipe.name}", f"--epochs={recipe.epochs}", f"--seed={seed}"),
+        *([] if rounds is None else [f"--rounds={rounds}"]),
+        f"--tolerance={tolerance_mm}",
+    ]
+    arguments = ["benchmark", "run", name, str(source), *options, *computer_arguments(device, jobs, slurm)]
+    recorded = {"method": method, "preset": asdict(recipe), "seed": seed, "tolerance_mm": tolerance_mm}
+    recorded |= {option: getattr(chosen, option) for option in benchmark.options} | {"files": chosen.texts}
+    run = new_record(output, name, opened, arguments, recorded, roles)
+    if computers.device == "cpu" and not recipe.small_network:
+        progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
+    wanted = planned[method] + [trial for trial in trials if trial.method == OWN]
+    return conduct(run, trials, wanted, computers, dry_run, progress)

@@ -1,1 +1,0 @@
-"""A project: a plain folder of cases and the revisions of their labels."""

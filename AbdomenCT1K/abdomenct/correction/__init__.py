@@ -1,0 +1,1 @@
+"""Correcting labels: completion from drawn slices, and the CRF."""

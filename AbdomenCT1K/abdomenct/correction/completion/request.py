@@ -1,0 +1,75 @@
+"""What one completion is given, checked and turned to the scan's voxel order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from abdomenct.core.patches import Patch, patch_of
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.volume import Array, Volume
+from abdomenct.correction.completion.drawn import Drawn, SliceIndices, slices_by_organ
+from abdomenct.correction.completion.probabilities import Probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    labels: Volume
+    slices: dict[Organ, SliceIndices]
+    stroked: dict[Organ, SliceIndices]  # Those of the slices that speak only for what was changed on them.
+    draft: Probabilities | None
+    scribbled: Patch | None
+    empty_means_absent: bool
+
+    @classmethod
+    def make(
+        cls,
+        scan: Volume,
+        scheme: LabelScheme,
+        labels: Volume,
+        drawn: Drawn,
+        draft: Volume | Probabilities | None,
+        scribbles_kji: Array | None,
+        empty_means_absent: bool,
+        stroked: Drawn | None,
+    ) -> "Request":
+        if isinstance(draft, Volume):
+            draft = Probabilities(draft.aligned_to(scan), {})
+        scribbled = None
+        if scribbles_kji is not None:
+            mask = labels.with_voxels(np.logical_and(scribbles_kji, labels.voxels_kji != NOT_ANNOTATED))
+            scribbled = patch_of(mask.aligned_to(scan).voxels_kji)
+        slices, partly = (slices_by_organ(given, scheme, scan.voxels_kji.shape) for given in (drawn, stroked or {}))
+        for organ, whole in slices.items():
+            partly[organ] = tuple(tuple(sorted({*partly[organ][axis]} - {*whole[axis]})) for axis in range(3))
+            slices[organ] = tuple(tuple(sorted(whole[axis] + partly[organ][axis])) for axis in range(3))
+        return cls(labels.aligned_to(scan), slices, partly, draft, scribbled, empty_means_absent)
+
+    @property
+    def has_input(self) -> bool:
+        return self.scribbled is not None or any(any(indices) for indices in self.slices.values())
+
+    def is_whole(self, organ: Organ, axis: int, index: int) -> bool:
+        """Whether the organ is absent wherever this drawn slice lacks it."""
+        return self.empty_means_absent and index not in self.stroked[organ][axis]
+
+    def concerns(self, organ: Organ) -> bool:
+        """Whether anything was drawn for the organ, or of no organ at all: a draft alone is fitted to the scan."""
+        if any(self.slices[organ]):
+            return True
+        if scribbled := self.scribbled:
+            sources = [self.labels.voxels_kji, *([self.draft.labels.voxels_kji] if self.draft else [])]
+            return any((source[scribbled.box][scribbled.values] == organ.value).any() for source in sources)
+        return not self.has_input
+
+    def drawn_mask(self, organ: Organ, axis: int, index: int) -> Patch | None:
+        return patch_of(np.moveaxis(self.labels.voxels_kji, axis, 0)[index] == organ.value)
+
+    def drafted_mask(self, organ: Organ) -> Patch | None:
+        return patch_of(self.draft.labels.voxels_kji == organ.value) if self.draft else None
+
+    def strokes(self, organ: Organ) -> Patch | None:
+        """1 where the organ was scribbled, and -1 where anything else was."""
+        if (scribbled := self.scribbled) is None:
+            return None
+        signs = np.where(self.labels.voxels_kji[scribbled.box] == organ.value, np.int8(1), np.int8(-1))
+        return Patch(scribbled.box, signs * scribbled.values)

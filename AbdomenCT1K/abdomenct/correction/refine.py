@@ -1,0 +1,198 @@
+"""Completing one scan's sparse labels, or its draft, into a label file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.annotated import listed_organs
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
+from abdomenct.core.files.cases import is_one_scan, volume_ending
+from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
+from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, without_skipped_organs
+from abdomenct.correction.completion.completer import Completer
+from abdomenct.correction.completion.crf import paper_settings
+from abdomenct.correction.completion.probabilities import Probabilities
+from abdomenct.correction.completion.whole_scan import whole_scan_crf
+from abdomenct.correction.paper_crf import load_pydensecrf, paper_crf
+
+CRF_CHOICES = ("band", "none", "paper", "paper-fast")
+
+
+def refine(
+    scan: Path | str,
+    output: Path | str,
+    labels: Path | str | None = None,
+    draft: Path | str | None = None,
+    model: Path | str | None = None,
+    *,
+    crf: str = "band",
+    scheme: Path | str | None = None,
+    organs: Sequence[str] | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Volume:
+    """Writes whole organs from sparse ``labels``, from a ``draft`` or a ``model``, or from both, and returns them.
+
+    ``organs`` names those that ``labels`` speaks of; the default is those that it shows.
+    """
+    scan, output = Path(scan), Path(output)
+    _check_request(scan, output, labels, draft, model, crf)
+    if organs and not labels:
+        raise UsageError("--organs says which organs --labels speaks of; give both or neither.")
+    progress.update("Reading the scan")
+    ct = read_scan(scan)  # A wrong file is refused before any download.
+    known, predictor = load_scheme(scheme or DEFAULT_SCHEME), None
+    if model:
+        from abdomenct.inference.segment import open_predictor  # Without a model, no network's library is loaded.
+
+        predictor = open_predictor(model, None, device, known if scheme else None, progress.part(0.05, 0.1))
+        known = predictor.model.record.scheme
+    chosen = listed_organs(",".join(organs), known, "--organs") if organs else set(known.organs)
+    replaceable_draft(output, known, overwrite)
+
+    sparse, annotated = _read_on_grid(labels, ct, scan, known) if labels else (None, set())
+    drafted, spoken_of = None, set[Organ]()
+    if predictor:
+        from abdomenct.correction.model_probabilities import model_probabilities
+
+        drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
+    elif draft:
+        drafted, spoken_of = _read_draft(draft, ct, scan, known)
+    if sparse and labels:
+        annotation = _annotation(sparse, labels, known, annotated & chosen, bool(organs), drafted, progress)
+    else:
+        annotation = Annotation(ct.with_voxels(np.zeros(ct.voxels_kji.shape, np.uint8)), {})
+    whole = _complete(ct, known, annotation, drafted, crf, progress.part(0.6 if model else 0.1, 0.95))
+
+    # An organ that nobody looked for must not look like one that was found absent.
+    volumes_ml = known.volumes_ml(whole)
+    written = tuple(organ for organ in known.organs if organ in spoken_of or volumes_ml[organ.name])
+    origin = draft_origin(scan, ["refined"])
+    replaceable_draft(output, known, overwrite)  # Someone may have saved there meanwhile.
+    write_draft(output, Draft(whole, origin), replace(known, organs=written or known.organs))
+    volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
+    listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
+    drawn = {**annotation.drawn, **(annotation.stroked or {})}
+    progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, drawn=drawn)
+    return whole
+
+
+def _check_request(
+    scan: Path, output: Path, labels: Path | str | None, draft: Path | str | None, model: Path | str | None, crf: str
+) -> None:
+    if not (labels or draft or model):
+        raise UsageError("There is nothing to refine; give --labels, --draft or --model.")
+    if draft and model:
+        raise UsageError("A model makes a draft of its own; give --draft or --model, not both.")
+    if crf not in CRF_CHOICES:
+        raise UsageError(f"'{crf}' is not a CRF; choose from {', '.join(CRF_CHOICES)}.")
+    if volume_ending(output) not in WRITABLE_ENDINGS or output.is_dir():
+        raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
+    for source in (Path(it) for it in (scan, labels, draft) if it):
+        if not source.exists():
+            raise UsageError(f"{source} does not exist; check the path.")
+        if output.exists() and output.samefile(source):
+            raise UsageError(f"{output} is one of the inputs; choose another output.")
+    if not is_one_scan(scan) and not dicom_files(scan):  # Reading several series lists them.
+        raise UsageError(f"{scan} is not one scan; give a file, or the folder of one DICOM series.")
+    if crf == "paper":
+        load_pydensecrf()
+
+
+def _read_on_grid(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
+    labels, organs = read_annotation(Path(path), scheme, scan)
+    organs |= {organ for organ in scheme.organs if organ not in organs and (labels.voxels_kji == organ.value).any()}
+    try:
+        return labels.aligned_to(ct), organs
+    except GeometryError as error:
+        raise AbdomenCTError(f"{path} does not fit {scan}: {error}; give labels on that scan's grid.") from error
+
+
+def _read_draft(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Probabilities, set[Organ]]:
+    labels, organs = _read_on_grid(path, ct, scan, scheme)
+    if labels.voxels_kji.max() == NOT_ANNOTATED:
+        raise AbdomenCTError(f"{path} has voxels that are not annotated (255), so it is no draft; give it as --labels.")
+    return Probabilities(labels, {}), organs
+
+
+def _annotation(
+    sparse: Volume,
+    path: Path | str,
+    scheme: LabelScheme,
+    annotated: set[Organ],
+    are_named: bool,
+    draft: Probabilities | None,
+    progress: Progress,
+) -> Annotation:
+    organs = [organ for organ in scheme.organs if organ in annotated]
+    for organ in scheme.organs:
+        if organ not in annotated and (sparse.voxels_kji == organ.value).any():
+            raise UsageError(f"{path} holds the {organ.name} too; add it to --organs, or remove it from the file.")
+    annotation = interpret(sparse, organs, draft.labels if draft else None, progress)
+    if draft and annotation.empty_means_absent:
+        annotation = _sparing_others(annotation, path, organs, are_named, draft.labels, progress)
+    counts = {organ: np.count_nonzero(count_on_slices(sparse, organ, annotation.drawn)) for organ in organs}
+    if draft is None and not any(counts.values()):
+        raise AbdomenCTError(f"{path} has no whole slice with an organ on it; draw one, or give --draft or --model.")
+    slices = [*annotation.drawn.values(), *(annotation.stroked or {}).values()]
+    if draft and annotation.scribbles_kji is None and not any(slices):
+        raise AbdomenCTError(f"{path} has nothing drawn in it; draw a slice or a scribble, or leave out --labels.")
+    if draft is None and annotation.scribbles_kji is not None:
+        progress.warn(f"{path} has annotated voxels outside whole slices; without a draft they reach 20 mm at most.")
+    for organ, count in counts.items():
+        if draft is None and count == 1:
+            progress.warn(f"The {organ.name} is drawn on one slice only, so its length is a guess; draw more.")
+    return annotation
+
+
+def _sparing_others(
+    annotation: Annotation, path: Path | str, organs: list[Organ], are_named: bool, draft: Volume, progress: Progress
+) -> Annotation:
+    """In a file with 255, the value 0 erases only the drafts of the organs that were annotated."""
+    labels = annotation.labels
+    if are_named:
+        if annotation.scribbles_kji is None:
+            return annotation
+        is_other = ~np.isin(draft.voxels_kji, [0, *(organ.value for organ in organs)])
+        return replace(annotation, scribbles_kji=annotation.scribbles_kji & ~(is_other & (labels.voxels_kji == 0)))
+    crossed = [organ for organ in organs if any(count_on_slices(draft, organ, annotation.drawn))]
+    if len(crossed) > 1 and not any(any(count_on_slices(labels, organ, annotation.drawn)) for organ in organs):
+        raise UsageError(
+            f"{path} has only empty slices, which cross several organs; name those to erase with --organs."
+        )
+    spared = without_skipped_organs(annotation, organs, draft)
+    if names := [organ.name for organ in crossed if spared.drawn[organ.name] != annotation.drawn[organ.name]]:
+        progress.warn(
+            f"{path} has no {' or '.join(names)} on slices where the draft has, so the draft is kept there; to erase "
+            "it, name every annotated organ with --organs."
+        )
+    return spared
+
+
+def _complete(
+    ct: Volume, scheme: LabelScheme, annotation: Annotation, draft: Probabilities | None, crf: str, progress: Progress
+) -> Volume:
+    completer = Completer(ct, scheme, crf=crf == "band")
+    is_papers = crf.startswith("paper")
+    result = (completer.probabilities if is_papers else completer.complete)(
+        annotation.labels,
+        annotation.drawn,
+        draft,
+        progress.part(0, 0.2 if is_papers else 1),
+        scribbles_kji=annotation.scribbles_kji,
+        empty_means_absent=annotation.empty_means_absent,
+        stroked=annotation.stroked,
+    )
+    if isinstance(result, Volume):
+        return result
+    if crf == "paper":
+        return paper_crf(ct, result, progress.part(0.2, 1))
+    return whole_scan_crf(ct, result, paper_settings(ct.spacing_kji_mm), progress.part(0.2, 1))

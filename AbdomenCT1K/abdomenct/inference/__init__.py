@@ -1,0 +1,1 @@
+"""Segmenting scans: sliding window, locator, back ends and post-processing."""

@@ -1,0 +1,83 @@
+"""Drafting a project's unlabelled cases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from abdomenct.core.errors import describe
+from abdomenct.core.plausibility.turns import HEADER
+from abdomenct.core.progress import SILENT, Progress, Results, keeps_warnings
+from abdomenct.inference.options import DraftOptions
+from abdomenct.inference.predictor import Predictor
+from abdomenct.inference.prefetch import Steps, run_overlapped
+from abdomenct.inference.segment import CaseResult, open_predictor, report_case
+from abdomenct.models.catalogue import DEFAULT_MODEL
+from abdomenct.project.project import Case, current_person, open_project
+from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+
+
+@keeps_warnings
+def draft_project(
+    folder: Path | str,
+    model: Path | str = DEFAULT_MODEL,
+    locator: Path | str | None = None,
+    device: str = "auto",
+    cases: Sequence[str] | None = None,
+    progress: Progress = SILENT,
+    *,
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    orientation: str | None = None,
+    postprocessing: bool = True,
+) -> Results[CaseResult]:
+    """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
+    from abdomenct.inference import draft_steps as drafting  # Its steps call this function.
+
+    project, options = open_project(folder), DraftOptions(orientation, postprocessing)
+    named = project.cases() if cases is None else [project.case(name) for name in cases]
+    unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
+    if not unlabelled:
+        return Results()
+    if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
+        request = drafting.ProjectRequest(model, locator, project.folder, options)
+        return Results(drafting.draft_in_steps(request, named, unlabelled, computers, progress))
+    predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05), options=options)
+    predictor.load(progress.part(0.05, 0.05))
+
+    def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
+        prefix = f"{case.name} ({index + 1} of {len(unlabelled)}): "
+        part = progress.part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix, case.name)
+        try:
+            return (yield from _draft_case(case, predictor, part))
+        except OvertakenError:
+            return CaseResult(case.name, case.folder, "skipped")
+        except Exception as error:
+            return CaseResult(case.name, case.folder, "failed", error=describe(error))
+
+    results = run_overlapped(
+        [partial(steps, index, case) for index, case in enumerate(unlabelled)],
+        lambda result: report_case(result, predictor.model.scheme, progress),
+        progress.part(0.05, 1),
+    )
+    return Results(results)
+
+
+def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
+    if case.history.latest():  # Hours may have passed since the list was made. It refuses a damaged case.
+        raise OvertakenError
+    scan = case.read_scan()
+    yield scan.voxels_kji.nbytes
+    prediction = predictor.run_network(scan, progress, orientation=HEADER if case.has_confirmed_header else None)
+    yield 0
+    labels, removed = prediction.labels(progress), prediction.removed
+    del scan, prediction  # Writing copies the labels.
+    volumes_ml = predictor.model.scheme.volumes_ml(labels)
+    # That a model found no spleen does not show that there is none; a person says so on submitting.
+    found = [name for name, volume_ml in volumes_ml.items() if volume_ml]
+    result = CaseResult(case.name, case.folder, "segmented", volumes_ml, "", removed, predictor.uses_bfloat16)
+    model = predictor.model
+    draft = Revision(
+        current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=result.notes
+    )
+    return replace(result, output=case.history.labels_path(case.history.save_if_current(draft, labels).number))

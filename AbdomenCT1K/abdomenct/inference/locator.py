@@ -1,0 +1,121 @@
+"""Where a network runs when a locator has looked first. A locator's mistake may cost time, but no organ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.patches import Patch
+from abdomenct.core.progress import Progress
+from abdomenct.core.resampling import grown_box, whole_box
+from abdomenct.core.scheme import Organ, load_scheme
+from abdomenct.core.volume import Array
+from abdomenct.inference.network_grid import BODY_HU, NetworkGrid
+from abdomenct.inference.postprocessing import count_whole_organs, remove_islands
+from abdomenct.inference.sliding_window import Mosaic
+from abdomenct.inference.tiling import rim_of, tiles_covering
+from abdomenct.models.model import Model
+
+_LATTICE_MM = 6.0  # Tiles are placed by a sample of the grid.
+_EDGE_MM = 6.0  # A network is unsure at a tile's edge, so an organ that stops this near it may go on.
+_SKIN_MM = 12.0  # What is thinner than twice this is a table, a blanket or a tube.
+# How far from the other organs a displaced one is sought: a kidney or spleen in the pelvis, or a kidney in the chest.
+_BELOW_MM, _ABOVE_MM = 250.0, 100.0
+_ABDOMINAL_SCHEME = "flare22"
+
+
+@dataclass(frozen=True)
+class Located:
+    """A locator's labels, on its own grid."""
+
+    grid: NetworkGrid
+    labels: Array
+    organs: list[Organ]
+
+
+def locate(mosaic: Mosaic, locator: Model, progress: Progress) -> Located:
+    grid = mosaic.grid
+    _cover(mosaic, _body(mosaic), progress, "Segmenting")
+    labels = mosaic.labels([organ.value for organ in locator.organs]).within(whole_box(grid.shape), 0)
+    remove_islands(labels, grid.spacing_mm, locator.record.scheme)
+    return Located(grid, labels, locator.organs)
+
+
+def segment_around(located: Located, mosaic: Mosaic, model: Model, progress: Progress) -> None:
+    lattice = _lattice(mosaic)
+    organs = _points(mosaic.grid.carried_over(located.labels, located.grid, lattice), lattice)
+    if not len(organs):
+        _cover(mosaic, _body(mosaic), progress, "The locator found nothing, so segmenting the whole scan")
+        _widen(mosaic, model, progress.part(1, 1))
+        return
+    _cover(mosaic, organs, progress.part(0, 0.9), "Segmenting")
+    labels = _widen(mosaic, model, progress.part(0.9, 0.95))
+    rest = _where_else(labels, located, mosaic, model)
+    if len(rest):
+        _cover(mosaic, rest, progress.part(0.95, 1), "Searching for a missing organ")
+        _widen(mosaic, model, progress.part(1, 1))
+
+
+def _widen(mosaic: Mosaic, model: Model, progress: Progress) -> Patch:
+    """Adds tiles until no organ reaches the edge of what is covered. Returns the labels on the network's grid."""
+    reach = np.ceil(_EDGE_MM / mosaic.grid.spacing_mm).astype(int)
+    while True:
+        labels = mosaic.labels([organ.value for organ in model.organs])
+        organs = labels.trimmed()
+        if organs is None:
+            return labels
+        box = grown_box(organs.box, reach, mosaic.grid.shape)
+        edges = ndimage.maximum_filter(organs.within(box, 0) > 0, 2 * reach + 1) & ~mosaic.covered[box]
+        if not edges.any():
+            return labels
+        _cover(mosaic, np.argwhere(edges) + np.array([part.start for part in box]), progress, "Widening the region")
+
+
+def _where_else(labels: Patch, located: Located, mosaic: Mosaic, model: Model) -> Array:
+    """The uncovered points at which a missing organ, or one of a pair, could lie."""
+    grid = mosaic.grid
+    found = {organ: count_whole_organs(labels.values, grid.spacing_mm, organ) for organ in model.organs}
+    missing = [organ for organ, count in found.items() if count < organ.count]
+    is_abdomen = all(
+        count_whole_organs(located.labels, located.grid.spacing_mm, it) >= it.count for it in located.organs
+    )
+    # A model that sees nothing in a complete abdomen would see nothing in the rest of the body either.
+    if not missing or (is_abdomen and not any(found.values())):
+        return np.empty((0, 3), int)
+    points = _body(mosaic)
+    points = np.asarray(points[~mosaic.covered[*points.T]])
+    # One organ alone may be a mistake, and then says nothing of where the abdomen is.
+    anchored = np.count_nonzero(list(found.values())) >= (1 if is_abdomen else 2)
+    abdominal = load_scheme(_ABDOMINAL_SCHEME)
+    if anchored and all(abdominal.find(it.name) or load_scheme().find(it.name) for it in missing):
+        axis, towards_head = grid.body_axis
+        reach = np.array([_BELOW_MM, _ABOVE_MM] if towards_head else [_ABOVE_MM, _BELOW_MM]) / grid.spacing_mm[axis]
+        span = (labels.trimmed() or labels).box[axis]
+        points = points[(points[:, axis] >= span.start - reach[0]) & (points[:, axis] < span.stop + reach[1])]
+    return points
+
+
+def _body(mosaic: Mosaic) -> Array:
+    """Points inside the patient, or everywhere if the scan shows none."""
+    lattice = _lattice(mosaic)
+    skin = np.round(_SKIN_MM / (_strides(mosaic) * mosaic.grid.spacing_mm)).astype(int)
+    inside = ndimage.minimum_filter(mosaic.grid.scan_at(lattice) > BODY_HU, 2 * skin + 1)
+    return _points(inside if inside.any() else ~inside, lattice)
+
+
+def _strides(mosaic: Mosaic) -> Array:
+    """Never more than a tile's rim, so that the tiles cover what lies between the points too."""
+    return np.asarray(np.minimum(_LATTICE_MM // mosaic.grid.spacing_mm, rim_of(mosaic.tile_shape)).clip(1), int)
+
+
+def _lattice(mosaic: Mosaic) -> list[Array]:
+    sizes = zip(mosaic.grid.shape, _strides(mosaic), strict=True)
+    return [np.arange((size - 1) % stride // 2, size, stride) for size, stride in sizes]
+
+
+def _points(mask: Array, lattice: list[Array]) -> Array:
+    return np.stack([along[chosen] for along, chosen in zip(lattice, np.nonzero(mask), strict=True)], axis=1)
+
+
+def _cover(mosaic: Mosaic, points: Array, progress: Progress, message: str) -> None:
+    mosaic.add(tiles_covering(points, mosaic.tile_shape, mosaic.grid.shape), progress, message)

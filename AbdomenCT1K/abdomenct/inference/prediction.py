@@ -1,0 +1,80 @@
+"""What a network said of a scan, and the labels that follow from it."""
+
+import numpy as np
+
+from abdomenct.core.body_sides import split_by_side
+from abdomenct.core.memory import HOST
+from abdomenct.core.patches import Patch
+from abdomenct.core.plausibility.labels import check_labels
+from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import LabelScheme, name_key
+from abdomenct.core.volume import Array, Volume
+from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
+from abdomenct.inference.orientation import Oriented
+from abdomenct.inference.postprocessing import Removed, remove_islands
+from abdomenct.inference.sliding_window import Mosaic
+from abdomenct.models.model import Model
+
+
+class Prediction:
+    """Needs no network, so it can be finished while the next scan has it."""
+
+    def __init__(
+        self,
+        mosaic: Mosaic,
+        model: Model,
+        stored: Volume,
+        oriented: Oriented,
+        checked: bool,
+        options: DraftOptions = DEFAULT_OPTIONS,
+    ) -> None:
+        self.grid = mosaic.grid
+        self.removed: list[Removed] = []  # By post-processing, once the labels are made.
+        self._model, self._stored, self._oriented = model, stored, oriented
+        self._checked, self._options = checked, options
+        self._memory = mosaic.memory
+        self._margins = mosaic.finish()
+
+    def labels(self, progress: Progress = SILENT) -> Volume:
+        """In the scan's own grid and voxel order, with the values of the model's scheme."""
+        labels, model = self._resampled(), self._model
+        segmented = LabelScheme(model.scheme.name, tuple(model.organs))
+        if self._options.postprocessing:
+            self.removed = remove_islands(labels.voxels_kji, labels.spacing_kji_mm, segmented)
+            if self._checked and (removal := clear_if_no_abdomen(labels, self.grid.scan, segmented)):
+                progress.warn(removal)
+        if self._checked and (doubt := check_labels(labels, segmented)):
+            progress.warn(f"The draft is implausible. {doubt.message}")
+        if self._oriented.has_situs_inversus:
+            _swap_sides(labels.voxels_kji, segmented)
+        labels = self._oriented.scan.with_voxels(labels.voxels_kji)
+        for pair, (left, _) in model.pairs.items():
+            is_left, _ = split_by_side(labels.voxels_kji == pair.value, labels, segmented, self._oriented.scan)
+            labels.voxels_kji[is_left] = left.value
+        return self._stored.with_voxels(labels.voxels_kji)
+
+    def margins(self) -> Array:
+        """Each organ's logit less the background's over the network's grid, and 0 where no tile was."""
+        margins = np.zeros((len(self._model.organs), *self.grid.shape), np.float32)  # Allocated where written.
+        margins[:, *self._margins.box] = self._memory.fetch(self._margins.values)
+        return margins
+
+    def _resampled(self) -> Volume:
+        values = [organ.value for organ in self._model.organs]
+        try:
+            return self.grid.labels(self._margins, values, self._memory)
+        except Exception as error:
+            if not self._memory.ran_out(error):
+                raise
+        self._margins, self._memory = Patch(self._margins.box, self._memory.fetch(self._margins.values)), HOST
+        return self.grid.labels(self._margins, values)
+
+
+def _swap_sides(labels_kji: Array, scheme: LabelScheme) -> None:
+    """What a network calls left in a mirrored scan is the patient's right."""
+    values = np.arange(256, dtype=np.uint8)
+    for organ in scheme.organs:
+        if organ.side and (other := scheme.find(" ".join(name_key(organ.name) ^ {"left", "right"}))):
+            values[organ.value] = other.value
+    labels_kji[:] = values[labels_kji]

@@ -1,0 +1,245 @@
+"""Segmenting a scan or a folder of them into label files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
+from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
+from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volume_ending, volume_paths
+from abdomenct.core.files.dicom import dicom_files
+from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
+from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
+from abdomenct.core.progress import MUTED, SILENT, Progress, Results, WithWarnings, keeps_warnings
+from abdomenct.core.scheme import LabelScheme, load_scheme
+from abdomenct.core.volume import Volume
+from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
+from abdomenct.inference.postprocessing import Removed, describe_removed
+from abdomenct.inference.predictor import Predictor
+from abdomenct.inference.prefetch import Steps, run_overlapped
+from abdomenct.jobs.gpu import choose_device
+from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
+from abdomenct.models.loading import load_model
+from abdomenct.models.model import Model
+
+_COARSE_SPACING_MM = 3.0
+
+
+@dataclass(frozen=True)
+class CaseResult(WithWarnings):
+    case: str
+    output: Path
+    status: Literal["segmented", "skipped", "failed"]
+    volumes_ml: dict[str, float] = field(default_factory=dict)
+    error: str = ""
+    removed: list[Removed] = field(default_factory=list)  # By post-processing.
+    in_bfloat16: bool = False
+
+    @property
+    def notes(self) -> str:
+        """How the labels were made, where that is not as usual."""
+        precision = "The network ran in bfloat16." if self.in_bfloat16 else ""
+        return f"{describe_removed(self.removed)} {precision}".strip()
+
+
+@keeps_warnings
+def segment(
+    scans: Path | str,
+    output: Path | str,
+    model: Path | str = DEFAULT_MODEL,
+    locator: Path | str | None = None,
+    device: str = "auto",
+    file_format: str = "nii.gz",
+    overwrite: bool = False,
+    scheme: Path | str | None = None,
+    progress: Progress = SILENT,
+    *,
+    only: Sequence[str] | None = None,
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    orientation: str | None = None,
+    postprocessing: bool = True,
+) -> Results[CaseResult]:
+    """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
+
+    ``locator`` is a model, ``"none"``, or None for the one that suits the model. ``only`` names the cases to
+    do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs. ``orientation`` is the scans' true
+    one: a code such as ``LPS``, ``"header"``, or ``"auto"`` for what the anatomy shows.
+    """
+    from abdomenct.inference import draft_steps as drafting  # Its steps call this function.
+
+    scans, output, options = Path(scans), Path(output), DraftOptions(orientation, postprocessing)
+    if (
+        volume_ending(output)
+        and scans.is_dir()
+        and len(found := volume_paths(scans, progress)) == 1
+        and not volume_ending(found[0])
+    ):
+        scans = found[0]  # A patient's folder, with its one series further down.
+    # If one file is asked of a folder with several series, reading the folder lists them.
+    one_scan = is_one_scan(scans) or bool(volume_ending(output) and dicom_files(scans))
+    cases = _plan_outputs(scans, output, one_scan, file_format, progress if only is None else MUTED)
+    if unknown := [case for case in only or () if case not in cases]:
+        raise UsageError(f"{scans} has no case '{unknown[0]}'; give names such as '{next(iter(cases))}'.")
+    cases = cases if only is None else {case: cases[case] for case in only}
+    if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
+        request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme, options)
+        return Results(drafting.segment_in_steps(request, cases, computers, progress))
+    scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
+    chosen_scheme = load_scheme(scheme) if scheme else None
+    predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05), options=options)
+    run = _Run(predictor, overwrite)
+
+    def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
+        prefix = "" if one_scan else f"{case} ({index + 1} of {len(cases)}): "
+        part = progress.part(index / len(cases), (index + 1) / len(cases), prefix, case)
+        scan_path, labels_path = cases[case]
+        try:
+            return (yield from run.segment_case(case, scan_path, labels_path, scan, part))
+        except _ModelError:
+            raise
+        except Exception as error:
+            if one_scan:
+                raise
+            return CaseResult(case, labels_path, "failed", error=describe(error))
+
+    results = run_overlapped(
+        [partial(steps, index, case) for index, case in enumerate(cases)],
+        lambda result: report_case(result, predictor.model.scheme, progress),
+        progress.part(0.05, 1),
+    )
+    # Writing makes the folder anew, so the later cases would not show its loss.
+    if lost := [it.output for it in results if it.status != "failed" and not it.output.exists()]:
+        raise vanished(lost[0])
+    return Results(results)
+
+
+def open_predictor(
+    model: Path | str,
+    locator: Path | str | None,
+    device: str,
+    scheme: LabelScheme | None,
+    progress: Progress,
+    *,
+    for_drafts: bool = True,
+    options: DraftOptions = DEFAULT_OPTIONS,
+) -> Predictor:
+    """Downloads the model and its locator if need be."""
+    device = choose_device(device, progress)
+    chosen = load_model(model, progress.part(0, 0.8))
+    chosen = chosen.in_scheme(scheme) if scheme else chosen
+    locator = locator or _usual_locator(chosen)
+    coarse = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1))
+    starter = None
+    if for_drafts:
+        starter = coarse if locator == STARTER else chosen if model == STARTER and not scheme else load_model(STARTER)
+    return Predictor(chosen, device, coarse, starter=starter, options=options)
+
+
+class _ModelError(AbdomenCTError):
+    """Would fail every case alike, so it ends the run."""
+
+
+class _Run:
+    def __init__(self, predictor: Predictor, overwrite: bool) -> None:
+        self._predictor = predictor
+        self._overwrite = overwrite
+        self._scheme = predictor.model.scheme
+
+    def segment_case(
+        self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
+    ) -> Steps[CaseResult]:
+        origin = draft_origin(scan_path, self._predictor.fingerprints, self._predictor.options.orientation)
+        if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
+            return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
+        if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
+            if earlier and not earlier.shares_models_with(origin):
+                raise AbdomenCTError(
+                    f"{output} was made by another model or setting; choose another output, or give --overwrite."
+                )
+            if (
+                self._overwrite
+                and output.exists()
+                and read_untouched_draft(output, self._predictor.model.record.scheme)
+            ):
+                output.unlink()
+        progress.update("Reading the scan")
+        scan = scan or read_scan(scan_path)
+        try:  # Before any reading ahead: converting and reading DICOM both change the process's warning filters.
+            self._predictor.load(progress)
+        except Exception as error:
+            raise _ModelError(describe(error)) from error
+        yield scan.voxels_kji.nbytes
+        prediction = self._predictor.run_network(scan, progress)
+        yield 0
+        labels, removed = prediction.labels(progress), prediction.removed
+        del scan, prediction  # Writing copies the labels.
+        self._replaceable_draft(output)  # Someone may have saved there while the network ran.
+        in_bfloat16 = self._predictor.uses_bfloat16
+        write_draft(output, Draft(labels, origin, in_bfloat16), self._scheme)
+        volumes_ml = self._scheme.volumes_ml(labels)
+        if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
+            progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")
+        return CaseResult(case, output, "segmented", volumes_ml, removed=removed, in_bfloat16=in_bfloat16)
+
+    def _replaceable_draft(self, output: Path) -> Draft | None:
+        return replaceable_draft(output, self._predictor.model.record.scheme, self._overwrite)
+
+
+def _plan_outputs(
+    scans: Path, output: Path, one_scan: bool, file_format: str, progress: Progress
+) -> dict[str, tuple[Path, Path]]:
+    """Each case's scan and label file."""
+    if f".{file_format}" not in WRITABLE_ENDINGS:
+        raise UsageError(f"'{file_format}' is not a format; choose from {', '.join(e[1:] for e in WRITABLE_ENDINGS)}.")
+    if not scans.exists():
+        raise UsageError(f"{scans} does not exist; check the path.")
+    if one_scan and output.suffix and not output.is_dir():
+        if volume_ending(output) not in WRITABLE_ENDINGS:
+            raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
+        cases = {case_name(scans): (scans, output)}
+    elif output.is_file() or volume_ending(output):
+        raise UsageError(f"{output} is a file's name, but a folder is needed there; name a folder.")
+    elif not one_scan and output.resolve() == scans.resolve():
+        raise UsageError(f"{output} is the folder of the scans; choose another for the labels.")
+    else:
+        inside = not one_scan and output.resolve().is_relative_to(scans.resolve())
+        found = find_cases(scans, leave_out=output if inside else None, progress=progress)
+        if inside and output.is_dir():
+            warn_of(dict.fromkeys(take_inventory(output).scans, "it is in the output folder"), progress)
+        cases = {case: (path, output / f"{case}.{file_format}") for case, path in found.items()}
+    for scan_path, labels_path in cases.values():
+        if labels_path.exists() and scan_path.exists() and labels_path.samefile(scan_path):
+            raise UsageError(f"{labels_path} is the scan itself; choose another output.")
+    return cases
+
+
+def _usual_locator(model: Model) -> str:
+    if model.name in CATALOGUE:
+        return CATALOGUE[model.name].locator
+    if min(model.plans.spacing_mm) >= _COARSE_SPACING_MM:  # As coarse as a locator itself.
+        return NO_LOCATOR
+    known = load_scheme()
+    return STARTER if all(known.find(organ.name) for organ in model.organs) else NO_LOCATOR
+
+
+def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> None:
+    data = {"case": result.case, "output": str(result.output), "status": result.status}
+    if result.status == "failed":
+        progress.error(f"{result.case}: {result.error}", **data)
+        return
+    volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
+    note = " (done earlier, skipped)" if result.status == "skipped" else ""
+    if result.notes:
+        note = f". {result.notes}"
+    progress.result(
+        f"{result.case}: {(volumes + note).strip()}",
+        **data,
+        volumes_ml=result.volumes_ml,
+        removed=[asdict(removed) for removed in result.removed],
+        in_bfloat16=result.in_bfloat16,
+        notes=result.notes,
+        scheme=scheme.to_json(),
+    )

@@ -1,0 +1,1 @@
+"""Long, resumable work: steps, run folders, and the executors that run them."""

@@ -1,0 +1,114 @@
+"""Doing one step and recording how it went, in whichever process it was given to."""
+
+import os
+import pickle
+import shutil
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+
+from abdomenct import __version__
+from abdomenct.core.errors import AbdomenCTError, describe, vanished
+from abdomenct.core.progress import Event, Progress
+from abdomenct.jobs.parent_watchdog import ending_with_parent, redirect
+from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus
+from abdomenct.jobs.step import Context, Step
+
+_REPORT_INTERVAL_S = 1.0
+_LOG_INTERVAL_S = 30.0
+
+
+def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], None] = lambda: None) -> bool:
+    """Whether it is finished. The cause of a failure is left in the step's status."""
+    place = step.place(run)
+    place.path.mkdir(parents=True, exist_ok=True)
+    lock = place.path / "lock"
+    with FileLock(lock):  # A job of an earlier, killed start may still be at work here.
+        if place.is_finished:
+            return True
+        started_s, listener = time.monotonic(), _Listener(place, on_report)
+        try:
+            place.reopen()
+            _remove_partial_files(place.path)
+            listener(Event("progress", "Starting"))
+            files = step.run(Context(run, device, Progress(listener)))
+            if not lock.exists():  # Writing makes a folder anew, so the step may not have noticed its loss.
+                raise vanished(place.path)
+            about = {"name": step.name, "kind": step.kind, "inputs": step.inputs, "versions": versions()}
+            seconds = round(time.monotonic() - started_s, 1)
+            outcome = {"finished": _now(), "seconds": seconds, "warnings": listener.warnings}
+            place.finish(files, about | outcome | {"needs": [it.folder for it in step.needs], "device": device})
+        except Exception as error:
+            fail(place, describe(error), "" if isinstance(error, AbdomenCTError) else traceback.format_exc())
+            return False
+        log(place, "Finished")
+        return True
+
+
+def fail(place: StepFolder, cause: str, details: str = "") -> None:
+    log(place, details or cause)
+    place.report(StepStatus(StepState.FAILED, cause))
+
+
+def log(place: StepFolder, line: str) -> None:
+    with suppress(OSError), place.log.open("a", encoding="utf-8") as file:  # The step's own files show a full disk.
+        file.write(f"{_now()} {line}\n")
+
+
+class _Listener:
+    def __init__(self, place: StepFolder, on_report: Callable[[], None]) -> None:
+        self.warnings: list[str] = []
+        self._place, self._on_report = place, on_report
+        self._reported_s = self._logged_s = float("-inf")
+
+    def __call__(self, event: Event) -> None:
+        now_s = time.monotonic()
+        if event.kind == "warning":
+            self.warnings.append(event.message)
+        if event.kind != "progress" or now_s - self._logged_s >= _LOG_INTERVAL_S:
+            self._logged_s = now_s
+            log(self._place, event.message)
+        if event.kind == "progress" and now_s - self._reported_s >= _REPORT_INTERVAL_S:
+            self._reported_s = now_s
+            with suppress(OSError):  # Not worth a training.
+                self._place.report(StepStatus(StepState.RUNNING, event.message, event.fraction or 0.0))
+            self._on_report()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """What a killed attempt was writing."""
+    for path in list(folder.rglob(".partial-*")):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def versions() -> dict[str, str]:
+    return {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    step, run, device = pickle.load(sys.stdin.buffer)
+    for descriptor in (1, 2):  # On Windows an inherited handle does not append, and would write over other lines.
+        redirect(descriptor, step.place(run).log, os.O_WRONLY | os.O_APPEND)
+    with suppress(KeyboardInterrupt), ending_with_parent():
+        return 0 if do_step(step, run, device) else 1
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

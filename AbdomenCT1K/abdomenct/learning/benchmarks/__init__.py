@@ -1,1 +1,0 @@
-"""The paper's benchmarks as lists of steps, and what is made of their results."""

@@ -1,1 +1,0 @@
-"""From a scan and a model to labels."""

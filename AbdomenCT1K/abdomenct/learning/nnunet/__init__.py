@@ -1,1 +1,0 @@
-"""The one package that knows nnU-Net's folders, plans, checkpoints and environment variables."""

@@ -1,1 +1,0 @@
-"""The HTML report of an evaluation: one file that loads nothing else."""

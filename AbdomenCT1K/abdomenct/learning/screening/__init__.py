@@ -1,1 +1,0 @@
-"""Screening a project with models. core/screening has the checks, the scores and the list."""

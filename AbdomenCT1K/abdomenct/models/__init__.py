@@ -1,0 +1,1 @@
+"""Models: the catalogue, the store, nnU-Net's folders and the built-in weights."""

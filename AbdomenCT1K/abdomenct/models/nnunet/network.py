@@ -1,0 +1,110 @@
+"""Building a trained network through nnU-Net, from files that may come from anyone."""
+
+import copy
+import functools
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.models.nnunet.checkpoint import load_checkpoint
+from abdomenct.models.nnunet.folder import NnUNetFolder
+
+_ARCHITECTURES = ("PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet")
+_LAYER_COUNTS = ("n_stages", "n_conv_per_stage", "n_blocks_per_stage", "n_conv_per_stage_decoder")
+
+
+class OrganLogits(torch.nn.Module):
+    """A network whose classes are merged: one channel for the background, then one for each organ."""
+
+    def __init__(self, network: torch.nn.Module, channel_groups: list[list[int]]) -> None:
+        super().__init__()
+        self.network = network
+        self.channel_groups = channel_groups
+
+    def forward(self, tile: torch.Tensor) -> torch.Tensor:
+        logits = self.network(tile)
+        # The largest logit of a group keeps the winner that nnU-Net would choose among all classes.
+        # Regions have no background channel: each is present where its logit is above zero.
+        merged = [_largest(logits, group) if group else logits[:, :1] * 0 for group in self.channel_groups]
+        return torch.cat(merged, dim=1)
+
+
+def _largest(logits: torch.Tensor, channels: list[int]) -> torch.Tensor:
+    # Runs of neighbouring channels are sliced, where gathering them would copy nearly the whole output.
+    starts = [channel for channel in channels if channel - 1 not in channels]
+    stops = [channel + 1 for channel in channels if channel + 1 not in channels]
+    runs = [logits[:, start:stop].amax(1, keepdim=True) for start, stop in zip(starts, stops, strict=True)]
+    return functools.reduce(torch.maximum, runs)
+
+
+def trained_configuration(folder: NnUNetFolder) -> str:
+    return str(load_checkpoint(folder.checkpoints[0])["init_args"]["configuration"])
+
+
+def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path: Path) -> torch.nn.Module:
+    checkpoint = load_checkpoint(checkpoint_path)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # nnU-Net announces that it converts old plans.
+            manager = PlansManager({"label_manager": "LabelManager"} | copy.deepcopy(folder.plans))
+            architecture = manager.get_configuration(configuration_name).configuration["architecture"]
+        settings, to_import = architecture["arch_kwargs"], architecture["_kw_requires_import"]
+        if checkpoint.get("trainer_name") == "nnUNetTrainerBN":
+            settings["norm_op"] = f"torch.nn.BatchNorm{len(settings['strides'][0])}d"
+        if any(np.max(settings.get(name, 0)) > len(checkpoint["network_weights"]) for name in _LAYER_COUNTS):
+            raise ValueError("it has more layers than there are weights")
+        with torch.device("meta"):  # It takes no memory, however wide the plans claim it to be.
+            # nnU-Net imports and calls whatever the plans name, so each name is checked first.
+            network: torch.nn.Module = get_network_from_plans(
+                _checked_architecture(architecture["network_class_name"]),
+                settings | {key: _checked_layer(settings[key]) for key in to_import},
+                to_import,
+                input_channels=1,
+                output_channels=manager.get_label_manager(folder.dataset).num_segmentation_heads,
+                allow_init=False,
+                deep_supervision=False,
+            )
+    except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise AbdomenCTError(
+            f"{folder.path / 'plans.json'} describes a network that cannot be built ({error}); "
+            "choose a model with one of nnU-Net's own U-Nets."
+        ) from error
+    weights: dict[str, Any] = checkpoint["network_weights"]
+    try:
+        network.load_state_dict(
+            {key.removeprefix("module.").removeprefix("_orig_mod."): weights[key] for key in weights}, assign=True
+        )
+    except RuntimeError as error:
+        raise AbdomenCTError(
+            f"{checkpoint_path} does not fit the network in plans.json; use the plans that it was trained with."
+        ) from error
+    return network.float().eval().requires_grad_(False)
+
+
+def smallest_tile(network: Any) -> list[int]:
+    """The smallest input that leaves the deepest stage more than one voxel, which instance norm needs."""
+    return [2 * math.prod(strides) for strides in zip(*network.encoder.strides, strict=True)]
+
+
+def _checked_architecture(name: str) -> str:
+    short_name = name.rpartition(".")[2]
+    if not name.startswith("dynamic_network_architectures.") or short_name not in _ARCHITECTURES:
+        raise ValueError(f"{name} is not a known network")
+    module = "residual_unet" if short_name == "ResidualUNet" else "unet"
+    return f"dynamic_network_architectures.architectures.{module}.{short_name}"
+
+
+def _checked_layer(name: str | None) -> str | None:
+    if name is None:
+        return None
+    short_name = name.rpartition(".")[2]
+    layer = getattr(torch.nn, short_name, None)
+    if not (name.startswith("torch.nn.") and isinstance(layer, type) and issubclass(layer, torch.nn.Module)):
+        raise ValueError(f"{name} is not one of torch's layers")
+    return f"torch.nn.{short_name}"

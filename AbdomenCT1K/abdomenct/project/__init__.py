@@ -1,0 +1,1 @@
+"""Annotation projects: cases, revisions, patients and splits, import and export."""

@@ -1,0 +1,107 @@
+"""Unsaved drawings, kept on this computer so that they outlive both a crash and a vanished share."""
+
+import hashlib
+import json
+import uuid
+import zipfile
+import zlib
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from abdomenct.core.drawing import Drawing, Layer, Segment
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.home import home_folder
+from abdomenct.core.terminology import SegmentStyle
+from abdomenct.project.project import Case, Project
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    drawing: Drawing
+    person: str
+    parent: int  # The revision that it began from.
+    seconds_spent: float
+    model: str
+    draft_fingerprint: str  # Of the labels as the model drafted them, if it did since ``parent``.
+
+
+@dataclass(frozen=True)
+class Autosave:
+    """One file. Each opening of a case gets a new one, so new work never replaces work that awaits a decision."""
+
+    path: Path
+
+    @classmethod
+    def new(cls, case: Case) -> "Autosave":
+        return cls(_folder(case.project) / f"{_key(case.name)}-{uuid.uuid4().hex}.npz")
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromtimestamp(self.path.stat().st_mtime).astimezone()
+
+    @property
+    def person(self) -> str:
+        """Whose work it is, since several people may share a computer."""
+        with suppress(AbdomenCTError):
+            return self.read().person
+        return "?"
+
+    def write(self, unsaved: Unsaved) -> None:
+        drawing = unsaved.drawing
+        header = {
+            "format_version": _FORMAT_VERSION,
+            "shape_kji": drawing.shape_kji,
+            "segments": [asdict(segment) for segment in drawing.segments],
+            "corners_kji": [layer.corner_kji for layer in drawing.layers],
+            "work": [unsaved.person, unsaved.parent, unsaved.seconds_spent, unsaved.model, unsaved.draft_fingerprint],
+        }
+        with atomic_file(self.path) as partial:
+            np.savez_compressed(partial, *(layer.voxels_kji for layer in drawing.layers), header=json.dumps(header))
+
+    def read(self) -> Unsaved:
+        try:
+            with np.load(self.path) as stored:
+                header = json.loads(str(stored["header"]))
+                if header["format_version"] > _FORMAT_VERSION:
+                    raise AbdomenCTError(f"{self.path} was written by a newer release; update AbdomenCT-1K.")
+                layers = [
+                    Layer(tuple(corner), stored[f"arr_{index}"]) for index, corner in enumerate(header["corners_kji"])
+                ]
+            segments = [Segment(style=SegmentStyle(**it.pop("style")), **it) for it in header["segments"]]
+            return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise AbdomenCTError(f"The unsaved work in {self.path} is damaged; discard it.") from error
+
+    def remove(self) -> None:
+        with suppress(OSError):  # Left behind, it is only offered once more.
+            self.path.unlink()
+
+    def discard(self) -> None:
+        """Sets it aside, where a slip of the mouse can still be undone."""
+        self.path.replace(self.path.with_suffix(".discarded"))
+
+
+def autosaves_of(case: Case) -> list[Autosave]:
+    """Newest first."""
+    found = [Autosave(path) for path in _folder(case.project).glob(f"{_key(case.name)}-*.npz")]
+    return sorted(found, key=lambda autosave: autosave.time, reverse=True)
+
+
+def cases_with_autosaves(project: Project, names: list[str]) -> set[str]:
+    keys = {path.name.partition("-")[0] for path in _folder(project).glob("*.npz")}
+    return {name for name in names if keys and _key(name) in keys}
+
+
+def _folder(project: Project) -> Path:
+    return home_folder() / "autosaves" / project.identifier
+
+
+def _key(case_name: str) -> str:
+    return hashlib.sha256(case_name.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -1,0 +1,181 @@
+"""Writing a project's labels in the layouts that other tools read."""
+
+import json
+import shutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from abdomenct.core.annotated import COLUMN, is_annotated_column
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.files import check_voxel_size, write_labels, write_volume
+from abdomenct.core.files.atomic import atomic_file, atomic_folder
+from abdomenct.core.files.cases import volume_ending
+from abdomenct.core.files.names import some_of
+from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
+from abdomenct.core.files.records import write_json
+from abdomenct.core.files.spreadsheet import csv_text
+from abdomenct.core.patients.columns import EXPORTED_COLUMN
+from abdomenct.core.patients.grouping import nnunet_splits
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.volume import Volume
+from abdomenct.project.patients import exported_group, project_patients
+from abdomenct.project.project import open_project, whole_cases
+from abdomenct.project.revisions import FINISHED_STATES, Origin, State
+from abdomenct.project.training_cases import (
+    LabelledCase,
+    labelled_cases,
+    split_conflicts,
+    split_of,
+    warn_of_odd_splits,
+)
+
+Row = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Exported(WithWarnings):
+    cases: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+
+@keeps_warnings
+def export_project(
+    folder: Path | str,
+    output: Path | str,
+    layout: str = "abdomenct1k",
+    states: Collection[str] = FINISHED_STATES,
+    progress: Progress = SILENT,
+) -> Exported:
+    """Exports each case whose newest revision is in one of ``states``. The output appears whole or not at all."""
+    project, output = open_project(folder), Path(output).absolute()
+    if layout not in LAYOUTS or not set(states) <= set(State):
+        raise UsageError(f"Choose a layout from {', '.join(LAYOUTS)}, and states from {', '.join(State)}.")
+    if output.exists() and (layout == "volumes" or output.is_file() or any(output.iterdir())):
+        raise UsageError(f"{output} exists already; name a new {'file' if layout == 'volumes' else 'folder'}.")
+    cases = project.cases()
+    whole = whole_cases(cases, progress)  # Whatever state a damaged case seems to have, it may have had another.
+    exported, rows = Exported(failed=sorted({case.name for case in cases} - {case.name for case in whole})), []
+    chosen = labelled_cases(whole, [State(state) for state in states])
+    if not (chosen or exported.failed):
+        raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
+    if layout == "nnunet":
+        warn_of_odd_splits([it.case for it in chosen], progress)
+    patients = project_patients(cases, progress.part(0, 0))
+    for _, message in split_conflicts([labelled.case for labelled in chosen], patients):
+        progress.warn(message)
+    for names in patients.copies:  # A sync client may have doubled a case's whole folder.
+        progress.warn(f"{some_of(names)} have the same scan, perhaps with different labels; keep one of these cases.")
+    with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
+        for index, labelled in enumerate(chosen):
+            name = labelled.case.name
+            progress.update(f"Exporting {name}", index / len(chosen))
+            try:
+                row = _describe(labelled) | {EXPORTED_COLUMN: exported_group(patients, labelled.case)}
+                rows.append(row | LAYOUTS[layout](labelled, partial))
+                exported.cases.append(name)
+            except AbdomenCTError as error:
+                progress.error(f"{name}: {describe(error)}", case=name)
+                exported.failed.append(name)
+        if not rows:
+            raise AbdomenCTError(f"No case could be exported to {output}; fix the errors above.")
+        headings = list({heading: None for row in rows for heading in row})
+        table = csv_text(headings, ([row.get(heading, "") for heading in headings] for row in rows))
+        (partial if layout == "volumes" else partial / "cases.csv").write_text(table, encoding="utf-8")
+        if layout == "nnunet":
+            trained = [path.name.removesuffix(".nii.gz") for path in partial.glob("labelsTr/*")]
+            write_json(partial / "dataset.json", dataset_json(project.scheme, len(trained)))
+            if splits := nnunet_splits(patients, trained):
+                (partial / "splits_final.json").write_text(json.dumps(splits, indent=1), encoding="utf-8")
+    return exported
+
+
+def _describe(labelled: LabelledCase) -> Row:
+    """A row of a cases table, with where the labels came from."""
+    revision = labelled.revision
+    own: Row = {
+        COLUMN: ", ".join(revision.annotated_organs) or "none",
+        "state": revision.state,
+        "origin": revision.origin,
+        "model": revision.model,
+        "revision": revision.number,
+        "author": revision.author,
+    }
+    columns = {heading: cell for heading, cell in labelled.case.columns.items() if not is_annotated_column(heading)}
+    return {"case": labelled.case.name, **columns, **own}
+
+
+def _annotated_scheme(labelled: LabelledCase, labels: Volume) -> LabelScheme:
+    """Without the organs that nobody annotated, whose empty segments would say that they are absent."""
+    scheme = labelled.case.project.scheme
+    names = {*labelled.revision.annotated_organs, *(name for name, ml in scheme.volumes_ml(labels).items() if ml)}
+    if not names:
+        raise AbdomenCTError("No organ is annotated; label the case first.")
+    return replace(scheme, organs=tuple(organ for organ in scheme.organs if organ.name in names))
+
+
+def _write_scan(labelled: LabelledCase, scan: Volume, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    if volume_ending(labelled.case.scan_path) == ".nii.gz":
+        shutil.copyfile(labelled.case.scan_path, path)
+    else:
+        write_volume(path, scan)
+
+
+def _abdomenct1k(labelled: LabelledCase, folder: Path) -> Row:
+    scan, labels = labelled.read()
+    _write_scan(labelled, scan, folder / "Image" / f"{labelled.case.name}_0000.nii.gz")
+    write_volume(folder / "Mask" / f"{labelled.case.name}.nii.gz", labels)
+    return {}
+
+
+def _nnunet(labelled: LabelledCase, folder: Path) -> Row:
+    if not labelled.is_whole:
+        raise AbdomenCTError(
+            "Not every organ is annotated, and nnU-Net would learn the rest as background; label them."
+        )
+    scan, labels = labelled.read_complete(for_network=False)
+    part = "Tr" if split_of(labelled.case) in ("", "train") else "Ts"
+    write_volume(folder / f"images{part}" / f"{labelled.case.name}_0000.nii.gz", scan)
+    write_volume(
+        folder / f"labels{part}" / f"{labelled.case.name}.nii.gz", as_classes(labels, labelled.case.project.scheme)
+    )
+    return {}
+
+
+def _seg_nrrd(labelled: LabelledCase, folder: Path) -> Row:
+    _, labels = labelled.read()
+    write_labels(folder / f"{labelled.case.name}.seg.nrrd", labels, _annotated_scheme(labelled, labels))
+    return {}
+
+
+def _dicom_seg(labelled: LabelledCase, folder: Path) -> Row:
+    from abdomenct.core.files.dicom.seg_writing import write_dicom_seg  # highdicom takes a second to import.
+
+    if labelled.case.scan_path.is_file() and volume_ending(labelled.case.scan_path):
+        raise AbdomenCTError("Its scan is not DICOM, so a DICOM-SEG has nothing to refer to; choose another layout.")
+    _, labels = labelled.read_complete(for_network=False)
+    revision = labelled.revision
+    method = "AUTOMATIC" if revision.origin == Origin.MODEL else "SEMIAUTOMATIC" if revision.model else "MANUAL"
+    scheme = _annotated_scheme(labelled, labels)
+    write_dicom_seg(folder / f"{labelled.case.name}.dcm", labels, scheme, labelled.case.scan_path, method)
+    return {}
+
+
+def _volumes(labelled: LabelledCase, _table: Path) -> Row:
+    _, labels = labelled.read()  # A script may have saved them with a voxel size that is not their scan's.
+    check_voxel_size(labelled.case.scan_path)
+    volumes_ml = labelled.case.project.scheme.volumes_ml(labels)
+    # Of an organ that is not annotated, or only in part, the volume is unknown and not zero.
+    known = labelled.revision.annotated_organs if labels.voxels_kji.max() != NOT_ANNOTATED else []
+    return {f"{name}_ml": volume_ml if name in known else "" for name, volume_ml in volumes_ml.items()}
+
+
+LAYOUTS: dict[str, Callable[[LabelledCase, Path], Row]] = {
+    "abdomenct1k": _abdomenct1k,
+    "nnunet": _nnunet,
+    "seg-nrrd": _seg_nrrd,
+    "dicom-seg": _dicom_seg,
+    "volumes": _volumes,
+}

@@ -1,0 +1,78 @@
+"""A case as it stood when a run was planned, so that later edits cannot change what a step reads."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.records import read_json
+from abdomenct.core.volume import Volume
+from abdomenct.project.damage import DIGESTS_FILE
+from abdomenct.project.project import Case, open_project
+
+
+@dataclass(frozen=True)
+class PinnedCase:
+    project: Path
+    name: str
+    scan_digest: str
+    revision: int = 0  # 0 withholds the labels.
+    labels_digest: str = ""
+
+    @property
+    def identity(self) -> list[str]:
+        """Without the revision's number: approving a case changes nothing that a network sees."""
+        return [self.name, self.scan_digest, self.labels_digest]
+
+    @property
+    def case(self) -> Case:
+        return open_project(self.project).case(self.name)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the project, which may move."""
+        return {name: value for name, value in asdict(self).items() if name != "project"}
+
+    def without_labels(self) -> "PinnedCase":
+        return replace(self, revision=0, labels_digest="")
+
+    def read_scan(self) -> Volume:
+        case = self.case
+        if _scan_digest(case) != self.scan_digest:
+            raise AbdomenCTError(f"{case.scan_path} has changed since the run began; start it again.")
+        return case.read_scan()
+
+    def read_labels(self, scan: Volume) -> Volume:
+        if not self.revision:
+            raise ValueError(f"the labels of {self.name} are withheld from this step")
+        return self.case.labels_on(scan, self.revision)
+
+
+def pin(case: Case, revision: int = 0) -> PinnedCase:
+    labels_digest = ""
+    if revision:
+        labels_digest = _remembered(case, f"revision {revision}", lambda: case.history.labels(revision))
+    return PinnedCase(case.project.folder, case.name, _scan_digest(case), revision, labels_digest)
+
+
+def volume_digest(volume: Volume) -> str:
+    """Unlike a fingerprint, it changes when a wrong spacing is corrected."""
+    spacing_mm = volume.reoriented("RAS").spacing_ijk_mm.round(4).tolist()
+    return hashlib.sha256(f"{volume.fingerprint()} {spacing_mm}".encode()).hexdigest()[:32]
+
+
+def _scan_digest(case: Case) -> str:
+    return _remembered(case, f"scan {case.scan_stamp()}", case.read_scan)
+
+
+def _remembered(case: Case, key: str, read: Callable[[], Volume]) -> str:
+    cache, digests = case.folder / DIGESTS_FILE, {}
+    with suppress(AbdomenCTError, OSError):
+        digests = read_json(cache)
+    if not isinstance(digests.get(key), str):
+        digests[key] = volume_digest(read())
+        with suppress(OSError):  # The project may be read-only.
+            case.project.write(cache, digests)
+    return str(digests[key])

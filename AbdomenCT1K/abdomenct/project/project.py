@@ -1,0 +1,276 @@
+"""Opening a project and finding its cases. docs/formats.md describes the folder."""
+
+import getpass
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.files import read_labelled_scan, read_scan
+from abdomenct.core.files.atomic import atomic_folder, check_still_there
+from abdomenct.core.files.dicom import files_of_scan
+from abdomenct.core.files.names import composed
+from abdomenct.core.files.records import PROJECT_FILE, fits, read_json, read_record, write_json
+from abdomenct.core.files.spot_check import scan_files, spot_checksum
+from abdomenct.core.plausibility.turns import HEADER
+from abdomenct.core.progress import Progress
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.project import damage
+from abdomenct.project.claims import Claim, claimed_by, take_claim
+from abdomenct.project.damage import BACKUP_FILE, CASE_FILE, FINGERPRINT_FILE, DamagedCaseError
+from abdomenct.project.revisions import Depth, History
+
+FORMAT_VERSION = 1
+
+
+def current_person() -> str:
+    return os.environ.get("ABDOMENCT_USER") or getpass.getuser()
+
+
+@contextmanager
+def _failing_one_case() -> Iterator[None]:
+    """An OSError ends a whole command, as a full disk should. A scan that cannot be opened must not."""
+    try:
+        yield
+    except OSError as error:
+        raise AbdomenCTError(describe(error)) from error
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    identifier: str
+    scheme: LabelScheme
+
+    def write(self, path: Path, content: dict[str, Any]) -> None:
+        """One of its JSON files. Making the folders of a share that has vanished would draw saves to the local disk."""
+        check_still_there(self.folder / PROJECT_FILE)
+        write_json(path, content)
+
+    def case(self, name: str) -> "Case":
+        if name and not name.startswith(".") and Path(name).name == name and Case(self, name).exists:
+            return Case(self, name)
+        with suppress(OSError, StopIteration):
+            return next(case for case in self.cases() if composed(case.name) == composed(name))
+        raise UsageError(f"{self.folder} has no case '{name}'; check the name, and that the folder can be reached.")
+
+    def cases(self) -> list["Case"]:
+        """The damaged ones too. See ``whole_cases``."""
+        with os.scandir(self.folder / "cases") as entries:
+            names = [entry.name for entry in entries if entry.is_symlink() or entry.is_dir()]
+        return [Case(self, name) for name in sorted(names) if not damage.is_litter(name)]
+
+
+@dataclass(frozen=True)
+class Case:
+    project: Project
+    name: str
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.project.folder.joinpath("cases", self.name)
+
+    @property
+    def exists(self) -> bool:
+        return os.path.lexists(self.folder)
+
+    def damage(self, depth: Depth = "all") -> str:
+        """Why the case is not whole, with the remedy; or nothing."""
+        try:
+            self.history.latest(depth)
+        except (AbdomenCTError, OSError) as error:
+            return describe(error)
+        return ""
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """Which scan it has, and its columns. The backup keeps these known while the case is damaged."""
+        for name in (CASE_FILE, BACKUP_FILE):
+            with suppress(AbdomenCTError, OSError):
+                return damage.read_case_record(f"{self.folder}/{name}")
+        raise DamagedCaseError(
+            f"{self.folder / CASE_FILE} cannot be read; restore it, or give the case's scan to 'abdomenct project add'."
+        )
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """None are known of a case that has lost its record."""
+        with suppress(DamagedCaseError):
+            return dict(self.record["columns"])
+        return {}
+
+    @property
+    def has_confirmed_header(self) -> bool:
+        """Its table says that the header's directions are right, as of a patient with situs inversus."""
+        return self.columns.get("orientation", "").lower() == HEADER
+
+    @property
+    def history(self) -> History:
+        return History(self.name, self.folder / damage.REVISIONS, self.project.scheme)
+
+    @property
+    def claimed_by(self) -> str:
+        return claimed_by(self.folder / damage.CLAIMS)
+
+    def claim(self, person: str) -> Claim:
+        return take_claim(self.folder / damage.CLAIMS, self.name, person)
+
+    @property
+    def scan_path(self) -> Path:
+        # The relative path survives a move of both folders; the absolute one, a move of the project alone.
+        relative = Path(os.path.normpath(self.project.folder / self.record["scan_relative"]))
+        absolute = Path(self.record["scan_absolute"])
+        # After a move, another data set's scan of the same name may lie at the relative path.
+        if relative.exists() and _size_bytes(relative) == self.record["scan_bytes"]:
+            has_rival = relative != absolute and absolute.exists() and not absolute.samefile(relative)
+            return absolute if has_rival and not self._is_as_added(relative) else relative
+        if absolute.exists():
+            return absolute
+        raise AbdomenCTError(
+            f"The scan of {self.name} is no longer at {absolute}; give its new folder to 'abdomenct project add'."
+        )
+
+    @_failing_one_case()
+    def is_scan(self, path: Path) -> bool:
+        """Whether a file is this case's scan, perhaps moved or copied."""
+        try:
+            here = self.scan_path
+        except DamagedCaseError:
+            return self._is_scan_without_record(path)
+        except AbdomenCTError:
+            if self._is_as_added(path):
+                return True
+            known = self._remembered().get("fingerprint")
+            return known is not None and self._read(path).fingerprint() == known
+        if here.samefile(path) and self._is_as_added(path):
+            return True
+        return self._read(path).fingerprint() == self.scan_fingerprint()
+
+    @_failing_one_case()
+    def read_scan(self) -> Volume:
+        """Refuses a scan that was replaced under its labels, and one that is unfit for a network."""
+        scan = read_scan(self.scan_path)
+        self.scan_fingerprint(scan)
+        return scan
+
+    @_failing_one_case()
+    def read_scan_to_show(self) -> Volume:
+        """For viewing, editing and exporting, which a case with revisions allows even if networks refuse its scan."""
+        scan = self._read(self.scan_path)
+        self.scan_fingerprint(scan)
+        return scan
+
+    def labels_on(self, scan: Volume, number: int) -> Volume:
+        """A revision's labels in the scan's voxel order."""
+        try:
+            return self.history.labels(number).aligned_to(scan)
+        except GeometryError as error:
+            raise AbdomenCTError(
+                f"The labels of {self.name} do not fit {self.scan_path}: {error}; add the right ones with "
+                "'abdomenct project add'."
+            ) from error
+
+    def scan_stamp(self) -> list[int | str]:
+        """Changes with any of the scan's files. A folder's or a detached header's own time does not."""
+        path = self.scan_path
+        times_ns = sum(file.stat().st_mtime_ns for file in {path, *scan_files(path)})
+        return [_size_bytes(path), times_ns, spot_checksum(path)]
+
+    @_failing_one_case()
+    def scan_fingerprint(self, scan: Volume | None = None) -> str:
+        """Remembered while the file stays as it is, since it takes reading the scan."""
+        path, remembered, stamp = self.scan_path, self._remembered(), self.scan_stamp()
+        if remembered.get("stamp") == stamp:
+            return str(remembered["fingerprint"])
+        fingerprint = (scan or self._read(path)).fingerprint()
+        same = remembered["fingerprint"] == fingerprint if remembered else self._is_as_added(path)
+        if not same and self.history.last_number():
+            raise AbdomenCTError(
+                f"{path} has changed since {self.name} was labelled; put the old scan back, and add the new one "
+                "under another name."
+            )
+        with suppress(OSError):  # The project may be read-only.
+            self.project.write(self.folder / FINGERPRINT_FILE, {"stamp": stamp, "fingerprint": fingerprint})
+        return fingerprint
+
+    def store(self, scan_path: Path, columns: dict[str, str]) -> "Case":
+        """Makes the case, or changes where its scan is and what its columns say."""
+        damage.check_name(self.folder)
+        scan_path = Path(os.path.realpath(scan_path))  # Unlike ``resolve``, it leaves a loop of links to fail below.
+        same_drive = scan_path.drive == self.project.folder.drive
+        relative = Path(os.path.relpath(scan_path, self.project.folder)) if same_drive else scan_path
+        places = {"scan_relative": relative.as_posix(), "scan_absolute": str(scan_path)}
+        identity = {"scan_bytes": _size_bytes(scan_path), "scan_spot_checksum": spot_checksum(scan_path)}
+        check_still_there(self.project.folder / PROJECT_FILE)
+        # A new case appears whole, since a folder without its record counts as a damaged one.
+        with nullcontext(self.folder) if self.exists else atomic_folder(self.folder) as folder:
+            for name in (BACKUP_FILE, CASE_FILE):
+                write_json(folder / name, places | identity | {"columns": columns})
+        return Case(self.project, self.name)
+
+    @property
+    def scan_bytes(self) -> int:
+        """0 for a case that has lost its record."""
+        with suppress(DamagedCaseError):
+            return int(self.record["scan_bytes"])
+        return 0
+
+    def _is_scan_without_record(self, path: Path) -> bool:
+        """A name proves nothing, and neither does a grid: another patient's scan may have both."""
+        if known := self._remembered().get("fingerprint"):
+            return bool(self._read(path).fingerprint() == known)
+        if not (last := self.history.last_number()):
+            return True
+        raise DamagedCaseError(
+            f"{self.folder / CASE_FILE} cannot be read, and nothing else says which scan was labelled; restore it, or "
+            f"move its folder out of the project and add the right scan with {self.history.labels_path(last)} "
+            "as its labels."
+        )
+
+    def _read(self, path: Path) -> Volume:
+        return read_labelled_scan(path) if self.history.numbers() else read_scan(path)
+
+    def _remembered(self) -> dict[str, Any]:
+        with suppress(AbdomenCTError, OSError):
+            remembered = read_json(self.folder / FINGERPRINT_FILE)
+            if fits(remembered.get("fingerprint"), str):
+                return remembered
+        return {}
+
+    def _is_as_added(self, path: Path) -> bool:
+        """Uncompressed scans of one size abound. A case from release 0.1.0 has nothing else to go by."""
+        checksum = self.record.get("scan_spot_checksum")
+        return _size_bytes(path) == self.scan_bytes and (checksum is None or checksum == spot_checksum(path))
+
+
+def whole_cases(cases: Iterable[Case], progress: Progress) -> list[Case]:
+    """Each of the others is reported as an error."""
+    whole = []
+    for case in cases:
+        if reason := case.damage():
+            progress.error(f"{case.name} is left out. {reason}", case=case.name)
+        else:
+            whole.append(case)
+    return whole
+
+
+def open_project(folder: Path | str) -> Project:
+    folder = Path(folder)
+    if not (folder / PROJECT_FILE).is_file():
+        raise UsageError(f"{folder} is not a project; make one with 'abdomenct project init'.")
+    stored = read_record(folder / PROJECT_FILE, FORMAT_VERSION)
+    try:
+        if not fits(stored["id"], str):
+            raise TypeError("its id is not text")
+        return Project(folder.resolve(), stored["id"], LabelScheme.from_json(stored["scheme"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise AbdomenCTError(f"{folder / PROJECT_FILE} is damaged ({error}); restore it from a good copy.") from error
+
+
+def _size_bytes(scan_path: Path) -> int:
+    return sum(path.stat().st_size for path in files_of_scan(scan_path))

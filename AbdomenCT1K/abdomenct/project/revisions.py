@@ -1,0 +1,247 @@
+"""A case's history: numbered folders that never change once they exist.
+
+A revision is written aside and then renamed to the next number. Renaming a folder onto a full one fails on every file
+system, network shares included, so two writers can never take the same number and no lock is needed.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files import read_labels, write_labels
+from abdomenct.core.files.atomic import folder_aside, sync_folder
+from abdomenct.core.files.records import fits, read_json, write_json
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.volume import Volume
+from abdomenct.project import damage
+from abdomenct.project.damage import DamagedCaseError, Fault, faults_reading, names_in, unexpected
+
+_REVISION_FILE = "revision.json"
+_LABELS_FILE = "labels.nii.gz"
+_NUMBER = re.compile(r"(?!0{6})[0-9]{6}")
+_LOST = ".lost"  # After a number: an empty file, by which a repair accepts that the revision is gone.
+
+# How much is read: only the newest revision's record and the ends of its labels; those of all; or every voxel too.
+Depth = Literal["newest", "all", "voxels"]
+
+
+class State(StrEnum):
+    UNLABELLED = "unlabelled"
+    DRAFTED = "drafted"
+    IN_PROGRESS = "in progress"
+    SUBMITTED = "submitted"
+    APPROVED = "approved"
+    SENT_BACK = "sent back"
+
+
+FINISHED_STATES = (State.SUBMITTED, State.APPROVED)
+UNREADABLE = "unreadable"  # Shown in place of the state of a case that is not whole.
+
+
+class Origin(StrEnum):
+    """Where the voxels came from. A draft that a person submits untouched is still a model's."""
+
+    IMPORTED = "imported"
+    MODEL = "model"
+    EDITED = "edited"
+
+
+@dataclass(frozen=True)
+class Revision:
+    author: str
+    state: State
+    origin: Origin
+    annotated_organs: list[str]
+    parent: int = 0  # The revision that the work started from; 0 for none.
+    model: str = ""  # The model whose draft these labels are, or began as.
+    model_fingerprint: str = ""
+    seconds_spent: float = 0.0
+    comment: str = ""
+    # For each organ, the slices along k, j and i of the scan that a person drew, corrected or marked as right.
+    drawn_slices: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    collided_with: int = 0  # Someone else's revision that arrived between ``parent`` and this one.
+    time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    from_file: bool = False  # This very revision was read in from a data set.
+    number: int = 0  # Given when it is stored.
+
+    @property
+    def is_a_persons(self) -> bool:
+        """Whether someone drew or judged it, and did not just start a model or an import."""
+        return not self.from_file and (self.state != State.DRAFTED or self.parent > 0)
+
+    def again(self, author: str, parent: int, comment: str) -> "Revision":
+        """A new revision for the same labels, which nobody has judged."""
+        state = State.DRAFTED if self.origin == Origin.MODEL else State.IN_PROGRESS
+        source = self.origin, self.annotated_organs, parent, self.model, self.model_fingerprint
+        return Revision(author, state, *source, comment=comment, drawn_slices=self.drawn_slices)
+
+
+_FIELD_TYPES = {member.name: member.type for member in fields(Revision)}
+
+
+class OvertakenError(AbdomenCTError):
+    """The case has a newer revision than the one that the request was about."""
+
+
+@dataclass(frozen=True)
+class History:
+    case_name: str
+    folder: Path
+    scheme: LabelScheme
+
+    def numbers(self) -> list[int]:
+        return sorted(int(name) for name in self._names() if _NUMBER.fullmatch(name))
+
+    def last_number(self) -> int:
+        """The highest that was ever given, even if that revision is lost. No number is given twice."""
+        return _last_number(self.folder.parent, names_in(self.folder.parent), self._names())
+
+    def all(self) -> list[Revision]:
+        """Refuses a case that is not whole."""
+        return self._whole("all")
+
+    def latest(self, depth: Depth = "all") -> Revision | None:
+        """Refuses a case that is not whole, whose newest labels may be other than they seem."""
+        revisions = self._whole(depth)
+        return revisions[-1] if revisions else None
+
+    def inspect(self, depth: Depth) -> tuple[list[Revision], list[Fault]]:
+        """The revisions that were read and are intact, and all that is wrong in the case's folder."""
+        case_folder = self.folder.parent
+        damage.check_name(case_folder)
+        # In this order, a save that lands meanwhile is no fault: its mark is made after its folder.
+        beside = names_in(case_folder)
+        names: list[str] = []
+        faults = list(damage.folder_faults(case_folder, beside))
+        if damage.REVISIONS in beside:
+            faults += faults_reading(str(self.folder), lambda folder: names.extend(names_in(folder)))
+        faults += unexpected(self.folder, (name for name in names if not _NUMBER.fullmatch(name.removesuffix(_LOST))))
+        listed, intact = set(names), list[Revision]()
+        for number in range(_last_number(case_folder, beside, names), 0, -1):
+            name = f"{number:06d}"
+            is_skipped = depth == "newest" and intact if name in listed else name + _LOST in listed
+            if not is_skipped:
+                faults += self._inspect_revision(number, depth, intact)
+        return intact[::-1], faults
+
+    def revision(self, number: int) -> Revision:
+        return self._read_record(str(self.folder_of(number) / _REVISION_FILE), number)
+
+    def labels_path(self, number: int) -> Path:
+        return self.folder_of(number) / _LABELS_FILE
+
+    def labels(self, number: int) -> Volume:
+        return read_labels(self.labels_path(number), self.scheme)
+
+    def save(self, revision: Revision, labels: Volume) -> Revision:
+        """Always keeps the labels. After a collision the case is in progress, so that someone compares the two."""
+
+        def beside_others(newer: list[Revision]) -> Revision:
+            rivals = [other for other in newer if other.is_a_persons or other.state != State.DRAFTED]
+            return replace(revision, state=State.IN_PROGRESS, collided_with=rivals[-1].number) if rivals else revision
+
+        return self._append(revision.parent, labels, beside_others)
+
+    def save_if_current(self, revision: Revision, labels: Volume) -> Revision:
+        """For what must not land on unseen work: a draft, a verdict, an import."""
+        self.latest()  # What is damaged is unseen too.
+
+        def alone(newer: list[Revision]) -> Revision:
+            if newer:
+                raise OvertakenError(f"{self.case_name} was saved by {newer[-1].author} meanwhile; open it again.")
+            return revision
+
+        return self._append(revision.parent, labels, alone)
+
+    def restore(self, number: int, latest_seen: int, author: str) -> Revision:
+        """An earlier revision's labels as the newest."""
+        revision = self.revision(number).again(author, latest_seen, f"Restored revision {number}")
+        return self.save_if_current(revision, self.labels(number))
+
+    def note_lost(self, number: int) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self.folder_of(number).with_suffix(_LOST).touch()
+
+    def folder_of(self, number: int) -> Path:
+        return self.folder / f"{number:06d}"
+
+    def _append(self, parent: int, labels: Volume, settle: Callable[[list[Revision]], Revision]) -> Revision:
+        self.folder.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share on the local disk.
+        with folder_aside(self.folder_of(parent + 1)) as partial:
+            write_labels(partial / _LABELS_FILE, labels, self.scheme)
+            while True:
+                last = self.last_number()  # First, so that a save in between takes the number and is not overlooked.
+                newer = [self.revision(number) for number in self.numbers() if number > parent]
+                revision = replace(settle(newer), number=last + 1)
+                write_json(partial / _REVISION_FILE, asdict(revision))
+                sync_folder(partial)
+                try:
+                    partial.rename(self.folder_of(revision.number))
+                except OSError:
+                    if not self.folder_of(revision.number).exists():
+                        raise
+                else:
+                    sync_folder(self.folder)
+                    self._mark_saved(revision.number)
+                    return revision
+
+    def _mark_saved(self, number: int) -> None:
+        case_folder = self.folder.parent
+        with suppress(OSError):  # The revision is safe; only its loss could go unnoticed.
+            (case_folder / f"saved-{number:06d}").touch()
+            for name in names_in(case_folder):
+                if (match := damage.SAVED.fullmatch(name)) and int(match[1]) < number:
+                    (case_folder / name).unlink(missing_ok=True)
+
+    def _names(self) -> list[str]:
+        try:
+            return names_in(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            if not self.folder.parent.is_dir():  # A share that has gone must not look like an unlabelled case.
+                raise
+            return []
+
+    def _whole(self, depth: Depth) -> list[Revision]:
+        revisions, faults = self.inspect(depth)
+        if faults:
+            raise DamagedCaseError(str(faults[0]))
+        return revisions
+
+    def _inspect_revision(self, number: int, depth: Depth, intact: list[Revision]) -> list[Fault]:
+        """Adds it to ``intact`` if it is."""
+        folder, names = f"{self.folder}/{number:06d}", list[str]()
+
+        def check_labels(path: str) -> None:
+            if not damage.has_its_full_length(path) or depth == "voxels":
+                self.labels(number)
+
+        faults = (
+            faults_reading(folder, lambda path: names.extend(names_in(path)), number)
+            or faults_reading(f"{folder}/{_LABELS_FILE}", check_labels, number)
+            or faults_reading(
+                f"{folder}/{_REVISION_FILE}", lambda path: intact.append(self._read_record(path, number)), number
+            )
+        )
+        return faults + unexpected(folder, set(names) - {_LABELS_FILE, _REVISION_FILE})
+
+    @staticmethod
+    def _read_record(path: str, number: int) -> Revision:
+        stored = read_json(path)
+        with suppress(KeyError, OverflowError, TypeError, ValueError):
+            datetime.fromisoformat(stored["time"]).astimezone()
+            revision = Revision(state=State(stored.pop("state")), origin=Origin(stored.pop("origin")), **stored)
+            if revision.number == number and all(fits(value, _FIELD_TYPES[name]) for name, value in stored.items()):
+                return revision
+        raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
+
+
+def _last_number(case_folder: Path, beside: list[str], names: list[str]) -> int:
+    """From the names in the case's folder and in that of its revisions."""
+    numbers = [int(name[:6]) for name in names if _NUMBER.fullmatch(name.removesuffix(_LOST))]
+    return max([damage.last_saved(case_folder, beside), *numbers])

@@ -1,0 +1,111 @@
+"""Which of a project's cases may train a model."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.patients.grouping import Patients
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.volume import Volume
+from abdomenct.project.patients import project_patients
+from abdomenct.project.project import Case, Project, whole_cases
+from abdomenct.project.revisions import FINISHED_STATES, Revision, State
+
+_NOT_HELD_OUT = ("train", "unlabelled", "unlabeled", "")
+# As ``split_of`` gives them, so "tun" is "tuning".
+_HELD_OUT = ("test", "val", "valid", "validation", "tune", "tun", "dev", "holdout", "held-out", "held out")
+_SYNONYMS = {"valid": "val", "validation": "val", "tun": "tune", "held-out": "holdout", "held out": "holdout"}
+
+
+@dataclass(frozen=True)
+class LabelledCase:
+    case: Case
+    revision: Revision
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every organ is annotated. If not, the labels would teach that an organ is background."""
+        return len(self.revision.annotated_organs) == len(self.case.project.scheme.organs)
+
+    def read(self, for_network: bool = False) -> tuple[Volume, Volume]:
+        """The scan, and its labels in the same voxel order."""
+        scan = self.case.read_scan() if for_network else self.case.read_scan_to_show()
+        return scan, self.case.labels_on(scan, self.revision.number)
+
+    def read_complete(self, for_network: bool = True) -> tuple[Volume, Volume]:
+        scan, labels = self.read(for_network)
+        if labels.voxels_kji.max() == NOT_ANNOTATED:
+            raise AbdomenCTError(
+                f"{self.case.name} has voxels marked as not annotated (255); complete its labels first."
+            )
+        return scan, labels
+
+
+def labelled_cases(cases: list[Case], states: Collection[State] = FINISHED_STATES) -> list[LabelledCase]:
+    return [
+        LabelledCase(case, latest) for case in cases if (latest := case.history.latest()) and latest.state in states
+    ]
+
+
+def split_of(case: Case) -> str:
+    return case.columns.get("split", "").lower().removesuffix("ing")
+
+
+def is_held_out(case: Case) -> bool:
+    return split_of(case) not in _NOT_HELD_OUT
+
+
+def warn_of_odd_splits(cases: list[Case], progress: Progress) -> None:
+    """A mistyped ``train`` would keep its cases out of training unnoticed."""
+    odd = Counter(case.columns["split"] for case in cases if split_of(case) not in (*_NOT_HELD_OUT, *_HELD_OUT))
+    for split, count in odd.items():
+        progress.warn(
+            f"The split '{split}' ({count} of the cases) is none of train, validation, test and unlabelled, so it "
+            "counts as held out; if it is mistyped, give the corrected table to 'abdomenct project add'."
+        )
+
+
+def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, str]]:
+    """A case and a sentence for each patient who is in a held-out split and in another."""
+    by_name, conflicts = {case.name: case for case in cases if split_of(case)}, []
+    for names in patients.groups:
+        own = [by_name[name] for name in names if name in by_name]
+        if any(map(is_held_out, own)) and len({_SYNONYMS.get(split_of(case), split_of(case)) for case in own}) > 1:
+            listed = ", ".join(f"{case.name} ({case.columns['split']})" for case in own)
+            message = f"{listed} are one patient's, by {patients.links(names[0])}, which is data leakage"
+            conflicts.append((own[0].name, f"{message}; put them in the same split."))
+    return conflicts
+
+
+def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
+    """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
+    cases = project.cases()
+    warn_of_odd_splits(cases, progress)
+    has_split = any(split_of(case) for case in cases)
+    whole = whole_cases(cases, progress)
+    finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
+    if partial := [it.case.name for it in finished if not it.is_whole]:
+        progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
+    chosen = [it for it in finished if it.is_whole]
+    if not chosen and len(whole) < len(cases):
+        raise AbdomenCTError(f"{project.folder} has no whole case left to train on; fix the errors above.")
+    if not chosen:
+        which = " and whose split is 'train'" if has_split else ""
+        raise UsageError(
+            f"{project.folder} has no submitted or approved case with every organ{which}; add or label some."
+        )
+    trained = {it.case.name for it in chosen}
+    tested = {case.name for case in cases if is_held_out(case)}
+    if not tested:
+        return chosen
+    patients = project_patients(cases, progress)
+    patients.show(progress)
+    for names in patients.groups:
+        if trained.intersection(names) and tested.intersection(names):
+            raise UsageError(
+                f"{min(trained.intersection(names))} (train) and {min(tested.intersection(names))} (held out) are one "
+                f"patient's or the same scan, by {patients.links(names[0])}; put them in the same split."
+            )
+    return chosen

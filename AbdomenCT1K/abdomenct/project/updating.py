@@ -1,0 +1,159 @@
+"""Storing imported labels in a case, which may have others: organs are added, and nothing finished is replaced."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from abdomenct.core.annotated import organ_names, present_organs
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.files.merging import Warn, describe_overlap, is_small_overlap
+from abdomenct.core.progress import Progress
+from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.volume import Array, GeometryError, Volume
+from abdomenct.project.revisions import FINISHED_STATES, History, Revision, State
+
+_LEAST_FINISHED_FIRST = (State.SENT_BACK, State.IN_PROGRESS, State.SUBMITTED, State.APPROVED)
+_WORKED_ON = "has been worked on, so it keeps its own labels"
+
+
+class KeptLabelsError(AbdomenCTError):
+    """The case is sound, and stays as it is until the user decides."""
+
+
+@dataclass(frozen=True)
+class Update:
+    history: History
+    revision: Revision  # As it would be in an unlabelled case.
+    labels: Volume
+    organs_are_inferred: bool  # Then they never overrule what was said of the same labels before.
+    may_replace: bool
+    warn: Warn  # For what may be said of several cases at once.
+    progress: Progress
+
+    def store(self) -> bool:
+        """Whether there was anything new to store."""
+        revisions = self.history.all()
+        outcome = self._after(revisions) if revisions else (self.revision, self.labels)
+        if outcome:
+            revision, labels = outcome
+            self.history.save_if_current(replace(revision, parent=revisions[-1].number if revisions else 0), labels)
+            if revisions and revisions[-1].state == State.APPROVED != revision.state and not self.may_replace:
+                self.warn(f"The approved labels are kept, but with the new organs the case is {revision.state}.")
+        return bool(outcome)
+
+    def _after(self, revisions: list[Revision]) -> tuple[Revision, Volume] | None:
+        latest, is_worked_on = revisions[-1], any(revision.is_a_persons for revision in revisions)
+        old_kji = self._voxels_of(latest)
+        if old_kji is not None and np.array_equal(old_kji, self.labels.voxels_kji):
+            return None if is_worked_on else self._restated(latest)
+        given = self._annotated(self.revision) | present_organs(self.labels, self.history.scheme.organs)
+        for earlier in revisions if is_worked_on else [latest]:  # What a person has changed since must not come back.
+            if earlier is latest or earlier.from_file:
+                given -= self._unchanged(given, earlier, old_kji if earlier is latest else self._voxels_of(earlier))
+        is_sparse = self.labels.voxels_kji.max() == NOT_ANNOTATED
+        if not given and (is_worked_on or not is_sparse):
+            return None
+        # A draft may follow only another draft from a file.
+        is_open = not is_worked_on and (self.may_replace or (latest.from_file and latest.state == State.DRAFTED))
+        if self.revision.state == State.DRAFTED and not is_open:
+            self._decline(_WORKED_ON if is_worked_on else "has labels already, which a draft does not replace")
+            return None
+        is_protected = is_worked_on or (latest.state in FINISHED_STATES and not self.may_replace)
+        if old_kji is None or is_sparse:
+            combined, changed = (self.revision, self.labels), "labels"
+        else:
+            combined, changed_organs = self._combined(latest, old_kji, given, is_protected)
+            changed = organ_names(changed_organs) or "state" * self._hides(latest)
+        if not (is_protected and changed):
+            return combined
+        if is_worked_on:
+            self._decline(_WORKED_ON)
+            return None
+        raise KeptLabelsError(
+            f"It is {latest.state}, and the new labels would change its {changed}, so they are left out; "
+            "give --replace to store them as its next revision."
+        )
+
+    def _restated(self, latest: Revision) -> tuple[Revision, Volume] | None:
+        """The same voxels, perhaps with another state or other annotated organs."""
+        organs = latest.annotated_organs if self.organs_are_inferred else self.revision.annotated_organs
+        state = latest.state if latest.state == State.APPROVED and not self.may_replace else self.revision.state
+        if (organs, state) == (latest.annotated_organs, latest.state):
+            return None
+        return replace(self.revision, annotated_organs=organs, state=state), self.labels
+
+    def _unchanged(self, organs: set[Organ], earlier: Revision, earlier_kji: Array | None) -> set[Organ]:
+        newly_annotated = self._annotated(self.revision) - self._annotated(earlier)
+        if earlier_kji is None:
+            return set()
+        differs = earlier_kji != self.labels.voxels_kji
+        gained, lost = (set(np.unique(kji[differs]).tolist()) for kji in (self.labels.voxels_kji, earlier_kji))
+        # A part of an organ, such as a lesion's mask, says nothing of the rest.
+        lost &= {organ.value for organ in self._annotated(self.revision)}
+        return {organ for organ in organs - newly_annotated if organ.value not in gained | lost}
+
+    def _combined(
+        self, latest: Revision, old_kji: Array, given: set[Organ], is_protected: bool
+    ) -> tuple[tuple[Revision, Volume], set[Organ]]:
+        """The given organs among the case's others, and the organs of the case that this changes."""
+        scheme, new_kji = self.history.scheme, self.labels.voxels_kji
+        whole, old_whole = given & self._annotated(self.revision), self._annotated(latest)
+        old_present = present_organs(self.labels.with_voxels(old_kji), scheme.organs)
+        labels_kji = np.where(np.isin(old_kji, [organ.value for organ in whole]), 0, old_kji).astype(np.uint8)
+        changed = {
+            organ
+            for organ in given & old_present & (whole | old_whole)
+            if not np.array_equal(old_kji == organ.value, new_kji == organ.value)
+        }
+        for organ in (organ for organ in scheme.organs if organ in given):
+            mask = new_kji == organ.value
+            for other in (old_present - whole - {organ}) if is_protected else ():
+                other_mask = labels_kji == other.value
+                if not (shared := mask & other_mask).any() or scheme.host_of(organ.name) == other:
+                    continue
+                if is_small_overlap(shared, mask, other_mask):
+                    self.warn(f"The new {organ.name} {describe_overlap(shared, other, self.labels)}, which is kept.")
+                    mask &= ~shared
+                else:
+                    changed.add(other)
+            labels_kji[mask] = organ.value
+        labels = self.labels.with_voxels(labels_kji)
+        remaining = present_organs(labels, old_present)
+        kept = (remaining | (old_whole - old_present)) - self._annotated(self.revision)
+        is_replaced_draft = latest.state == State.DRAFTED and self.may_replace and not is_protected
+        if not (kept or is_protected) or is_replaced_draft:
+            return (self.revision, self.labels), changed
+        annotated = self._annotated(self.revision) & (whole | old_whole) | (old_whole & (kept | remaining))
+        if latest.state == State.DRAFTED != self.revision.state:
+            self.warn(f"The draft's {organ_names(kept)} stay beside the new labels, so the case is in progress.")
+        revision = replace(
+            self.revision,
+            state=_common_state(latest.state, self.revision.state),
+            annotated_organs=[organ.name for organ in scheme.organs if organ in annotated],
+        )
+        if latest.state != State.DRAFTED:
+            revision = replace(revision, origin=latest.origin, drawn_slices=latest.drawn_slices)
+        return (replace(revision, model=latest.model or revision.model), labels), changed
+
+    def _hides(self, latest: Revision) -> bool:
+        return latest.state in FINISHED_STATES and self.revision.state not in FINISHED_STATES
+
+    def _annotated(self, revision: Revision) -> set[Organ]:
+        return {organ for organ in self.history.scheme.organs if organ.name in revision.annotated_organs}
+
+    def _voxels_of(self, revision: Revision) -> Array | None:
+        """None if they are on another grid."""
+        try:
+            return self.history.labels(revision.number).aligned_to(self.labels).voxels_kji
+        except GeometryError:
+            return None
+
+    def _decline(self, reason: str) -> None:
+        self.progress.warn(f"{self.history.case_name} {reason}.")
+
+
+def _common_state(old: State, new: State) -> State:
+    """A case is as finished as its least finished organ."""
+    if State.DRAFTED in (old, new):
+        return State.DRAFTED if old == new else State.IN_PROGRESS
+    return min(old, new, key=_LEAST_FINISHED_FIRST.index)

@@ -1,0 +1,33 @@
+"""An evaluation's report."""
+
+from abdomenct.core.evaluation import formatting
+from abdomenct.core.evaluation.run import Evaluation
+from abdomenct.core.progress import SILENT, Progress
+from abdomenct.reports import figures
+from abdomenct.reports.templates import render
+from abdomenct.reports.worst_cases import worst_scores, worst_slices
+
+
+def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: int | None = None) -> str:
+    progress.update("Writing the report")
+    plan, worst = evaluation.plan, worst_scores(evaluation)
+    drawn = [score for scores in worst.values() for score in scores] if plan.scans else []
+    slices = worst_slices(plan, drawn, workers, progress.part(0, 0.7))
+    legend = {"reference": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR}
+    if any(axial.not_annotated.any() for axial in slices.values()):
+        legend["not annotated"] = figures.NOT_ANNOTATED_COLOUR
+    return render(
+        "report.html",
+        evaluation=evaluation,
+        plan=plan,
+        organs=evaluation.organs,
+        tolerances_mm={organ.name: mm for organ, mm in plan.tolerances_mm.items()},
+        summaries={(it.by, it.group, it.organ, it.method, it.metric): it.statistics for it in evaluation.summaries},
+        comparisons={(it.organ, it.method, it.metric): it for it in evaluation.comparisons},
+        worst=worst,
+        pictures={key: (axial.index, figures.slice_picture(axial)) for key, axial in slices.items()},
+        violins=figures.violins(evaluation),
+        colours=figures.method_colours(evaluation),
+        legend=legend,
+        text=formatting,
+    )

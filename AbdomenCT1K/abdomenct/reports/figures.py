@@ -1,0 +1,99 @@
+"""The report's pictures, as data URIs."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from abdomenct.core.evaluation.formatting import HEADINGS
+from abdomenct.core.evaluation.run import Evaluation
+from abdomenct.core.resampling import bounding_box
+from abdomenct.core.volume import Array
+from abdomenct.reports.overlay import ABDOMINAL_WINDOW_HU
+from abdomenct.reports.worst_cases import AxialSlice
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+METHOD_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
+REFERENCE_COLOUR, PREDICTED_COLOUR, NOT_ANNOTATED_COLOUR = "#ffd91a", "#29c5ff", "#9b59b6"
+_FEWEST_FOR_A_VIOLIN = 5
+_MOST_VIOLINS_SIDE_BY_SIDE = 12
+_NARROWEST_VIEW_MM, _VIEW_MARGIN_MM = 140, 40
+
+
+def method_colours(evaluation: Evaluation) -> dict[str, str]:
+    return {name: METHOD_COLOURS[index % len(METHOD_COLOURS)] for index, name in enumerate(evaluation.plan.methods)}
+
+
+def violins(evaluation: Evaluation) -> str:
+    """DSC and NSD on one scale, so that the gap between them shows."""
+    organs, colours = evaluation.organs, method_colours(evaluation)
+    stacked = len(organs) * len(colours) > _MOST_VIOLINS_SIDE_BY_SIDE
+    figure = Figure(figsize=(11, 7 if stacked else 3.6), layout="constrained")
+    panels = figure.subplots(*((2, 1) if stacked else (1, 2)), sharey=True)
+    width = 0.8 / len(colours)
+    for axes, metric in zip(panels, ("dsc", "nsd"), strict=True):
+        for index, (method, colour) in enumerate(colours.items()):
+            for place, organ in enumerate(organs):
+                rows = [it.metrics for it in evaluation.scores if (it.method, it.organ) == (method, organ)]
+                percents = 100 * np.array([getattr(metrics, metric) for metrics in rows])
+                draw_violin(axes, percents, place - 0.4 + (index + 0.5) * width, width, colour)
+        axes.set_xticks(range(len(organs)), [organ.replace(" ", "\n") for organ in organs], parse_math=False)
+        axes.set(xlim=(-0.55, len(organs) - 0.45), axisbelow=True)
+        axes.set_title(HEADINGS[metric], loc="left", fontweight="bold")
+        axes.tick_params(labelleft=True, length=0)
+        axes.grid(axis="y", color="#e3e6ea")
+        axes.spines[:].set_visible(False)
+    return _data_uri(figure, "png", dpi=160)
+
+
+def slice_picture(axial: AxialSlice, place: tuple[int, int] | None = None) -> str:
+    """Both outlines on the scan, in a square view around them. A ring marks ``place``, a row and column."""
+    figure = Figure(figsize=(4.4, 4.4), facecolor="black")
+    axes = figure.add_axes((0, 0, 1, 1))
+    row_mm, column_mm = axial.spacing_mm
+    low_hu, high_hu = ABDOMINAL_WINDOW_HU
+    axes.imshow(axial.scan_hu, "gray", vmin=low_hu, vmax=high_hu, aspect=row_mm / column_mm, interpolation="bilinear")
+    # The margin closes an outline that runs into the edge of the scan.
+    rows, columns = (np.arange(-1, size + 1) for size in axial.scan_hu.shape)
+    if axial.not_annotated.any():
+        axes.contourf(
+            columns, rows, np.pad(axial.not_annotated, 1), [0.5, 1.5], colors=NOT_ANNOTATED_COLOUR, alpha=0.35
+        )
+    for mask, colour, width in ((axial.reference, REFERENCE_COLOUR, 2.2), (axial.predicted, PREDICTED_COLOUR, 1.2)):
+        if mask.any():
+            axes.contour(columns, rows, np.pad(mask, 1), [0.5], colors=colour, linewidths=width)
+    in_view = axial.reference | axial.predicted
+    if place:
+        in_view[place] = True
+        axes.plot(*place[::-1], "o", markersize=30, markerfacecolor="none", markeredgecolor="#ff4d4d")
+    if box := bounding_box(in_view):
+        spans_mm = [(part.stop - part.start) * mm for part, mm in zip(box, axial.spacing_mm, strict=True)]
+        half_mm = max(_NARROWEST_VIEW_MM, max(spans_mm) + _VIEW_MARGIN_MM) / 2
+        row, column = ((part.start + part.stop - 1) / 2 for part in box)
+        axes.set_xlim(column - half_mm / column_mm, column + half_mm / column_mm)
+        axes.set_ylim(row + half_mm / row_mm, row - half_mm / row_mm)
+    axes.text(0.02, 0.5, "R", color="white", fontsize=13, transform=axes.transAxes)
+    axes.set_axis_off()
+    return _data_uri(figure, "jpeg", dpi=100, pil_kwargs={"quality": 88, "subsampling": 0})
+
+
+def draw_violin(axes: Axes, percents: Array, place: float, width: float, colour: str) -> None:
+    percents = percents[~np.isnan(percents)]
+    if not percents.size:
+        return
+    if len(percents) >= _FEWEST_FOR_A_VIOLIN and np.ptp(percents) > 1e-6:
+        shape: Any = axes.violinplot(percents, [place], widths=0.92 * width, showextrema=False)["bodies"]
+        shape[0].set(facecolor=colour, edgecolor=colour, alpha=0.3)
+    # Every case is a dot, since the hard ones are too few to show in a violin's outline.
+    scatter = np.random.default_rng(0).uniform(-0.15, 0.15, len(percents)) * width
+    axes.plot(place + scatter, percents, ".", color=colour, markersize=5 if len(percents) < 100 else 2, alpha=0.8)
+    axes.plot([place - 0.3 * width, place + 0.3 * width], [np.median(percents)] * 2, color="black", linewidth=1.5)
+
+
+def _data_uri(figure: Figure, kind: str, **options: Any) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Finding label errors: label checks, cross-validation and ranking."""

@@ -1,0 +1,121 @@
+"""Five-fold screening's steps. They are fixed when it begins, so that corrections never start a training."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import UsageError
+from abdomenct.core.patients.columns import stored_keys
+from abdomenct.core.patients.grouping import deal_to_folds
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.project.pinned import PinnedCase
+from abdomenct.training.predict_step import Predict
+from abdomenct.training.presets import Preset
+from abdomenct.training.steps import Example, Prepare, Train
+
+FOLD_COUNT = 5
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Cases that one fold's model predicts together."""
+
+    fold: int
+    cases: tuple[PinnedCase, ...]
+
+
+@dataclass(frozen=True)
+class Folds:
+    preset: Preset
+    held_out: tuple[tuple[PinnedCase, ...], ...]  # The training cases, by the fold that never sees them.
+    batches: tuple[Batch, ...] = ()
+    patient_ids: dict[str, str] = field(default_factory=dict)  # The training cases' hashes, for ``stored_keys``.
+    is_retraining: bool = False
+
+    @classmethod
+    def deal(cls, cases: list[PinnedCase], patients: list[list[str]], preset: Preset) -> "Folds":
+        by_name = {case.name: case for case in cases}
+        groups = [group for names in patients if (group := [by_name[name] for name in names if name in by_name])]
+        if len(groups) < FOLD_COUNT:
+            raise UsageError(
+                f"Five folds need five patients with finished labels of every organ, and there are {len(groups)}; "
+                "use --checks-only or --model."
+            )
+        # By digest and not by name, which would put one hospital's cases in a row.
+        groups.sort(key=lambda group: min(case.scan_digest for case in group))
+        return cls(preset, tuple(map(tuple, deal_to_folds(groups, FOLD_COUNT))))
+
+    def covering(
+        self, cases: list[PinnedCase], patients: list[list[str]], patient_ids: Mapping[str, str], salt: str = ""
+    ) -> "Folds":
+        """With a prediction for each of the cases, by a model that saw none of its patient's scans.
+
+        A patient is known by a case's name, by a scan and by an id, since any of them may have gone since training.
+        """
+        trained = [(case, fold) for fold, held in enumerate(self.held_out) for case in held]
+        ids = dict(self.patient_ids)
+
+        def keys_of(name: str, stored: Mapping[str, str]) -> set[tuple[str, str]]:
+            return {("name", name), *(("id", key) for key in stored_keys(stored.get(name, ""), salt))}
+
+        blind_to: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for case, fold in trained:
+            if case.name in patient_ids and keys_of(case.name, patient_ids) != keys_of(case.name, ids):
+                ids[case.name] = patient_ids[case.name]
+            for key in (*keys_of(case.name, ids), ("scan", case.scan_digest)):
+                blind_to[key].add(fold)
+        predicted = {(case.name, case.scan_digest): batch.fold for batch in self.batches for case in batch.cases}
+        by_name = {case.name: case for case in cases}
+        waiting: list[list[PinnedCase]] = [[] for _ in self.held_out]
+        for names in patients:
+            scans = [by_name[name] for name in names if name in by_name]
+            keys = [key for name in names for key in keys_of(name, patient_ids)]
+            blind = {fold for key in (*keys, *(("scan", it.scan_digest) for it in scans)) for fold in blind_to[key]}
+            if len(blind) > 1 and scans:
+                raise UsageError(
+                    f"{' and '.join(names)} are now one patient's, so every fold's model has seen that patient; "
+                    "give --retrain."
+                )
+            for case in scans:
+                earlier = predicted.get((case.name, case.scan_digest))
+                if earlier is None or not blind <= {earlier}:
+                    (waiting[min(blind)] if blind else min(waiting, key=len)).append(case.without_labels())
+        added = (Batch(fold, tuple(cases)) for fold, cases in enumerate(waiting) if cases)
+        return replace(self, batches=(*self.batches, *added), patient_ids=ids)
+
+    def trainings(self, scheme: LabelScheme) -> list[Train]:
+        everything = [case for held in self.held_out for case in held]
+        prepared = Prepare("Prepare the cases", tuple(map(Example, everything)), scheme, self.preset)
+        return [
+            Train(f"Train fold {fold}", prepared, self.preset, tuple(it.name for it in everything if it not in held))
+            for fold, held in enumerate(self.held_out, 1)
+        ]
+
+    def predictions(self, scheme: LabelScheme) -> dict[str, Predict]:
+        """The step that predicts each case."""
+        trainings = self.trainings(scheme)
+        steps = [
+            Predict(f"Predict fold {it.fold + 1}", scheme, trainings[it.fold], it.cases, with_log_odds=True)
+            for it in self.batches
+        ]
+        return {case.name: step for step in steps for case in step.cases}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "preset": asdict(self.preset),
+            "patient_ids": self.patient_ids,
+            "is_retraining": self.is_retraining,
+            "held_out": [[case.to_json() for case in held] for held in self.held_out],
+            "batches": [{"fold": it.fold, "cases": [case.to_json() for case in it.cases]} for it in self.batches],
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], project: Path) -> "Folds":
+        def pinned(cases: list[dict[str, Any]]) -> tuple[PinnedCase, ...]:
+            return tuple(PinnedCase(project, **case) for case in cases)
+
+        batches = tuple(Batch(batch["fold"], pinned(batch["cases"])) for batch in stored["batches"])
+        held_out = tuple(map(pinned, stored["held_out"]))
+        return cls(Preset(**stored["preset"]), held_out, batches, stored["patient_ids"], stored["is_retraining"])

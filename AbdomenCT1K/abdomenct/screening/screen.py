@@ -1,0 +1,136 @@
+"""Screening a project, at any of the three depths."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.jobs.estimates import cost_text, total_cost
+from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.jobs.runner import Computers, holding, run_steps, unfinished
+from abdomenct.jobs.step import Step
+from abdomenct.project.project import open_project
+from abdomenct.screening.findings import Finding
+from abdomenct.screening.plans import Plan, plan_folds, plan_one_model
+from abdomenct.screening.report import ScreeningPage
+from abdomenct.screening.screening import Screening
+from abdomenct.training.predict_step import Predict
+
+
+@dataclass(frozen=True)
+class ScreeningResult(WithWarnings):
+    findings: list[Finding]  # As in findings.csv.
+    problems: dict[str, str]  # Why a case could not be screened.
+
+
+@keeps_warnings
+def screen(
+    project: Path | str,
+    output: Path | str,
+    *,
+    checks_only: bool = False,
+    model: Path | str | None = None,
+    locator: Path | str | None = None,
+    preset: str | None = None,
+    epochs: int | None = None,
+    retrain: bool = False,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    jobs: int | None = None,
+    slurm: Mapping[str, str] | None = None,
+    progress: Progress = SILENT,
+) -> ScreeningResult:
+    """Writes findings.csv and report.html: first from the checks, and again as each fold ends.
+
+    nnU-Net starts worker processes, so a script that trains must call this under ``if __name__ == "__main__"``.
+    """
+    if checks_only and (model or dry_run):
+        raise UsageError("--checks-only runs no model; leave out --model and --dry-run.")
+    if (checks_only or model) and (preset or epochs is not None or retrain):
+        raise UsageError("Only five-fold screening trains; leave out --preset, --epochs and --retrain.")
+    if locator and not model:
+        raise UsageError("A locator serves an existing model; give --model too.")
+    screening = Screening(output, open_project(project))
+    page, run = ScreeningPage(screening), RunFolder(screening.folder.resolve())
+    computers = None if checks_only else Computers.choose(device, jobs, slurm, progress)
+    with holding(run):
+        if computers is None:
+            screening.run_checks(progress, overwrite, page.html)
+        else:
+            # A case that cannot be read is found now, and not hours later by a training.
+            screening.update(progress=progress.part(0, 0.03))
+            screening.require_cases()
+            if model:
+                plan = plan_one_model(screening, model, locator, progress.part(0.03, 0.05))
+            else:
+                plan = plan_folds(screening, preset, epochs, retrain, computers.device)
+            if plan.patients:
+                plan.patients.show(progress)
+                page.patient_basis = plan.patients.basis
+            _state_cost(unfinished(plan.goals, run), computers, progress)
+            if not dry_run:
+                _carry_out(plan, screening, run, page, computers, overwrite, progress.part(0.05, 1))
+    for name, problem in screening.problems.items():
+        progress.error(f"{name} is not screened. {problem}", case=name)
+    return ScreeningResult(screening.open_findings(), screening.problems)
+
+
+def _state_cost(steps: list[Step], computers: Computers, progress: Progress) -> None:
+    trainings, cost = sum(step.kind == "train" for step in steps), total_cost(steps, computers)
+    text = f"Steps to run: {len(steps)}, of which trainings: {trainings}. They take {cost_text(cost)}."
+    sizes = {"steps": len(steps), "trainings": trainings, "seconds": cost.seconds, "disk_mb": cost.disk_mb}
+    progress.result(text if steps else "Nothing needs training or predicting.", **sizes)
+
+
+def _carry_out(
+    plan: Plan,
+    screening: Screening,
+    run: RunFolder,
+    page: ScreeningPage,
+    computers: Computers,
+    overwrite: bool,
+    progress: Progress,
+) -> None:
+    is_written, earlier = False, screening.record
+
+    def publish(progress: Progress = SILENT) -> None:
+        """An earlier list stays until the new one has a prediction for each case that it had one for."""
+        nonlocal is_written
+        is_written, record = False, plan.record_so_far(run)
+        screening.update(progress=progress.part(0, 0.5), record=record)
+        if (earlier.predictions.keys() - record.predictions.keys()).isdisjoint(screening.case_names):
+            screening.write(overwrite, page.html, progress.part(0.5, 1))
+            is_written = True
+
+    def on_finished(step: Step) -> None:
+        if isinstance(step, Predict):
+            try:
+                publish()
+            except (AbdomenCTError, OSError) as error:  # A list that is open in a spreadsheet must not end a training.
+                progress.warn(describe(error))
+            names = {case.name for case in step.cases}
+            suspect = sum(finding.is_suspect for finding in screening.findings() if finding.case in names)
+            progress.result(f"{step.name}: done. Cases: {len(names)}; suspect labels: {suspect}.", step=step.name)
+
+    # The folds are fixed from now on, whichever list is shown.
+    screening.save(replace(earlier, folds=plan.record.folds) if screening.has_begun else plan.record)
+    publish(progress.part(0, 0.02))
+    if unfinished(plan.goals, run):
+        progress.result(
+            f"A first list is in {screening.folder}; it improves as predictions arrive."
+            if is_written
+            else f"The earlier list stays in {screening.folder} until its cases are predicted again."
+        )
+    try:
+        run_steps(plan.goals, run, computers, progress.part(0.02, 1), on_finished)
+    except AbdomenCTError:
+        if not run.plan.exists():  # Writing would make a vanished folder anew.
+            raise
+        publish()
+        # A case that is named as not screened must not fail the others.
+        if screening.unpredicted_count or not screening.problems:
+            raise
+    if not is_written:
+        publish()

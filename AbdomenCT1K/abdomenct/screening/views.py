@@ -1,0 +1,96 @@
+"""A case as the checks see it: in RAS voxel order, and cut down to one organ."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.connected_components import largest_piece
+from abdomenct.core.patches import Patch
+from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
+from abdomenct.core.volume import Array, Volume
+from abdomenct.screening.features import Place, place_of
+
+_COARSE_MM = 2.4  # Errors worth a reviewer's time are larger, and the checks then cost the same on any scan.
+_BODY_HU = -300
+_MARGIN_MM = 12.0
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """A box of a scan. ``hu`` is smoothed, so that noise does not pass for another tissue."""
+
+    scan: Volume
+    box: Box
+
+    @classmethod
+    def around(cls, scan: Volume, mask_kji: Array) -> "Crop | None":
+        box = bounding_box(mask_kji)
+        return cls(scan, grown_box(box, _MARGIN_MM / scan.spacing_kji_mm, mask_kji.shape)) if box else None
+
+    @property
+    def spacing_mm(self) -> Array:
+        return self.scan.spacing_kji_mm
+
+    @cached_property
+    def hu(self) -> Array:
+        raw_hu = self.scan.voxels_kji[self.box].astype(np.float32).clip(-300, 600)
+        return np.asarray(ndimage.gaussian_filter(raw_hu, 1.5 / self.spacing_mm))
+
+    def ml(self, mask: Array) -> float:
+        return int(np.count_nonzero(mask)) * self.scan.voxel_ml
+
+    def depth_mm(self, mask: Array) -> Array:
+        """How far each voxel of the mask is from the nearest that is not in it. The box's edge is no border."""
+        return np.asarray(ndimage.distance_transform_edt(mask, self.spacing_mm))
+
+    def heart_of(self, mask: Array) -> Place:
+        """The deepest point of a region; among equals, the most central."""
+        box = bounding_box(mask)
+        assert box
+        depth_mm = self.depth_mm(np.pad(mask[box], 1))[1:-1, 1:-1, 1:-1]
+        deepest = np.argwhere(depth_mm >= 0.9 * depth_mm.max())
+        central = deepest[np.linalg.norm((deepest - deepest.mean(axis=0)) * self.spacing_mm, axis=1).argmin()]
+        return place_of(
+            self.scan, central + [inner.start + outer.start for inner, outer in zip(box, self.box, strict=True)]
+        )
+
+    def touches_scan_edge(self, mask: Array) -> bool:
+        return any(
+            (part.start == 0 and mask.take(0, axis).any()) or (part.stop == size and mask.take(-1, axis).any())
+            for axis, (part, size) in enumerate(zip(self.box, self.scan.voxels_kji.shape, strict=True))
+        )
+
+
+class CaseView:
+    def __init__(self, scan: Volume, labels: Volume) -> None:
+        self.scan, self.labels_kji = scan.reoriented("RAS"), labels.reoriented("RAS").voxels_kji
+        self._steps_kji = np.maximum(1, np.rint(_COARSE_MM / self.scan.spacing_kji_mm)).astype(int)
+        self._every = tuple(slice(None, None, step) for step in self._steps_kji)
+        self.coarse_scan = self._averaged(self.scan)
+        self.coarse_labels_kji = self.coarse(labels)
+
+    def coarse(self, volume: Volume) -> Array:
+        """The voxels of a volume on the scan's grid that lie on the coarse one."""
+        return np.ascontiguousarray(volume.reoriented("RAS").voxels_kji[self._every])
+
+    def coarse_patch(self, patch: Patch, grid: Volume, elsewhere: float) -> Array:
+        """The same for a patch of ``grid``."""
+        halves = Patch(patch.box, patch.values.astype(np.float16))  # For a moment it is as large as the scan.
+        whole = grid.with_voxels(halves.within(whole_box(grid.voxels_kji.shape), elsewhere))
+        return self.coarse(whole).astype(np.float32)
+
+    @cached_property
+    def body_centre_ras(self) -> Place:
+        """At the level of the labels."""
+        levels = np.asarray(self.coarse_labels_kji.any(axis=(1, 2)))
+        body_ji = (self.coarse_scan.voxels_kji[levels if levels.any() else slice(None)] > _BODY_HU).mean(axis=0)
+        trunk_ji = largest_piece(ndimage.binary_opening(body_ji > 0.5, iterations=2))  # Not the table or an arm.
+        centre_ji = np.argwhere(trunk_ji).mean(axis=0) if trunk_ji.any() else np.array(body_ji.shape) / 2
+        return place_of(self.coarse_scan, np.array([levels.nonzero()[0].mean() if levels.any() else 0, *centre_ji]))
+
+    def _averaged(self, scan: Volume) -> Volume:
+        slices_hu, in_plane = scan.voxels_kji[self._every[0]], self._every[1:]
+        voxels = [ndimage.uniform_filter(it, self._steps_kji[1:], np.float32)[in_plane] for it in slices_hu]
+        return Volume(np.stack(voxels), scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1]))

@@ -1,0 +1,1 @@
+"""Training nnU-Net: presets, trainers and distillation."""

@@ -1,0 +1,1 @@
+"""nnU-Net's planning, preprocessing and trainers."""

@@ -1,0 +1,156 @@
+"""nnU-Net's planning and preprocessing, on volumes in memory: no raw data set is written."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.evaluation.scoring import core_count, in_threads
+from abdomenct.core.files.atomic import folder_aside, library_writing
+from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
+from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.progress import Progress
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.volume import Array, Volume
+from abdomenct.models.nnunet.workspace import DATASET, Workspace, environment
+from abdomenct.project.pinned import volume_digest
+from abdomenct.training.nnunet.quick_resampling import QuickConfiguration
+from abdomenct.training.nnunet.small_trainer import shrink_plans
+from abdomenct.training.presets import Preset
+
+ORIENTATION = "RAS"  # What the reader named in dataset.json turns every scan to.
+_MOST_WORKERS = 4  # Each holds a whole scan, several times over.
+_SAMPLED_VOXELS, _MOST_SAMPLED_PER_CASE = 10**8, 10**6
+
+Reader = Callable[[], tuple[Volume, Volume]]  # Gives a scan, and its labels in the same voxel order.
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredCase:
+    identifier: str
+    scan_fingerprint: str
+
+    def files(self, store: Path) -> list[Path]:
+        return [store / f"{self.identifier}{ending}" for ending in (".b2nd", "_seg.b2nd", ".pkl")]
+
+
+def plan(
+    workspace: Workspace,
+    readers: Sequence[Reader],
+    scheme: LabelScheme,
+    preset: Preset,
+    configuration: str,
+    progress: Progress,
+) -> tuple[Json, Json]:
+    """nnU-Net's plans.json, with only that configuration, and its dataset.json. The workspace must be active."""
+    fingerprint, is_sparse = _fingerprint(readers, scheme, progress)
+    dataset = dataset_json(scheme, len(readers))
+    if is_sparse:
+        dataset["labels"]["ignore"] = len(scheme.organs) + 1
+    # The planner only counts the files. Listing them saves it from opening a process pool to find them.
+    files = {str(index): {"images": ["unread.nii.gz"], "label": "unread.nii.gz"} for index in range(len(readers))}
+    write_json(workspace.raw / "dataset.json", dataset | {"dataset": files})
+    write_json(workspace.preprocessed / "dataset_fingerprint.json", fingerprint)
+    (workspace.preprocessed / "nnUNetPlans.json").unlink(missing_ok=True)
+    progress.update("Planning the network", 1)
+    spacing_mm = [preset.spacing_mm] * 3 if preset.spacing_mm else None
+    # Untransposed, a 2D network's slices are the axial ones that people annotate.
+    as_they_are = bool(spacing_mm) or configuration == "2d"
+    with environment(nnUNet_n_proc_DA="1"):  # Training takes 0 to mean no workers, but the planner fails on it.
+        ExperimentPlanner(
+            DATASET, overwrite_target_spacing=spacing_mm, suppress_transpose=as_they_are
+        ).plan_experiment()
+    plans = read_json(workspace.preprocessed / "nnUNetPlans.json")
+    plans["configurations"] = {configuration: plans["configurations"][configuration]}
+    if preset.small_network:
+        shrink_plans(plans, configuration, preset.patch_kji)
+    return plans, dataset
+
+
+def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progress) -> tuple[Json, bool]:
+    """nnU-Net's own counts voxels that are not annotated as organs, which ruins the window of sparse labels."""
+    sample_size = min(_MOST_SAMPLED_PER_CASE, _SAMPLED_VOXELS // len(readers))
+    is_organ = np.isin(np.arange(256), [organ.value for organ in scheme.organs])
+
+    def measure(read: Reader) -> tuple[list[float], list[int], Array, bool]:
+        scan, labels = (volume.reoriented(ORIENTATION) for volume in read())
+        organs_hu = scan.voxels_kji[is_organ[labels.voxels_kji]].astype(np.float32)
+        sample_hu = np.random.default_rng(0).choice(organs_hu, sample_size) if organs_hu.size else organs_hu
+        is_sparse = bool(labels.voxels_kji.max() == NOT_ANNOTATED)
+        return scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape), sample_hu, is_sparse
+
+    measured = []
+    for done, case in enumerate(in_threads(measure, readers, reading_workers()), 1):
+        progress.update(f"Read {done} of {len(readers)} scans", done / len(readers))
+        measured.append(case)
+    spacings_mm, shapes, samples_hu, are_sparse = zip(*measured, strict=True)
+    hu = np.concatenate(samples_hu)
+    if not hu.size:
+        raise AbdomenCTError("The training cases' labels hold no organ; choose cases that have labels.")
+    names = ("min", "percentile_00_5", "median", "percentile_99_5", "max")
+    intensities = dict(zip(names, np.percentile(hu, (0, 0.5, 50, 99.5, 100)).tolist(), strict=True))
+    intensities |= {"mean": float(hu.mean(dtype=np.float64)), "std": float(hu.std(dtype=np.float64))}
+    return {
+        "spacings": spacings_mm,
+        "shapes_after_crop": shapes,  # nnU-Net crops to what is not 0, which in a CT is everything.
+        "foreground_intensity_properties_per_channel": {"0": intensities},
+        "median_relative_size_after_cropping": 1.0,
+    }, any(are_sparse)
+
+
+def preprocess(
+    readers: Sequence[Reader], scheme: LabelScheme, plans: Json, dataset: Json, store: Path, progress: Progress
+) -> list[StoredCase]:
+    """A case is stored under a digest of all that shapes it, so trainings with the same plans share it."""
+    manager, (settings,) = PlansManager(plans), plans["configurations"].values()
+    recipe = [
+        {key: value for key, value in settings.items() if key.startswith(("spacing", "normalization", "resampling"))},
+        plans["transpose_forward"],
+        plans["foreground_intensity_properties_per_channel"],
+        dataset["labels"],
+    ]
+
+    def store_case(read: Reader) -> StoredCase:
+        scan, labels = read()
+        classes = as_classes(labels, scheme, dataset["labels"].get("ignore", 0))
+        identity = json.dumps([recipe, volume_digest(scan), classes.fingerprint()], sort_keys=True)
+        identifier = hashlib.sha256(identity.encode()).hexdigest()[:24]
+        case = StoredCase(identifier, scan.fingerprint())
+        if not all(file.exists() for file in case.files(store)):
+            with folder_aside(store / identifier) as partial, library_writing(store / identifier):
+                _Preprocessor(scan, classes).run_case_save(
+                    str(partial / identifier), [], "", manager, QuickConfiguration(settings), dataset
+                )
+                for file in case.files(partial):
+                    file.replace(store / file.name)
+        return case
+
+    stored = []
+    for done, case in enumerate(in_threads(store_case, readers, reading_workers()), 1):
+        progress.update(f"Preprocessed {done} of {len(readers)} scans", done / len(readers))
+        stored.append(case)
+    return stored
+
+
+class _Preprocessor(DefaultPreprocessor):
+    def __init__(self, scan: Volume, classes: Volume) -> None:
+        super().__init__(verbose=False)
+        self._scan, self._classes = scan.reoriented(ORIENTATION), classes.reoriented(ORIENTATION)
+
+    def run_case(self, _images: Any, _labels: Any, *plans_and_dataset: Any) -> Any:
+        properties = {"spacing": self._scan.spacing_kji_mm.tolist()}
+        classes = self._classes.voxels_kji[None].astype(np.int16)  # nnU-Net marks what it crops with -1.
+        return self.run_case_npy(self._scan.voxels_kji[None], classes, properties, *plans_and_dataset)
+
+
+def reading_workers() -> int:
+    return min(_MOST_WORKERS, core_count())

@@ -1,0 +1,90 @@
+"""The ``cpu`` preset: a small nnU-Net, and what makes it learn in minutes."""
+
+from dataclasses import astuple
+from typing import Any
+
+import torch
+
+from abdomenct.training.nnunet.muon import MuonAdamW
+from abdomenct.training.nnunet.patches import PatchSampler, Window
+from abdomenct.training.nnunet.trainer import Trainer
+
+# Wider than the organs' own range, which nnU-Net would choose, so that fat, gas and bone still differ.
+_WINDOW = Window(low_hu=-300, high_hu=400, mean_hu=50, std_hu=120)
+_LEARNING_RATE = 6e-3
+_WARM_UP_BATCHES = 30
+_FREEZE_NORM_AFTER = 0.75
+
+
+def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tuple[int, ...]) -> None:
+    """Replaces the planner's network and window."""
+    configuration = plans["configurations"][configuration_name]
+    configuration.update(patch_size=list(patch_kji), batch_size=2, batch_dice=True)
+    if configuration_name == "2d":  # A slice is cheap, so the patch holds nearly a whole one.
+        configuration.update(
+            patch_size=[size + size // 32 * 16 for size in patch_kji[1:]], batch_size=patch_kji[0] // 2
+        )
+    axes = len(configuration["patch_size"])
+    configuration["architecture"]["arch_kwargs"].update(
+        n_stages=5,
+        features_per_stage=[8, 32, 64, 96, 96],  # Full resolution costs the most, so it gets the least.
+        kernel_sizes=[[3] * axes] * 5,
+        strides=[[1] * axes] + [[2] * axes] * 4,
+        n_conv_per_stage=[1, 2, 2, 2, 2],
+        n_conv_per_stage_decoder=[1, 1, 1, 1],
+        # Unlike instance norm, it costs nothing in prediction and does not change with a tile's contents.
+        norm_op=f"torch.nn.modules.batchnorm.BatchNorm{axes}d",
+    )
+    names = ("percentile_00_5", "percentile_99_5", "mean", "std")
+    plans["foreground_intensity_properties_per_channel"]["0"] = dict(zip(names, astuple(_WINDOW), strict=True))
+
+
+class SmallTrainer(Trainer):
+    @classmethod
+    def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> Trainer:
+        trainer = super().create(plans, configuration, dataset, device)
+        trainer.initial_lr = _LEARNING_RATE
+        return trainer
+
+    @property
+    def _is_fine_tuning(self) -> bool:
+        """It goes on from a training's last epochs, so it needs neither a warm-up nor new statistics."""
+        return bool(self.initial_lr < _LEARNING_RATE)
+
+    def _do_i_compile(self) -> bool:
+        return False
+
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
+        if self.device.type != "mps":
+            is_3d = len(self.configuration_manager.patch_size) == 3
+            self.network.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
+        return MuonAdamW(self.network.parameters(), self.initial_lr, weight_decay=0.05), None
+
+    def get_dataloaders(self) -> tuple[PatchSampler, None]:
+        dataset, _ = self.get_tr_and_val_datasets()
+        scale_count = len(self._get_deep_supervision_scales())
+        patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
+        return PatchSampler(dataset, patch, self.batch_size, scale_count, _WINDOW, organ_count), None
+
+    def on_train_epoch_start(self) -> None:
+        # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
+        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs and not self._is_fine_tuning)
+        self.dataloader_train.reseed(self.current_epoch, self.seed)  # A resumed run sees an unbroken one's patches.
+        self._batches_done = self.current_epoch * self.num_iterations_per_epoch
+
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        remaining = 1 - self._batches_done / (self.num_epochs * self.num_iterations_per_epoch)
+        self._batches_done += 1
+        warmth = 1.0 if self._is_fine_tuning else self._batches_done / _WARM_UP_BATCHES
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.initial_lr * min(warmth, remaining)
+        self.optimizer.zero_grad()
+        # Where the processor has no bfloat16 instructions, it is slower than float32.
+        with torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))):
+            outputs = self.network(batch["data"].to(self.device))
+        logits = [output.to(torch.float32, memory_format=torch.contiguous_format) for output in outputs]
+        loss = self.loss(logits, [target.to(self.device) for target in batch["target"]])
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 2)
+        self.optimizer.step()
+        return {"loss": loss.item()}

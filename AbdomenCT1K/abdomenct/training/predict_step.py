@@ -1,0 +1,108 @@
+"""The step that segments cases with a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.evaluation.pairing import some_of
+from abdomenct.core.files import write_labels
+from abdomenct.core.files.log_odds import write_log_odds
+from abdomenct.correction.model_probabilities import model_probabilities
+from abdomenct.inference.precision import BFLOAT16, chosen_precision
+from abdomenct.inference.segment import open_predictor
+from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
+from abdomenct.models.catalogue import NO_LOCATOR
+from abdomenct.models.model import Model
+from abdomenct.project.pinned import PinnedCase
+from abdomenct.training.steps import Train
+
+_SMALL_NETWORK_BYTES = 30e6  # The cpu preset's has 8 MB, and nnU-Net's usual one 120 MB.
+
+
+@dataclass(frozen=True)
+class ExistingModel:
+    name_or_folder: str
+    locator: str | None
+    fingerprints: tuple[str, ...]
+    is_small: bool = False
+    fold_count: int = 1
+
+    @classmethod
+    def of(cls, model: Model, name_or_folder: str, locator: str | None, fingerprints: Sequence[str]) -> "ExistingModel":
+        folds = model.folder.checkpoints
+        is_small = folds[0].stat().st_size < _SMALL_NETWORK_BYTES
+        return cls(name_or_folder, locator, tuple(fingerprints), is_small, len(folds))
+
+
+@dataclass(frozen=True, eq=False)
+class Predict(LabelStep):
+    kind = "predict"
+    uses_gpu = True
+    model: Train | ExistingModel
+    cases: tuple[PinnedCase, ...]
+    with_log_odds: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cases", tuple(case.without_labels() for case in self.cases))
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {
+            "cases": [case.identity for case in self.cases],
+            "organs": scheme_identity(self.scheme),
+            "model": None if isinstance(self.model, Train) else self.model.fingerprints,
+            "log_odds": self.with_log_odds,
+        } | ({"precision": BFLOAT16} if chosen_precision() == BFLOAT16 else {})
+
+    @property
+    def needs(self) -> list[Step]:
+        return [self.model] if isinstance(self.model, Train) else []
+
+    def log_odds_path(self, run: RunFolder, case_name: str) -> Path:
+        return run.path / self.folder / "log-odds" / f"{case_name}.npz"
+
+    def cost(self, device: str) -> Cost:
+        model = self.model
+        is_small, folds = (
+            (model.preset.small_network, 1) if isinstance(model, Train) else (model.is_small, model.fold_count)
+        )
+        scan_s = 4 if is_small else 20 if device != "cpu" else 400 if self._locator == NO_LOCATOR else 60
+        return Cost(15 + scan_s * folds * len(self.cases), len(self.cases) * (4 if self.with_log_odds else 0.3))
+
+    @property
+    def _locator(self) -> str | None:
+        """A trained model gets none: a locator is another model, which may have seen these cases."""
+        return NO_LOCATOR if isinstance(self.model, Train) else self.model.locator
+
+    def run(self, context: Context) -> list[Path]:
+        """A scan that cannot be read fails the step, but only once the others are predicted."""
+        model = self.model.model_folder(context.run) if isinstance(self.model, Train) else self.model.name_or_folder
+        predictor = open_predictor(
+            model, self._locator, context.device, self.scheme, context.progress.part(0, 0), for_drafts=False
+        )
+        files, unreadable = [], {}
+        for index, case in enumerate(self.cases):
+            progress = context.progress.part(index / len(self.cases), (index + 1) / len(self.cases), f"{case.name}: ")
+            labels_path, log_odds_path = (it(context.run, case.name) for it in (self.labels_path, self.log_odds_path))
+            paths = [labels_path, log_odds_path] if self.with_log_odds else [labels_path]
+            files += paths
+            if all(path.exists() for path in paths):
+                continue
+            try:
+                scan = case.read_scan()
+            except (AbdomenCTError, OSError) as error:
+                unreadable[case.name] = describe(error)
+                continue
+            if self.with_log_odds:
+                probabilities = model_probabilities(predictor, scan, progress)
+                write_log_odds(log_odds_path, probabilities.log_odds)
+                labels = probabilities.labels
+            else:
+                labels = predictor.predict(scan, progress)
+            write_labels(labels_path, labels, self.scheme)
+        if unreadable:
+            raise AbdomenCTError(f"It could not read {some_of(list(unreadable))}. {next(iter(unreadable.values()))}")
+        return files

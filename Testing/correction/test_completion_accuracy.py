@@ -1,0 +1,49 @@
+"""The promises of docs/completing.md, on the scans that people labelled."""
+
+import numpy as np
+import pytest
+
+from abdomenct.core.files import read_labels
+from abdomenct.correction.completion.completer import Completer
+from support.completion import SCHEME, completed, fill_between_slices, only, organs_in, read_case, scores, thinned
+
+RATES = (0.05, 0.15, 0.30)
+
+
+@pytest.fixture(scope="module", params=["ircad_17", "kits_00000"])
+def case(request, data):
+    scan, reference = read_case(data, request.param, "people")
+    good = only(read_labels(data / f"full/{request.param}_model.nii.gz", SCHEME), organs_in(reference))
+    return scan, reference, good, {rate: scores(reference, completed(scan, reference, rate)) for rate in RATES}
+
+
+@pytest.mark.parametrize(("rate", "most"), [(0.05, 0.75), (0.15, 0.50), (0.30, 0.55)])
+def test_the_nsd_shortfall_is_well_below_that_of_fill_between_slices(case, rate, most):
+    pytest.importorskip("slicer")
+    _, reference, _, ours = case
+    theirs = scores(reference, fill_between_slices(thinned(reference, rate)[0]))
+    assert 1 - ours[rate][1] <= most * (1 - theirs[1])
+
+
+@pytest.mark.parametrize("rate", RATES)
+def test_the_crf_helps_where_slices_are_few_and_does_no_harm_elsewhere(case, rate):
+    scan, reference, _, ours = case
+    dsc_gain, nsd_gain = (ours[rate] - scores(reference, completed(scan, reference, rate, crf=False))).ravel()
+    assert dsc_gain > -0.0005 and nsd_gain > (0.02 if rate == 0.05 else -0.0005)
+
+
+@pytest.mark.parametrize("rate", RATES)
+@pytest.mark.parametrize("shift_kji", [(0, 0, 0), (2, 5, -4)], ids=["good", "displaced"])
+def test_a_draft_with_slices_is_no_worse_than_either_alone(case, rate, shift_kji):
+    scan, reference, good, without = case
+    draft = good.with_voxels(np.roll(good.voxels_kji, shift_kji, (0, 1, 2)))
+    better_dsc = max(without[rate][0], scores(reference, draft)[0])
+    assert scores(reference, completed(scan, reference, rate, draft))[0] >= better_dsc - 0.005
+
+
+@pytest.mark.parametrize("offsets", [[], [0], [0, 1, 3]])
+def test_a_good_draft_is_not_spoilt_by_correcting_few_slices_or_none(case, offsets):
+    scan, reference, good, _ = case
+    drawn = {organ.name: {"k": [50 + offset for offset in offsets]} for organ in organs_in(reference)}
+    whole = Completer(scan, SCHEME).complete(reference, drawn, good)
+    assert scores(reference, whole)[0] >= scores(reference, good)[0] - 0.005

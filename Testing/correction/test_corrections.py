@@ -1,0 +1,114 @@
+"""With a draft, completion changes only what lies near the voxels that a person changed."""
+
+import numpy as np
+import pytest
+
+import abdomenct
+from abdomenct.core.files import read_labels, read_scan, write_labels, write_volume
+from abdomenct.core.volume import Volume
+from abdomenct.correction.completion.completer import Completer
+from abdomenct.inference.phantom import make_phantom
+from support.completion import SCHEME, correct_error, cut_error, read_case
+from support.noise import grid
+
+K, J, I = np.ogrid[:60, :50, :90]  # noqa: E741
+ORGAN = (abs(K - 30) < 27) & (abs(J - 25) < 21) & (abs(I - 45) < 41)
+FIRST, SECOND = ((abs(K - 30) < 9) & ((J - 25) ** 2 + (I - centre) ** 2 < 81) for centre in (20, 70))
+
+
+@pytest.fixture(scope="module")
+def scan():
+    voxels_hu = np.where(ORGAN, 100, -100) + np.random.default_rng(0).normal(0, 10, ORGAN.shape)
+    return Volume(voxels_hu.astype(np.int16), grid("LPS", (2, 2, 2)))
+
+
+def on(*indices):
+    return np.isin(K, indices)
+
+
+def refined(folder, scan, labels_kji, draft_kji, **options):
+    write_volume(folder / "ct.nii", scan)
+    for name, voxels_kji in (("labels", labels_kji), ("draft", draft_kji)):
+        write_labels(folder / f"{name}.nii", scan.with_voxels(np.uint8(voxels_kji)), SCHEME)
+    paths = (folder / f"{name}.nii" for name in ("ct", "out", "labels", "draft"))
+    return abdomenct.refine(*paths, **options).voxels_kji
+
+
+def cohort_case(data, name):
+    scan = read_scan(data / f"cohort/images/{name}_0000.nii.gz")
+    return scan, read_labels(data / f"cohort/labels/{name}.nii.gz", SCHEME).aligned_to(scan)
+
+
+@pytest.mark.parametrize("kind", ["missed", "spilled"])
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_a_cut_error_is_repaired_and_nothing_changes_far_from_it(kind, count):
+    (scan, reference), organ = make_phantom(), SCHEME.organs[count - 1]
+    draft, error = cut_error(reference, organ, kind, 20, np.random.default_rng(count))
+    far_ml, repaired, _, spoilt = correct_error(
+        Completer(scan, SCHEME), reference, draft, error, organ, count % 3, count
+    )
+    assert far_ml == 0 and repaired > 0.7 and spoilt < 0.3
+
+
+def test_errors_in_a_full_size_scan_are_repaired_locally(data):
+    (scan, reference), random = read_case(data, "kits_00000", "people"), np.random.default_rng(0)
+    completer, kidney = Completer(scan, SCHEME), SCHEME.find("kidney")
+    for kind, axis in (("missed", 0), ("spilled", 1)):
+        draft, error = cut_error(reference, kidney, kind, 20, random)
+        far_ml, _, between, _ = correct_error(completer, reference, draft, error, kidney, axis, 3)
+        assert far_ml == 0 and between > 0.85
+
+
+def test_adding_a_tumour_to_the_right_lobe_leaves_the_left_lobe(data):
+    (scan, draft), path = cohort_case(data, "hcc_007"), data.parent / "faults/hcc_007_four_slices_corrected.nii.gz"
+    if not path.exists():
+        pytest.skip("The corrected slices are not beside the test data.")
+    result = Completer(scan, SCHEME).complete(read_labels(path, SCHEME), {"liver": {"k": [85, 95, 103, 108]}}, draft)
+    changed = result.voxels_kji != draft.voxels_kji
+    assert not draft.voxels_kji[changed].any()
+    assert changed[86:108].sum(axis=(1, 2)).min() > 300
+
+
+def test_the_liver_takes_its_tumour_from_the_draft_of_the_pancreas(data):
+    scan, draft = cohort_case(data, "hcc_009")
+    k, j, i = np.indices(draft.voxels_kji.shape)
+    tumour, slices = ((j - 61) / 13) ** 2 + ((i - 90) / 18) ** 2 < 1, [31, 35, 39, 43]
+    edited = draft.with_voxels(np.where(tumour & np.isin(k, slices), np.uint8(1), draft.voxels_kji))
+    result_kji = Completer(scan, SCHEME).complete(edited, {"liver": {"k": slices}}, draft).voxels_kji
+    wrong, right = ((draft.voxels_kji == 4) & part for part in (tumour & (abs(k - 37) <= 6), j > 76))
+    assert wrong.sum() * scan.voxel_ml > 20 and np.mean(result_kji[wrong] == 1) > 0.97
+    assert np.mean(result_kji[right] == 4) > 0.99
+
+
+@pytest.mark.parametrize("crf", ["band", "paper-fast"])
+def test_a_stroke_speaks_only_for_its_own_place(scan, tmp_path, crf):
+    draft = ORGAN & ~FIRST & ~SECOND
+    # The first hole is outlined twice. Between those slices, it gets a stroke and the second hole an outline.
+    edited = draft | FIRST & on(24, 36) | FIRST & on(28) & (J == 25) | SECOND & on(32)
+    result = refined(tmp_path, scan, edited, draft, crf=crf) == 1
+    assert result[FIRST & on(*range(24, 37))].all() and result[SECOND & on(31, 33)].mean() > 0.9
+    np.testing.assert_array_equal(result & ~FIRST & ~SECOND, draft)
+
+
+def test_a_stroke_among_outlines_does_not_erase_its_slice(scan, tmp_path):
+    sparse = ORGAN & (on(10, 24, 36, 50) | on(30) & (abs(J - 25) < 2))
+    np.testing.assert_array_equal(refined(tmp_path, scan, sparse, ORGAN & ~FIRST) & ~FIRST, ORGAN & ~FIRST)
+
+
+def test_a_file_with_only_the_missed_part_adds_it_and_removes_nothing(scan, tmp_path):
+    missed = ORGAN & (abs(K - 30) < 9) & (I < 40)
+    result = refined(tmp_path, scan, missed & on(23, 30, 37), ORGAN & ~missed)
+    assert result[missed].mean() > 0.97
+    np.testing.assert_array_equal(result & ~missed, ORGAN & ~missed)
+
+
+def test_a_stroke_in_one_kidney_beside_an_outline_of_the_other_erases_neither(scan, tmp_path):
+    kidneys = FIRST | SECOND
+    sparse = on(30) & (FIRST | SECOND & (abs(J - 25) < 2))
+    assert (refined(tmp_path, scan, 2 * sparse, 2 * kidneys)[kidneys] == 2).all()
+
+
+def test_a_large_error_is_filled_between_distant_slices(scan):
+    hole = (abs(K - 30) < 16) & ((J - 25) ** 2 + (I - 45) ** 2 < 17**2)
+    labels, draft = (scan.with_voxels(np.uint8(mask)) for mask in (ORGAN, ORGAN & ~hole))
+    assert Completer(scan, SCHEME).complete(labels, {"liver": {"k": [17, 43]}}, draft).voxels_kji[hole].mean() > 0.97

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from abdomenct import load_scheme
+from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.inference.postprocessing import Removed, remove_islands
+
+SPACING_MM = np.array([4.0, 4.0, 4.0])
+
+
+def cleaned(labels):
+    result = labels.copy()
+    remove_islands(result, SPACING_MM, load_scheme())
+    return result
+
+
+def test_both_kidneys_stay_however_unequal_and_a_far_speck_goes():
+    labels = np.zeros((60, 40, 80), np.uint8)
+    labels[10:35, 10:22, 10:22] = 2
+    labels[15:21, 12:16, 60:64] = 2  # An atrophic kidney of 6 ml.
+    expected = labels.copy()
+    labels[50:53, 30:33, 40:43] = 2
+    assert np.array_equal(cleaned(labels), expected)
+
+
+def test_a_speck_does_not_stand_in_for_a_missing_organ():
+    labels = np.zeros((60, 40, 80), np.uint8)
+    labels[10:35, 10:22, 10:22] = 2
+    expected = labels.copy()
+    labels[15:18, 12:15, 60:63] = 2
+    labels[40:43, 12:15, 60:63] = 3
+    assert np.array_equal(cleaned(labels), expected)
+    assert not cleaned(np.zeros_like(labels)).any()
+
+
+def test_a_pancreas_in_pieces_and_a_sliver_at_the_scans_edge_stay():
+    labels = np.zeros((30, 40, 80), np.uint8)
+    labels[10:16, 10:16, 10:30] = 4
+    labels[12:15, 12:15, 33:37] = 4
+    labels[-1, 5:12, 40:50] = 1
+    assert np.array_equal(cleaned(labels), labels)
+
+
+@pytest.mark.parametrize("name", ["liver tumour", "metastasis", "lymph node", "Herd"])
+def test_every_lesion_stays_whatever_it_is_called(name):
+    scheme = LabelScheme("lesions", (*load_scheme().organs, Organ(5, name, (1, 2, 3))))
+    labels = np.zeros((60, 40, 80), np.uint8)
+    labels[5:20, 5:20, 5:20] = 5
+    labels[40, 30, (30, 50, 70)] = 5
+    expected = labels.copy()
+    assert remove_islands(labels, SPACING_MM, scheme) == []
+    assert np.array_equal(labels, expected)
+
+
+def test_an_accessory_spleen_stays_and_what_goes_is_listed():
+    labels = np.zeros((60, 40, 80), np.uint8)
+    labels[10:30, 10:25, 10:25] = 3
+    labels[18:20, 14:16, 32:34] = 3  # Half a millilitre, 3 cm from the hilum.
+    expected = labels.copy()
+    labels[50:52, 30:32, 70:72] = labels[55, 5, 60] = 3
+    assert remove_islands(labels, SPACING_MM, load_scheme()) == [Removed("spleen", 2, pytest.approx(9 * 0.064))]
+    assert np.array_equal(labels, expected)

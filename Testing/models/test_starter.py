@@ -1,0 +1,118 @@
+"""The shipped model on real scans. The cohort is model-labelled, so its scores are agreement with that model."""
+
+import csv
+
+import nibabel
+import numpy as np
+import pytest
+
+import abdomenct
+from abdomenct.core.scheme import LabelScheme, load_scheme
+from abdomenct.inference.phantom import make_phantom
+from abdomenct.inference.predictor import Predictor
+from abdomenct.models.model import open_model
+from abdomenct.models.record import ModelRecord
+from abdomenct.models.store import model_folder
+from support.nnunet_models import stock_predict
+from support.noise import ORIENTATIONS
+from support.volumes import dsc, load_as_ras, organ_dscs, save_as_dicom, save_with_nibabel
+
+
+def cohort(data, split):
+    with (data / "cohort/cases.csv").open() as table:
+        names = [row["case"] for row in csv.DictReader(table) if row["split"] == split]
+    return [(data / f"cohort/images/{name}_0000.nii.gz", data / f"cohort/labels/{name}.nii.gz") for name in names]
+
+
+@pytest.fixture(scope="module")
+def segmented(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starter")
+
+    def segment(scan, locator="none"):
+        return abdomenct.segment(scan, folder / locator, "starter", locator, "cpu")[0].output
+
+    return segment
+
+
+def test_it_is_small_and_was_trained_on_the_train_split_alone(data):
+    assert sum(path.stat().st_size for path in model_folder("starter").rglob("*")) <= 10_000_000
+    expected = {abdomenct.read_scan(scan).fingerprint() for scan, _ in cohort(data, "train")}
+    assert set(ModelRecord.read(model_folder("starter")).training_scans) == expected
+
+
+def test_it_reaches_its_scores_and_the_locator_costs_nothing(data, segmented):
+    whole, located = (
+        np.array(
+            [
+                organ_dscs(load_as_ras(segmented(scan, locator)), load_as_ras(labels))
+                for scan, labels in cohort(data, "test")
+            ]
+        )
+        for locator in ("none", "starter")
+    )
+    assert (whole.mean(axis=0) >= [0.94, 0.90, 0.92, 0.60]).all()
+    assert (whole - located).max() <= 0.005
+
+
+@pytest.mark.parametrize(("case", "value", "least"), [("ircad_17", 1, 0.92), ("kits_00000", 2, 0.88)])
+def test_it_agrees_with_people_on_full_size_scans(data, segmented, case, value, least):
+    people = load_as_ras(data / f"full/{case}_people.nii.gz") > 0
+    assert dsc(load_as_ras(segmented(data / f"full/{case}_ct.nii.gz")) == value, people) >= least
+
+
+@pytest.mark.parametrize("name", ["cohort/images/crlm_1006_0000.nii.gz", "full/hcc_011_ct.nii.gz"])
+def test_it_agrees_with_the_stock_predictor(data, segmented, tmp_path, name):
+    stock = stock_predict(model_folder("starter"), data / name, tmp_path / "stock.nii.gz")
+    assert min(organ_dscs(load_as_ras(segmented(data / name)), load_as_ras(stock))) >= 0.99
+
+    # With this scheme, the other three organs' classes are merged into the background.
+    only_pancreas = open_model("starter", model_folder("starter"), scheme=LabelScheme("one", load_scheme().organs[3:]))
+    labels = Predictor(only_pancreas, "cpu").predict(abdomenct.read_scan(data / name)).reoriented("RAS")
+    assert dsc(labels.voxels_kji.T == 4, load_as_ras(stock) == 4) >= 0.99
+
+
+def test_every_way_of_storing_a_scan_gives_the_same_labels(data, segmented, tmp_path):
+    scan = abdomenct.read_scan(data / "cohort/images/cptac_c3l_00189_0000.nii.gz")
+    save_as_dicom(tmp_path / "dicom", scan)
+    expected = load_as_ras(segmented(tmp_path / "dicom", "starter"))
+    assert set(np.unique(expected)) == {0, 1, 2, 3, 4}
+    for orientation in ORIENTATIONS:
+        stored = save_with_nibabel(tmp_path / f"{orientation}.nii.gz", scan, orientation)
+        labels = segmented(stored, "starter")
+        assert np.array_equal(nibabel.load(labels).affine, nibabel.load(stored).affine)
+        assert np.array_equal(load_as_ras(labels), expected)
+
+
+def test_the_offline_demo_finds_the_phantoms_four_organs(run, tmp_path):
+    status, out, err = run("demo", "-o", tmp_path)
+    assert status == 0
+    assert "generated phantom" in err
+    assert "pancreas" in out
+    assert (tmp_path / "phantom_overlay.png").read_bytes().startswith(b"\x89PNG")
+    assert min(organ_dscs(load_as_ras(tmp_path / "phantom_labels.nii.gz"), make_phantom()[1].voxels_kji.T)) > 0.7
+
+
+def test_the_demo_downloads_and_segments_the_sample(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("ABDOMENCT_MIRROR", (data / "sample").resolve().as_uri())
+    result = abdomenct.demo(output=tmp_path)
+    assert result.scan.name == "example_ct.nii.gz"
+    assert all(result.volumes_ml.values())
+    # TotalSegmentator's own output covers 30 of the sample's slices.
+    theirs = np.asarray(nibabel.load(data / "formats/totalsegmentator_seg.nii.gz").dataobj)
+    part, whole = (load_as_ras(path) for path in (data / "formats/totalsegmentator_ct.nii.gz", result.scan))
+    first = min(range(whole.shape[2] - 29), key=lambda k: np.abs(whole[..., k : k + 30] - part).mean())
+    ours = load_as_ras(result.labels)[..., first : first + 30]
+    scores = [dsc(ours == value, np.isin(theirs, values)) for value, values in enumerate(([5], [2, 3], [1], [7]), 1)]
+    print(scores)
+    assert min(scores[:3]) > 0.85
+
+
+def test_the_doctor_passes_here_and_names_a_fault(run, tmp_path, monkeypatch):
+    status, out, _ = run("doctor")
+    assert status == 0
+    assert "found all four organs" in out
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "file/home"))
+    status, _, err = run("doctor")
+    assert status == 1
+    assert "set ABDOMENCT_HOME" in err

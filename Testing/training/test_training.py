@@ -1,0 +1,94 @@
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import abdomenct
+from abdomenct import Progress, UsageError, Volume
+from abdomenct.jobs.gpu import choose_device
+from abdomenct.training.presets import PRESETS
+from support.nnunet_models import stock_predict
+from support.noise import grid
+from support.volumes import dsc, load_as_ras, save_with_nibabel
+
+SCHEME = {
+    "name": "gaps",
+    "organs": [
+        {"value": 7, "name": "bright", "colour_rgb": [9, 9, 9]},
+        {"value": 3, "name": "dim", "colour_rgb": [1, 1, 1]},
+    ],
+}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+    for seed, orientation in enumerate(("LPS", "IPL")):
+        labels = np.zeros((20, 24, 28), np.uint8)
+        labels[3 + seed : 12, 4:14, 3:13], labels[8:17, 10:20, 16:25] = 7, 3
+        hu = np.random.default_rng(seed).normal(-120, 10, labels.shape) + 400 * (labels == 7) + 200 * (labels == 3)
+        for folder, voxels in (("images", hu.astype(np.int16)), ("labels", labels)):
+            save_with_nibabel(tmp_path / folder / f"{seed}.nii.gz", Volume(voxels, grid("LPS", (3, 3, 3))), orientation)
+    (tmp_path / "scheme.json").write_text(json.dumps(SCHEME))
+    source = abdomenct.Source(tmp_path / "images", tmp_path / "labels")
+    return abdomenct.init_project(tmp_path / "project", source, tmp_path / "scheme.json").project.folder
+
+
+def stop_at(words):
+    def listen(event):
+        if words in event.message:
+            raise KeyboardInterrupt
+
+    return Progress(listen)
+
+
+def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=15, patch_kji=(48, 32, 32)))
+    stopped, unbroken = tmp_path / "stopped", tmp_path / "unbroken"
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, stopped, "cpu", device="cpu", progress=stop_at("Epoch 3"))
+    with pytest.raises(UsageError, match="no finished"):
+        abdomenct.add_model(stopped)
+    with pytest.raises(UsageError, match="--epochs 4"):
+        abdomenct.train(project, stopped, "cpu", epochs=5, device="cpu")
+
+    events = []
+    abdomenct.train(project, stopped, "cpu", device="cpu", progress=Progress(events.append))
+    abdomenct.train(project, unbroken, "cpu", device="cpu")
+
+    assert next(event.message for event in events if "Epoch" in event.message).startswith("Epoch 3 of 4")
+    assert (stopped / "loss.csv").read_text() == (unbroken / "loss.csv").read_text()
+    assert sorted(path.name for path in stopped.iterdir()) == [
+        "abdomenct-model.json",
+        "dataset.json",
+        "fold_all",
+        "loss.csv",
+        "loss.png",
+        "plans.json",
+    ]
+    assert "nnUNet_raw" not in os.environ
+    labels = load_as_ras(abdomenct.segment(tmp_path / "images/1.nii.gz", tmp_path / "out.nii", stopped)[0].output)
+    assert min(dsc(labels == value, load_as_ras(tmp_path / "labels/1.nii.gz") == value) for value in (3, 7)) > 0.6
+    with pytest.raises(UsageError, match="finished model"):
+        abdomenct.train(project, stopped)
+
+
+@pytest.mark.parametrize("preset", ["paper", "quick"])
+def test_the_gpu_presets_resume_and_give_a_model_that_nnunet_itself_runs(project, tmp_path, monkeypatch, preset):
+    monkeypatch.setitem(PRESETS, preset, replace(PRESETS[preset], epochs=2, batches_per_epoch=1))
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "model", preset, progress=stop_at("Epoch 2"))
+    model = abdomenct.train(project, tmp_path / "model", preset)
+
+    stock = stock_predict(model, tmp_path / "images/0.nii.gz", tmp_path / "stock.nii.gz")
+    assert load_as_ras(stock).shape == (28, 24, 20)
+    assert len((model / "loss.csv").read_text().splitlines()) == 3
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this computer has a GPU")
+def test_asking_for_an_absent_gpu_says_what_to_fix():
+    with pytest.raises(abdomenct.AbdomenCTError, match="or choose the device cpu"):
+        choose_device("cuda")
