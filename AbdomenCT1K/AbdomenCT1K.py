@@ -68,8 +68,8 @@ class AbdomenCT1KTest(ScriptedLoadableModuleTest):
         self.test_a_case_is_submitted_with_its_voxels_unchanged()
 
     def test_a_case_is_submitted_with_its_voxels_unchanged(self) -> None:
+        from abdomenct.project.revisions import State
         from AbdomenCT1KLib.logic.self_test import phantom_desk
-        from AbdomenCT1KLib.logic.vocabulary import State
 
         with phantom_desk(slicer.mrmlScene) as desk:
             session = desk.resume()

@@ -10,11 +10,14 @@ import slicer
 from slicer_support import MODULES, TESTING, DeskTest, slicer_command
 
 from abdomenct import Source, add_cases
+from abdomenct.benchmarks.catalogue import BENCHMARKS
+from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.files import write_volume
+from abdomenct.core.scheme import DEFAULT_SCHEME
 from abdomenct.inference.phantom import make_phantom
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import BENCHMARKS, HEADINGS, list_models
+from abdomenct.models.store import list_models
+from abdomenct.project.project import current_person
 from AbdomenCT1KBenchmarkLib.panels.pages import Pages
-from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, current_person
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.engine_box import EngineBox
 from AbdomenCT1KLib.panels.finding_bar import FindingBar

@@ -10,6 +10,9 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.project.revisions import State
+from abdomenct.screening.findings import Finding
 from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.failures import reported_to
@@ -17,7 +20,6 @@ from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
-from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, Finding, State
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.settings import (
     DRAFT_AHEAD,

@@ -3,8 +3,8 @@
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
-from AbdomenCT1KLib.logic.vocabulary import State
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.widgets import button, line_edit, row, show_text, text_label

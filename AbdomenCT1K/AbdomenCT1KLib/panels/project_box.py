@@ -5,8 +5,9 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.core.scheme import DEFAULT_SCHEME
+from abdomenct.project.project import current_person
 from AbdomenCT1KLib.logic import project_jobs
-from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME, current_person
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView

@@ -6,10 +6,11 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.core.drawing import OverlapError, UnknownSegmentError
+from abdomenct.core.scheme import Organ
 from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.hand_in import HandIn
 from AbdomenCT1KLib.logic.session import Session
-from AbdomenCT1KLib.logic.vocabulary import Organ, OverlapError, UnknownSegmentError
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.words import state_name
 

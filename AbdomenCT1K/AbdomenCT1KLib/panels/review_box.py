@@ -6,7 +6,9 @@ from datetime import datetime
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.vocabulary import AbdomenCTError, Revision, State, revisions_to_compare
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.project.changes import revisions_to_compare
+from abdomenct.project.revisions import Revision, State
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.widgets import (

@@ -5,9 +5,11 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.screening.findings import Finding
+from abdomenct.screening.screening import FIVE_FOLD, REPORT_FILE
+from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
 from AbdomenCT1KLib.logic.typed import optional_path
-from AbdomenCT1KLib.logic.vocabulary import FIVE_FOLD, PRESETS, REPORT_FILE, Finding
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.actions import Actions

@@ -6,9 +6,9 @@ import ctk
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.core.devices import DEVICES
 from AbdomenCT1KLib.logic.engine import shell_line
 from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.vocabulary import DEVICES
 
 _CHANGE_SIGNALS = (
     (qt.QComboBox, "currentTextChanged(QString)"),

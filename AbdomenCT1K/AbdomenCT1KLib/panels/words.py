@@ -2,7 +2,7 @@
 
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.vocabulary import Origin, State
+from abdomenct.project.revisions import Origin, State
 
 
 def state_name(state: str) -> str:

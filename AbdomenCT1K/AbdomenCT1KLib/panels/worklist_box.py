@@ -7,7 +7,7 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.vocabulary import State
+from abdomenct.project.revisions import State
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.widgets import (
     button,

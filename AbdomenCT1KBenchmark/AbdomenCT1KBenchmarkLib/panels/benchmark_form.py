@@ -6,8 +6,8 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.benchmarks.catalogue import BENCHMARKS, PAPER_SETTINGS
 from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, Plan, has_rounds, start_run
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import BENCHMARKS, PAPER_SETTINGS
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.job_view import JobView

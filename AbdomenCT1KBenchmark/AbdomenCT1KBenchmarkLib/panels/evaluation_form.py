@@ -5,10 +5,10 @@ from collections.abc import Callable
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.core.scheme import DEFAULT_SCHEME
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.panels import fields
-from AbdomenCT1KLib.logic.vocabulary import DEFAULT_SCHEME
 from AbdomenCT1KLib.logic.work import Work
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine

@@ -3,8 +3,8 @@
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import PAPER_TOLERANCE_MM
-from AbdomenCT1KLib.logic.vocabulary import PRESETS
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
+from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.panels.widgets import row, selector
 
 

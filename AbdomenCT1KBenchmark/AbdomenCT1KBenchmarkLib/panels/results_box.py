@@ -6,10 +6,10 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.core.evaluation.formatting import HEADINGS, number
 from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import HEADINGS, number
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
 from AbdomenCT1KLib.logic.work import Task
 from AbdomenCT1KLib.panels.job_view import JobView

@@ -6,9 +6,9 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.jobs.run_folder import StepState, StepStatus
 from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
 from AbdomenCT1KBenchmarkLib.logic.results import Results
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import StepState, StepStatus
 from AbdomenCT1KBenchmarkLib.logic.watching import Run, Watcher
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
 from AbdomenCT1KLib.logic.failures import reported_to

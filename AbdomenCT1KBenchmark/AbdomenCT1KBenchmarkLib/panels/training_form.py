@@ -6,8 +6,8 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.models.store import list_models
 from AbdomenCT1KBenchmarkLib.logic.starting import TrainingRequest, start_run
-from AbdomenCT1KBenchmarkLib.logic.vocabulary import list_models
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine

@@ -3,7 +3,7 @@
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.vocabulary import State
+from abdomenct.project.revisions import State
 from AbdomenCT1KLib.panels.actions import NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS, Actions
 from AbdomenCT1KLib.panels.widgets import button, row, show_text, text_label
 from AbdomenCT1KLib.panels.words import state_name
