@@ -69,10 +69,10 @@ class AbdomenCT1KTest(ScriptedLoadableModuleTest):
 
     def test_a_case_is_submitted_with_its_voxels_unchanged(self) -> None:
         from abdomenct.project.revisions import State
-        from AbdomenCT1KLib.logic.self_test import phantom_desk
+        from AbdomenCT1KLib.logic.self_test import phantom_workspace
 
-        with phantom_desk(slicer.mrmlScene) as desk:
-            session = desk.resume()
+        with phantom_workspace(slicer.mrmlScene) as workspace:
+            session = workspace.resume()
             session.save(State.SUBMITTED)
             history = session.case.history
             self.assertEqual([revision.state for revision in history.all()], [State.IN_PROGRESS, State.SUBMITTED])

@@ -94,10 +94,10 @@ class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):
         self.test_a_segment_deleted_and_added_again_keeps_its_organs_value()
 
     def test_a_segment_deleted_and_added_again_keeps_its_organs_value(self) -> None:
-        from AbdomenCT1KLib.logic.self_test import phantom_desk
+        from AbdomenCT1KLib.logic.self_test import phantom_workspace
 
-        with phantom_desk(slicer.mrmlScene) as desk:
-            session = desk.resume()
+        with phantom_workspace(slicer.mrmlScene) as workspace:
+            session = workspace.resume()
             node, volume_node = session.nodes.segmentation_node, session.nodes.volume_node
             segmentation = node.GetSegmentation()
             liver_id = segmentation.GetSegmentIdBySegmentName("liver")

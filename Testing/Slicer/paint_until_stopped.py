@@ -29,7 +29,7 @@ def paint(number):
         actions.resume()
     k, j, i = 2 + number % 16, 10 + number // 16 * 15, 15 if ENDING == "kill" else 45
     editor = slicer.util.getModuleWidget("AbdomenCT1KSegment").editor_box.editor
-    point_ras = (actions.desk.session.nodes.scan.ijk_to_ras @ [i, j, k, 1])[:3]
+    point_ras = (actions.workspace.session.nodes.scan.ijk_to_ras @ [i, j, k, 1])[:3]
     PanelTest.paint_dot(editor, "liver" if ENDING == "kill" else "spleen", point_ras, diameter_mm=5)
     with (FOLDER / "strokes").open("a") as strokes:
         strokes.write(f"{time.time()} {k} {j} {i}\n")

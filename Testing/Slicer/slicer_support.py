@@ -136,8 +136,8 @@ class DeskTest(PanelTest):
         remember(DRAFT_AHEAD, "no")
         self.segment_panel, self.panel = self.open_panel("AbdomenCT1KSegment"), self.open_panel("AbdomenCT1K")
         self.editor, self.bar = self.segment_panel.editor_box.editor, self.segment_panel.case_bar
-        self.desk = shared_actions().desk
-        self.addCleanup(self.desk.close)
+        self.workspace = shared_actions().workspace
+        self.addCleanup(self.workspace.close)
 
     def open_as(self, person):
         self.open_panel("AbdomenCT1K")
@@ -149,4 +149,4 @@ class DeskTest(PanelTest):
         self.open_panel("AbdomenCT1K")
         self.panel.worklist_box.table.selectRow(number)
         self.panel.worklist_box.open_button.click()
-        return self.desk.session
+        return self.workspace.session

@@ -29,9 +29,9 @@ class ProjectTest(DeskTest):
         """Drags the brush through the axial view, and works out from the scan's own geometry where it must land."""
         centre_ras = (expected.ijk_to_ras @ [*(np.array(expected.voxels_kji.shape[::-1]) // 2), 1])[:3]
         point_ras = centre_ras + offset_mm
-        before = self.desk.session.nodes.labels()[0].voxels_kji
+        before = self.workspace.session.nodes.labels()[0].voxels_kji
         self.paint_dot(self.editor, organ, point_ras, diameter_mm=20)
-        changed = self.desk.session.nodes.labels()[0].voxels_kji != before
+        changed = self.workspace.session.nodes.labels()[0].voxels_kji != before
         places_ras = (expected.ijk_to_ras[:3] @ np.vstack([np.argwhere(changed).T[::-1], np.ones(changed.sum())])).T
         self.assertGreater(len(places_ras), 30)
         self.assertLess(np.linalg.norm(places_ras - point_ras, axis=1).max(), 13)
@@ -86,10 +86,10 @@ class ProjectTest(DeskTest):
 
         expected = {}
         for name in CASES:
-            self.wait_until(lambda: self.desk.session.state == "drafted" or self.desk.drafting_trouble)
+            self.wait_until(lambda: self.workspace.session.state == "drafted" or self.workspace.drafting_trouble)
             self.assertEqual(self.bar.case_label.text.split()[0], name)
-            self.assertEqual(self.desk.session.nodes.volume_node.GetDisplayNode().GetWindow(), 400)
-            expected[name] = self.desk.session.case.history.labels(1)
+            self.assertEqual(self.workspace.session.nodes.volume_node.GetDisplayNode().GetWindow(), 400)
+            expected[name] = self.workspace.session.case.history.labels(1)
             self.paint_and_expect(expected[name], "spleen", 3, (-20, -95, 0))
             self.screenshot(f"annotating-{name}")
             with self.answering(past_doubts=True):
@@ -158,7 +158,7 @@ class ProjectTest(DeskTest):
         self.paint_dot(self.editor, "<b>mine</b>", (session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4)
         with self.answering("Cancel"):
             self.bar.next_button.click()
-        self.assertIs(self.desk.session, session)
+        self.assertIs(self.workspace.session, session)
         with self.answering("spleen", "Not annotated", "Absent", "Not annotated", past_doubts=True) as asked:
             self.bar.submit_button.click()
         self.assertIn("'<b>mine</b>'", asked[0])
@@ -198,7 +198,7 @@ class ProjectTest(DeskTest):
         for k in (5, 10):
             paint(k)
         preview()
-        self.desk.step(-1)  # With the preview showing, which must not crash Slicer.
+        self.workspace.step(-1)  # With the preview showing, which must not crash Slicer.
         self.idle(0.15)
         self.assertEqual(len(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")), 1)
 
@@ -208,7 +208,7 @@ class ProjectTest(DeskTest):
         self.open_row(0)
         for name in "ab":
             self.paint_dot(
-                self.editor, "liver", (self.desk.session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4
+                self.editor, "liver", (self.workspace.session.nodes.scan.ijk_to_ras @ [6, 5, 3, 1])[:3], diameter_mm=4
             )
             slicer.mrmlScene.Clear()
             self.assertEqual(project.case(name).history.labels(1).voxels_kji[3, 5, 6], 1)
@@ -231,7 +231,7 @@ class ProjectTest(DeskTest):
                 [it for it in slicer.util.mainWindow().findChildren(qt.QAction) if it.shortcut.toString() == keys]
             )
             shortcut.activated()
-            self.assertEqual(self.desk.session.case.name, name)
+            self.assertEqual(self.workspace.session.case.name, name)
 
     def test_the_sections_under_the_worklist_fit_a_laptops_screen(self):
         small_project(self.folder, "ab", "c")
@@ -259,7 +259,7 @@ class ProjectTest(DeskTest):
         lost_s = [float(painted[-1][0]) - float(at_s) for at_s, *kji in painted if not labels_kji[tuple(map(int, kji))]]
         print(f"Of {len(painted)} strokes, those of the last {max(lost_s, default=0):.0f} s were lost")
         self.assertLess(max(lost_s, default=0), 30)
-        self.desk.close()
+        self.workspace.close()
 
         strokes.unlink()
         subprocess.run([*command, "quit"], env=slicer.util.startupEnvironment(), timeout=300, check=True)
@@ -293,9 +293,9 @@ class ProjectTest(DeskTest):
         self.open_row(0)
         nodes, scans, images = slicer.mrmlScene.GetNumberOfNodes(), [], []
         for _ in range(29):
-            scans.append(weakref.ref(self.desk.session.nodes.scan.voxels_kji))
+            scans.append(weakref.ref(self.workspace.session.nodes.scan.voxels_kji))
             images.append(vtk.vtkWeakReference())
-            images[-1].Set(self.desk.session.nodes.volume_node.GetImageData())
+            images[-1].Set(self.workspace.session.nodes.volume_node.GetImageData())
             self.bar.next_button.click()
             self.idle(0.1)
         gc.collect()

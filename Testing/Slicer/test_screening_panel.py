@@ -49,7 +49,7 @@ class ScreeningTest(DeskTest):
 
         box.table.selectRow(listed.index(("crlm_1006", "liver")))
         box.open_button.click()
-        finding, session = queue.opened, self.desk.session
+        finding, session = queue.opened, self.workspace.session
         self.assertEqual((session.case.name, slicer.util.selectedModule()), ("crlm_1006", "AbdomenCT1KSegment"))
         self.assertAlmostEqual(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceOffset(), finding.place_ras[2], 1)
         self.assertFalse(slicer.util.getNode("Prediction").GetDisplayNode().GetVisibility2DFill())

@@ -22,7 +22,7 @@ import numpy as np  # noqa: E402
 from measuring import row, table  # noqa: E402
 
 from abdomenct.core.files import read_labels  # noqa: E402
-from abdomenct.core.progress import SILENT  # noqa: E402
+from abdomenct.core.progress import NO_LISTENER  # noqa: E402
 from abdomenct.correction.completion.completer import Completer  # noqa: E402
 from abdomenct.correction.completion.crf import paper_settings  # noqa: E402
 from abdomenct.correction.completion.whole_scan import whole_scan_crf  # noqa: E402
@@ -95,7 +95,7 @@ def starter_probabilities(scan):
     from abdomenct.correction.model_probabilities import model_probabilities
     from abdomenct.inference.segment import open_predictor
 
-    return model_probabilities(open_predictor("starter", None, "cpu", None, SILENT), scan)
+    return model_probabilities(open_predictor("starter", None, "cpu", None, NO_LISTENER), scan)
 
 
 def measure_drafts(data):

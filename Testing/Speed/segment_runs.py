@@ -44,10 +44,10 @@ def convert(_model):
 
 
 def default_predictor():
-    from abdomenct.core.progress import SILENT
+    from abdomenct.core.progress import NO_LISTENER
     from abdomenct.inference.segment import open_predictor
 
-    return open_predictor("totalsegmentator", "starter", "cpu", None, SILENT)
+    return open_predictor("totalsegmentator", "starter", "cpu", None, NO_LISTENER)
 
 
 def make_long_scans(data, folder, tiny):
@@ -76,12 +76,12 @@ def replay(scans, references, output, device):
     """``abdomenct.segment``, with the reference labels in place of each answer of the default model's network."""
     import abdomenct
     from abdomenct.inference.predictor import Predictor
-    from abdomenct.inference.sliding_window import Mosaic
+    from abdomenct.inference.sliding_window import SlidingWindowAccumulator
 
     facts = {"tiles": 0, "model_s": 0.0, "locator_s": 0.0}
     waiting = sorted(Path(references).iterdir()) if Path(references).is_dir() else [Path(references)]
     answers, locating = {}, []
-    real_logits, real_locate = Mosaic._logits, Predictor.locate
+    real_logits, real_locate = SlidingWindowAccumulator._logits, Predictor.locate
 
     def locate(predictor, scan, progress):
         facts["voxels"] = "\N{MULTIPLICATION SIGN}".join(map(str, scan.voxels_kji.shape[::-1]))
@@ -106,7 +106,7 @@ def replay(scans, references, output, device):
         facts["precision"] = getattr(mosaic._network, "precision", "float16")
         return memory.floats(answers["labels"][tile] == np.arange(len(computed)).reshape(-1, 1, 1, 1))
 
-    Mosaic._logits, Predictor.locate = logits, locate
+    SlidingWindowAccumulator._logits, Predictor.locate = logits, locate
     results = abdomenct.segment(scans, output, locator="starter", device=device, overwrite=True)
     if not all(result.status == "segmented" and result.volumes_ml["kidney"] for result in results):
         sys.exit(f"The replay went wrong: {results}")

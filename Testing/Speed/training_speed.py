@@ -27,7 +27,7 @@ from abdomenct.training.nnunet.small_trainer import SmallTrainer
 from abdomenct.training.nnunet.trainer import Trainer
 from abdomenct.training.presets import PRESETS
 
-SCHEME, SILENT, CONFIGURATION = abdomenct.load_scheme(), abdomenct.Progress(), "3d_fullres"
+SCHEME, NO_LISTENER, CONFIGURATION = abdomenct.load_scheme(), abdomenct.Progress(), "3d_fullres"
 BATCHES = 30
 CORNER_VOXELS = 64  # The large network takes minutes on a whole batch.
 
@@ -83,8 +83,8 @@ def measure(preset, scan_path, labels_path, folder):
 
     workspace, store = Workspace(folder), folder / "store"
     with workspace.active():
-        plans, dataset = plan(workspace, [read], SCHEME, preset, CONFIGURATION, SILENT)
-        ours_s = core_s(lambda: preprocess([read], SCHEME, plans, dataset, store, SILENT))
+        plans, dataset = plan(workspace, [read], SCHEME, preset, CONFIGURATION, NO_LISTENER)
+        ours_s = core_s(lambda: preprocess([read], SCHEME, plans, dataset, store, NO_LISTENER))
         manager = PlansManager(plans)
         configuration = manager.get_configuration(CONFIGURATION)
         arguments = [str(scan_path)], str(labels_path), manager, configuration, dataset

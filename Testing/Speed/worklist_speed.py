@@ -62,7 +62,7 @@ def measure(scratch):
         print(f"{count} cases: worklist {opening_s:.2f} s, Next {statistics.median(next_s):.3f} s")
     print(f"Over {steps} cases: nodes {min(nodes)} to {max(nodes)}; MB", *(f"{it:.0f}" for it in memory_mb[::3]))
     print(f"Not read ahead: {statistics.median(seconds(lambda: actions.step(-1)) for _ in range(5)):.3f} s")
-    actions.desk.close()
+    actions.workspace.close()
     loading_s = []
     for _ in range(5):
         loading_s.append(

@@ -11,7 +11,7 @@ import pytest
 
 import abdomenct
 from abdomenct.core.files import read_annotation, read_labels, read_scan, write_labels
-from abdomenct.core.progress import SILENT
+from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.sparse import make_sparse
@@ -197,7 +197,7 @@ def test_a_models_probabilities_give_its_labels_and_slices_improve_them(data, ru
         read_scan(scan_path).reoriented("IPL"),
         read_labels(data / "cohort/labels/crlm_1006.nii.gz", SCHEME),
     )
-    drafted = model_probabilities(open_predictor("starter", None, "cpu", None, SILENT), scan)
+    drafted = model_probabilities(open_predictor("starter", None, "cpu", None, NO_LISTENER), scan)
     shape = scan.voxels_kji.shape
     odds = [np.zeros(shape), *(drafted.log_odds[value].within(whole_box(shape), -30) for value in (1, 2, 3, 4))]
     assert min(organ_dscs(np.argmax(odds, axis=0), drafted.labels.voxels_kji)) > 0.995

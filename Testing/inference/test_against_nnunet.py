@@ -10,7 +10,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from scipy import ndimage
 
 from abdomenct import Volume
-from abdomenct.core.progress import SILENT
+from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import whole_box
 from abdomenct.inference import prediction, predictor
 from abdomenct.inference.fused_decoder import fuse_decoder
@@ -44,7 +44,7 @@ def stock_classes(folder, scan):
 @pytest.fixture(autouse=True)
 def without_cleanup(monkeypatch):
     """Random weights draw nothing but islands."""
-    monkeypatch.setattr(prediction, "remove_islands", lambda *_: None)
+    monkeypatch.setattr(prediction, "remove_small_components", lambda *_: None)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -134,7 +134,7 @@ def test_a_region_is_present_where_nnunet_finds_it(tmp_path):
 def test_torch_and_openvino_give_the_same_logits(tmp_path, device, tolerance):
     model = open_model("tiny", write_model(tmp_path / "model", tiny_plans(), {"labels": CLASSES}, folds=(0, 1)))
     tile = np.random.default_rng(0).normal(size=model.plans.patch).astype(np.float32)
-    assert np.allclose(TorchNetwork(model, device)(tile), OpenVinoNetwork(model, SILENT)(tile), atol=tolerance)
+    assert np.allclose(TorchNetwork(model, device)(tile), OpenVinoNetwork(model, NO_LISTENER)(tile), atol=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from abdomenct import Progress, draft_project, load_scheme, read_labels, segment
 from abdomenct.core.files import write_volume
 from abdomenct.inference import draft_steps as drafting
 from abdomenct.jobs import runner as running
-from abdomenct.jobs.runner import Computers
+from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.project.revisions import State
 from support.nnunet_models import tiny_plans, write_model
 from support.noise import noise_labels, noise_scan
@@ -58,7 +58,7 @@ def test_a_project_is_drafted_on_slurm(slurm, run, tmp_path, model):
 @pytest.fixture
 def in_turn(monkeypatch):
     """The parts run in this process, which spares starting a network for each."""
-    monkeypatch.setattr(Computers, "executor", lambda _, run, report: running.InThisProcess(run, "cpu", report))
+    monkeypatch.setattr(ExecutionConfig, "executor", lambda _, run, report: running.InThisProcess(run, "cpu", report))
 
 
 def stop_at(case):

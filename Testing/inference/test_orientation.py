@@ -8,7 +8,7 @@ import pytest
 import abdomenct
 from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.plausibility.turns import FLIPS, MIRRORED, TURNS, turned
-from abdomenct.core.progress import SILENT
+from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.orientation import orient
@@ -30,7 +30,7 @@ def patient(data):
 
 @pytest.fixture(scope="module")
 def locate():
-    return open_predictor("starter", None, "cpu", None, SILENT).locate
+    return open_predictor("starter", None, "cpu", None, NO_LISTENER).locate
 
 
 def dsc(first, second):
@@ -47,12 +47,12 @@ def dsc(first, second):
 )
 def test_a_wrong_header_is_refused_with_the_true_orientation(patient, locate, turn, cause):
     with pytest.raises(AbdomenCTError, match=cause):
-        orient(turned(patient[0], turn), None, locate, SILENT)
+        orient(turned(patient[0], turn), None, locate, NO_LISTENER)
 
 
 def test_exchanged_axes_are_found_too(data, locate):
     scan = read_scan(data / "cohort/images/hcc_015_0000.nii.gz")
-    assert orient(turned(scan, TURNS[40]), "auto", locate, SILENT).scan.orientation == scan.orientation
+    assert orient(turned(scan, TURNS[40]), "auto", locate, NO_LISTENER).scan.orientation == scan.orientation
 
 
 def test_a_refused_scan_gets_no_file_and_right_labels_once_its_orientation_is_stated(run, patient, tmp_path):
@@ -75,7 +75,7 @@ def test_a_refused_scan_gets_no_file_and_right_labels_once_its_orientation_is_st
 def test_kidneys_are_split_by_the_patients_side_in_situs_inversus_too(patient, is_inverted):
     scan, truth_kji = patient
     options = DraftOptions("header" if is_inverted else None)
-    predictor = open_predictor("starter", None, "cpu", FLARE, SILENT, options=options)
+    predictor = open_predictor("starter", None, "cpu", FLARE, NO_LISTENER, options=options)
 
     labels_kji = predictor.predict(turned(scan, MIRRORED) if is_inverted else scan, step=1).voxels_kji
 

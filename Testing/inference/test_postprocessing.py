@@ -3,14 +3,14 @@ import pytest
 
 from abdomenct import load_scheme
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.inference.postprocessing import Removed, remove_islands
+from abdomenct.inference.postprocessing import Removed, remove_small_components
 
 SPACING_MM = np.array([4.0, 4.0, 4.0])
 
 
 def cleaned(labels):
     result = labels.copy()
-    remove_islands(result, SPACING_MM, load_scheme())
+    remove_small_components(result, SPACING_MM, load_scheme())
     return result
 
 
@@ -48,7 +48,7 @@ def test_every_lesion_stays_whatever_it_is_called(name):
     labels[5:20, 5:20, 5:20] = 5
     labels[40, 30, (30, 50, 70)] = 5
     expected = labels.copy()
-    assert remove_islands(labels, SPACING_MM, scheme) == []
+    assert remove_small_components(labels, SPACING_MM, scheme) == []
     assert np.array_equal(labels, expected)
 
 
@@ -58,5 +58,7 @@ def test_an_accessory_spleen_stays_and_what_goes_is_listed():
     labels[18:20, 14:16, 32:34] = 3  # Half a millilitre, 3 cm from the hilum.
     expected = labels.copy()
     labels[50:52, 30:32, 70:72] = labels[55, 5, 60] = 3
-    assert remove_islands(labels, SPACING_MM, load_scheme()) == [Removed("spleen", 2, pytest.approx(9 * 0.064))]
+    assert remove_small_components(labels, SPACING_MM, load_scheme()) == [
+        Removed("spleen", 2, pytest.approx(9 * 0.064))
+    ]
     assert np.array_equal(labels, expected)

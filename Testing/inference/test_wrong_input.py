@@ -9,7 +9,7 @@ import pytest
 import abdomenct
 from abdomenct import Source, Volume, init_project, load_scheme, read_labels, read_scan
 from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
-from abdomenct.core.progress import SILENT
+from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.segment import open_predictor
@@ -121,10 +121,10 @@ def test_a_scan_with_no_abdomen_gets_no_organ(segment, request, part):
 
 def test_a_draft_says_what_was_removed_and_a_scored_model_keeps_it(run, tmp_path):
     project = init_project(tmp_path / "project", Source(save_with_nibabel(tmp_path / "head.nii", head()))).project
-    fingerprints = tuple(open_predictor("starter", None, "cpu", None, SILENT).fingerprints)
+    fingerprints = tuple(open_predictor("starter", None, "cpu", None, NO_LISTENER).fingerprints)
     step = Predict("scored", SCHEME, ExistingModel("starter", None, fingerprints), (pin(project.case("head")),))
 
-    (path,) = step.run(Context(RunFolder(tmp_path / "run"), "cpu", SILENT))
+    (path,) = step.run(Context(RunFolder(tmp_path / "run"), "cpu", NO_LISTENER))
 
     assert load_as_ras(path).any()
     assert "since it lies inside a skull" in run("project", "draft", project.folder, "--model", "starter")[2]

@@ -6,10 +6,10 @@ from abdomenct import AbdomenCTError, Progress, UsageError
 from abdomenct.jobs import local
 from abdomenct.jobs import runner as running
 from abdomenct.jobs.estimates import cost_text, total_cost
-from abdomenct.jobs.runner import Computers, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, unfinished
 from support.toy_steps import Toy, go, going, states, wait_until
 
-HERE = Computers.choose("cpu", 1)
+HERE = ExecutionConfig.choose("cpu", 1)
 A, B = Toy("a"), Toy("b")
 C = Toy("c", (A, B))
 
@@ -61,7 +61,7 @@ def test_each_gpu_takes_one_step_at_a_time(folder, gpus):
     third = Toy("third")
     for step in (A, B):
         step.order(folder, "wait")
-    with going([A, B, third], folder, Computers.choose()) as future:
+    with going([A, B, third], folder, ExecutionConfig.choose()) as future:
         wait_until(lambda: A.attempts(folder) and B.attempts(folder))
         assert states(folder) == {"a": "running", "b": "running", "third": "waiting"}
         B.order(folder, "")
@@ -79,17 +79,17 @@ def test_jobs_share_the_gpus_and_the_cores(gpus, monkeypatch):
     monkeypatch.setattr(local, "core_count", lambda: 64)
     for name in ("OMP_NUM_THREADS", "nnUNet_n_proc_DA"):
         monkeypatch.delenv(name, raising=False)
-    slots = Computers.choose(jobs=4).slots
+    slots = ExecutionConfig.choose(jobs=4).slots
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["3", "GPU-5f"] * 2
     assert {(slot["OMP_NUM_THREADS"], slot["nnUNet_n_proc_DA"]) for slot in slots} == {("16", "12")}
 
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert [slot["OMP_NUM_THREADS"] for slot in Computers.choose(jobs=1).slots] == ["2"]
+    assert [slot["OMP_NUM_THREADS"] for slot in ExecutionConfig.choose(jobs=1).slots] == ["2"]
     with pytest.raises(UsageError, match="0 is not a number of jobs"):
-        Computers.choose(jobs=0)
+        ExecutionConfig.choose(jobs=0)
 
 
 def test_the_estimate_follows_the_slots_and_the_dependencies():
-    costs = [total_cost([A, B, C], Computers.choose("cpu", jobs)) for jobs in (1, 2, 8)]
+    costs = [total_cost([A, B, C], ExecutionConfig.choose("cpu", jobs)) for jobs in (1, 2, 8)]
     assert [cost.seconds for cost in costs] == [180, 120, 120]
     assert cost_text(costs[0]) == "about 3 minutes and 3 MB"

@@ -6,7 +6,7 @@ import pytest
 
 from abdomenct import AbdomenCTError, Progress, UsageError
 from abdomenct.jobs.run_folder import RunFolder
-from abdomenct.jobs.runner import Computers
+from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.jobs.slurm_options import SlurmOptions
 from support.toy_steps import GpuToy, Toy, command, go, going, processes_of, states, wait_until
 
@@ -15,7 +15,7 @@ B = Toy("b", (A,))
 
 
 def on_slurm(device="cpu", jobs=None, **settings):
-    return Computers.choose(device, jobs, settings)
+    return ExecutionConfig.choose(device, jobs, settings)
 
 
 def job_numbers(step, run):
@@ -40,7 +40,7 @@ def test_a_failure_spares_independent_steps_and_a_second_run_does_the_rest(slurm
     assert all(line in log for line in (f"Slurm job {environment['SLURM_JOB_ID']} on node", "other prints", "Finished"))
 
     A.order(folder, "")
-    go([B, other], folder, Computers.choose("cpu", 1))
+    go([B, other], folder, ExecutionConfig.choose("cpu", 1))
     assert [len(step.attempts(folder)) for step in (A, B, other)] == [2, 1, 1]
 
 

@@ -9,10 +9,10 @@ import subprocess
 import pytest
 
 from abdomenct import AbdomenCTError
-from abdomenct.jobs.runner import Computers
+from abdomenct.jobs.runner import ExecutionConfig
 from support.toy_steps import Toy, command, command_line, go, going, processes_of, states, wait_until
 
-HERE, PROCESSES = Computers.choose("cpu", 1), Computers.choose("cpu", 2)
+HERE, PROCESSES = ExecutionConfig.choose("cpu", 1), ExecutionConfig.choose("cpu", 2)
 A = Toy("a")
 B = Toy("b", (A,))
 

@@ -5,8 +5,8 @@ import pytest
 
 from abdomenct import AbdomenCTError, Source, Volume, init_project
 from abdomenct.core.files import write_volume
-from AbdomenCT1KLib.logic.desk import Desk
-from AbdomenCT1KLib.logic.hand_in import HandIn
+from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
+from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KSegmentLib.logic.completing import Completing
 from support.mrml import labels_of, paint, segment_id
 from support.noise import grid
@@ -18,13 +18,13 @@ OTHER = (K - 20) ** 2 + (J - 24) ** 2 + (I - 50) ** 2 < 8**2
 
 
 @pytest.fixture
-def desk(scene, tmp_path):
+def workspace(scene, tmp_path):
     hu = np.where(BALL | OTHER, 100, -100) + np.random.default_rng(0).normal(0, 10, BALL.shape)
     write_volume(tmp_path / "scans/a.nii", Volume(hu.astype(np.int16), grid("LAS", (2, 2, 2))))
-    desk = Desk(scene)
-    desk.open_project(init_project(tmp_path / "project", Source(tmp_path / "scans")).project.folder)
-    desk.resume()
-    return desk
+    workspace = Workspace(scene)
+    workspace.open_project(init_project(tmp_path / "project", Source(tmp_path / "scans")).project.folder)
+    workspace.resume()
+    return workspace
 
 
 def watching(session):
@@ -46,8 +46,8 @@ def slices(session, completing, name):
     return completing.slices(segment_id(session.nodes.segmentation_node, name))
 
 
-def test_drawn_slices_are_noted_completed_and_kept_with_the_case(desk, scene):
-    session, completing = desk.session, watching(desk.session)
+def test_drawn_slices_are_noted_completed_and_kept_with_the_case(workspace, scene):
+    session, completing = workspace.session, watching(workspace.session)
     with pytest.raises(AbdomenCTError, match="No slice is drawn"):
         completing.start().result()
     for plane in (K == 10, K == 20, K == 30, J == 24):
@@ -63,14 +63,14 @@ def test_drawn_slices_are_noted_completed_and_kept_with_the_case(desk, scene):
     assert np.array_equal(labels_kji[[10, 20, 30]] == 1, BALL[[10, 20, 30]])
     assert np.array_equal(labels_kji == 3, OTHER)
     assert scene.GetNumberOfNodes() == nodes
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     completing = watching(session)
     assert session.revision.drawn_slices == {"liver": {"k": [9, 19, 29], "j": [24]}}  # In the file's own order.
     assert np.array_equal(complete(session, completing), labels_kji)
 
 
-def test_a_correction_to_a_draft_spreads_and_an_edit_in_3d_stays(desk):
-    session = desk.session
+def test_a_correction_to_a_draft_spreads_and_an_edit_in_3d_stays(workspace):
+    session = workspace.session
     session.take_draft((BALL & (I < 28)).astype(np.uint8), session.scheme.organs, "starter")
     completing = watching(session)
     for k in (14, 26):
@@ -85,15 +85,15 @@ def test_a_correction_to_a_draft_spreads_and_an_edit_in_3d_stays(desk):
         assert slices(session, completing, "liver") == [(0, 14), (0, 26)]
 
 
-def test_painting_over_a_neighbour_marks_only_the_painted_segment(desk):
-    session, completing = desk.session, watching(desk.session)
+def test_painting_over_a_neighbour_marks_only_the_painted_segment(workspace):
+    session, completing = workspace.session, watching(workspace.session)
     draw(session, completing, "spleen", OTHER)
     draw(session, completing, "liver", np.s_[20, 20:28, 40:46])
     assert (slices(session, completing, "liver"), slices(session, completing, "spleen")) == ([(0, 20)], [])
 
 
-def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(desk):
-    session, wrong, spill = desk.session, BALL & (I >= 26), (abs(K - 20) < 4) & (abs(J - 24) < 5) & (I < 7)
+def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(workspace):
+    session, wrong, spill = workspace.session, BALL & (I >= 26), (abs(K - 20) < 4) & (abs(J - 24) < 5) & (I < 7)
     session.take_draft(np.uint8((BALL | spill) + 2 * wrong + 3 * OTHER), session.scheme.organs, "starter")
     completing = watching(session)
     for k in (12, 16, 20, 24, 28):
@@ -123,8 +123,8 @@ def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(desk):
 
 
 @pytest.mark.parametrize("is_marked", [False, True])
-def test_a_stroke_does_not_finish_its_slice_but_marking_does(desk, is_marked):
-    session, hole = desk.session, (abs(K - 20) < 6) & (abs(J - 24) < 6) & (abs(I - 20) < 6)
+def test_a_stroke_does_not_finish_its_slice_but_marking_does(workspace, is_marked):
+    session, hole = workspace.session, (abs(K - 20) < 6) & (abs(J - 24) < 6) & (abs(I - 20) < 6)
     session.take_draft(np.uint8(BALL & ~hole), session.scheme.organs, "starter")
     completing = watching(session)
     for stroke in (K == 16, K == 24, (K == 20) & (J == 24)):
@@ -137,8 +137,8 @@ def test_a_stroke_does_not_finish_its_slice_but_marking_does(desk, is_marked):
     assert liver[20][hole[20]].sum() == (11 if is_marked else 121)
 
 
-def test_what_a_person_painted_is_never_taken_and_an_allowed_overlap_stays(desk):
-    session, inner = desk.session, (abs(J - 24) < 7) & (abs(I - 20) < 7)
+def test_what_a_person_painted_is_never_taken_and_an_allowed_overlap_stays(workspace):
+    session, inner = workspace.session, (abs(J - 24) < 7) & (abs(I - 20) < 7)
     session.take_draft(np.uint8(BALL), session.scheme.organs, "starter")
     completing, dot = watching(session), np.s_[19:22, 23:26, 19:22]
     draw(session, completing, "pancreas", dot)
@@ -155,8 +155,8 @@ def test_what_a_person_painted_is_never_taken_and_an_allowed_overlap_stays(desk)
     assert [name for name, *_ in completing.changes_ml()] == ["spleen"]
 
 
-def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(desk):
-    session = desk.session
+def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(workspace):
+    session = workspace.session
     session.take_draft(np.uint8(BALL & (I < 28)), session.scheme.organs, "starter")
     completing = watching(session)
     for k in (16, 24):
@@ -164,7 +164,7 @@ def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(
     completing.start().result()
     [(_, at_once_ml, _)] = completing.changes_ml()
     completing.discard_preview()
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     completing, before_kji = watching(session), session.nodes.drawing().labels(session.scheme)
     first_kji = complete(session, completing)
     assert np.count_nonzero(first_kji != before_kji) * 0.008 == pytest.approx(at_once_ml, rel=0.1)
@@ -173,8 +173,8 @@ def test_corrections_of_an_earlier_sitting_spread_and_a_later_touch_stays_local(
     assert np.array_equal(complete(session, completing)[..., 20:], first_kji[..., 20:])
 
 
-def test_kidneys_drawn_on_different_slices_are_both_whole(desk):
-    session, completing = desk.session, watching(desk.session)
+def test_kidneys_drawn_on_different_slices_are_both_whole(workspace):
+    session, completing = workspace.session, watching(workspace.session)
     for ball, indices in ((BALL, (9, 20, 31)), (OTHER, (15, 25))):
         for k in indices:
             draw(session, completing, "kidney", ball & (k == K))
@@ -184,8 +184,8 @@ def test_kidneys_drawn_on_different_slices_are_both_whole(desk):
     assert not kidneys[:, :, 38].any()
 
 
-def test_slices_drawn_unobserved_are_found_and_a_stale_preview_is_never_applied(desk):
-    session = desk.session
+def test_slices_drawn_unobserved_are_found_and_a_stale_preview_is_never_applied(workspace):
+    session = workspace.session
     paint(session, "liver", BALL & (K % 8 == 4))
     completing = watching(session)
     completing.start().result()
@@ -198,20 +198,20 @@ def test_slices_drawn_unobserved_are_found_and_a_stale_preview_is_never_applied(
     assert index % 8 != 4
 
 
-def test_sparse_labels_are_completed_into_their_unannotated_voxels(desk):
-    session = desk.session
+def test_sparse_labels_are_completed_into_their_unannotated_voxels(workspace):
+    session = workspace.session
     session.nodes.show_labels(session.nodes.on_scan(np.where(K % 8 == 4, BALL, 255).astype(np.uint8)), {})
     assert dsc(complete(session, watching(session)) == 1, BALL) > 0.9
 
 
-def test_slices_that_were_never_completed_are_noticed_and_a_restore_is_no_edit(desk):
-    session, completing = desk.session, watching(desk.session)
+def test_slices_that_were_never_completed_are_noticed_and_a_restore_is_no_edit(workspace):
+    session, completing = workspace.session, watching(workspace.session)
     for k in (10, 20, 30):
         draw(session, completing, "liver", BALL & (k == K))
-    assert [organ.name for organ in HandIn(session).loose_organs()] == ["liver"]
+    assert [organ.name for organ in SubmissionCheck(session).loose_organs()] == ["liver"]
     session.save()
     first = complete(session, completing)
-    assert HandIn(session).loose_organs() == []
+    assert SubmissionCheck(session).loose_organs() == []
     draw(session, completing, "liver", OTHER)
     complete(session, completing)
     session.save()

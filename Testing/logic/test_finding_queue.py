@@ -7,10 +7,10 @@ from abdomenct import AbdomenCTError, write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.project.pinned import pin
 from abdomenct.screening.screening import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.screening import ScreeningRequest
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.screening import KIDNEY, LIVER, SCHEME, SPLEEN, abdomen, project_of, without
 
 
@@ -28,14 +28,14 @@ def queue(scene, tmp_path, request):
     predictions = {"a": Prediction("a.nii", "a.npz", pin(project.case("a")).scan_digest)}
     names = [organ.name for organ in SCHEME.organs]
     screening.save(replace(screening.record, depth=FIVE_FOLD, predicted_organs=names, predictions=predictions))
-    desk = Desk(scene)
-    desk.open_project(project.folder, "reviewer")
-    queue = FindingQueue(desk, tmp_path / "out")
-    desk.on_case_changed = lambda name: name and queue.rescore(name)
+    workspace = Workspace(scene)
+    workspace.open_project(project.folder, "reviewer")
+    queue = FindingQueue(workspace, tmp_path / "out")
+    workspace.on_case_changed = lambda name: name and queue.rescore(name)
     queue.wait()
     yield queue
     queue.close()
-    desk.close()
+    workspace.close()
 
 
 def finding(queue, organ):

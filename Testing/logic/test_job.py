@@ -8,7 +8,7 @@ import pytest
 
 from abdomenct import AbdomenCTError
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from support.projects import small_project
 
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(60)"
@@ -26,7 +26,7 @@ def python(script):
 
 
 def started_tree():
-    job = Job().start([python(WITH_A_WORKER)])
+    job = ProcessJob().start([python(WITH_A_WORKER)])
     while job.poll() == "running" and not job.results:
         time.sleep(0.02)
     return job, [psutil.Process(pid) for pid in job.results[0]["pids"]]
@@ -77,13 +77,13 @@ time.sleep(60)
 
 def test_a_copy_of_a_scan_that_a_power_cut_left_goes_with_a_later_job(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    left, in_use = (Job().folder / "scan.nii" for _ in range(2))
+    left, in_use = (ProcessJob().folder / "scan.nii" for _ in range(2))
     (users := tmp_path / "abdomenct-demo/scan.nii").parent.mkdir()
     for path in (left, users):
         path.touch()
         os.utime(path, (0, 0))
     in_use.touch()
-    Job().cancel()
+    ProcessJob().cancel()
     assert (left.exists(), in_use.exists(), users.exists()) == (False, True, True)
 
 
@@ -93,8 +93,10 @@ def test_a_job_that_is_cancelled_while_it_prepares_runs_no_command_and_leaves_no
             (job.folder / "scan.nii").touch()
             progress.update("writing")
 
-    job, before = Job(), psutil.Process().children()
-    command = Command([sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"], os.environ, has_lifeline=True)
+    job, before = ProcessJob(), psutil.Process().children()
+    command = Command(
+        [sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"], os.environ, ends_with_parent=True
+    )
     assert job.start([command], prepare=prepare).poll() == "running"
     job.cancel()
     assert (job.poll(), job.folder.exists(), (tmp_path / "ran").exists()) == ("cancelled", False, False)
@@ -107,12 +109,14 @@ import sys, time
 sys.stdout.buffer.write(b'\xff noise\n42\n{"event": "warning", "mess'); sys.stdout.flush(); time.sleep(0.2)
 print('age": "gr\\u00fcn"}')
 """
-    job = Job().start([python(script), python("pass")], finish=lambda: "loaded")
+    job = ProcessJob().start([python(script), python("pass")], finish=lambda: "loaded")
     assert (job.result(), job.warnings) == ("loaded", ["grün"])
 
 
 def test_a_failed_command_stops_the_rest_and_shows_its_last_words(tmp_path):
-    job = Job().start([python("raise SystemExit('no such wheel')"), python(f"open({str(tmp_path / 'ran')!r}, 'w')")])
+    job = ProcessJob().start(
+        [python("raise SystemExit('no such wheel')"), python(f"open({str(tmp_path / 'ran')!r}, 'w')")]
+    )
     with pytest.raises(AbdomenCTError, match="no such wheel"):
         job.result()
     assert not (tmp_path / "ran").exists()

@@ -8,10 +8,10 @@ import slicer.util
 
 from abdomenct import AbdomenCTError, Source, init_project, read_scan
 from abdomenct.core.files import write_volume
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation
+from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KSegmentLib.logic.completing import Completing
 from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
@@ -101,14 +101,14 @@ def test_a_wrong_nifti_is_neither_drafted_nor_completed(scene, engine, tmp_path,
 
 
 def test_a_labelled_case_opens_but_is_not_drafted_if_the_shell_refuses_its_scan(scene, engine, tmp_path):
-    path, desk = nifti(tmp_path / "a.nii", qform=SCAN.ijk_to_ras @ np.diag([2, 2, 2, 1])), Desk(scene)
+    path, workspace = nifti(tmp_path / "a.nii", qform=SCAN.ijk_to_ras @ np.diag([2, 2, 2, 1])), Workspace(scene)
     write_volume(tmp_path / "labels/a.nii", noise_labels(SCAN))
-    desk.open_project(init_project(tmp_path / "project", Source(path, tmp_path / "labels")).project.folder)
+    workspace.open_project(init_project(tmp_path / "project", Source(path, tmp_path / "labels")).project.folder)
     with pytest.raises(AbdomenCTError, match="pixdim") as in_shell:
         read_scan(path)
-    job = Drafting(scene).start_on_case(desk.open_case("a"), DraftSettings("starter"), engine)
+    job = Drafting(scene).start_on_case(workspace.open_case("a"), DraftSettings("starter"), engine)
     assert (job.wait(), job.errors) == ("failed", [str(in_shell.value)])
-    desk.close()
+    workspace.close()
 
 
 @pytest.mark.parametrize("kind", USABLE_DICOM)

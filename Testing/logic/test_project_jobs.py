@@ -5,8 +5,8 @@ import pytest
 
 from abdomenct import AbdomenCTError
 from abdomenct.core.files import write_volume
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.project_jobs import AddingRequest, existing_project, start_export
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.noise import noise_labels, noise_scan
 from support.projects import small_project
 
@@ -35,10 +35,10 @@ def test_pasted_paths_float_labels_itk_snaps_names_and_a_spreadsheets_table_open
     work.result()
 
     assert len(work.errors) == 1 and "008.nii" in work.errors[0] and "cut short" in work.errors[0]
-    desk = Desk(scene)
-    assert desk.open_project(existing_project(typed[0])).rows["007"]["phase"] == "portal"
-    assert desk.worklist.project.case("007").history.latest().author == "Ann"
-    shown = desk.open_case("007").shown_labels()
+    workspace = Workspace(scene)
+    assert workspace.open_project(existing_project(typed[0])).rows["007"]["phase"] == "portal"
+    assert workspace.worklist.project.case("007").history.latest().author == "Ann"
+    shown = workspace.open_case("007").shown_labels()
     assert np.array_equal(shown.labels.voxels_kji, np.uint8([0, 3, 2, 2, 1])[labels_kji])
     assert shown.annotated == ["liver", "kidney", "spleen"]
 

@@ -12,8 +12,8 @@ from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.results import benchmark_results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.mrml import labels_of, paint
 from support.projects import edit, small_project
 from support.scored_runs import ISLAND_KJI, blocks, scored_run
@@ -45,9 +45,9 @@ def test_a_case_opens_at_its_error_with_the_revision_that_was_scored(tmp_path, s
 
 def test_viewing_the_case_that_is_being_drawn_leaves_the_drawing_and_the_project_alone(tmp_path, scene):
     project, run = scored_run(tmp_path)
-    desk, viewer, results = Desk(scene), Viewer(scene), benchmark_results(run)
-    desk.open_project(project.folder)
-    session = desk.open_case("a")
+    workspace, viewer, results = Workspace(scene), Viewer(scene), benchmark_results(run)
+    workspace.open_project(project.folder)
+    session = workspace.open_case("a")
     paint(session, "pancreas", np.s_[0:2, 0:2, 0:2])
     views = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
     views.SetBackgroundVolumeID(session.nodes.volume_node.GetID())
@@ -57,15 +57,15 @@ def test_viewing_the_case_that_is_being_drawn_leaves_the_drawing_and_the_project
     for name in "ba":
         viewer.show(results.reader("mine", name)())
         paint(viewer, "liver", np.s_[:])
-        desk.tick()
+        workspace.tick()
         assert not display.GetVisibility() and not views.GetBackgroundVolumeID()
     viewer.close()
 
     assert display.GetVisibility() and views.GetBackgroundVolumeID() == session.nodes.volume_node.GetID()
-    assert desk.session is session and session.is_modified
+    assert workspace.session is session and session.is_modified
     np.testing.assert_array_equal(session.nodes.labels()[0].voxels_kji, drawn)
     assert (scene.GetNumberOfNodes(), sorted(project.folder.glob("cases/*/revisions/**/*"))) == (node_count, files)
-    desk.close()
+    workspace.close()
 
 
 def test_a_moved_project_is_known_by_its_identifier_and_not_by_its_place(tmp_path):

@@ -15,10 +15,10 @@ from abdomenct.project.autosaves import autosaves_of
 from abdomenct.project.changes import revisions_to_compare
 from abdomenct.project.revisions import Origin, State
 from AbdomenCT1KLib.logic import autosaver
-from AbdomenCT1KLib.logic.desk import Desk
-from AbdomenCT1KLib.logic.hand_in import HandIn
 from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import set_drawn_slices
+from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.mrml import labels_of, paint, segment_id
 from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan
 from support.projects import ORGANS, edit, small_project
@@ -34,10 +34,10 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def desk(scene, project):
-    desk = Desk(scene)
-    desk.open_project(project.folder, "ann")
-    return desk
+def workspace(scene, project):
+    workspace = Workspace(scene)
+    workspace.open_project(project.folder, "ann")
+    return workspace
 
 
 def saved(session, state=State.SUBMITTED):
@@ -75,9 +75,9 @@ def test_open_then_save_changes_no_voxel_and_no_geometry(scene, tmp_path, orient
     labels.voxels_kji[0] = 255
     source = save_with_nibabel(tmp_path / "data/labels/a.nii.gz", labels)
     save_with_nibabel(tmp_path / "data/a.nii.gz", scan)
-    desk = Desk(scene)
-    desk.open_project(init_project(tmp_path / "project", Source(tmp_path / "data")).project.folder)
-    session = desk.resume()
+    workspace = Workspace(scene)
+    workspace.open_project(init_project(tmp_path / "project", Source(tmp_path / "data")).project.folder)
+    session = workspace.resume()
 
     assert session.save() is None
     stored = nibabel.load(session.case.history.labels_path(session.save(State.APPROVED).number))
@@ -98,8 +98,8 @@ def test_open_then_save_changes_no_voxel_and_no_geometry(scene, tmp_path, orient
     assert session.revision.drawn_slices == {"spleen": {"k": [1 if np.linalg.det(ijk_to_ras) > 0 else 4]}}
 
 
-def test_values_follow_the_organ_whatever_was_done_to_the_segments(desk):
-    session = desk.open_case("a")
+def test_values_follow_the_organ_whatever_was_done_to_the_segments(workspace):
+    session = workspace.open_case("a")
     node = session.nodes.segmentation_node
     node.GetDisplayNode().SetSegmentVisibility(segment_id(node, "spleen"), False)
     node.GetSegmentation().SetSegmentIndex(segment_id(node, "pancreas"), 0)
@@ -112,8 +112,8 @@ def test_values_follow_the_organ_whatever_was_done_to_the_segments(desk):
     assert session.revision.origin == Origin.EDITED
 
 
-def test_an_unknown_or_contradictory_segment_is_never_guessed(desk):
-    session = desk.open_case("a")
+def test_an_unknown_or_contradictory_segment_is_never_guessed(workspace):
+    session = workspace.open_case("a")
     add_segment(session, "Segment_9")
     paint(session, "Segment_9", STROKE)
     segment(session, "Segment_9").SetTerminology(segment(session, "pancreas").GetTerminology())  # As Add does.
@@ -127,8 +127,8 @@ def test_an_unknown_or_contradictory_segment_is_never_guessed(desk):
 
 
 @pytest.mark.parametrize("winner", [0, 1])
-def test_an_overlap_goes_to_the_organ_that_the_user_names(desk, winner):
-    session = desk.open_case("c")
+def test_an_overlap_goes_to_the_organ_that_the_user_names(workspace, winner):
+    session = workspace.open_case("c")
     paint(session, "liver", np.s_[1:3, 2:6, 3:10])
     paint(session, "spleen", STROKE, over_others=False)
     with pytest.raises(OverlapError, match="40 voxels") as raised:
@@ -137,8 +137,8 @@ def test_an_overlap_goes_to_the_organ_that_the_user_names(desk, winner):
     assert np.bincount(saved(session).ravel(), minlength=4)[[1, 3]].tolist() == [[56, 0], [16, 40]][winner]
 
 
-def test_a_transform_on_both_is_handled_and_on_one_is_refused(desk, scene):
-    session = desk.open_case("a")
+def test_a_transform_on_both_is_handled_and_on_one_is_refused(workspace, scene):
+    session = workspace.open_case("a")
     paint(session, "liver", STROKE)
     transform = rigid_transform(scene)
     session.nodes.volume_node.SetAndObserveTransformNodeID(transform.GetID())
@@ -151,20 +151,20 @@ def test_a_transform_on_both_is_handled_and_on_one_is_refused(desk, scene):
     assert np.array_equal(saved(session), with_stroke(1))
 
 
-def test_work_on_a_scan_that_was_hardened_alone_comes_back_in_place(desk, scene):
-    session = desk.open_case("a")
+def test_work_on_a_scan_that_was_hardened_alone_comes_back_in_place(workspace, scene):
+    session = workspace.open_case("a")
     paint(session, "liver", STROKE)
     session.nodes.volume_node.SetAndObserveTransformNodeID(rigid_transform(scene).GetID())
     session.nodes.volume_node.HardenTransform()
     with pytest.raises(AbdomenCTError, match="moved or resampled"):
         session.save()
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     session.recover(session.recoverable[0])
     assert np.array_equal(saved(session), with_stroke(1))
 
 
-def test_segments_at_a_finer_resolution_are_brought_to_the_scans(desk):
-    session = desk.open_case("a")
+def test_segments_at_a_finer_resolution_are_brought_to_the_scans(workspace):
+    session = workspace.open_case("a")
     layer = segment(session, "liver").GetRepresentation("Binary labelmap")
     finer = slicer.vtkOrientedImageData()
     finer.DeepCopy(layer)
@@ -174,34 +174,34 @@ def test_segments_at_a_finer_resolution_are_brought_to_the_scans(desk):
     assert np.array_equal(saved(session), LABELS_OF_A)
 
 
-def test_an_empty_organ_is_absent_only_on_a_persons_word(desk):
-    session = desk.open_case("c")
+def test_an_empty_organ_is_absent_only_on_a_persons_word(workspace):
+    session = workspace.open_case("c")
     paint(session, "liver", STROKE)
-    unsettled = HandIn(session).unsettled_organs()
+    unsettled = SubmissionCheck(session).unsettled_organs()
     assert [organ.name for organ in unsettled] == ORGANS[1:]
     assert session.save(State.SUBMITTED, complete=unsettled[1:2]).annotated_organs == ["liver", "spleen"]
     paint(session, "liver", STROKE, erase=True)
     assert session.save().annotated_organs == ["spleen"]
 
 
-def test_handing_in_converts_the_segments_once_and_saves_only_what_was_asked_about(desk):
-    session = desk.open_case("c")
+def test_handing_in_converts_the_segments_once_and_saves_only_what_was_asked_about(workspace):
+    session = workspace.open_case("c")
     paint(session, "liver", STROKE)
     with mock.patch.object(session.nodes, "drawing", wraps=session.nodes.drawing) as conversions:
-        hand_in = HandIn(session)
+        hand_in = SubmissionCheck(session)
         hand_in.doubts(leave_out=hand_in.loose_organs())
         stored = hand_in.save(State.SUBMITTED, complete=hand_in.unsettled_organs())
     assert (conversions.call_count, stored.annotated_organs) == (1, ORGANS)
 
-    hand_in = HandIn(session)
+    hand_in = SubmissionCheck(session)
     session.take_draft(LABELS_OF_A, session.scheme.organs, "starter")  # It arrives while a question is open.
     with pytest.raises(AbdomenCTError, match="changed meanwhile"):
         hand_in.save(State.APPROVED)
     assert session.case.history.numbers() == [1]
 
 
-def test_a_draft_is_a_models_until_it_is_edited_and_never_costs_the_edits_beneath(desk, monkeypatch):
-    session = desk.open_case("c")
+def test_a_draft_is_a_models_until_it_is_edited_and_never_costs_the_edits_beneath(workspace, monkeypatch):
+    session = workspace.open_case("c")
     paint(session, "liver", STROKE)
     session.take_draft(LABELS_OF_A, session.scheme.organs, "starter")
     assert np.array_equal(session.case.history.labels(1).voxels_kji, with_stroke(1, np.zeros_like(LABELS_OF_A)))
@@ -212,19 +212,24 @@ def test_a_draft_is_a_models_until_it_is_edited_and_never_costs_the_edits_beneat
 
 
 @pytest.mark.parametrize(
-    "leave", [lambda desk: desk.step(+1), Desk.close, lambda desk: (desk.scene.Clear(0), desk.tick())]
+    "leave",
+    [
+        lambda workspace: workspace.step(+1),
+        Workspace.close,
+        lambda workspace: (workspace.scene.Clear(0), workspace.tick()),
+    ],
 )
-def test_leaving_a_case_saves_it(desk, project, leave):
+def test_leaving_a_case_saves_it(workspace, project, leave):
     project.case("a").history.save(edit("ann", 1), noise_labels(noise_scan()))
-    paint(desk.open_case("a"), "liver", STROKE)
-    leave(desk)
+    paint(workspace.open_case("a"), "liver", STROKE)
+    leave(workspace)
     assert np.array_equal(project.case("a").history.labels(3).voxels_kji, with_stroke(1))
     assert (project.case("a").claimed_by, autosaves_of(project.case("a"))) == ("", [])
 
 
-def test_a_stray_stroke_never_reopens_a_finished_case_by_itself(desk):
-    paint(desk.open_case("a"), "liver", STROKE)
-    session = desk.open_case("a")
+def test_a_stray_stroke_never_reopens_a_finished_case_by_itself(workspace):
+    paint(workspace.open_case("a"), "liver", STROKE)
+    session = workspace.open_case("a")
     [kept] = session.recoverable
     assert (session.state, kept.person) == (State.SUBMITTED, "ann")
     session.recover(kept)
@@ -233,11 +238,11 @@ def test_a_stray_stroke_never_reopens_a_finished_case_by_itself(desk):
     assert np.array_equal(saved(session), LABELS_OF_A)
 
 
-def test_a_draft_is_a_models_again_when_edits_are_undone_or_beside_other_segments(desk):
-    session = desk.open_case("c")
+def test_a_draft_is_a_models_again_when_edits_are_undone_or_beside_other_segments(workspace):
+    session = workspace.open_case("c")
     session.take_draft(LABELS_OF_A, session.scheme.organs, "starter")
     session.save()
-    session = desk.open_case("c")
+    session = workspace.open_case("c")
     drafted = session.nodes.drawing()
     paint(session, "liver", STROKE)
     session.save()
@@ -248,25 +253,25 @@ def test_a_draft_is_a_models_again_when_edits_are_undone_or_beside_other_segment
     assert (session.save().origin, session.revision.model) == (Origin.MODEL, "liver only")
 
 
-def test_a_damaged_history_opens_nothing_and_holds_nothing(desk, project, scene):
+def test_a_damaged_history_opens_nothing_and_holds_nothing(workspace, project, scene):
     project.case("a").history.save(edit("ann", 1), noise_labels(noise_scan()))
     (project.case("a").history.folder / "000001/revision.json").write_text("{")
     nodes = scene.GetNumberOfNodes()
     with pytest.raises(AbdomenCTError, match=r"revision\.json"):
-        desk.open_case("a")
+        workspace.open_case("a")
     assert (scene.GetNumberOfNodes(), project.case("a").claimed_by) == (nodes, "")
 
 
-def test_an_autosave_outlives_a_crash_with_all_that_could_not_be_saved(desk, project, monkeypatch):
+def test_an_autosave_outlives_a_crash_with_all_that_could_not_be_saved(workspace, project, monkeypatch):
     monkeypatch.setattr(autosaver, "INTERVAL_S", 0)
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     add_segment(session, "not sure")
     paint(session, "not sure", STROKE)
     while not autosaves_of(session.case):
-        desk.tick()
+        workspace.tick()
     project.case("a").history.save(edit("bob", 1), noise_labels(noise_scan(), 5))
 
-    after_crash = Desk(slicer.vtkMRMLScene())
+    after_crash = Workspace(slicer.vtkMRMLScene())
     assert "unsaved work" in after_crash.open_project(project.folder, "ann").rows["a"]["Note"]
     session = after_crash.resume()
     session.recover(session.recoverable[0])
@@ -276,23 +281,23 @@ def test_an_autosave_outlives_a_crash_with_all_that_could_not_be_saved(desk, pro
     assert (session.revision.collided_with, autosaves_of(session.case)) == (2, [])
 
 
-def test_a_save_to_a_vanished_share_says_so_and_keeps_the_work(desk, project, tmp_path):
-    session = desk.open_case("a")
+def test_a_save_to_a_vanished_share_says_so_and_keeps_the_work(workspace, project, tmp_path):
+    session = workspace.open_case("a")
     paint(session, "liver", STROKE)
     shutil.move(project.folder, tmp_path / "away")
     with pytest.raises(AbdomenCTError, match=r"was not saved.*kept on this computer"):
         session.save()
     assert session.is_modified
-    desk.close_case()
+    workspace.close_case()
     shutil.move(tmp_path / "away", project.folder)
 
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     session.recover(session.recoverable[0])
     assert np.array_equal(saved(session), with_stroke(1))
 
 
-def test_a_case_stays_open_when_its_work_can_be_kept_nowhere(desk, monkeypatch):
-    session = desk.open_case("a")
+def test_a_case_stays_open_when_its_work_can_be_kept_nowhere(workspace, monkeypatch):
+    session = workspace.open_case("a")
     paint(session, "liver", STROKE)
 
     def disk_full(_descriptor):
@@ -300,17 +305,17 @@ def test_a_case_stays_open_when_its_work_can_be_kept_nowhere(desk, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(AbdomenCTError, match=r"No space left.*only in this window"):
         patch.setattr("os.fsync", disk_full)
-        desk.step(+1)
-    assert desk.session is session
+        workspace.step(+1)
+    assert workspace.session is session
     assert np.array_equal(saved(session), with_stroke(1))
 
 
-def test_a_reviewer_sees_the_whole_correction_and_can_restore(desk):
-    session = desk.open_case("a")
+def test_a_reviewer_sees_the_whole_correction_and_can_restore(workspace):
+    session = workspace.open_case("a")
     with pytest.raises(AbdomenCTError, match="without a comment"):
         session.save(State.SENT_BACK)
     session.save(State.SENT_BACK, "the dome")
-    session = desk.open_case("a")
+    session = workspace.open_case("a")
     for row in (slice(2, 4), slice(4, 6)):
         paint(session, "liver", np.s_[1:3, row, 3:8])
         session.save()

@@ -8,10 +8,10 @@ from abdomenct import Volume, load_scheme
 from abdomenct.core.drawing import Drawing
 from abdomenct.core.terminology import segment_styles
 from abdomenct.project.autosaves import autosaves_of
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.scene import add_volume, as_shown, ijk_to_local, remove_node
 from AbdomenCT1KLib.logic.segments import add_segmentation, edit_stamp, write_drawing
 from AbdomenCT1KLib.logic.visibility import ViewFollower, show_only
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.mrml import paint
 from support.noise import noise_labels, noise_scan
 from support.projects import small_project
@@ -56,11 +56,11 @@ def visible(*nodes):
 @pytest.mark.parametrize("from_file", [False, True])
 def test_a_projects_case_and_a_scan_outside_it_each_show_only_their_own(scene, show, tmp_path, from_file):
     outside = add_volume(scene, SCAN)
-    drawn, desk = drawn_on(outside, from_file), Desk(scene)
+    drawn, workspace = drawn_on(outside, from_file), Workspace(scene)
     show(outside)
     stamp = edit_stamp(drawn)
-    desk.open_project(small_project(tmp_path).folder, "ann")
-    session = desk.open_case("a")
+    workspace.open_project(small_project(tmp_path).folder, "ann")
+    session = workspace.open_case("a")
     assert visible(drawn, session.nodes.segmentation_node) == [False, True]
 
     paint(session, "liver", np.s_[:2, :2, :2])
@@ -71,10 +71,10 @@ def test_a_projects_case_and_a_scan_outside_it_each_show_only_their_own(scene, s
     show(session.nodes.volume_node)
     on_the_case = drawn_on(session.nodes.volume_node)
     show(session.nodes.volume_node)
-    show(desk.open_case("b").nodes.volume_node)
-    assert visible(drawn, on_the_case, desk.session.nodes.segmentation_node) == [False, False, True]
+    show(workspace.open_case("b").nodes.volume_node)
+    assert visible(drawn, on_the_case, workspace.session.nodes.segmentation_node) == [False, False, True]
     assert len(autosaves_of(session.case)) == 1
-    desk.close()
+    workspace.close()
 
 
 def test_a_second_scan_hides_all_that_was_drawn_on_the_first_even_once_that_is_removed(scene, views, show):

@@ -96,7 +96,9 @@ def test_real_plans_read_as_pickle_reads_them(data, name):
 def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
     run, plans, tmp_path, monkeypatch, dimensions, transpose
 ):
-    monkeypatch.setattr(prediction, "remove_islands", lambda *_: None)  # Random weights draw nothing but islands.
+    monkeypatch.setattr(
+        prediction, "remove_small_components", lambda *_: None
+    )  # Random weights draw nothing but islands.
     plans = shrunk(plans if dimensions == 3 else as_2d(plans), transpose_forward=transpose)
     folder, [network] = write_v1_model(tmp_path, SEMI, plans)
     stage = plans["plans_per_stage"][dimensions - 2]

@@ -17,8 +17,8 @@ import psutil
 from abdomenct.cli import arguments, main
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.progress import SILENT
-from abdomenct.jobs.runner import Computers, holding, run_steps
+from abdomenct.core.progress import NO_LISTENER
+from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.jobs.step import Cost, Step
 
 
@@ -111,13 +111,13 @@ def states(run):
     return {step.name: status.state for step, status in run.statuses()}
 
 
-def go(goals, run, computers, progress=SILENT):
+def go(goals, run, computers, progress=NO_LISTENER):
     with holding(run):
         run_steps(goals, run, computers, progress)
 
 
 @contextmanager
-def going(goals, run, computers, progress=SILENT):
+def going(goals, run, computers, progress=NO_LISTENER):
     """Runs them on a thread. Yields the future."""
     with ThreadPoolExecutor() as pool:
         future = pool.submit(go, goals, run, computers, progress)
@@ -146,7 +146,7 @@ def command(goals, run, *options):
 
 def _run_toys(given, progress):
     with open(given.goals, "rb") as file:  # noqa: PTH123
-        go(*pickle.load(file), Computers.choose(**arguments.computers(given)), progress)
+        go(*pickle.load(file), ExecutionConfig.choose(**arguments.computers(given)), progress)
     return True
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.project.autosaves import Autosave, Unsaved
 from abdomenct.project.project import Case
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 
 INTERVAL_S = 10.0
 
@@ -18,7 +18,7 @@ class Autosaver:
         self.trouble = ""
         self._autosave = Autosave.new(case)
         self._snapshot = snapshot
-        self._writing: Task | None = None
+        self._writing: ThreadJob | None = None
         self._written_stamp: object = None
         self._started_at_s = time.monotonic()
 
@@ -32,7 +32,7 @@ class Autosaver:
             self._started_at_s, self._written_stamp = time.monotonic(), stamp
             try:
                 unsaved = self._snapshot()
-                self._writing = Task(lambda _progress: self._autosave.write(unsaved))
+                self._writing = ThreadJob(lambda _progress: self._autosave.write(unsaved))
             except AbdomenCTError as error:
                 self._note([str(error)])
 

@@ -14,7 +14,7 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
 from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL
 from abdomenct.models.store import is_installed
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 
 _PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]
 
@@ -72,11 +72,13 @@ class Engine:
         if "ABDOMENCT_HOME" in os.environ:
             environment["ABDOMENCT_HOME"] = str(home_folder().absolute())
         python = str(Path(self.python).absolute())  # Not resolved: a virtual environment's Python is a link.
-        return Command([python, "-m", "abdomenct", *arguments, "--progress", "json"], environment, has_lifeline=True)
+        return Command(
+            [python, "-m", "abdomenct", *arguments, "--progress", "json"], environment, ends_with_parent=True
+        )
 
-    def start(self, *arguments: str) -> Job:
+    def start(self, *arguments: str) -> ProcessJob:
         command = self.command(*arguments)  # It may raise, and a job that never starts would leave its folder.
-        return Job().start([command])
+        return ProcessJob().start([command])
 
 
 def shell_line(arguments: Sequence[str]) -> str:

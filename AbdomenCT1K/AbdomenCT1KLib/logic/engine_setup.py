@@ -8,14 +8,14 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 
 _REQUIREMENTS = Path(__file__).parents[1] / "engine-requirements.txt"
 # To uv, a build for the wrong GPU satisfies the requirement as well as the right one.
 _FRESH_TORCH = ("--reinstall-package", "torch", "--reinstall-package", "torchvision")
 
 
-def start_setup(startup_environment: Mapping[str, str]) -> Job:
+def start_setup(startup_environment: Mapping[str, str]) -> ProcessJob:
     """The job's value is the path of the new Python. Run again, it repairs what is there."""
     tools, folder = home_folder().absolute() / "uv", home_folder().absolute() / "engine"
     windows = sys.platform == "win32"
@@ -41,7 +41,7 @@ def start_setup(startup_environment: Mapping[str, str]) -> Job:
             "Step 3 of 3, installing PyTorch and nnU-Net (up to 3 GB)",
         ),
     ]
-    return Job().start(commands, finish=lambda: python)
+    return ProcessJob().start(commands, finish=lambda: python)
 
 
 def _python_request() -> str:

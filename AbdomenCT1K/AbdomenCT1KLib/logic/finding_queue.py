@@ -14,9 +14,9 @@ from abdomenct.screening.findings import Finding
 from abdomenct.screening.region import disputed_region
 from abdomenct.screening.screening import Screening
 from abdomenct.screening.verdicts import label_digest, mark_right, take_back
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.session import Session
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
+from AbdomenCT1KLib.logic.workspace import Workspace
 
 _PREDICTION_COLOUR = (0.16, 0.77, 1.0)
 
@@ -24,16 +24,16 @@ _PREDICTION_COLOUR = (0.16, 0.77, 1.0)
 class FindingQueue:
     """Cases are rescored in the background, in ``tick``. With no panel::
 
-    queue = FindingQueue(desk, "study/screening")
+    queue = FindingQueue(workspace, "study/screening")
     queue.wait()
     queue.open(queue.suspect[0])
     queue.take_prediction()
-    desk.session.save(queue.state_after_correction)
+    workspace.session.save(queue.state_after_correction)
     """
 
-    def __init__(self, desk: Desk, folder: Path | str) -> None:
-        self._desk = desk
-        self.screening = Screening(folder, desk.needed_worklist().project)
+    def __init__(self, workspace: Workspace, folder: Path | str) -> None:
+        self._workspace = workspace
+        self.screening = Screening(folder, workspace.needed_worklist().project)
         if not self.screening.has_begun:
             raise AbdomenCTError(f"{folder} holds no screening; start one there, or choose another folder.")
         self.findings: list[Finding] = []
@@ -44,7 +44,7 @@ class FindingQueue:
         self._visited: set[tuple[str, str]] = set()
         self._changed: set[str] = set()
         self._all_changed = True
-        self._rescoring: Task | None = None
+        self._rescoring: ThreadJob | None = None
 
     @property
     def suspect(self) -> list[Finding]:
@@ -57,7 +57,7 @@ class FindingQueue:
     @property
     def opened(self) -> Finding | None:
         """The finding as it was opened, for as long as its case stays open."""
-        return self._opened[0] if self._opened and self._opened[1] is self._desk.session else None
+        return self._opened[0] if self._opened and self._opened[1] is self._workspace.session else None
 
     @property
     def opened_now(self) -> Finding | None:
@@ -99,7 +99,7 @@ class FindingQueue:
         if not self._rescoring and self.is_rescoring:
             names = None if self._all_changed else sorted(self._changed)
             self._changed, self._all_changed = set(), False
-            self._rescoring = Task(lambda progress: self._rescored(names, progress))
+            self._rescoring = ThreadJob(lambda progress: self._rescored(names, progress))
 
     def wait(self) -> None:
         while self.is_rescoring:
@@ -115,9 +115,9 @@ class FindingQueue:
     def open(self, finding: Finding) -> Session:
         """With the prediction's outline over the label."""
         self._visited.add(_key(finding))  # One that someone else has open must not bar the way to the rest.
-        session = self._desk.session
+        session = self._workspace.session
         if session is None or session.case.name != finding.case:
-            session = self._desk.open_case(finding.case)
+            session = self._workspace.open_case(finding.case)
         self._opened, self._predicted = None, None
         session.nodes.hide_overlay()
         if finding.dsc is not None:

@@ -12,14 +12,14 @@ from typing import Any
 
 from abdomenct.core.errors import describe
 from abdomenct.core.progress import Progress
-from abdomenct.jobs import parent_watchdog as lifeline
+from abdomenct.jobs import parent_watchdog
 from AbdomenCT1KLib.logic.scratch import Scratch
-from AbdomenCT1KLib.logic.work import State, Task, Work
+from AbdomenCT1KLib.logic.work import AsyncJob, State, ThreadJob
 
 _GRACE_S = 2.0
 # A network takes every core, so it runs at a low priority to leave the window responsive.
 _NICENESS = 10
-_WINDOWS_FLAGS = lifeline.NO_WINDOW | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
+_WINDOWS_FLAGS = parent_watchdog.NO_WINDOW | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Command:
     arguments: Sequence[str]
     environment: Mapping[str, str]
     title: str = "Starting the engine"
-    has_lifeline: bool = False  # It then ends even if Slicer crashes.
+    ends_with_parent: bool = False  # It then ends even if Slicer crashes.
 
 
-class Job(Work):
+class ProcessJob(AsyncJob):
     """Commands that run one after another, in a scratch folder that goes when the job ends.
 
     Nothing happens between calls of ``poll``, so ``finish`` runs on the caller's thread and may touch the scene::
@@ -47,7 +47,7 @@ class Job(Work):
         self.exit_code: int | None = None
         self._waiting: list[Command] = []
         self._finish: Callable[[], Any] = lambda: None
-        self._preparing: Task | None = None
+        self._preparing: ThreadJob | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._events_read_bytes = 0
 
@@ -56,17 +56,17 @@ class Job(Work):
         commands: Sequence[Command],
         finish: Callable[[], Any] = lambda: None,
         prepare: Callable[[Progress], None] | None = None,
-    ) -> "Job":
+    ) -> "ProcessJob":
         """``prepare`` runs first, on a thread, and fills the folder."""
         self._waiting, self._finish = list(commands), finish
         try:
-            if tied := next((command for command in commands if command.has_lifeline), None):
+            if tied := next((command for command in commands if command.ends_with_parent), None):
                 self._scratch.guard(tied.arguments[0], tied.environment)
         except OSError as error:
             self._fail(describe(error))
             return self
         if prepare:
-            self._preparing = Task(prepare)
+            self._preparing = ThreadJob(prepare)
         else:
             self._advance()
         return self
@@ -87,7 +87,7 @@ class Job(Work):
         """Ends the command and every process that it started."""
         self._end("cancelled")
 
-    def _follow_preparing(self, task: Task) -> None:
+    def _follow_preparing(self, task: ThreadJob) -> None:
         state, self.message = task.poll(), task.message
         if state == "done":
             self._preparing = None
@@ -115,9 +115,9 @@ class Job(Work):
         with (self.folder / "events").open("ab") as events, (self.folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 command.arguments,
-                env={**command.environment, **({lifeline.VARIABLE: "1"} if command.has_lifeline else {})},
+                env={**command.environment, **({parent_watchdog.VARIABLE: "1"} if command.ends_with_parent else {})},
                 cwd=self.folder,
-                stdin=subprocess.PIPE if command.has_lifeline else subprocess.DEVNULL,
+                stdin=subprocess.PIPE if command.ends_with_parent else subprocess.DEVNULL,
                 stdout=events,
                 stderr=log,
                 start_new_session=True,
@@ -169,7 +169,7 @@ class Job(Work):
 def _end_process_tree(process: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":
         if process.poll() is None:
-            lifeline.kill_tree(process.pid)
+            parent_watchdog.kill_tree(process.pid)
     else:
         # The first signal lets the engine clear away partial files; the second takes whatever ignored it.
         for request in (signal.SIGTERM, signal.SIGKILL):

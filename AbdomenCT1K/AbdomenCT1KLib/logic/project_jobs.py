@@ -12,9 +12,9 @@ from abdomenct.project.exporting import LAYOUTS, export_project
 from abdomenct.project.repairing import repair_project
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.typed import file_or_words, needed_path, optional_path
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 
 EXPORT_LAYOUTS = list(LAYOUTS)
 
@@ -23,7 +23,7 @@ def draft_arguments(folder: Path, settings: DraftSettings, cases: Sequence[str] 
     return ["project", "draft", str(folder.absolute()), *settings.arguments, *(f"--case={name}" for name in cases)]
 
 
-def start_drafting(folder: Path, settings: DraftSettings, engine: Engine, cases: Sequence[str] = ()) -> Job:
+def start_drafting(folder: Path, settings: DraftSettings, engine: Engine, cases: Sequence[str] = ()) -> ProcessJob:
     """Drafts the unlabelled cases, or those among ``cases``."""
     return engine.start(*draft_arguments(folder, settings, cases))
 
@@ -50,7 +50,7 @@ class AddingRequest:
     person: str = ""
     replace: bool = False
 
-    def start(self) -> Task:
+    def start(self) -> ThreadJob:
         """Makes the project if it is not one yet."""
         folder = needed_path(self.project, "project folder")
         source = Source(
@@ -64,19 +64,19 @@ class AddingRequest:
             replace=self.replace,
         )
         if (folder / PROJECT_FILE).exists():
-            return Task(lambda progress: add_cases(folder, source, progress))
-        return Task(lambda progress: init_project(folder, source, file_or_words(self.scheme), progress))
+            return ThreadJob(lambda progress: add_cases(folder, source, progress))
+        return ThreadJob(lambda progress: init_project(folder, source, file_or_words(self.scheme), progress))
 
 
-def start_check(folder: Path) -> Task:
-    return Task(lambda progress: check_project(folder, progress))
+def start_check(folder: Path) -> ThreadJob:
+    return ThreadJob(lambda progress: check_project(folder, progress))
 
 
-def start_repair(folder: Path, person: str) -> Task:
-    return Task(lambda progress: repair_project(folder, None, progress, person))
+def start_repair(folder: Path, person: str) -> ThreadJob:
+    return ThreadJob(lambda progress: repair_project(folder, None, progress, person))
 
 
-def start_export(folder: Path, output: str, layout: str, approved_only: bool) -> Task:
+def start_export(folder: Path, output: str, layout: str, approved_only: bool) -> ThreadJob:
     states = ["approved"] if approved_only else ["submitted", "approved"]
     path = needed_path(output, "place for the export")
-    return Task(lambda progress: export_project(folder, path, layout, states, progress))
+    return ThreadJob(lambda progress: export_project(folder, path, layout, states, progress))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.jobs import parent_watchdog as lifeline
+from abdomenct.jobs import parent_watchdog
 
 SCAN_FILE = "scan.nii"
 _PREFIX = "abdomenct-job-"  # Not the demo's folder, which a user may have put there.
@@ -17,7 +17,7 @@ _ABANDONED_AFTER_S = 24 * 3600  # The engine reads its scan as soon as it starts
 _GUARD = f"""
 import os, shutil, sys, time
 sys.stdin.buffer.read()
-for wait_s in 0, {2 * lifeline.GRACE_S}:
+for wait_s in 0, {2 * parent_watchdog.GRACE_S}:
     if os.path.exists(sys.argv[1]):
         time.sleep(wait_s)
         shutil.rmtree(sys.argv[1], ignore_errors=True)
@@ -39,7 +39,7 @@ class Scratch:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
-            creationflags=lifeline.NO_WINDOW,
+            creationflags=parent_watchdog.NO_WINDOW,
         )
 
     def remove(self) -> None:

@@ -11,8 +11,8 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.project import open_project
 from abdomenct.screening.screening import CHECKS_ONLY, FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.job import Job
-from AbdomenCT1KLib.logic.work import Task, Work
+from AbdomenCT1KLib.logic.job import ProcessJob
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 DEPTHS = (CHECKS_ONLY, ONE_MODEL, FIVE_FOLD)
 
@@ -46,13 +46,13 @@ class ScreeningRequest:
     def has_begun(self) -> bool:
         return (self.output / RECORD_FILE).exists()
 
-    def start(self, engine: Engine) -> Work:
+    def start(self, engine: Engine) -> AsyncJob:
         """The checks need no engine; without one they write no report."""
         if self.depth == CHECKS_ONLY and not engine.is_set_up:
-            return Task(self._check)
+            return ThreadJob(self._check)
         return engine.start(*self.arguments)
 
-    def start_estimate(self, engine: Engine) -> Job:
+    def start_estimate(self, engine: Engine) -> ProcessJob:
         """Its one result says what the screening would cost."""
         return engine.start(*self.arguments, "--dry-run")
 

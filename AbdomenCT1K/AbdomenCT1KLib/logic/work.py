@@ -15,7 +15,7 @@ _WAIT_S = 0.01
 _TURN_S = 0.02
 
 
-class Work(ABC):
+class AsyncJob(ABC):
     """What a panel watches. Its state changes only in ``poll`` and ``cancel``, on the caller's thread."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Work(ABC):
             (self.errors if event["event"] == "error" else self.warnings).append(event["message"])
 
 
-class Task(Work):
+class ThreadJob(AsyncJob):
     """A function on a thread of its own. It must not touch the scene; ``finish``, which gets its value, may."""
 
     def __init__(self, function: Callable[[Progress], Any], finish: Callable[[Any], Any] = lambda value: value) -> None:

@@ -1,4 +1,4 @@
-"""What the buttons and shortcuts of every panel do to the one desk that they share."""
+"""What the buttons and shortcuts of every panel do to the one workspace that they share."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -13,13 +13,13 @@ from slicer.i18n import tr as _
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.revisions import State
 from abdomenct.screening.findings import Finding
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
+from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.settings import (
     DRAFT_AHEAD,
@@ -27,7 +27,7 @@ from AbdomenCT1KLib.panels.settings import (
     PROJECT,
     current_engine,
     draft_settings,
-    recall,
+    get_setting,
     remember,
 )
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
@@ -39,9 +39,9 @@ _TICK_MS = 40
 
 class Actions:
     def __init__(self) -> None:
-        self.desk = Desk(slicer.mrmlScene)
-        self.desk.draft_ahead = _draft_ahead
-        self.desk.on_case_changed = self._notify
+        self.workspace = Workspace(slicer.mrmlScene)
+        self.workspace.draft_ahead = _draft_ahead
+        self.workspace.on_case_changed = self._notify
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
         self.before_saving: list[Callable[[], None]] = []  # Each may put a question.
         self.queue: FindingQueue | None = None
@@ -63,7 +63,7 @@ class Actions:
     def open_project(self, folder: str) -> None:
         with self.acting():
             self._leave_case()
-            project = self.desk.open_project(existing_project(folder), recall(PERSON)).project
+            project = self.workspace.open_project(existing_project(folder), get_setting(PERSON)).project
             self._close_queue()
             remember(PROJECT, str(project.folder))
             self._timer.start()
@@ -73,23 +73,23 @@ class Actions:
 
     def refresh_worklist(self) -> None:
         with self.acting():
-            if self.desk.worklist:
-                self.desk.worklist.refresh()
+            if self.workspace.worklist:
+                self.workspace.worklist.refresh()
                 self._notify(None)
 
     def open_case(self, name: str) -> None:
-        self._change_case(lambda: self.desk.open_case(name))
+        self._change_case(lambda: self.workspace.open_case(name))
 
     def resume(self) -> None:
-        self._change_case(self.desk.resume)
+        self._change_case(self.workspace.resume)
 
     def step(self, direction: int) -> None:
-        self._change_case(lambda: self.desk.step(direction))
+        self._change_case(lambda: self.workspace.step(direction))
 
     def close_case(self) -> None:
         with self.acting():
             self._leave_case()
-            self.desk.close_case()
+            self.workspace.close_case()
 
     def open_queue(self, folder: Path) -> None:
         """Lists a screening's findings, or brings the list up to date."""
@@ -97,13 +97,13 @@ class Actions:
             if self.queue and self.queue.screening.folder == folder:
                 self.queue.rescore()
                 return
-            queue = FindingQueue(self.desk, folder)
+            queue = FindingQueue(self.workspace, folder)
             queue.on_change = lambda: self._notify("")
             self._close_queue()
             self.queue = queue
 
     def open_finding(self, finding: Finding) -> None:
-        queue, session = self.queue, self.desk.session
+        queue, session = self.queue, self.workspace.session
         if queue is None:
             return
         if session and session.case.name == finding.case:
@@ -122,28 +122,28 @@ class Actions:
     def settle_segments(self) -> None:
         """Puts whatever questions it takes for the open case's segments to be labels."""
         self._settle_panels()
-        if self.desk.session:
-            questions.settle_segments(self.desk.session)
+        if self.workspace.session:
+            questions.settle_segments(self.workspace.session)
 
     def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
         """Whether it was saved as asked."""
         with self.acting():
-            return self.desk.session is not None and self._save(self.desk.session, state, comment)
+            return self.workspace.session is not None and self._save(self.workspace.session, state, comment)
         return False
 
     def finish(self, state: State, comment: str = "") -> bool:
         """Submits, approves or sends back, and goes on to the next case if there is one."""
         saved = self.save(state, comment)
-        if saved and self.desk.worklist and next(self.desk.worklist.following(), None):
+        if saved and self.workspace.worklist and next(self.workspace.worklist.following(), None):
             self.step(+1)
         return saved
 
     def restore(self, number: int) -> None:
         with self.acting():
-            if session := self.desk.session:
+            if session := self.workspace.session:
                 self._leave_case()
                 session.restore(number)
-                self.desk.refresh_case(session.case.name)
+                self.workspace.refresh_case(session.case.name)
 
     def shut_down(self) -> None:
         """Saves the open case while the panels still exist. Slicer unloads them before it announces its end."""
@@ -151,7 +151,7 @@ class Actions:
         self.listeners.clear()
         self._close_queue()
         with reported_to(questions.tell):
-            self.desk.close()
+            self.workspace.close()
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -170,7 +170,7 @@ class Actions:
         is_finished = state in (State.SUBMITTED, State.APPROVED)
         complete = questions.complete_organs(hand_in, with_checks=state == State.SUBMITTED) if is_finished else []
         stored = hand_in.save(state, comment, complete)
-        self.desk.refresh_case(session.case.name)
+        self.workspace.refresh_case(session.case.name)
         if stored and stored.collided_with:
             message = _(
                 "{person} saved {case} while you worked. Both are kept: theirs as revision {theirs}, "
@@ -188,7 +188,7 @@ class Actions:
             settle()
 
     def _leave_case(self) -> None:
-        session = self.desk.session
+        session = self.workspace.session
         self._settle_panels()
         if session and session.is_modified and session.is_finished and not questions.keeps_edit(session):
             session.discard_edits()
@@ -212,13 +212,13 @@ class Actions:
         # While a question is open, the case must stay the one that it is about.
         with reported_to(self._note_trouble):
             if not self._acting:
-                self.desk.tick()
+                self.workspace.tick()
                 if self.queue:
                     self.queue.tick()
-            elif self.desk.session:
-                self.desk.session.tick()
-        session = self.desk.session
-        self.trouble = self.trouble or self.desk.trouble
+            elif self.workspace.session:
+                self.workspace.session.tick()
+        session = self.workspace.session
+        self.trouble = self.trouble or self.workspace.trouble
         self._modified = bool(session and session.is_modified)
         if (self.trouble, self._modified) != before:
             self._notify("")
@@ -239,7 +239,7 @@ class Actions:
 
     def _on_scene_closing(self, *_event: Any) -> None:
         with reported_to(self._note_trouble):  # If the work can be kept nowhere yet, each tick tries again.
-            self.desk.close_case()
+            self.workspace.close_case()
 
     def _install_shortcuts(self) -> list[qt.QShortcut]:
         actions: dict[str, Callable[[], object]] = {
@@ -268,4 +268,4 @@ def _show_editor() -> None:
 
 
 def _draft_ahead() -> tuple[DraftSettings, Engine] | None:
-    return (draft_settings(), current_engine()) if recall(DRAFT_AHEAD, "yes") == "yes" else None
+    return (draft_settings(), current_engine()) if get_setting(DRAFT_AHEAD, "yes") == "yes" else None

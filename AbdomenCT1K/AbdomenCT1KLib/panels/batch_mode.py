@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import slicer
 
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 
 _POLL_S = 0.01
 
 
-def run_and_exit(start: Callable[[], Work]) -> None:
+def run_and_exit(start: Callable[[], AsyncJob]) -> None:
     status = 1
     try:
         status = _follow(start())
@@ -23,7 +23,7 @@ def run_and_exit(start: Callable[[], Work]) -> None:
         slicer.util.exit(status)  # Slicer never ends by itself, not even after an error.
 
 
-def _follow(work: Work) -> int:
+def _follow(work: AsyncJob) -> int:
     try:
         while True:
             ended = work.poll() != "running"

@@ -6,7 +6,7 @@ from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.engine_setup import start_setup
 from AbdomenCT1KLib.logic.typed import unquoted
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, remember
 from AbdomenCT1KLib.panels.widgets import button, line_edit, section, text_label
@@ -56,7 +56,7 @@ class EngineBox:
     def _set_up(self) -> None:
         self.job_view.run(lambda: start_setup(slicer.util.startupEnvironment()), self._use_new_engine)
 
-    def _use_new_engine(self, job: Work) -> None:
+    def _use_new_engine(self, job: AsyncJob) -> None:
         if job.state == "done":
             self._choose_python(job.value)
             self._check()
@@ -64,5 +64,5 @@ class EngineBox:
     def _check(self) -> None:
         self.job_view.run(lambda: current_engine().start("doctor"), self._show_report)
 
-    def _show_report(self, job: Work) -> None:
+    def _show_report(self, job: AsyncJob) -> None:
         self.report_label.text = "\n".join(result["message"] for result in job.results)

@@ -36,7 +36,7 @@ class FindingBar:
         self.update()
 
     def update(self) -> None:
-        queue, session = self._actions.queue, self._actions.desk.session
+        queue, session = self._actions.queue, self._actions.workspace.session
         opened = queue and queue.opened
         self.widget.visible = bool(opened)
         if opened is not self._shown:

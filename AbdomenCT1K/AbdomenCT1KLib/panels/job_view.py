@@ -8,7 +8,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.widgets import button, show_text, text_label
 
 _POLL_MS = 25
@@ -18,9 +18,9 @@ class JobView:
     """Runs one job at a time. ``on_change`` is called when one starts or ends, and ``on_result`` as results arrive."""
 
     def __init__(self, on_change: Callable[[], None], on_result: Callable[[], None] = lambda: None) -> None:
-        self.job: Work | None = None
+        self.job: AsyncJob | None = None
         self._on_change, self._on_result = on_change, on_result
-        self._on_end: Callable[[Work], None] = lambda _job: None
+        self._on_end: Callable[[AsyncJob], None] = lambda _job: None
         self.widget = qt.QWidget()
         self.progress_bar = qt.QProgressBar()
         self.cancel_button = button(_("Cancel"), _("Stop this work."), self.cancel)
@@ -41,8 +41,8 @@ class JobView:
     def busy(self) -> bool:
         return self.job is not None
 
-    def run(self, start: Callable[[], Work], on_end: Callable[[Work], None]) -> None:
-        with reported_to(self.complain):
+    def run(self, start: Callable[[], AsyncJob], on_end: Callable[[AsyncJob], None]) -> None:
+        with reported_to(self.show_error):
             self.job, self._on_end = start(), on_end
             self._show_running(True)
             self._timer.start()
@@ -63,7 +63,7 @@ class JobView:
     def say(self, text: str) -> None:
         show_text(self.status_label, text)
 
-    def complain(self, text: str) -> None:
+    def show_error(self, text: str) -> None:
         show_text(self.status_label, text, is_trouble=True)
 
     def _poll(self) -> None:
@@ -83,10 +83,10 @@ class JobView:
         self._show_running(False)
         if job.state == "failed":
             logging.getLogger(__name__).info("The failed job printed:\n%s", job.log)
-            self.complain("\n".join(job.errors))
+            self.show_error("\n".join(job.errors))
         else:
             self.say(_("Cancelled.") if job.state == "cancelled" else "\n".join(job.warnings))
-        with reported_to(self.complain):
+        with reported_to(self.show_error):
             self._on_end(job)
         self._on_change()
 

@@ -8,7 +8,7 @@ from slicer.i18n import tr as _
 from abdomenct.core.scheme import DEFAULT_SCHEME
 from abdomenct.project.project import current_person
 from AbdomenCT1KLib.logic import project_jobs
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import (
@@ -17,7 +17,7 @@ from AbdomenCT1KLib.panels.settings import (
     PROJECT,
     current_engine,
     draft_settings,
-    recall,
+    get_setting,
     remember,
 )
 from AbdomenCT1KLib.panels.widgets import (
@@ -40,11 +40,11 @@ class ProjectBox:
         self.folder_edit = path_edit(
             _("It holds the labels and their history, but no scans."), _("An existing project, or a new folder")
         )
-        self.folder_edit.currentPath = recall(PROJECT)
+        self.folder_edit.currentPath = get_setting(PROJECT)
         self.person_edit = line_edit(
             _("Recorded with each save. It takes effect when a project is opened."), current_person()
         )
-        self.person_edit.text = recall(PERSON)
+        self.person_edit.text = get_setting(PERSON)
         self.person_edit.connect("textChanged(QString)", lambda name: remember(PERSON, name))
         self.open_button = button(_("Open"), _("Show the project's worklist."), self._open)
         self.report_view = text_view(_("What the last work on the project found."))
@@ -65,14 +65,14 @@ class ProjectBox:
         self.update()
 
     def update(self) -> None:
-        worklist, idle = self._actions.desk.worklist, not self.job_view.busy
+        worklist, idle = self._actions.workspace.worklist, not self.job_view.busy
         self.open_button.enabled = self.adding_section.enabled = idle
         self.tools_section.enabled = idle and worklist is not None
         self.command.show(lambda: project_jobs.draft_arguments(self._folder, draft_settings()) if worklist else [])
 
     @property
     def _folder(self) -> Path:
-        return self._actions.desk.needed_worklist().project.folder
+        return self._actions.workspace.needed_worklist().project.folder
 
     def _adding_section(self) -> qt.QWidget:
         self.images_edit = path_edit(
@@ -105,7 +105,7 @@ class ProjectBox:
             _("Otherwise such a case only gains new organs. Earlier revisions are always kept."),
         )
         self.add_button = button(_("Make project, or add to it"), _("The scans stay where they are."), self._add)
-        made = section(_("New project or cases"), collapsed=bool(recall(PROJECT)))
+        made = section(_("New project or cases"), collapsed=bool(get_setting(PROJECT)))
         form = qt.QFormLayout(made)
         form.addRow(_("Scans:"), self.images_edit)
         form.addRow(_("Labels:"), self.labels_edit)
@@ -128,7 +128,7 @@ class ProjectBox:
         ahead_box = check_box(
             _("Draft the next cases while I work"),
             _("The next three that are unlabelled, once the model is installed."),
-            recall(DRAFT_AHEAD, "yes") == "yes",
+            get_setting(DRAFT_AHEAD, "yes") == "yes",
         )
         ahead_box.connect("toggled(bool)", lambda checked: remember(DRAFT_AHEAD, "yes" if checked else "no"))
         self.command = CommandLine()
@@ -159,7 +159,7 @@ class ProjectBox:
     def _add(self) -> None:
         folder = self.folder_edit.currentPath
 
-        def open_it(work: Work) -> None:
+        def open_it(work: AsyncJob) -> None:
             if work.state == "done":
                 self._report(work, _("Cases added: {count}.").format(count=len(work.value.new_cases)))
                 self.adding_section.collapsed, self.replace_box.checked = True, False
@@ -186,19 +186,19 @@ class ProjectBox:
         )
 
     def _repair(self) -> None:
-        def show(work: Work) -> None:
+        def show(work: AsyncJob) -> None:
             self._report(work, work.value and _("Cases repaired: {count}.").format(count=len(work.value.cases)))
             self._actions.refresh_worklist()
 
-        person = self._actions.desk.needed_worklist().person
+        person = self._actions.workspace.needed_worklist().person
         self.job_view.run(lambda: project_jobs.start_repair(self._folder, person), show)
 
     def _draft(self) -> None:
-        def show(work: Work) -> None:
+        def show(work: AsyncJob) -> None:
             self._report(work, "")
             self._actions.refresh_worklist()
 
-        engine = current_engine().run_by(self._actions.desk.needed_worklist().person)
+        engine = current_engine().run_by(self._actions.workspace.needed_worklist().person)
         self.job_view.run(lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine), show)
 
     def _export(self) -> None:
@@ -210,7 +210,7 @@ class ProjectBox:
             ),
         )
 
-    def _report(self, work: Work, summary: str) -> None:
+    def _report(self, work: AsyncJob, summary: str) -> None:
         done = work.state == "done"
         lines = [*([summary, *work.errors] if done else []), *(result["message"] for result in work.results)]
         self.report_view.plainText = "\n".join(line for line in lines if line)

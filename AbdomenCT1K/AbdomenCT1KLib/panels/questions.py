@@ -9,8 +9,8 @@ from slicer.i18n import tr as _
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.scheme import Organ
 from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.hand_in import HandIn
 from AbdomenCT1KLib.logic.session import Session
+from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.words import state_name
 
@@ -39,11 +39,11 @@ def tell(message: str) -> None:
     box.deleteLater()
 
 
-def settle_segments(session: Session) -> HandIn:
+def settle_segments(session: Session) -> SubmissionCheck:
     """Asks until the segments are labels: each one organ's, and none over another."""
     while True:
         try:
-            return HandIn(session)
+            return SubmissionCheck(session)
         except UnknownSegmentError as error:
             question = _("Which organ is the segment '{name}'?").format(name=error.segment.style.name)
             organs: list[Organ | None] = [*session.scheme.organs, None]
@@ -56,7 +56,7 @@ def settle_segments(session: Session) -> HandIn:
             session.nodes.settle_overlap(error.segments[answer], error.segments[1 - answer])
 
 
-def complete_organs(hand_in: HandIn, with_checks: bool) -> list[Organ]:
+def complete_organs(hand_in: SubmissionCheck, with_checks: bool) -> list[Organ]:
     """Asks of each organ in doubt whether it is absent or whole, or just not annotated."""
     loose = hand_in.loose_organs()
     for organ in loose:
@@ -75,7 +75,7 @@ def complete_organs(hand_in: HandIn, with_checks: bool) -> list[Organ]:
     return complete
 
 
-def _put_doubts(hand_in: HandIn, leave_out: list[Organ]) -> None:
+def _put_doubts(hand_in: SubmissionCheck, leave_out: list[Organ]) -> None:
     doubts = []
     failures: list[str] = []
     with reported_to(failures.append):  # A fault in a check must never keep work from being handed in.

@@ -59,7 +59,7 @@ class ReviewBox:
         self.update()
 
     def update(self) -> None:
-        session = self._actions.desk.session
+        session = self._actions.workspace.session
         self.widget.visible = session is not None
         if (finding := self._actions.queue and self._actions.queue.opened) is not self._finding:
             self._finding = finding
@@ -90,7 +90,7 @@ class ReviewBox:
         self._compare()
 
     def _compare(self) -> None:
-        session = self._actions.desk.session
+        session = self._actions.workspace.session
         show_text(self.changes_label, "")
         if session is None:
             return

@@ -10,7 +10,7 @@ from abdomenct.screening.screening import FIVE_FOLD, REPORT_FILE
 from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
 from AbdomenCT1KLib.logic.typed import optional_path
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import questions
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
@@ -79,7 +79,7 @@ class ScreeningBox:
         self.update()
 
     def update(self) -> None:
-        worklist, queue = self._actions.desk.worklist, self._actions.queue
+        worklist, queue = self._actions.workspace.worklist, self._actions.queue
         self.widget.visible = worklist is not None
         if worklist is None:
             return
@@ -137,7 +137,7 @@ class ScreeningBox:
             self.retrain_box.checked = False  # Pressing again must resume, not begin anew.
             self.job_view.run(lambda: request.start(current_engine()), lambda _work: self._follow())
 
-        def confirm(estimate: Work) -> None:
+        def confirm(estimate: AsyncJob) -> None:
             if estimate.state != "cancelled" and (costs := [it for it in estimate.results if "trainings" in it]):
                 with self._actions.acting():
                     if costs[0]["trainings"]:

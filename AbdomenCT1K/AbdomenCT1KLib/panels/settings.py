@@ -11,7 +11,7 @@ ENGINE_PYTHON, MODEL, LOCATOR, DEVICE = "EnginePython", "Model", "Locator", "Dev
 PROJECT, PERSON, DRAFT_AHEAD = "Project", "Person", "DraftAhead"
 
 
-def recall(key: str, default: str = "") -> str:
+def get_setting(key: str, default: str = "") -> str:
     return str(qt.QSettings().value(f"AbdomenCT1K/{key}", default))
 
 
@@ -21,8 +21,8 @@ def remember(key: str, value: str) -> None:
 
 def draft_settings() -> DraftSettings:
     usual = DraftSettings()
-    return DraftSettings(recall(MODEL, usual.model), recall(LOCATOR), recall(DEVICE, usual.device))
+    return DraftSettings(get_setting(MODEL, usual.model), get_setting(LOCATOR), get_setting(DEVICE, usual.device))
 
 
 def current_engine() -> Engine:
-    return Engine(os.environ.get("ABDOMENCT_PYTHON") or recall(ENGINE_PYTHON), slicer.util.startupEnvironment())
+    return Engine(os.environ.get("ABDOMENCT_PYTHON") or get_setting(ENGINE_PYTHON), slicer.util.startupEnvironment())

@@ -63,14 +63,14 @@ class WorklistBox:
 
     def count_states(self) -> None:
         """Called when the panel is shown, and not for each case, since it looks at every row."""
-        if worklist := self._actions.desk.worklist:
+        if worklist := self._actions.workspace.worklist:
             counts = Counter(cells["State"] for cells in worklist.rows.values())
             self.counts_label.text = ", ".join(
                 f"{counts[state]} {state_name(state)}" for state in (*State, "unreadable") if counts[state]
             )
 
     def _on_change(self, name: str | None) -> None:
-        worklist = self._actions.desk.worklist
+        worklist = self._actions.workspace.worklist
         if name is None or worklist is None:
             self._fill()
         elif name in worklist.row_number:
@@ -80,7 +80,7 @@ class WorklistBox:
                 self.count_states()
 
     def _fill(self) -> None:
-        worklist = self._actions.desk.worklist
+        worklist = self._actions.workspace.worklist
         self.widget.enabled = worklist is not None
         self.table.rowCount = 0
         if worklist is None:
@@ -102,24 +102,26 @@ class WorklistBox:
         self.count_states()
 
     def _fill_row(self, name: str) -> None:
-        if worklist := self._actions.desk.worklist:
+        if worklist := self._actions.workspace.worklist:
             cells = worklist.rows[name] | {"State": state_name(worklist.rows[name]["State"])}
             fill_row(self.table, worklist.row_number[name], [cells.get(it, "") for it in worklist.headings])
 
     def _select_current(self) -> None:
-        if (worklist := self._actions.desk.worklist) and worklist.current in worklist.row_number:
+        if (worklist := self._actions.workspace.worklist) and worklist.current in worklist.row_number:
             self.table.selectRow(worklist.row_number[worklist.current])
 
     def _change_view(self, **changes: Any) -> None:
-        if (worklist := self._actions.desk.worklist) and (view := replace(worklist.view, **changes)) != worklist.view:
+        if (worklist := self._actions.workspace.worklist) and (
+            view := replace(worklist.view, **changes)
+        ) != worklist.view:
             worklist.show(view)
             self._fill()
 
     def _sort(self, column: int) -> None:
-        if worklist := self._actions.desk.worklist:
+        if worklist := self._actions.workspace.worklist:
             heading, view = worklist.headings[column], worklist.view
             self._change_view(sort_by=heading, descending=heading == view.sort_by and not view.descending)
 
     def _open(self) -> None:
-        if (worklist := self._actions.desk.worklist) and (rows := selected_rows(self.table)):
+        if (worklist := self._actions.workspace.worklist) and (rows := selected_rows(self.table)):
             self._actions.open_case(worklist.shown[rows[0]])

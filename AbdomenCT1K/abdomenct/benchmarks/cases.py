@@ -12,7 +12,7 @@ from abdomenct.benchmarks.sparseness import as_sparse
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.patients.grouping import Patients
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import Organ
 from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
@@ -22,7 +22,7 @@ from abdomenct.project.training_cases import labelled_cases, split_of
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class BenchmarkCase:
     case: Case
     revision: Revision | None  # The latest, if it is submitted or approved.
     patients: Patients  # Of the whole project.
@@ -84,7 +84,7 @@ class Member:
 class Role:
     kind: str
     name: str  # Of the subtask, the stage's organ, the source or the test set. Empty where there is only one.
-    members: tuple[Member, ...]
+    members: tuple[BenchmarkCase, ...]
     chosen_by: str
     unreadable: tuple[str, ...] = ()  # The cases that were chosen too, and are left out.
 
@@ -93,11 +93,11 @@ class Role:
         return f"{self.kind} ({self.name})" if self.name else self.kind
 
 
-def project_members(project: Project, progress: Progress = SILENT) -> list[Member]:
+def project_members(project: Project, progress: Progress = NO_LISTENER) -> list[BenchmarkCase]:
     cases = project.cases()
     revisions = {it.case.name: it.revision for it in labelled_cases(whole_cases(cases, progress))}
     patients = project_patients(cases, progress)
-    return [Member(case, revisions.get(case.name), patients) for case in cases]
+    return [BenchmarkCase(case, revisions.get(case.name), patients) for case in cases]
 
 
 def matches(cell: str, pattern: str) -> bool:
@@ -110,7 +110,9 @@ def shuffled(names: Iterable[str], seed: int) -> list[str]:
     return sorted(set(names), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
 
 
-def split_patients(members: Iterable[Member], share: float, seed: int) -> tuple[list[Member], list[Member]]:
+def split_patients(
+    members: Iterable[BenchmarkCase], share: float, seed: int
+) -> tuple[list[BenchmarkCase], list[BenchmarkCase]]:
     """The cases of that share of the patients, and those of the rest. A lone patient is among the rest."""
     members = list(members)
     patients = shuffled((member.patient for member in members), seed)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.benchmarks.cases import Member, project_members
+from abdomenct.benchmarks.cases import BenchmarkCase, project_members
 from abdomenct.benchmarks.catalogue import COMPARISON, Benchmark
 from abdomenct.benchmarks.experiments import Candidate, trials_of
 from abdomenct.benchmarks.leakage import refuse_leak
@@ -15,8 +15,8 @@ from abdomenct.benchmarks.splits import choose_roles
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.patients.columns import stored_keys
-from abdomenct.core.progress import SILENT, Progress
-from abdomenct.jobs.runner import Computers
+from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.model import open_model
 from abdomenct.project.patients import project_patients
@@ -37,7 +37,7 @@ def compare_benchmarks(
     device: str = "auto",
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> BenchmarkRun:
     """The test set is the project's ``test`` split, or the test role of ``settings``. Nothing is trained."""
     output, opened = Path(output).resolve(), open_project(project)
@@ -70,10 +70,10 @@ def compare_benchmarks(
     arguments += computer_arguments(device, jobs, slurm)
     recorded = {"tolerance_mm": tolerance_mm, "files": chosen.texts}
     run = new_record(output, COMPARISON, opened, arguments, recorded, tests)
-    return conduct(run, trials, trials, Computers.choose(device, jobs, slurm, progress), dry_run, progress)
+    return conduct(run, trials, trials, ExecutionConfig.choose(device, jobs, slurm, progress), dry_run, progress)
 
 
-def _members_behind(run: BenchmarkRun, members: list[Member]) -> dict[str, list[Member]]:
+def _members_behind(run: BenchmarkRun, members: list[BenchmarkCase]) -> dict[str, list[BenchmarkCase]]:
     """For each of the run's cases, the members with its scan or its patient, whichever project the run was on."""
     salt, recorded = run.project_identifier, {name: case for role in run.roles for name, case in role.cases.items()}
     keys = {name: {case.scan_fingerprint, *stored_keys(case.patient, salt)} for name, case in recorded.items()}

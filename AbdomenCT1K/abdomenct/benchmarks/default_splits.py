@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from abdomenct.benchmarks.cases import Member, Role, split_patients
+from abdomenct.benchmarks.cases import BenchmarkCase, Role, split_patients
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
 
@@ -14,7 +14,7 @@ _TEST_SHARE, _LABELLED_SHARE = 0.2, 0.25
 @dataclass(frozen=True)
 class Deriving:
     benchmark: str
-    members: list[Member]
+    members: list[BenchmarkCase]
     scheme: LabelScheme
     seed: int
     taken: list[Role]  # The roles that are settled already.
@@ -34,7 +34,7 @@ class Deriving:
         return any(member.split for member in self.members)
 
     @property
-    def _free(self) -> list[Member]:
+    def _free(self) -> list[BenchmarkCase]:
         taken = {member.name for role in self.taken for member in role.members}
         # A split that the user wrote is never mended in silence: its leaks stop the run.
         tested = {
@@ -43,7 +43,7 @@ class Deriving:
         return [member for member in self.members if member.name not in taken and member.patient not in tested]
 
     @property
-    def _pool(self) -> list[Member]:
+    def _pool(self) -> list[BenchmarkCase]:
         return [it for it in self._free if it.revision and it.split == ("train" if self._has_split else "")]
 
     @property
@@ -72,7 +72,7 @@ class Deriving:
         return [Role("train", "", tuple(pool), why)]
 
     @property
-    def _without_labels(self) -> list[Member]:
+    def _without_labels(self) -> list[BenchmarkCase]:
         # A case that is simply not listed in the table may be anyone's test case.
         splits = ("train", "unlabelled") if self._has_split else ("",)
         return [it for it in self._free if it.split in splits and (it.split == "unlabelled" or not it.revision)]
@@ -93,7 +93,7 @@ class Deriving:
 
     def _stages(self) -> list[Role]:
         pool, organs = self._pool, self.scheme.organs
-        stages: dict[Organ, list[Member]] = {organ: [] for organ in organs}
+        stages: dict[Organ, list[BenchmarkCase]] = {organ: [] for organ in organs}
         for name, cases in _grouped(pool, "subtask").items():
             if len(named := [organ for organ in organs if name_key(organ.name) <= name_key(name)]) == 1:
                 stages[named[0]] += cases
@@ -108,9 +108,9 @@ class Deriving:
                 stages, why = self._dealt(map(tuple, patients.values())), "patients, dealt to the stages"
         return [Role("stage", organ.name, tuple(it), f"{self._pool_text}; {why}") for organ, it in stages.items()]
 
-    def _dealt(self, groups: Iterable[tuple[Member, ...]]) -> dict[Organ, list[Member]]:
+    def _dealt(self, groups: Iterable[tuple[BenchmarkCase, ...]]) -> dict[Organ, list[BenchmarkCase]]:
         """Each group goes to the emptiest stage whose organ it annotates, those with the least choice first."""
-        stages: dict[Organ, list[Member]] = {organ: [] for organ in self.scheme.organs}
+        stages: dict[Organ, list[BenchmarkCase]] = {organ: [] for organ in self.scheme.organs}
         choices = {group: [it for it in stages if any(case.annotates([it]) for case in group)] for group in groups}
         for group in sorted(choices, key=lambda group: (len(choices[group]), -len(group))):
             if choices[group]:
@@ -123,7 +123,7 @@ class Deriving:
         return [Role("source", name, cases, why) for name, cases in groups.items() if len(cases) > 1]
 
 
-def _grouped(members: list[Member], column: str) -> dict[str, tuple[Member, ...]]:
+def _grouped(members: list[BenchmarkCase], column: str) -> dict[str, tuple[BenchmarkCase, ...]]:
     """By the filled cells of a column. ``Portal`` and ``portal`` are one group."""
     groups = defaultdict(list)
     for member in members:

@@ -10,7 +10,7 @@ from abdomenct.core.files import read_labels
 from abdomenct.core.files.discovery.inventory import take_inventory, walk, warn_of
 from abdomenct.core.files.discovery.words import split_of_folder
 from abdomenct.core.files.records import PROJECT_FILE, read_json, write_json
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import load_scheme
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.adding import Source, add_cases, init_project
@@ -20,7 +20,7 @@ from abdomenct.project.project import Project, open_project
 _MARK_FILE = "download.json"
 
 
-def project_of(folder: Path, made_in: Path, progress: Progress = SILENT) -> Project:
+def project_of(folder: Path, made_in: Path, progress: Progress = NO_LISTENER) -> Project:
     """The project in ``folder``. For a download, one in ``made_in``, which is made anew whenever the files change."""
     found = {} if (folder / PROJECT_FILE).exists() or not folder.is_dir() else _scan_folders(folder, made_in.parent)
     if not found:

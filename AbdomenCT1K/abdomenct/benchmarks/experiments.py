@@ -35,7 +35,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Experiment:
     name: str
     method: str
     test: Role
@@ -78,28 +78,32 @@ class Trial:
         return sorted({example.case.name for step in prepared for example in step.examples})
 
 
-def trials_of(candidates: Iterable[Candidate], method: str, scheme: LabelScheme, tolerance_mm: float) -> list[Trial]:
+def trials_of(
+    candidates: Iterable[Candidate], method: str, scheme: LabelScheme, tolerance_mm: float
+) -> list[Experiment]:
     trials = []
     for it in candidates:
         for test in it.tests:
             name, cases = _on(it.title, test), tuple(member.unlabelled for member in test.members)
             predicted = Predict(f"Predict {name}", it.scheme, it.model, cases, with_log_odds=it.with_crf)
-            trials.append(Trial(name, method, test, predicted, scheme, tolerance_mm, it))
+            trials.append(Experiment(name, method, test, predicted, scheme, tolerance_mm, it))
             if it.with_crf:
                 refined = ApplyCrf(f"Apply the CRF to {name}", it.scheme, cases, predicted)
-                trials.append(Trial(_on(f"{it.title} + CRF", test), method, test, refined, scheme, tolerance_mm, it))
+                trials.append(
+                    Experiment(_on(f"{it.title} + CRF", test), method, test, refined, scheme, tolerance_mm, it)
+                )
     return trials
 
 
 def own_trials(
     name: str, folder: Path, tests: list[Role], scheme: LabelScheme, tolerance_mm: float, progress: Progress
-) -> list[Trial]:
+) -> list[Experiment]:
     names = {member.name: member.case.folder for test in tests for member in test.members}
     paths, trials, unscored = paired_files(names, names, folder, progress, scheme=scheme), [], []
     for test in tests:
         own = {member.name: paths[member.name] for member in test.members if member.name in paths}
         predictions = OwnPredictions(str(folder), own, {case: _checksum(path) for case, path in own.items()})
-        trial = Trial(_on(name, test), OWN, test, predictions, scheme, tolerance_mm)
+        trial = Experiment(_on(name, test), OWN, test, predictions, scheme, tolerance_mm)
         if trial.scoring is None:
             unscored.append(f"The labels of the role {test.title} are withheld, so '{name}' is not scored there.")
         elif test.kind == "source" and not own:  # A method that learnt from one source is tested on the others.

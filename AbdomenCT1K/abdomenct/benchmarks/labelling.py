@@ -58,7 +58,7 @@ class Relabel(LabelStep):
 
 
 @dataclass(frozen=True, eq=False)
-class Thin(Relabel):
+class SubsampleSlices(Relabel):
     """Keeps a share of the axial slices. What was not annotated stays so."""
 
     kind = "thin"
@@ -80,7 +80,7 @@ class Complete(Relabel):
 
     kind = "complete"
     case_s = 8.0
-    sparse: Thin
+    sparse: SubsampleSlices
     draft: Predict
 
     @property

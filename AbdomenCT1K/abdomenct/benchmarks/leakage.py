@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from abdomenct.benchmarks.cases import Member
+from abdomenct.benchmarks.cases import BenchmarkCase
 from abdomenct.core.errors import UsageError
 
 
-def refuse_leak(seen: Iterable[Member], tested: Iterable[Member], model: str) -> None:
+def refuse_leak(seen: Iterable[BenchmarkCase], tested: Iterable[BenchmarkCase], model: str) -> None:
     """``seen`` holds every scan behind the model: unlabelled ones and those of its teachers too."""
     seen_of_patient = {member.patient: member for member in seen}
     leaks = [(seen_of_patient[it.patient], it) for it in tested if it.patient in seen_of_patient]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from abdomenct.benchmarks.cases import Member, Role, matches, split_patients
+from abdomenct.benchmarks.cases import BenchmarkCase, Role, matches, split_patients
 from abdomenct.benchmarks.catalogue import IMPROVED
 from abdomenct.benchmarks.experiments import Candidate
-from abdomenct.benchmarks.labelling import AddOrgan, Complete, KeepStable, Thin
+from abdomenct.benchmarks.labelling import AddOrgan, Complete, KeepStable, SubsampleSlices
 from abdomenct.benchmarks.settings import Settings
 from abdomenct.benchmarks.splits import organ_named
 from abdomenct.core.errors import UsageError
@@ -87,7 +87,9 @@ class Protocols:
             shares = {f"{it:g}% of slices": it / 100 for it in self.settings.percent_of_slices}
             for name, share in ({"annotated slices": 1.0} if is_sparse else shares).items():
                 title = _title(role, name)
-                sparse = Thin(f"Keep {title}", self.scheme, tuple(member.pinned for member in role.members), share)
+                sparse = SubsampleSlices(
+                    f"Keep {title}", self.scheme, tuple(member.pinned for member in role.members), share
+                )
                 flat = self._train(title, _made(role.members, sparse), configuration="2d")
                 if not improved:
                     yield replace(self._tested(title, flat), with_crf=True)
@@ -162,15 +164,15 @@ class Protocols:
         return Train(f"Train {title}", prepared, self.preset, start_from=start_from, seed=self.seed)
 
 
-def _labelled(members: Iterable[Member]) -> list[Example]:
+def _labelled(members: Iterable[BenchmarkCase]) -> list[Example]:
     return [Example(member.pinned) for member in members]
 
 
-def _made(members: Iterable[Member], labels: LabelStep) -> list[Example]:
+def _made(members: Iterable[BenchmarkCase], labels: LabelStep) -> list[Example]:
     return [Example(member.unlabelled, labels) for member in members]
 
 
-def _labels(member: Member) -> Volume:
+def _labels(member: BenchmarkCase) -> Volume:
     return member.case.history.labels(member.pinned.revision)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from abdomenct.benchmarks.experiments import Trial, slug
+from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.labelling import ApplyCrf
 from abdomenct.benchmarks.record import RECORD_FILE, RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
 from abdomenct.benchmarks.scoring import OwnPredictions
@@ -19,16 +19,16 @@ from abdomenct.models.store import is_installed, model_folder
 from abdomenct.training.steps import Train
 
 
-def is_finished(trial: Trial, run: BenchmarkRun) -> bool:
+def is_finished(trial: Experiment, run: BenchmarkRun) -> bool:
     return all(step.place(run.steps).is_finished for step in trial.goals)
 
 
-def results_of(run: BenchmarkRun, trials: list[Trial]) -> list[Result]:
+def results_of(run: BenchmarkRun, trials: list[Experiment]) -> list[Result]:
     return [_result(trial, run) for trial in trials if is_finished(trial, run)]
 
 
 def publish(
-    run: BenchmarkRun, trials: list[Trial], report: Callable[[BenchmarkRun], None] | None = None
+    run: BenchmarkRun, trials: list[Experiment], report: Callable[[BenchmarkRun], None] | None = None
 ) -> BenchmarkRun:
     """The run with exactly the finished trials as its results. The files that differ are replaced together."""
     finished = [(trial, _result(trial, run)) for trial in trials if is_finished(trial, run)]
@@ -65,7 +65,7 @@ def publish(
     return run
 
 
-def _result(trial: Trial, run: BenchmarkRun) -> Result:
+def _result(trial: Experiment, run: BenchmarkRun) -> Result:
     if isinstance(labels := trial.predictions, OwnPredictions):
         predictions = {case: str(path) for case, path in labels.paths.items()}
     else:

@@ -16,8 +16,8 @@ from abdomenct.benchmarks.settings import read_settings
 from abdomenct.benchmarks.splits import choose_roles
 from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
-from abdomenct.core.progress import SILENT, Progress
-from abdomenct.jobs.runner import Computers
+from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.training.presets import choose_preset
 
 
@@ -38,7 +38,7 @@ def run_benchmark(
     device: str = "auto",
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> BenchmarkRun:
     """Runs in the folder ``output``, or goes on there. ``project`` may be a downloaded benchmark's folder.
 
@@ -55,7 +55,7 @@ def run_benchmark(
         chosen.rounds = rounds
     if not 0 <= seed < 2**32:
         raise UsageError(f"{seed} is not a seed; give a whole number from 0 to {2**32 - 1}.")
-    computers = Computers.choose(device, jobs, slurm, progress)
+    computers = ExecutionConfig.choose(device, jobs, slurm, progress)
     recipe = choose_preset(preset, epochs, computers.device)
 
     opened = project_of(source, output / "project", progress.part(0, 0))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.benchmarks.cases import Role
-from abdomenct.benchmarks.experiments import Trial, slug
+from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.publishing import is_finished, publish, results_of
 from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
 from abdomenct.core.errors import AbdomenCTError, UsageError
@@ -17,7 +17,7 @@ from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.progress import Progress
 from abdomenct.jobs.estimates import cost_text, total_cost
-from abdomenct.jobs.runner import Computers, holding, listed, run_steps, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, holding, listed, run_steps, unfinished
 from abdomenct.jobs.step import Step, in_order
 from abdomenct.jobs.worker import versions
 from abdomenct.project.project import Project
@@ -80,7 +80,12 @@ def show_roles(roles: list[Role], progress: Progress) -> None:
 
 
 def conduct(
-    run: BenchmarkRun, trials: list[Trial], wanted: list[Trial], computers: Computers, dry_run: bool, progress: Progress
+    run: BenchmarkRun,
+    trials: list[Experiment],
+    wanted: list[Experiment],
+    computers: ExecutionConfig,
+    dry_run: bool,
+    progress: Progress,
 ) -> BenchmarkRun:
     """Runs the ``wanted`` trials. Those of the others that are finished stay in the table."""
     if twice := [name for name, count in Counter(slug(trial.name) for trial in trials).items() if count > 1]:
@@ -123,7 +128,9 @@ def conduct(
     return read_run(run.folder)
 
 
-def _show_steps(goals: list[Step], run: BenchmarkRun, computers: Computers, each: bool, progress: Progress) -> None:
+def _show_steps(
+    goals: list[Step], run: BenchmarkRun, computers: ExecutionConfig, each: bool, progress: Progress
+) -> None:
     steps, left = in_order(goals), unfinished(goals, run.steps)
     folders = {step.folder for step in left}
     for step, entry in zip(steps, listed(steps, computers.device), strict=True) if each else ():

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from abdomenct.benchmarks.cases import Member, Role, matches, shuffled
+from abdomenct.benchmarks.cases import BenchmarkCase, Role, matches, shuffled
 from abdomenct.benchmarks.catalogue import Benchmark
 from abdomenct.benchmarks.default_splits import Deriving
 from abdomenct.benchmarks.settings import Selection, Settings
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.pairing import some_of
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
 from abdomenct.project.project import Project
 
@@ -17,10 +17,10 @@ from abdomenct.project.project import Project
 def choose_roles(
     benchmark: Benchmark,
     project: Project,
-    members: list[Member],
+    members: list[BenchmarkCase],
     settings: Settings,
     seed: int = 0,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> list[Role]:
     """Those that the settings select, and the others derived. Every role has cases that can play it."""
     roles = [
@@ -50,7 +50,7 @@ def organ_named(name: str, scheme: LabelScheme, place: str) -> Organ:
 
 
 def _selected_role(
-    kind: str, name: str, selections: list[Selection], members: list[Member], scheme: LabelScheme, seed: int
+    kind: str, name: str, selections: list[Selection], members: list[BenchmarkCase], scheme: LabelScheme, seed: int
 ) -> Role:
     if not name and kind in ("stage", "source"):
         example = scheme.organs[0].name if kind == "stage" else "hospital-a"
@@ -68,7 +68,7 @@ def _selected_role(
     return Role(kind, name, tuple(member for member in members if member.name in chosen), selections[0].place)
 
 
-def _matching(selection: Selection, members: list[Member]) -> list[Member]:
+def _matching(selection: Selection, members: list[BenchmarkCase]) -> list[BenchmarkCase]:
     found = members
     for column, patterns in selection.columns.items():
         headings = sorted({"case", *(heading for member in members for heading in member.case.columns)})
@@ -92,7 +92,7 @@ def _matching(selection: Selection, members: list[Member]) -> list[Member]:
     return found
 
 
-def _fitness(kind: str, name: str, scheme: LabelScheme) -> tuple[Callable[[Member], bool], str]:
+def _fitness(kind: str, name: str, scheme: LabelScheme) -> tuple[Callable[[BenchmarkCase], bool], str]:
     """Whether a case can play a role, and in words what it needs for that."""
     if kind in ("train", "labelled"):  # Any other would teach that an organ is background.
         return lambda member: member.annotates(scheme.organs), "submitted or approved labels of every organ"
@@ -132,7 +132,7 @@ def _without_unreadable(roles: list[Role], progress: Progress) -> list[Role]:
 
 
 def _warn_of_passed_over(
-    benchmark: Benchmark, settings: Settings, members: list[Member], roles: list[Role], progress: Progress
+    benchmark: Benchmark, settings: Settings, members: list[BenchmarkCase], roles: list[Role], progress: Progress
 ) -> None:
     """A mistyped cell would take its case out of a test set unnoticed."""
     if set(benchmark.roles) <= settings.roles.keys():
@@ -180,7 +180,7 @@ def _check_shape(benchmark: Benchmark, roles: list[Role], project: Project) -> N
         raise UsageError("The subtasks of semi share their labelled cases; write [labelled] without a name.")
     # A scan in two of these would give a network labels that it is meant not to have.
     apart = [role for role in roles if role.kind in ("stage", "labelled", "unlabelled")]
-    first_seen: dict[str, tuple[Role, Member]] = {}
+    first_seen: dict[str, tuple[Role, BenchmarkCase]] = {}
     for role in apart:
         for member in role.members:
             other, twin = first_seen.setdefault(member.scan_fingerprint, (role, member))

@@ -12,7 +12,7 @@ from abdomenct.cli import benchmark, evaluate, models, project, refine, running,
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
-from abdomenct.jobs import parent_watchdog as lifeline
+from abdomenct.jobs import parent_watchdog
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
 
@@ -44,7 +44,11 @@ def main(argv: list[str] | None = None) -> int:
     progress = Progress(listen)
     # A scheduler's or Slicer's request to stop then clears away partial files, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    tied = lifeline.ending_with_parent() if os.environ.pop(lifeline.VARIABLE, "") else contextlib.nullcontext()
+    tied = (
+        parent_watchdog.ending_with_parent()
+        if os.environ.pop(parent_watchdog.VARIABLE, "")
+        else contextlib.nullcontext()
+    )
     try:
         with tied, contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
             return EXIT_DONE if arguments.run(arguments, progress) and "error" not in kinds else EXIT_FAILED

@@ -8,7 +8,7 @@ from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
 
 
 @dataclass(frozen=True)
-class Usual:
+class Prior:
     centre: float
     spread: float
 
@@ -32,13 +32,13 @@ class Anatomy:
         correlations = towards * right_anterior, towards * right_superior, anterior_superior
         return replace(self, volume_ml=self.volume_ml / 2, right_mm=towards * self.right_mm, correlations=correlations)
 
-    def traits(self) -> dict[str, Usual]:
+    def traits(self) -> dict[str, Prior]:
         return {
-            "volume": Usual(math.log(self.volume_ml), 0.35),
-            "right": Usual(self.right_mm, 16),
-            "anterior": Usual(self.anterior_mm, 16),
-            "level": Usual(0, 22),
-            "attenuation": Usual(sum(self.hu_range) / 2, (self.hu_range[1] - self.hu_range[0]) / 4),
+            "volume": Prior(math.log(self.volume_ml), 0.35),
+            "right": Prior(self.right_mm, 16),
+            "anterior": Prior(self.anterior_mm, 16),
+            "level": Prior(0, 22),
+            "attenuation": Prior(sum(self.hu_range) / 2, (self.hu_range[1] - self.hu_range[0]) / 4),
         }
 
 

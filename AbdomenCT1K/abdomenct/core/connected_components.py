@@ -12,6 +12,6 @@ def pieces_by_size(mask: Array, touching_at_corners: bool = False) -> tuple[Arra
     return pieces, np.argsort(-np.bincount(pieces[mask], minlength=1)[1:], kind="stable") + 1
 
 
-def largest_piece(mask: Array) -> Array:
+def largest_component(mask: Array) -> Array:
     pieces, order = pieces_by_size(mask)
     return np.asarray(pieces == order[0]) if len(order) else mask

@@ -67,7 +67,7 @@ class Progress:
         return self.start + fraction * (self.end - self.start)
 
 
-SILENT = Progress()
+NO_LISTENER = Progress()
 MUTED = Progress(lambda _event: None)  # For work whose warnings are given elsewhere.
 
 
@@ -94,7 +94,7 @@ def keeps_warnings(operation: Callable[_Parameters, _Result]) -> Callable[_Param
     @functools.wraps(operation)
     def run(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         bound = signature.bind(*arguments, **keywords)
-        progress, events = bound.arguments.get("progress", SILENT), []
+        progress, events = bound.arguments.get("progress", NO_LISTENER), []
 
         def listen(event: Event) -> None:
             if event.kind == "warning":

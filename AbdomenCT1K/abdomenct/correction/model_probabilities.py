@@ -3,7 +3,7 @@
 import numpy as np
 
 from abdomenct.core.patches import Patch
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
@@ -12,7 +12,7 @@ from abdomenct.inference.predictor import Predictor
 _AROUND_MM = 10.0
 
 
-def model_probabilities(predictor: Predictor, scan: Volume, progress: Progress = SILENT) -> Probabilities:
+def model_probabilities(predictor: Predictor, scan: Volume, progress: Progress = NO_LISTENER) -> Probabilities:
     """Its labels are those of ``predictor.predict``."""
     labels, grid, margins = predictor.predict_with_margins(scan, progress)
     log_odds = {}

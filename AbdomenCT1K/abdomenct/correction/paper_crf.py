@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.crf import paper_settings
@@ -26,7 +26,7 @@ def load_pydensecrf() -> Any:
         ) from error
 
 
-def paper_crf(scan: Volume, probabilities: Probabilities, progress: Progress = SILENT) -> Volume:
+def paper_crf(scan: Volume, probabilities: Probabilities, progress: Progress = NO_LISTENER) -> Volume:
     densecrf, shape = load_pydensecrf(), scan.voxels_kji.shape
     if not probabilities.log_odds:
         return probabilities.labels

@@ -12,7 +12,7 @@ from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
 from abdomenct.core.files.cases import is_one_scan, volume_ending
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, without_skipped_organs
@@ -37,7 +37,7 @@ def refine(
     organs: Sequence[str] | None = None,
     device: str = "auto",
     overwrite: bool = False,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Volume:
     """Writes whole organs from sparse ``labels``, from a ``draft`` or a ``model``, or from both, and returns them.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files import read_labels, read_scan, write_volume
 from abdomenct.core.files.cases import case_name, is_one_scan
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import load_scheme
 from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.sample import SAMPLE_FILE_NAME, SAMPLE_SHA256, SAMPLE_URL
@@ -28,7 +28,7 @@ class DemoResult(WithWarnings):
 
 @keeps_warnings
 def demo(
-    scan: Path | str | None = None, output: Path | str = "abdomenct-demo", progress: Progress = SILENT
+    scan: Path | str | None = None, output: Path | str = "abdomenct-demo", progress: Progress = NO_LISTENER
 ) -> DemoResult:
     """Segments a scan with starter: the one given, or else the public sample, or else a generated phantom."""
     output = Path(output)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.home import home_folder
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 
 # torchvision is here because it fails on import beside a torch of another release.
 _MODULES_OF_PACKAGE = {
@@ -37,7 +37,7 @@ class Check:
     detail: str
 
 
-def doctor(progress: Progress = SILENT) -> list[Check]:
+def doctor(progress: Progress = NO_LISTENER) -> list[Check]:
     probes: dict[str, Callable[[], str]] = {
         "Packages": _packages,
         "Models folder": _home,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import describe
 from abdomenct.core.plausibility.turns import HEADER
-from abdomenct.core.progress import SILENT, Progress, Results, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
@@ -24,7 +24,7 @@ def draft_project(
     locator: Path | str | None = None,
     device: str = "auto",
     cases: Sequence[str] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     *,
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,

@@ -20,7 +20,7 @@ from abdomenct.inference.postprocessing import Removed
 from abdomenct.inference.segment import CaseResult, open_predictor, report_case, segment
 from abdomenct.jobs.local import visible_gpus
 from abdomenct.jobs.run_folder import RunFolder
-from abdomenct.jobs.runner import Computers, holding, run_steps
+from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.project.project import Case, open_project
 
@@ -103,20 +103,20 @@ class DraftCases(Step):
 
 def computers_for(
     case_count: int, device: str, jobs: int | None, slurm: Mapping[str, str] | None, progress: Progress
-) -> Computers | None:
+) -> ExecutionConfig | None:
     """None where this process should do the work itself."""
     if slurm is None and (jobs == 1 or (case_count < 2 and (jobs is None or jobs > 0))):
         return None
     if slurm is not None or jobs is not None:
-        return Computers.choose(device, jobs, slurm, progress)
+        return ExecutionConfig.choose(device, jobs, slurm, progress)
     if (installed_gpu() if device == "auto" else device) != "cuda" or len(visible_gpus()) < 2:
         return None
-    computers = Computers.choose(device)
+    computers = ExecutionConfig.choose(device)
     return computers if computers.device == "cuda" else None
 
 
 def segment_in_steps(
-    request: FolderRequest, cases: Mapping[str, tuple[Path, Path]], computers: Computers, progress: Progress
+    request: FolderRequest, cases: Mapping[str, tuple[Path, Path]], computers: ExecutionConfig, progress: Progress
 ) -> list[CaseResult]:
     """``cases`` gives each one's scan and label file."""
     scheme = load_scheme(request.scheme) if request.scheme else None
@@ -127,7 +127,11 @@ def segment_in_steps(
 
 
 def draft_in_steps(
-    request: ProjectRequest, named: Sequence[Case], unlabelled: Sequence[Case], computers: Computers, progress: Progress
+    request: ProjectRequest,
+    named: Sequence[Case],
+    unlabelled: Sequence[Case],
+    computers: ExecutionConfig,
+    progress: Progress,
 ) -> list[CaseResult]:
     folders, wanted = {case.name: case.folder for case in named}, [case.name for case in unlabelled]
     scheme = open_project(request.folder).scheme
@@ -141,7 +145,7 @@ def _in_steps(
     scheme: LabelScheme | None,
     outputs: Mapping[str, Path],
     cases: list[str],
-    computers: Computers,
+    computers: ExecutionConfig,
     progress: Progress,
 ) -> list[CaseResult]:
     # Downloads happen here, once. A cluster's nodes often cannot reach the internet.

@@ -11,8 +11,8 @@ from abdomenct.core.resampling import grown_box, whole_box
 from abdomenct.core.scheme import Organ, load_scheme
 from abdomenct.core.volume import Array
 from abdomenct.inference.network_grid import BODY_HU, NetworkGrid
-from abdomenct.inference.postprocessing import count_whole_organs, remove_islands
-from abdomenct.inference.sliding_window import Mosaic
+from abdomenct.inference.postprocessing import count_whole_organs, remove_small_components
+from abdomenct.inference.sliding_window import SlidingWindowAccumulator
 from abdomenct.inference.tiling import rim_of, tiles_covering
 from abdomenct.models.model import Model
 
@@ -33,15 +33,15 @@ class Located:
     organs: list[Organ]
 
 
-def locate(mosaic: Mosaic, locator: Model, progress: Progress) -> Located:
+def locate(mosaic: SlidingWindowAccumulator, locator: Model, progress: Progress) -> Located:
     grid = mosaic.grid
     _cover(mosaic, _body(mosaic), progress, "Segmenting")
     labels = mosaic.labels([organ.value for organ in locator.organs]).within(whole_box(grid.shape), 0)
-    remove_islands(labels, grid.spacing_mm, locator.record.scheme)
+    remove_small_components(labels, grid.spacing_mm, locator.record.scheme)
     return Located(grid, labels, locator.organs)
 
 
-def segment_around(located: Located, mosaic: Mosaic, model: Model, progress: Progress) -> None:
+def segment_around(located: Located, mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
     lattice = _lattice(mosaic)
     organs = _points(mosaic.grid.carried_over(located.labels, located.grid, lattice), lattice)
     if not len(organs):
@@ -56,7 +56,7 @@ def segment_around(located: Located, mosaic: Mosaic, model: Model, progress: Pro
         _widen(mosaic, model, progress.part(1, 1))
 
 
-def _widen(mosaic: Mosaic, model: Model, progress: Progress) -> Patch:
+def _widen(mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> Patch:
     """Adds tiles until no organ reaches the edge of what is covered. Returns the labels on the network's grid."""
     reach = np.ceil(_EDGE_MM / mosaic.grid.spacing_mm).astype(int)
     while True:
@@ -71,7 +71,7 @@ def _widen(mosaic: Mosaic, model: Model, progress: Progress) -> Patch:
         _cover(mosaic, np.argwhere(edges) + np.array([part.start for part in box]), progress, "Widening the region")
 
 
-def _where_else(labels: Patch, located: Located, mosaic: Mosaic, model: Model) -> Array:
+def _where_else(labels: Patch, located: Located, mosaic: SlidingWindowAccumulator, model: Model) -> Array:
     """The uncovered points at which a missing organ, or one of a pair, could lie."""
     grid = mosaic.grid
     found = {organ: count_whole_organs(labels.values, grid.spacing_mm, organ) for organ in model.organs}
@@ -95,7 +95,7 @@ def _where_else(labels: Patch, located: Located, mosaic: Mosaic, model: Model) -
     return points
 
 
-def _body(mosaic: Mosaic) -> Array:
+def _body(mosaic: SlidingWindowAccumulator) -> Array:
     """Points inside the patient, or everywhere if the scan shows none."""
     lattice = _lattice(mosaic)
     skin = np.round(_SKIN_MM / (_strides(mosaic) * mosaic.grid.spacing_mm)).astype(int)
@@ -103,12 +103,12 @@ def _body(mosaic: Mosaic) -> Array:
     return _points(inside if inside.any() else ~inside, lattice)
 
 
-def _strides(mosaic: Mosaic) -> Array:
+def _strides(mosaic: SlidingWindowAccumulator) -> Array:
     """Never more than a tile's rim, so that the tiles cover what lies between the points too."""
     return np.asarray(np.minimum(_LATTICE_MM // mosaic.grid.spacing_mm, rim_of(mosaic.tile_shape)).clip(1), int)
 
 
-def _lattice(mosaic: Mosaic) -> list[Array]:
+def _lattice(mosaic: SlidingWindowAccumulator) -> list[Array]:
     sizes = zip(mosaic.grid.shape, _strides(mosaic), strict=True)
     return [np.arange((size - 1) % stride // 2, size, stride) for size, stride in sizes]
 
@@ -117,5 +117,5 @@ def _points(mask: Array, lattice: list[Array]) -> Array:
     return np.stack([along[chosen] for along, chosen in zip(lattice, np.nonzero(mask), strict=True)], axis=1)
 
 
-def _cover(mosaic: Mosaic, points: Array, progress: Progress, message: str) -> None:
+def _cover(mosaic: SlidingWindowAccumulator, points: Array, progress: Progress, message: str) -> None:
     mosaic.add(tiles_covering(points, mosaic.tile_shape, mosaic.grid.shape), progress, message)

@@ -35,7 +35,7 @@ def describe_removed(removed: list[Removed]) -> str:
     return f"Small disconnected components were removed: {', '.join(map(str, removed))}." if removed else ""
 
 
-def remove_islands(labels: Array, spacing_mm: Array, scheme: LabelScheme) -> list[Removed]:
+def remove_small_components(labels: Array, spacing_mm: Array, scheme: LabelScheme) -> list[Removed]:
     """Works in place. ``spacing_mm`` is in the array's axis order."""
     removed: list[Removed] = []
     labelled = bounding_box(labels)  # A long scan is passed over once, not once for each organ.

@@ -7,13 +7,13 @@ from abdomenct.core.memory import HOST
 from abdomenct.core.patches import Patch
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme, name_key
 from abdomenct.core.volume import Array, Volume
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.inference.orientation import Oriented
-from abdomenct.inference.postprocessing import Removed, remove_islands
-from abdomenct.inference.sliding_window import Mosaic
+from abdomenct.inference.postprocessing import Removed, remove_small_components
+from abdomenct.inference.sliding_window import SlidingWindowAccumulator
 from abdomenct.models.model import Model
 
 
@@ -22,7 +22,7 @@ class Prediction:
 
     def __init__(
         self,
-        mosaic: Mosaic,
+        mosaic: SlidingWindowAccumulator,
         model: Model,
         stored: Volume,
         oriented: Oriented,
@@ -36,12 +36,12 @@ class Prediction:
         self._memory = mosaic.memory
         self._margins = mosaic.finish()
 
-    def labels(self, progress: Progress = SILENT) -> Volume:
+    def labels(self, progress: Progress = NO_LISTENER) -> Volume:
         """In the scan's own grid and voxel order, with the values of the model's scheme."""
         labels, model = self._resampled(), self._model
         segmented = LabelScheme(model.scheme.name, tuple(model.organs))
         if self._options.postprocessing:
-            self.removed = remove_islands(labels.voxels_kji, labels.spacing_kji_mm, segmented)
+            self.removed = remove_small_components(labels.voxels_kji, labels.spacing_kji_mm, segmented)
             if self._checked and (removal := clear_if_no_abdomen(labels, self.grid.scan, segmented)):
                 progress.warn(removal)
         if self._checked and (doubt := check_labels(labels, segmented)):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from abdomenct.core.memory import HOST, Memory
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Array, Volume
 from abdomenct.inference.locator import Located, locate, segment_around
@@ -14,7 +14,7 @@ from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
 from abdomenct.inference.orientation import Oriented, orient
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.inference.prediction import Prediction
-from abdomenct.inference.sliding_window import Mosaic, Network
+from abdomenct.inference.sliding_window import Network, SlidingWindowAccumulator
 from abdomenct.inference.tiling import tiles_over
 from abdomenct.models.model import Model
 
@@ -60,7 +60,7 @@ class Predictor:
     def uses_bfloat16(self) -> bool:
         return getattr(self.load(), "precision", "") == BFLOAT16
 
-    def load(self, progress: Progress = SILENT) -> Network:
+    def load(self, progress: Progress = NO_LISTENER) -> Network:
         for helper in (self._locator, self._starter):
             if helper and helper is not self:
                 helper.load(progress)
@@ -69,19 +69,23 @@ class Predictor:
             self._network = _open_network(self.model, self._device, progress)
         return self._network
 
-    def predict(self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP) -> Volume:
+    def predict(self, scan: Volume, progress: Progress = NO_LISTENER, step: float = _WHOLE_SCAN_STEP) -> Volume:
         """Labels in the scan's own grid and voxel order, with the values of the model's scheme."""
         return self.run_network(scan, progress, step).labels(progress)
 
     def predict_with_margins(
-        self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP
+        self, scan: Volume, progress: Progress = NO_LISTENER, step: float = _WHOLE_SCAN_STEP
     ) -> tuple[Volume, NetworkGrid, Array]:
         """The labels, the network's grid, and on that grid each organ's logit less the background's."""
         prediction = self.run_network(scan, progress, step)
         return prediction.labels(progress), prediction.grid, prediction.margins()
 
     def run_network(
-        self, scan: Volume, progress: Progress = SILENT, step: float = _WHOLE_SCAN_STEP, orientation: str | None = None
+        self,
+        scan: Volume,
+        progress: Progress = NO_LISTENER,
+        step: float = _WHOLE_SCAN_STEP,
+        orientation: str | None = None,
     ) -> Prediction:
         """The part of ``predict`` that needs the network. ``orientation`` replaces the options' for this scan."""
         self.load(progress)
@@ -91,7 +95,7 @@ class Predictor:
             located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))
         grid, segmenting = self._grid(seen), progress.part(0.15, 0.95)
 
-        def fill(mosaic: Mosaic) -> Prediction:
+        def fill(mosaic: SlidingWindowAccumulator) -> Prediction:
             if located:
                 segment_around(located, mosaic, self.model, segmenting)
             else:
@@ -103,7 +107,7 @@ class Predictor:
         progress.update("Resampling to the scan", 0.95)
         return prediction
 
-    def locate(self, scan: Volume, progress: Progress = SILENT) -> Located:
+    def locate(self, scan: Volume, progress: Progress = NO_LISTENER) -> Located:
         """Rough labels, for placing another model's tiles."""
         return self._with_mosaic(self._grid(scan), lambda mosaic: locate(mosaic, self.model, progress), progress)
 
@@ -118,11 +122,17 @@ class Predictor:
     def _grid(self, scan: Volume) -> NetworkGrid:
         return NetworkGrid(scan, self.model.record.orientation, self.model.plans)
 
-    def _with_mosaic(self, grid: NetworkGrid, fill: Callable[[Mosaic], _Result], progress: Progress) -> _Result:
+    def _with_mosaic(
+        self, grid: NetworkGrid, fill: Callable[[SlidingWindowAccumulator], _Result], progress: Progress
+    ) -> _Result:
         """When a GPU's memory runs out, this scan's arrays leave it. If that is too little, the network leaves too."""
 
         def attempt(memory: Memory) -> _Result:
-            return fill(Mosaic(grid, self.load(progress), self.model.plans.patch, len(self.model.organs), memory))
+            return fill(
+                SlidingWindowAccumulator(
+                    grid, self.load(progress), self.model.plans.patch, len(self.model.organs), memory
+                )
+            )
 
         if self._device != "cpu":
             from abdomenct.inference.torch_network import TorchMemory

@@ -12,7 +12,7 @@ from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volum
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
-from abdomenct.core.progress import MUTED, SILENT, Progress, Results, WithWarnings, keeps_warnings
+from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
@@ -54,7 +54,7 @@ def segment(
     file_format: str = "nii.gz",
     overwrite: bool = False,
     scheme: Path | str | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     *,
     only: Sequence[str] | None = None,
     jobs: int | None = None,

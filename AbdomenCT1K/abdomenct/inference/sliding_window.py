@@ -16,7 +16,7 @@ from abdomenct.inference.network_grid import NetworkGrid
 Network = Callable[[Held], Held]  # One tile to the logits of the background and of each organ.
 
 
-class Mosaic:
+class SlidingWindowAccumulator:
     """The blend of the tiles predicted so far. It holds only the box round them, however long the scan is."""
 
     def __init__(

@@ -1,10 +1,10 @@
 """What a list of steps will cost, in words."""
 
-from abdomenct.jobs.runner import Computers
+from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.jobs.step import Cost, Step
 
 
-def total_cost(steps: list[Step], computers: Computers) -> Cost:
+def total_cost(steps: list[Step], computers: ExecutionConfig) -> Cost:
     """The time until the last step ends, if each takes the first free slot."""
     free_at_s, ends_s, disk_mb = [0.0] * computers.at_once, dict[str, float](), 0.0
     for step in steps:

@@ -4,12 +4,12 @@ import importlib.metadata
 
 from abdomenct.core.devices import DEVICES, installed_gpu
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 
 _REINSTALL = "press 'Set up engine', or run 'uv pip install --reinstall --torch-backend auto .' in the project's folder"
 
 
-def choose_device(requested: str, progress: Progress = SILENT) -> str:
+def choose_device(requested: str, progress: Progress = NO_LISTENER) -> str:
     if requested not in DEVICES:
         raise UsageError(f"'{requested}' is not a device; choose one of {', '.join(DEVICES)}.")
     if requested == "cpu":

@@ -10,7 +10,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.jobs.gpu import choose_device
 from abdomenct.jobs.local import InThisProcess, Processes, local_slots
 from abdomenct.jobs.run_folder import ListedStep, RunFolder, StepState, StepStatus
@@ -42,7 +42,7 @@ class Executor(Protocol):
 
 
 @dataclass(frozen=True)
-class Computers:
+class ExecutionConfig:
     """Where steps run."""
 
     device: str
@@ -55,8 +55,8 @@ class Computers:
         device: str = "auto",
         jobs: int | None = None,
         slurm: Mapping[str, str] | None = None,
-        progress: Progress = SILENT,
-    ) -> "Computers":
+        progress: Progress = NO_LISTENER,
+    ) -> "ExecutionConfig":
         if jobs is not None and jobs < 1:
             raise UsageError(f"{jobs} is not a number of jobs; give 1 or more.")
         if slurm is not None:
@@ -126,8 +126,8 @@ def unfinished(goals: Iterable[Step], run: RunFolder) -> list[Step]:
 def run_steps(
     goals: Iterable[Step],
     run: RunFolder,
-    computers: Computers,
-    progress: Progress = SILENT,
+    computers: ExecutionConfig,
+    progress: Progress = NO_LISTENER,
     on_finished: Callable[[Step], None] = lambda _step: None,
 ) -> None:
     """Call it while ``holding`` the folder. After a failure, the steps that do not depend on it still run."""
@@ -144,7 +144,7 @@ class _Running:
         self,
         steps: list[Step],
         run: RunFolder,
-        computers: Computers,
+        computers: ExecutionConfig,
         progress: Progress,
         on_finished: Callable[[Step], None],
     ) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.atomic import atomic_folder
 from abdomenct.core.files.records import NewerFormatError
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import load_scheme
 from abdomenct.models.archive import unpack_model
 from abdomenct.models.catalogue import CATALOGUE, STARTER
@@ -19,7 +19,7 @@ from abdomenct.models.nnunet.v1_folder import V1Folder
 from abdomenct.models.store import is_installed, model_folder, remove_model, scratch_folder
 
 
-def load_model(name_or_folder: str | Path, progress: Progress = SILENT) -> Model:
+def load_model(name_or_folder: str | Path, progress: Progress = NO_LISTENER) -> Model:
     """A model by name, downloaded if need be, or from a folder."""
     name = str(name_or_folder)
     if is_installed(name):
@@ -32,7 +32,7 @@ def load_model(name_or_folder: str | Path, progress: Progress = SILENT) -> Model
     raise UsageError(f"'{name}' is neither a model's name nor a folder; {remedy}.")
 
 
-def download_model(name: str, progress: Progress = SILENT) -> Model:
+def download_model(name: str, progress: Progress = NO_LISTENER) -> Model:
     """A published model that is installed is checked, and downloaded again only if it is damaged."""
     if name in CATALOGUE and model_folder(name).exists() and _is_damaged(name, progress.part(0, 0)):
         progress.warn(f"The installed copy of {name} is damaged, so it is downloaded again.")
@@ -67,7 +67,7 @@ def add_model(
     orientation: str | None = None,
     scheme: Path | str | None = None,
     class_organs: Mapping[str, str] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     task: str | None = None,
 ) -> Model:
     """Checks an nnU-Net folder or zip, and installs a copy. A published model is recognised and takes its own name.

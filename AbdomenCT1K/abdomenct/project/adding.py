@@ -20,7 +20,7 @@ from abdomenct.core.files.names import folded, rows_by_case
 from abdomenct.core.files.records import PROJECT_FILE, read_record, write_record
 from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import DamagedCaseError
@@ -72,7 +72,7 @@ class Added(WithWarnings):
 
 @keeps_warnings
 def init_project(
-    folder: Path | str, source: Source, scheme: Path | str | None = None, progress: Progress = SILENT
+    folder: Path | str, source: Source, scheme: Path | str | None = None, progress: Progress = NO_LISTENER
 ) -> Added:
     """Scans stay where they are; labels are copied in as each case's first revision."""
     project = Project(Path(folder).resolve(), uuid.uuid4().hex, load_scheme(scheme or DEFAULT_SCHEME))
@@ -98,7 +98,7 @@ def init_project(
 
 
 @keeps_warnings
-def add_cases(folder: Path | str, source: Source, progress: Progress = SILENT) -> Added:
+def add_cases(folder: Path | str, source: Source, progress: Progress = NO_LISTENER) -> Added:
     """For a case that is there already, it updates the columns, finds a moved scan again and takes new labels."""
     return _Adding(open_project(folder), source, progress).run()
 

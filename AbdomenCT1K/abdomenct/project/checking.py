@@ -9,7 +9,7 @@ from abdomenct.core.files import read_placed_volume
 from abdomenct.core.hounsfield import checked_ct
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
-from abdomenct.core.progress import SILENT, Progress, Results, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.project.patients import project_patients
 from abdomenct.project.project import Case, open_project
 from abdomenct.project.training_cases import split_conflicts
@@ -24,7 +24,7 @@ class Problem:
 
 
 @keeps_warnings
-def check_project(folder: Path | str, progress: Progress = SILENT) -> Results[Problem]:
+def check_project(folder: Path | str, progress: Progress = NO_LISTENER) -> Results[Problem]:
     """Reads every scan and every revision. Each problem is reported as it is found."""
     problems = Results[Problem]()
     for problem in _problems(Path(folder), progress):

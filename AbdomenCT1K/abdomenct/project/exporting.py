@@ -17,7 +17,7 @@ from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.patients.columns import EXPORTED_COLUMN
 from abdomenct.core.patients.grouping import nnunet_splits
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import exported_group, project_patients
@@ -46,7 +46,7 @@ def export_project(
     output: Path | str,
     layout: str = "abdomenct1k",
     states: Collection[str] = FINISHED_STATES,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Exported:
     """Exports each case whose newest revision is in one of ``states``. The output appears whole or not at all."""
     project, output = open_project(folder), Path(output).absolute()

@@ -14,7 +14,7 @@ from abdomenct.core.files.discovery.naming import by_unique_name, case_name, is_
 from abdomenct.core.files.discovery.words import says_labels, split_of_folder
 from abdomenct.core.files.names import composed, folded
 from abdomenct.core.files.nnunet_dataset import dataset_file
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.project.project import Case
 
@@ -54,7 +54,7 @@ def find_layout(
     scheme: LabelScheme,
     leave_out: Path,
     known: Mapping[str, Case] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Layout:
     """Without a folder of labels, those that lie among the scans are used. Known cases keep their names."""
     among_scans = given = take_inventory(images, leave_out)

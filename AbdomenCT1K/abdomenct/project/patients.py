@@ -8,12 +8,12 @@ from abdomenct.core.files.records import fits, read_json
 from abdomenct.core.patients.columns import hashed
 from abdomenct.core.patients.dicom import BY_ID
 from abdomenct.core.patients.grouping import Keys, Patients, find_patients
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.project.damage import PATIENT_FILE
 from abdomenct.project.project import Case
 
 
-def project_patients(cases: list[Case], progress: Progress = SILENT, salt: str | None = None) -> Patients:
+def project_patients(cases: list[Case], progress: Progress = NO_LISTENER, salt: str | None = None) -> Patients:
     """Give all of a project's cases: any of them may join two others, or show an ID to be a constant.
 
     The salt is the project's random identifier, unless the hashes are to be compared with another project's.
@@ -33,7 +33,7 @@ def project_patients(cases: list[Case], progress: Progress = SILENT, salt: str |
     return Patients(found.keys, identical_scans(cases, progress), found.refused_ids)
 
 
-def identical_scans(cases: list[Case], progress: Progress = SILENT) -> list[list[str]]:
+def identical_scans(cases: list[Case], progress: Progress = NO_LISTENER) -> list[list[str]]:
     """The names of cases with the same voxels, in groups."""
     by_fingerprint = defaultdict(list)
     for index, case in enumerate(cases):

@@ -12,7 +12,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import CASE_FILE, SET_ASIDE
 from abdomenct.project.project import Case, current_person, open_project
@@ -27,7 +27,7 @@ class Repaired(WithWarnings):
 
 @keeps_warnings
 def repair_project(
-    folder: Path | str, cases: Sequence[str] | None = None, progress: Progress = SILENT, person: str = ""
+    folder: Path | str, cases: Sequence[str] | None = None, progress: Progress = NO_LISTENER, person: str = ""
 ) -> Repaired:
     """Repairs every damaged case, or those among ``cases``. One whose labels are in doubt is left in progress."""
     project, repaired = open_project(folder), Repaired()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.project.project import open_project
 from abdomenct.project.revisions import UNREADABLE, State
 
@@ -25,7 +25,7 @@ class Status(WithWarnings):
 
 
 @keeps_warnings
-def project_status(folder: Path | str, progress: Progress = SILENT) -> Status:
+def project_status(folder: Path | str, progress: Progress = NO_LISTENER) -> Status:
     status = Status(dict.fromkeys(map(str, State), 0), defaultdict(PersonStatus), [])
     for case in open_project(folder).cases():
         try:

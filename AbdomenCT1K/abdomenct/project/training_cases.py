@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.patients.grouping import Patients
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import project_patients
@@ -79,7 +79,7 @@ def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, st
     return conflicts
 
 
-def training_cases(project: Project, progress: Progress = SILENT) -> list[LabelledCase]:
+def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     cases = project.cases()
     warn_of_odd_splits(cases, progress)

@@ -8,7 +8,7 @@ from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.evaluation.pairing import Cases
 from abdomenct.core.evaluation.plan import Method, Table, plan_evaluation
 from abdomenct.core.evaluation.run import Evaluation, run_evaluation
-from abdomenct.core.progress import SILENT, Progress, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, keeps_warnings
 from abdomenct.core.scheme import LabelScheme
 
 
@@ -29,7 +29,7 @@ def evaluate(
     report: bool = True,
     overwrite: bool = False,
     workers: int | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Evaluation:
     """Writes scores.csv, summary.csv and report.html. A bad case is listed in the result's ``problems``, not raised.
 

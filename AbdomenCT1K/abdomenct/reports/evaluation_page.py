@@ -2,13 +2,13 @@
 
 from abdomenct.core.evaluation import formatting
 from abdomenct.core.evaluation.run import Evaluation
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.reports import figures
 from abdomenct.reports.templates import render
 from abdomenct.reports.worst_cases import worst_scores, worst_slices
 
 
-def report_html(evaluation: Evaluation, progress: Progress = SILENT, workers: int | None = None) -> str:
+def report_html(evaluation: Evaluation, progress: Progress = NO_LISTENER, workers: int | None = None) -> str:
     progress.update("Writing the report")
     plan, worst = evaluation.plan, worst_scores(evaluation)
     drawn = [score for scores in worst.values() for score in scores] if plan.scans else []

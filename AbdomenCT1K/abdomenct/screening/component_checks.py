@@ -8,7 +8,7 @@ from scipy import ndimage
 from abdomenct.core.connected_components import pieces_by_size
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
-from abdomenct.screening.features import SUSPECT, Sign, ml_text
+from abdomenct.screening.features import SUSPECT, CheckResult, ml_text
 from abdomenct.screening.views import Crop
 
 FAT_HU = -20  # Below it lie fat and gas, which no organ's label should hold and a hole rightly may.
@@ -18,7 +18,7 @@ _MOST_PIECES = 6
 _SPLIT_SHARE = 0.1
 
 
-def hole_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
+def hole_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
     outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
     enclosed = ((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1] & (crop.hu > FAT_HU)
     if not enclosed.any():
@@ -27,10 +27,12 @@ def hole_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
     hole = pieces == order[0]
     # A liver's label often leaves out a bit of a vein.
     strength = SUSPECT + math.log2(crop.ml(hole) / (_PLAIN_HOLE_ML + crop.ml(mask) / 2000))
-    return Sign("hole", strength, f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}.", crop.heart_of(hole))
+    return CheckResult(
+        "hole", strength, f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}.", crop.interior_point(hole)
+    )
 
 
-def island_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
+def island_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
     pieces, order = pieces_by_size(mask, touching_at_corners=True)
     if len(order) <= organ.count:
         return None
@@ -46,6 +48,6 @@ def island_sign(crop: Crop, mask: Array, organ: Organ) -> Sign | None:
         # So much, so near, is the organ's own: what is wrong is the gap.
         is_split = gap_mm < 40 and crop.ml(island) > _SPLIT_SHARE * crop.ml(mask) / organ.count
         gap = apart_mm + crop.depth_mm(~island) <= gap_mm + crop.spacing_mm.min() / 2 if is_split else island
-        place = crop.heart_of(gap & ~mask if is_split and (gap & ~mask).any() else island)
-        signs.append(Sign("split" if is_split else "island", strength, reason, place))
+        place = crop.interior_point(gap & ~mask if is_split and (gap & ~mask).any() else island)
+        signs.append(CheckResult("split" if is_split else "island", strength, reason, place))
     return max(signs, key=lambda sign: sign.strength, default=None)

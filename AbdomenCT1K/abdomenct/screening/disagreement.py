@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from abdomenct.core.connected_components import pieces_by_size
 from abdomenct.core.volume import Array
-from abdomenct.screening.features import Place, Trait, ml_text
+from abdomenct.screening.features import Feature, Place, ml_text
 from abdomenct.screening.tissue import Tissue
 from abdomenct.screening.views import Crop
 
@@ -20,7 +20,7 @@ _LEFT_OUT = "The model finds {ml} of {name} that the label leaves out."
 _TAKEN_IN = "The label has {ml} that the model does not take for {name}."
 
 
-def disagreement_traits(crop: Crop, label: Array, predicted: Array, log_odds: Array, name: str) -> dict[str, Trait]:
+def disagreement_traits(crop: Crop, label: Array, predicted: Array, log_odds: Array, name: str) -> dict[str, Feature]:
     """``log_odds`` is the model's for the organ, against whatever else it thinks likeliest."""
     agreed, size = label & predicted, max(np.count_nonzero(label), np.count_nonzero(predicted))
     tissue = Tissue(crop, agreed if np.count_nonzero(agreed) > size / 10 else predicted if predicted.any() else label)
@@ -52,7 +52,7 @@ def disagreement_traits(crop: Crop, label: Array, predicted: Array, log_odds: Ar
             (f"bulk {kind}", bulk, float(bulk.sum()) * crop.scan.voxel_ml + _THICKNESS_FLOOR_ML),
         ):
             place, volume_ml = _heaviest_region(crop, differing, weights, thickness)
-            traits[title] = Trait(math.log(value), words.format(ml=ml_text(volume_ml), name=name), place)
+            traits[title] = Feature(math.log(value), words.format(ml=ml_text(volume_ml), name=name), place)
     return traits
 
 
@@ -78,4 +78,4 @@ def _heaviest_region(crop: Crop, differing: Array, weights: Array, thickness: Ar
     heaviest = pieces == np.bincount(pieces[pieces > 0], weights[pieces > 0]).argmax()
     thick, _ = pieces_by_size(differing & (thickness >= 0.5 * thickness[heaviest].mean()))
     whole = heaviest | np.isin(thick, np.unique(thick[heaviest & (thick > 0)]))
-    return crop.heart_of(heaviest), crop.ml(differing & ndimage.binary_dilation(whole))
+    return crop.interior_point(heaviest), crop.ml(differing & ndimage.binary_dilation(whole))

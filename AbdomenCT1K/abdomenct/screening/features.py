@@ -14,7 +14,7 @@ Place = tuple[float, float, float]  # RAS millimetres.
 
 
 @dataclass(frozen=True)
-class Sign:
+class CheckResult:
     kind: str
     strength: float
     reason: str
@@ -22,7 +22,7 @@ class Sign:
 
 
 @dataclass(frozen=True)
-class Trait:
+class Feature:
     value: float
     reason: str  # What to say if the value is unusual.
     place_ras: Place | None = None

@@ -15,7 +15,7 @@ from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
 from abdomenct.screening.component_checks import hole_sign, island_sign
 from abdomenct.screening.disagreement import disagreement_traits
-from abdomenct.screening.features import SUSPECT, Place, Sign, Trait, ml_text, place_of, voxel_at
+from abdomenct.screening.features import SUSPECT, CheckResult, Feature, Place, ml_text, place_of, voxel_at
 from abdomenct.screening.slice_checks import slice_signs
 from abdomenct.screening.tissue import Tissue, tissue_traits
 from abdomenct.screening.verdicts import label_digest
@@ -31,15 +31,15 @@ class Measures:
     digest: str
     centre_ras: Place
     is_cut: bool = False  # By the scan's edge.
-    signs: list[Sign] = field(default_factory=list)
-    traits: dict[str, Trait] = field(default_factory=dict)
+    signs: list[CheckResult] = field(default_factory=list)
+    traits: dict[str, Feature] = field(default_factory=dict)
     dsc: float | None = None
     nsd: float | None = None
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Measures":
-        signs = [Sign(**sign) for sign in stored["signs"]]
-        traits = {name: Trait(**trait) for name, trait in stored["traits"].items()}
+        signs = [CheckResult(**sign) for sign in stored["signs"]]
+        traits = {name: Feature(**trait) for name, trait in stored["traits"].items()}
         return replace(cls(**stored), signs=signs, traits=traits)
 
 
@@ -88,7 +88,7 @@ class _Case:
             measures.signs += self._missing(organ, organ.name, 1)
             return measures
         mask = whole[crop.box]
-        measures.centre_ras, measures.is_cut = crop.heart_of(mask), crop.touches_scan_edge(mask)
+        measures.centre_ras, measures.is_cut = crop.interior_point(mask), crop.touches_scan_edge(mask)
         measures.signs += filter(None, (hole_sign(crop, mask, organ), island_sign(crop, mask, organ)))
         for name, towards, part in self._parts(organ, fine):
             if np.count_nonzero(part) < _LEAST_SIDE_SHARE * np.count_nonzero(fine):
@@ -121,37 +121,39 @@ class _Case:
         on_right = np.arange(mask.shape[2]) >= midline_i
         return [(f"right {organ.name}", 1, mask & on_right), (f"left {organ.name}", -1, mask & ~on_right)]
 
-    def _missing(self, organ: Organ, name: str, towards: int) -> list[Sign]:
+    def _missing(self, organ: Organ, name: str, towards: int) -> list[CheckResult]:
         anatomy, reason = anatomy_of(organ), f"No {name} is labelled."
         if anatomy is None or not self._domes_mm:
-            return [Sign("missing", SUSPECT + 1, reason)]
+            return [CheckResult("missing", SUSPECT + 1, reason)]
         dome_mm = statistics.median(self._domes_mm.values())
         bottom_mm, top_mm = np.clip([dome_mm + anatomy.bottom_mm, dome_mm + anatomy.top_mm], *self._levels_mm[[0, -1]])
         in_scan = (top_mm - bottom_mm) / (anatomy.top_mm - anatomy.bottom_mm)
         right_mm, anterior_mm, _ = self.view.body_centre_ras
         place = right_mm + towards * anatomy.right_mm, anterior_mm + anatomy.anterior_mm, float(bottom_mm + top_mm) / 2
-        return [Sign("missing", float(np.interp(in_scan, (0.2, 0.8), (0, 3 * SUSPECT))), reason, place)]
+        return [CheckResult("missing", float(np.interp(in_scan, (0.2, 0.8), (0, 3 * SUSPECT))), reason, place)]
 
-    def _whole_organ_traits(self, organ: Organ, mask: Array, tissue: Tissue) -> dict[str, Trait]:
+    def _whole_organ_traits(self, organ: Organ, mask: Array, tissue: Tissue) -> dict[str, Feature]:
         scan, name = self.view.coarse_scan, organ.name
         places_ras = np.argwhere(mask)[:, ::-1] @ scan.ijk_to_ras[:3, :3].T + scan.ijk_to_ras[:3, 3]
         rights_mm, anteriors_mm, _ = (places_ras - self.view.body_centre_ras).T
         volume_ml = len(places_ras) * scan.voxel_ml
         right_mm = float((np.abs(rights_mm) if organ.paired else rights_mm).mean())
         traits = {
-            "volume": Trait(math.log(volume_ml), f"At {ml_text(volume_ml)}, the {name} is unusually {{small|large}}."),
-            "right": Trait(
+            "volume": Feature(
+                math.log(volume_ml), f"At {ml_text(volume_ml)}, the {name} is unusually {{small|large}}."
+            ),
+            "right": Feature(
                 right_mm, f"The {name} lies unusually far {'{in|out}' if organ.paired else '{left|right}'}."
             ),
-            "anterior": Trait(float(anteriors_mm.mean()), f"The {name} lies unusually far {{back|forward}}."),
-            "attenuation": Trait(
+            "anterior": Feature(float(anteriors_mm.mean()), f"The {name} lies unusually far {{back|forward}}."),
+            "attenuation": Feature(
                 tissue.median_hu, f"At {tissue.median_hu:.0f} HU, the {name} is unusually {{dark|bright}}."
             ),
         }
         others_mm = [level_mm for other, level_mm in self._domes_mm.items() if other != name]
         if name in self._domes_mm and len(others_mm) > 1:
             reason = f"Beside the other organs, the {name} lies unusually {{low|high}}."
-            traits["level"] = Trait(self._domes_mm[name] - statistics.median(others_mm), reason)
+            traits["level"] = Feature(self._domes_mm[name] - statistics.median(others_mm), reason)
         return traits
 
     def _ends_mm(self, mask: Array) -> tuple[float | None, float | None]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from abdomenct.core.anatomy import Usual, anatomy_of
+from abdomenct.core.anatomy import Prior, anatomy_of
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.screening.features import SUSPECT, Place, Sign
+from abdomenct.screening.features import SUSPECT, CheckResult, Place
 from abdomenct.screening.measuring import Measures
 
 SUSPECT_SCORE = 0.5
@@ -48,12 +48,12 @@ _IMPLIED = {
     "cut flat": ("open border",),
 }
 _USUAL_OUTLINE = {
-    "foreign tissue": Usual(math.log(0.01), 0.85),
-    "open border": Usual(math.log(0.045), 0.55),
-    "left out": Usual(math.log(0.005), 0.8),
-    "taken in": Usual(math.log(0.005), 0.8),
-    "bulk left out": Usual(0, 1),
-    "bulk taken in": Usual(0, 1),
+    "foreign tissue": Prior(math.log(0.01), 0.85),
+    "open border": Prior(math.log(0.045), 0.55),
+    "left out": Prior(math.log(0.005), 0.8),
+    "taken in": Prior(math.log(0.005), 0.8),
+    "bulk left out": Prior(0, 1),
+    "bulk taken in": Prior(0, 1),
 }
 
 
@@ -113,7 +113,7 @@ class _Norms:
             if phase is not None and (_RULES[name].by_phase or len(of_phase) >= 4 * _LEAST_PEERS)
         }
 
-    def own_signs(self, measures: Measures) -> list[Sign]:
+    def own_signs(self, measures: Measures) -> list[CheckResult]:
         """An organ of which nothing is known is only as missing as the other cases have it."""
         return [
             replace(it, strength=it.strength * self._usually_present) if it.kind == "missing" else it
@@ -124,13 +124,15 @@ class _Norms:
         usual = self._in_phase.get((name, phase), self._overall[name])
         return (value - usual.centre) / usual.spread if usual else 0.0
 
-    def signs(self, measures: Measures, phase: str) -> Iterable[Sign]:
+    def signs(self, measures: Measures, phase: str) -> Iterable[CheckResult]:
         for name, trait in measures.traits.items():
             rule, deviation = _RULES[name], self.deviation(name, trait.value, phase)
             if name == "volume" and measures.is_cut:
                 deviation = max(deviation, 0)
             reason = re.sub(r"\{(\w+)\|(\w+)\}", r"\2" if deviation > 0 else r"\1", trait.reason)
-            yield Sign(name, rule.weight * (abs(deviation) if rule.both_ways else deviation), reason, trait.place_ras)
+            yield CheckResult(
+                name, rule.weight * (abs(deviation) if rule.both_ways else deviation), reason, trait.place_ras
+            )
 
     def misplacement(self, measures: Measures, phase: str, mirrored: bool = False) -> float:
         """How badly a label fits this organ's size and place."""
@@ -142,7 +144,7 @@ class _Norms:
         return math.hypot(*(self.deviation(name, value, phase) for name, value in values.items()))
 
 
-def _usual(values: list[float], prior: Usual | None, rule: _Rule) -> Usual | None:
+def _usual(values: list[float], prior: Prior | None, rule: _Rule) -> Prior | None:
     """By median and median deviation, which the errors among the cases hardly move."""
     if len(values) < _LEAST_PEERS:
         return prior
@@ -151,10 +153,10 @@ def _usual(values: list[float], prior: Usual | None, rule: _Rule) -> Usual | Non
     if prior:
         own = len(values) / (len(values) + _PRIOR_WEIGHT)
         centre, spread = own * centre + (1 - own) * prior.centre, own * spread + (1 - own) * prior.spread
-    return Usual(centre, max(spread, rule.least_spread))
+    return Prior(centre, max(spread, rule.least_spread))
 
 
-def _allowing_for_a_hard_scan(name: str, unusual: dict[str, list[Sign]]) -> list[Sign]:
+def _allowing_for_a_hard_scan(name: str, unusual: dict[str, list[CheckResult]]) -> list[CheckResult]:
     """Where the model is at odds with every organ, it is more likely the model that is out of its depth."""
     others = [
         max(strengths)
@@ -165,7 +167,7 @@ def _allowing_for_a_hard_scan(name: str, unusual: dict[str, list[Sign]]) -> list
     return [replace(it, strength=it.strength - allowance) if it.kind in _DISAGREEMENTS else it for it in unusual[name]]
 
 
-def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[Sign]:
+def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[CheckResult]:
     """Names the cause, where a label fits far better mirrored or as another organ."""
     measures, signs = case.organs[name], []
     misplacement = norms[name].misplacement(measures, case.phase)
@@ -173,21 +175,25 @@ def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[Sign]:
         return []
     if (mirrored := norms[name].misplacement(measures, case.phase, mirrored=True)) < misplacement - 2:
         reason = f"The {name} lies on the wrong side; its label may be mirrored."
-        signs.append(Sign("mirrored", SUSPECT + misplacement - mirrored, reason))
+        signs.append(CheckResult("mirrored", SUSPECT + misplacement - mirrored, reason))
     for other, theirs in case.organs.items():
         before = misplacement + norms[other].misplacement(theirs, case.phase)
         after = norms[other].misplacement(measures, case.phase) + norms[name].misplacement(theirs, case.phase)
         if after < before - SUSPECT and after < 0.6 * before:
-            signs.append(Sign("swapped", SUSPECT + before - after, f"The {name} and the {other} may be swapped."))
+            signs.append(
+                CheckResult("swapped", SUSPECT + before - after, f"The {name} and the {other} may be swapped.")
+            )
     return signs
 
 
-def _summed_up(case: str, organ: str, measures: Measures, signs: list[Sign]) -> Ranked:
+def _summed_up(case: str, organ: str, measures: Measures, signs: list[CheckResult]) -> Ranked:
     # A region's bulk and its attenuation are two views of one disagreement, so only the stronger counts.
     weakest_first = sorted(
         (replace(it, kind=it.kind.removeprefix("bulk ")) for it in signs), key=lambda it: it.strength
     )
-    signs = sorted({it.kind: it for it in weakest_first}.values(), key=lambda it: -it.strength) or [Sign("", 0, "")]
+    signs = sorted({it.kind: it for it in weakest_first}.values(), key=lambda it: -it.strength) or [
+        CheckResult("", 0, "")
+    ]
     first = signs[0]
     strength = first.strength + sum(0.25 * max(0, sign.strength - 1) for sign in signs[1:3])
     eased = math.log1p(math.exp(min(strength, 100)))  # Keeps the order of the labels that look fine.

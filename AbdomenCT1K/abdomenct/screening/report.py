@@ -8,7 +8,7 @@ import numpy as np
 
 from abdomenct.core.errors import describe
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.reports import figures
 from abdomenct.reports.overlay import DISPLAY_ORIENTATION
 from abdomenct.reports.templates import render
@@ -27,7 +27,7 @@ class ScreeningPage:
         self._screening = screening
         self.patient_basis = ""  # On what the folds, or the patients that a model has seen, rest.
 
-    def html(self, findings: list[Finding], progress: Progress = SILENT) -> str:
+    def html(self, findings: list[Finding], progress: Progress = NO_LISTENER) -> str:
         suspect_count = sum(finding.is_suspect for finding in findings)
         shown = findings[: max(suspect_count, _LEAST_SHOWN)]
         new = sorted((it for it in shown if not self._path(it).exists()), key=lambda it: it.case)

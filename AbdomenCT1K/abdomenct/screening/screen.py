@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.jobs.estimates import cost_text, total_cost
 from abdomenct.jobs.run_folder import RunFolder
-from abdomenct.jobs.runner import Computers, holding, run_steps, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps, unfinished
 from abdomenct.jobs.step import Step
 from abdomenct.project.project import open_project
 from abdomenct.screening.findings import Finding
@@ -40,7 +40,7 @@ def screen(
     device: str = "auto",
     jobs: int | None = None,
     slurm: Mapping[str, str] | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> ScreeningResult:
     """Writes findings.csv and report.html: first from the checks, and again as each fold ends.
 
@@ -54,7 +54,7 @@ def screen(
         raise UsageError("A locator serves an existing model; give --model too.")
     screening = Screening(output, open_project(project))
     page, run = ScreeningPage(screening), RunFolder(screening.folder.resolve())
-    computers = None if checks_only else Computers.choose(device, jobs, slurm, progress)
+    computers = None if checks_only else ExecutionConfig.choose(device, jobs, slurm, progress)
     with holding(run):
         if computers is None:
             screening.run_checks(progress, overwrite, page.html)
@@ -77,7 +77,7 @@ def screen(
     return ScreeningResult(screening.open_findings(), screening.problems)
 
 
-def _state_cost(steps: list[Step], computers: Computers, progress: Progress) -> None:
+def _state_cost(steps: list[Step], computers: ExecutionConfig, progress: Progress) -> None:
     trainings, cost = sum(step.kind == "train" for step in steps), total_cost(steps, computers)
     text = f"Steps to run: {len(steps)}, of which trainings: {trainings}. They take {cost_text(cost)}."
     sizes = {"steps": len(steps), "trainings": trainings, "seconds": cost.seconds, "disk_mb": cost.disk_mb}
@@ -89,13 +89,13 @@ def _carry_out(
     screening: Screening,
     run: RunFolder,
     page: ScreeningPage,
-    computers: Computers,
+    computers: ExecutionConfig,
     overwrite: bool,
     progress: Progress,
 ) -> None:
     is_written, earlier = False, screening.record
 
-    def publish(progress: Progress = SILENT) -> None:
+    def publish(progress: Progress = NO_LISTENER) -> None:
         """An earlier list stays until the new one has a prediction for each case that it had one for."""
         nonlocal is_written
         is_written, record = False, plan.record_so_far(run)

@@ -15,7 +15,7 @@ from abdomenct.core.files.log_odds import read_log_odds
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.files.records import PROJECT_FILE, read_json, read_record, write_record
 from abdomenct.core.files.results_folder import ResultsFolder
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.probabilities import Probabilities
@@ -105,7 +105,9 @@ class Screening:
         write_record(self.folder / RECORD_FILE, FORMAT_VERSION, asdict(record))
         self.record = record
 
-    def run_checks(self, progress: Progress = SILENT, overwrite: bool = False, report: Report | None = None) -> None:
+    def run_checks(
+        self, progress: Progress = NO_LISTENER, overwrite: bool = False, report: Report | None = None
+    ) -> None:
         """A whole screening with no model."""
         record = Record(self.project.identifier, folds=self._read_record().folds)
         if not self.has_begun:
@@ -118,7 +120,7 @@ class Screening:
         if not (self._screened or self.problems):
             raise UsageError(f"{self.project.folder} has no finished labels or drafts to screen; add or label some.")
 
-    def write(self, overwrite: bool, report: Report | None, progress: Progress = SILENT) -> None:
+    def write(self, overwrite: bool, report: Report | None, progress: Progress = NO_LISTENER) -> None:
         """The list and the report replace the earlier ones together, and the record follows."""
         findings = self.open_findings()
         files = {FINDINGS_FILE: findings_csv(findings)} | ({REPORT_FILE: report(findings, progress)} if report else {})
@@ -126,7 +128,9 @@ class Screening:
         ResultsFolder(self.folder / "findings.json", [FINDINGS_FILE, REPORT_FILE], overwrite).write(files, {})
         self.save(self.record)
 
-    def update(self, names: list[str] | None = None, progress: Progress = SILENT, record: Record | None = None) -> None:
+    def update(
+        self, names: list[str] | None = None, progress: Progress = NO_LISTENER, record: Record | None = None
+    ) -> None:
         """Looks at the named cases again, or at all, with the predictions of ``record`` or else the stored ones."""
         self.record = record or self._read_record()
         cases = self.project.cases() if names is None else [self.project.case(name) for name in names]

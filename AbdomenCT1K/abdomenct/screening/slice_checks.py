@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from abdomenct.core.connected_components import largest_piece
+from abdomenct.core.connected_components import largest_component
 from abdomenct.core.volume import Array
-from abdomenct.screening.features import SUSPECT, Sign, place_of
+from abdomenct.screening.features import SUSPECT, CheckResult, place_of
 from abdomenct.screening.views import Crop
 
 _PLANES = ("axial", "coronal", "sagittal")
@@ -16,9 +16,9 @@ _LEAST_FACE_MM2 = 60.0
 _BEYOND_MM = 4.0
 
 
-def slice_signs(crop: Crop, mask: Array, name: str) -> list[Sign]:
+def slice_signs(crop: Crop, mask: Array, name: str) -> list[CheckResult]:
     """For one organ, or one of a pair."""
-    signs: list[Sign] = []
+    signs: list[CheckResult] = []
     for axis in range(3):
         stack = _Stack(crop, mask, axis, name)
         signs += filter(None, (stack.skipped(), stack.cut(+1), stack.cut(-1)))
@@ -34,7 +34,7 @@ class _Stack:
         self._pixel_mm2 = float(crop.spacing_mm.prod()) / self._thickness_mm
         self._areas_mm2 = np.count_nonzero(self._slices, axis=(1, 2)) * self._pixel_mm2
 
-    def skipped(self) -> Sign | None:
+    def skipped(self) -> CheckResult | None:
         areas_mm2, gaps = self._areas_mm2, []
         for before in np.flatnonzero(areas_mm2[1:] < _DROP * areas_mm2[:-1]):
             reach = areas_mm2[before + 1 : before + 2 + round(_LONGEST_GAP_MM / self._thickness_mm)]
@@ -52,7 +52,7 @@ class _Stack:
         strength = SUSPECT + 1.5 * math.log2(area_mm2 / _LEAST_FACE_MM2)
         return self._sign("skipped slices", strength, reason, (before + after) // 2, between)
 
-    def cut(self, direction: int) -> Sign | None:
+    def cut(self, direction: int) -> CheckResult | None:
         """A real end is small, and has another tissue behind it."""
         filled = np.flatnonzero(self._areas_mm2)
         last = int(filled[-1] if direction > 0 else filled[0])
@@ -73,8 +73,8 @@ class _Stack:
         strength = SUSPECT + 2.5 * math.log2(ratio / 0.6)
         return self._sign("cut flat", strength, reason.replace("a axial", "an axial"), last + direction, goes_on)
 
-    def _sign(self, kind: str, strength: float, reason: str, index: int, area: Array) -> Sign:
-        places = np.argwhere(largest_piece(area))
+    def _sign(self, kind: str, strength: float, reason: str, index: int, area: Array) -> CheckResult:
+        places = np.argwhere(largest_component(area))
         central = places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()]
         voxel_kji = np.insert(central, self._axis, index) + [part.start for part in self._crop.box]
-        return Sign(kind, strength, reason, place_of(self._crop.scan, voxel_kji))
+        return CheckResult(kind, strength, reason, place_of(self._crop.scan, voxel_kji))

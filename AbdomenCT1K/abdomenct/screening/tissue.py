@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.connected_components import largest_piece
+from abdomenct.core.connected_components import largest_component
 from abdomenct.core.volume import Array
 from abdomenct.screening.component_checks import FAT_HU
-from abdomenct.screening.features import Trait, ml_text
+from abdomenct.screening.features import Feature, ml_text
 from abdomenct.screening.views import Crop
 
 _LEAST_RANGE_HU = 8.0
@@ -34,14 +34,14 @@ class Tissue:
         return np.asarray(np.maximum(apart_hu / self._above_hu, -apart_hu / self._below_hu))
 
 
-def tissue_traits(crop: Crop, mask: Array, unlabelled: Array, tissue: Tissue, name: str) -> dict[str, Trait]:
+def tissue_traits(crop: Crop, mask: Array, unlabelled: Array, tissue: Tissue, name: str) -> dict[str, Feature]:
     traits = {}
     # A dark organ's own edge, blurred with the fat around it, comes out below FAT_HU.
     foreign = mask & ((crop.hu < min(FAT_HU, tissue.median_hu - 95)) | (crop.hu > tissue.median_hu + 250))
     share = np.count_nonzero(foreign) / np.count_nonzero(mask)
     reason = f"The {name}'s label takes in {ml_text(crop.ml(foreign))} of fat, gas or bone."
-    place = crop.heart_of(largest_piece(foreign)) if foreign.any() else None
-    traits["foreign tissue"] = Trait(float(np.log(share + 0.004)), reason, place)
+    place = crop.interior_point(largest_component(foreign)) if foreign.any() else None
+    traits["foreign tissue"] = Feature(float(np.log(share + 0.004)), reason, place)
 
     near = ndimage.binary_dilation(mask)
     shell = near & ~mask
@@ -49,6 +49,6 @@ def tissue_traits(crop: Crop, mask: Array, unlabelled: Array, tissue: Tissue, na
     open_border = shell & alike & ndimage.binary_dilation(ndimage.binary_erosion(alike))
     share = np.count_nonzero(open_border) / max(1, int(np.count_nonzero(shell)))
     reason = f"Along {share:.0%} of its border, tissue like the {name}'s goes on outside the label."
-    place = crop.heart_of(largest_piece(open_border)) if open_border.any() else None
-    traits["open border"] = Trait(float(np.log(share + 0.02)), reason, place)
+    place = crop.interior_point(largest_component(open_border)) if open_border.any() else None
+    traits["open border"] = Feature(float(np.log(share + 0.02)), reason, place)
     return traits

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.connected_components import largest_piece
+from abdomenct.core.connected_components import largest_component
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.volume import Array, Volume
@@ -45,7 +45,7 @@ class Crop:
         """How far each voxel of the mask is from the nearest that is not in it. The box's edge is no border."""
         return np.asarray(ndimage.distance_transform_edt(mask, self.spacing_mm))
 
-    def heart_of(self, mask: Array) -> Place:
+    def interior_point(self, mask: Array) -> Place:
         """The deepest point of a region; among equals, the most central."""
         box = bounding_box(mask)
         assert box
@@ -86,7 +86,7 @@ class CaseView:
         """At the level of the labels."""
         levels = np.asarray(self.coarse_labels_kji.any(axis=(1, 2)))
         body_ji = (self.coarse_scan.voxels_kji[levels if levels.any() else slice(None)] > _BODY_HU).mean(axis=0)
-        trunk_ji = largest_piece(ndimage.binary_opening(body_ji > 0.5, iterations=2))  # Not the table or an arm.
+        trunk_ji = largest_component(ndimage.binary_opening(body_ji > 0.5, iterations=2))  # Not the table or an arm.
         centre_ji = np.argwhere(trunk_ji).mean(axis=0) if trunk_ji.any() else np.array(body_ji.shape) / 2
         return place_of(self.coarse_scan, np.array([levels.nonzero()[0].mean() if levels.any() else 0, *centre_ji]))
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
 from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files.records import read_json, read_record, write_json, write_record
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.jobs.gpu import choose_device
@@ -35,7 +35,7 @@ def train(
     preset: str | None = None,
     epochs: int | None = None,
     device: str = "auto",
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     teacher: Path | str | None = None,
 ) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.

@@ -12,24 +12,24 @@ from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
 from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, TrainingRequest, start_run
 from AbdomenCT1KBenchmarkLib.logic.watching import Following, look_at
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.work import Task, Work
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 _REQUESTS: dict[str, Any] = {"run": BenchmarkRequest, "train": TrainingRequest, "evaluate": EvaluationRequest}
 
 
-def start_command(argv: list[str], engine: Engine) -> Work:
+def start_command(argv: list[str], engine: Engine) -> AsyncJob:
     given = {name: value for name, value in vars(_parser().parse_args(argv)).items() if value is not None}
     action, detach, dry_run = given.pop("action"), given.pop("detach", False), given.pop("dry_run", False)
     if action == "status":
-        return Task(lambda progress: _tell_status(given.get("folder"), progress))
+        return ThreadJob(lambda progress: _tell_status(given.get("folder"), progress))
     if action == "cancel":
-        return Task(lambda _progress: look_at(given["folder"]).cancel())
+        return ThreadJob(lambda _progress: look_at(given["folder"]).cancel())
     if action == "resume":
         starting = look_at(given["folder"]).resume(engine)
     else:
         request = _REQUESTS[action](**given)
         if action == "evaluate" or dry_run:
-            work: Work = request.start_plan(engine) if dry_run else request.start(engine)
+            work: AsyncJob = request.start_plan(engine) if dry_run else request.start(engine)
             return work
         starting = start_run(request.folder, request.arguments, engine)
     return starting if detach else Following(starting)

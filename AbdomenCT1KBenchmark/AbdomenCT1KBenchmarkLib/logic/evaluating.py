@@ -18,7 +18,7 @@ from AbdomenCT1KBenchmarkLib.logic.starting import options
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.failures import reported_to
 from AbdomenCT1KLib.logic.typed import file_or_words, optional_path, typed_path
-from AbdomenCT1KLib.logic.work import Task, Work
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class EvaluationRequest:
             *options(prediction_labels=file_or_words(self.prediction_labels)),
         ]
 
-    def start(self, engine: Engine) -> Work:
+    def start(self, engine: Engine) -> AsyncJob:
         """Scoring needs no engine; without one it writes no report."""
         if not engine.is_set_up:
-            return Task(self._score)
+            return ThreadJob(self._score)
         return engine.start(*self.arguments)
 
     @staticmethod
-    def has_scored(work: Work) -> bool:
+    def has_scored(work: AsyncJob) -> bool:
         """It may have, and yet have failed for some case."""
         return any("scores" in result for result in work.results)
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 from abdomenct.jobs.parent_watchdog import NO_WINDOW
 from abdomenct.jobs.run_folder import RunFolder
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch, Report
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 
 MODULE = "AbdomenCT1KBenchmarkLib.logic.keeper"
 _POLL_S = 0.25
@@ -40,7 +40,7 @@ def start(launch: Launch, arguments: list[str]) -> None:
 
 def keep(launch: Launch, command: Command) -> None:
     with launch.signals.beating():
-        job, written, end_at_s = Job().start([command]), launch.report, math.inf
+        job, written, end_at_s = ProcessJob().start([command]), launch.report, math.inf
         try:
             while job.poll() == "running" and time.monotonic() < end_at_s:
                 if end_at_s == math.inf and launch.signals.cancel_request.exists():
@@ -65,7 +65,7 @@ def keep(launch: Launch, command: Command) -> None:
                 time.sleep(_POLL_S)
 
 
-def _report(job: Job, before: Report) -> Report:
+def _report(job: ProcessJob, before: Report) -> Report:
     events = job.message, job.fraction, list(job.results), list(job.warnings), list(job.errors)
     return Report(before.arguments, before.earlier_arguments, job.state, *events, job.exit_code)
 

@@ -13,7 +13,7 @@ from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from AbdomenCT1KBenchmarkLib.logic import keeper
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch
 from AbdomenCT1KLib.logic.engine import Engine, name_or_absolute
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from AbdomenCT1KLib.logic.typed import needed_path, optional_path, typed_path
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
@@ -58,7 +58,7 @@ class BenchmarkRequest:
             *([] if self.slurm is None else ["--slurm", *_sbatch_options(self.slurm)]),
         ]
 
-    def start_plan(self, engine: Engine) -> Job:
+    def start_plan(self, engine: Engine) -> ProcessJob:
         """``Plan.of`` reads its results."""
         return engine.start(*self.arguments, "--dry-run")
 
@@ -97,14 +97,16 @@ class Plan:
         return cls(" ".join(estimates), roles, steps)
 
 
-def start_run(output: Path, arguments: Sequence[str], engine: Engine) -> Job:
+def start_run(output: Path, arguments: Sequence[str], engine: Engine) -> ProcessJob:
     """The job ends once the run is on its own. Its value is the run's folder."""
     launch, command = Launch.of(output), engine.command()
     if launch.is_running:
         raise AbdomenCTError(f"A run is at work in {output}; wait for it, cancel it or choose another folder.")
     search_path = os.pathsep.join([command.environment["PYTHONPATH"], str(_PACKAGE_PARENT)])
     line = [command.arguments[0], "-m", keeper.MODULE, "start", str(launch.output), *arguments]
-    return Job().start([Command(line, {**command.environment, "PYTHONPATH": search_path})], lambda: launch.output)
+    return ProcessJob().start(
+        [Command(line, {**command.environment, "PYTHONPATH": search_path})], lambda: launch.output
+    )
 
 
 def has_rounds(name: str) -> bool:

@@ -15,8 +15,8 @@ from AbdomenCT1KBenchmarkLib.logic.launch import LOSS_PLOT, Launch, Report
 from AbdomenCT1KBenchmarkLib.logic.results import Results, benchmark_results
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.job import Job
-from AbdomenCT1KLib.logic.work import State, Task, Work
+from AbdomenCT1KLib.logic.job import ProcessJob
+from AbdomenCT1KLib.logic.work import AsyncJob, State, ThreadJob
 
 _LOOK_EVERY_S = 1.0
 _LOG_BYTES = 30_000
@@ -59,7 +59,7 @@ class Run:
     def cancel(self) -> None:
         Launch(self.folder).cancel()
 
-    def resume(self, engine: Engine) -> Job:
+    def resume(self, engine: Engine) -> ProcessJob:
         if not self.resume_arguments:
             raise UsageError(f"Nothing was begun in {self.folder}; start a benchmark or a training there.")
         return start_run(self.folder, self.resume_arguments, engine)
@@ -129,7 +129,7 @@ def _last_there(paths: list[Path]) -> Path:
 
 
 @dataclass(frozen=True)
-class Sight:
+class RunSnapshot:
     run: Run
     log: str
     curve_png: bytes
@@ -143,11 +143,11 @@ class Watcher:
 
     def __init__(self, chosen_project: Callable[[], str] = lambda: "") -> None:
         self.folder: Path | None = None
-        self.sight: Sight | None = None
+        self.sight: RunSnapshot | None = None
         self.trouble = ""
         self._chosen_project = chosen_project
         self._step: WatchedStep | None = None
-        self._looking: Task | None = None
+        self._looking: ThreadJob | None = None
         self._due_s = 0.0
 
     def watch(self, folder: Path | str) -> None:
@@ -170,14 +170,14 @@ class Watcher:
         """Whether it has looked again."""
         if self.folder and not self._looking and time.monotonic() >= self._due_s:
             wanted = self.folder, self._step, self.sight
-            self._looking = Task(lambda _progress: self._look(*wanted))
+            self._looking = ThreadJob(lambda _progress: self._look(*wanted))
         if not self._looking or self._looking.poll() == "running":
             return False
         looked, self._looking, self._due_s = self._looking, None, time.monotonic() + _LOOK_EVERY_S
         self.sight, self.trouble = looked.value or self.sight, " ".join(looked.errors)
         return True
 
-    def _look(self, folder: Path, step: WatchedStep | None, before: Sight | None) -> Sight:
+    def _look(self, folder: Path, step: WatchedStep | None, before: RunSnapshot | None) -> RunSnapshot:
         run = look_at(folder)
         log, curve = run.log_and_curve(step)
         stamp, results = _results_stamp(run.benchmark), before.results if before else None
@@ -185,7 +185,7 @@ class Watcher:
             results = benchmark_results(run.benchmark, self._chosen_project) if run.benchmark else None
         png = curve.read_bytes() if curve.exists() else b""
         curve_step = next((it.name for it in run.steps if png and it.curve == curve), "")
-        return Sight(run, _tail(log), png, curve_step, results, stamp)
+        return RunSnapshot(run, _tail(log), png, curve_step, results, stamp)
 
 
 def _results_stamp(run: BenchmarkRun | None) -> object:
@@ -201,10 +201,10 @@ def _tail(path: Path) -> str:
         return file.read().decode(errors="replace")
 
 
-class Following(Work):
+class Following(AsyncJob):
     """A run from its start to its end, for a script that waits for it."""
 
-    def __init__(self, starting: Job) -> None:
+    def __init__(self, starting: ProcessJob) -> None:
         super().__init__()
         self.value = starting.result()
         self.exit_code: int | None = None

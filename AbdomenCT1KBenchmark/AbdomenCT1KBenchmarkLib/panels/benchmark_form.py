@@ -9,9 +9,9 @@ from slicer.i18n import tr as _
 from abdomenct.benchmarks.catalogue import BENCHMARKS, PAPER_SETTINGS
 from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, Plan, has_rounds, start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.settings import current_engine, recall, remember
+from AbdomenCT1KLib.panels.settings import current_engine, get_setting, remember
 from AbdomenCT1KLib.panels.widgets import (
     CommandLine,
     button,
@@ -60,7 +60,7 @@ class BenchmarkForm:
         self.jobs_box = fields.count_box(_("Steps at a time."), _("Jobs:"), _("Usual number of jobs"))
         self.slurm_box = check_box(_("Slurm:"), _("Submit the steps to the cluster that this computer belongs to."))
         self.slurm_edit = line_edit(_("sbatch's long options."), "partition=gpu time=4:00:00")
-        self.slurm_edit.text = recall(_SLURM_OPTIONS)
+        self.slurm_edit.text = get_setting(_SLURM_OPTIONS)
         self.command = CommandLine()
         self.plan_button = button(_("Plan"), _("List the cases and steps, with time and disk space."), self._plan)
         self.start_button = button(_("Start"), _("It goes on if Slicer quits. No finished step repeats."), self._start)
@@ -137,7 +137,7 @@ class BenchmarkForm:
         request = self._planned = self.request
         self.job_view.run(lambda: request.start_plan(current_engine()), self._show_plan)
 
-    def _show_plan(self, job: Work) -> None:
+    def _show_plan(self, job: AsyncJob) -> None:
         plan = Plan.of(job.results)  # The roles of one that failed often show why.
         self.plan_view.plainText = "\n\n".join(filter(None, map("\n".join, ([plan.estimate], plan.roles, plan.steps))))
 

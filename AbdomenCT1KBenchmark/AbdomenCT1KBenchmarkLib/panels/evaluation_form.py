@@ -9,7 +9,7 @@ from abdomenct.core.scheme import DEFAULT_SCHEME
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.panels import fields
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
 from AbdomenCT1KLib.panels.widgets import CommandLine, button, line_edit, more_group, on_change, path_edit
@@ -68,7 +68,7 @@ class EvaluationForm:
     def _start(self) -> None:
         request = self.request
 
-        def show(work: Work) -> None:
+        def show(work: AsyncJob) -> None:
             if request.has_scored(work):
                 self._show(request.results(work.warnings))
 

@@ -16,7 +16,7 @@ def count_box(tool_tip: str, name: str, when_zero: str = "") -> qt.QSpinBox:
 
 def preset_selector() -> qt.QComboBox:
     tool_tip = _("Usual: quick with a CUDA GPU, otherwise cpu.")
-    return selector(tool_tip, [(_("Usual"), ""), *((name, name) for name in PRESETS)])
+    return selector(tool_tip, [(_("Prior"), ""), *((name, name) for name in PRESETS)])
 
 
 def epochs_box() -> qt.QSpinBox:

@@ -15,7 +15,7 @@ from AbdomenCT1KBenchmarkLib.panels.evaluation_form import EvaluationForm
 from AbdomenCT1KBenchmarkLib.panels.results_box import ResultsBox
 from AbdomenCT1KBenchmarkLib.panels.runs_box import RunsBox
 from AbdomenCT1KBenchmarkLib.panels.training_form import TrainingForm
-from AbdomenCT1KLib.panels.settings import PROJECT, recall
+from AbdomenCT1KLib.panels.settings import PROJECT, get_setting
 from AbdomenCT1KLib.panels.widgets import on_change, path_edit, row
 
 
@@ -45,7 +45,7 @@ class Pages:
 
     def enter(self) -> None:
         if self.project_edit.currentPath == self._offered_project:  # One that was chosen here stays.
-            self.project_edit.currentPath = recall(PROJECT)
+            self.project_edit.currentPath = get_setting(PROJECT)
             self._offered_project = self.project_edit.currentPath
         is_first_look = self.runs.watcher.folder is None
         self.runs.enter()

@@ -11,7 +11,7 @@ from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
 from AbdomenCT1KLib.panels.widgets import (
@@ -125,7 +125,7 @@ class ResultsBox:
             name, case, organ = self._name, self.case_table.item(number, 0).text(), ["", *results.organs][column]
             read = results.reader(name, case, organ, self.metric_selector.currentData)
             self.job_view.run(
-                lambda: Task(lambda _progress: read(), lambda it: self._view(name, it)), lambda _job: None
+                lambda: ThreadJob(lambda _progress: read(), lambda it: self._view(name, it)), lambda _job: None
             )
 
     def _view(self, name: str, case: ComparedCase) -> None:

@@ -84,7 +84,7 @@ class RunsBox:
 
     def watch(self, folder: Path | str) -> None:
         self.job_view.say("")
-        with reported_to(self.job_view.complain):
+        with reported_to(self.job_view.show_error):
             self.watcher.watch(folder)
             self._list_runs(Path(folder).resolve())
             self.table.clearSelection()
@@ -157,7 +157,7 @@ class RunsBox:
             self.watch(folder)
 
     def _cancel(self) -> None:
-        with reported_to(self.job_view.complain):
+        with reported_to(self.job_view.show_error):
             if self.run:
                 self.run.cancel()
                 self.watcher.hurry()

@@ -22,7 +22,7 @@ from AbdomenCT1KLib.logic.segments import (
     set_drawn_slices,
     write_masks,
 )
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.completion_preview import add_preview
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
 
@@ -44,7 +44,7 @@ class Completing:
         self.completer = DrawingCompleter(self._scan)
         self.preview_node: Node = None
         self._changes: list[Change] = []
-        self._task: Task | None = None
+        self._task: ThreadJob | None = None
         self._remember()
 
     def follow(self, view_axis: int | None = None) -> bool:
@@ -76,7 +76,7 @@ class Completing:
         self._mark(self._drawing, identifier, place, as_drawn, is_stroke=False)
         self._remember()
 
-    def start(self) -> Task:
+    def start(self) -> ThreadJob:
         """When it is done, the preview is in the scene."""
         drawing, stamp = self._begin_work()
 
@@ -96,7 +96,7 @@ class Completing:
         voxel_ml = self._scan.voxel_ml
         return [(name, added * voxel_ml, removed * voxel_ml) for name, added, removed in counts if added or removed]
 
-    def start_suggestion(self, identifier: str) -> Task:
+    def start_suggestion(self, identifier: str) -> ThreadJob:
         """Its value is the place where drawing would help most."""
         drawing, _ = self._begin_work()
         return self._run(lambda progress: self.completer.suggest(drawing, identifier, progress))
@@ -146,7 +146,7 @@ class Completing:
     def _world_matrix(self) -> Array:
         return np.asarray(node_to_world(self.volume_node) @ ijk_to_local(self.volume_node))
 
-    def _run(self, work: Callable[[Progress], Any], finish: Callable[[Any], Any] = lambda value: value) -> Task:
+    def _run(self, work: Callable[[Progress], Any], finish: Callable[[Any], Any] = lambda value: value) -> ThreadJob:
         """The scan is checked only now, since any volume may be open in an editor."""
         unchecked = None if self._is_checked else LoadedScan(self.volume_node)
         is_corrected = self.volume_node.GetStorageNode() is None  # By the DICOM module, on a grid of its own.
@@ -160,7 +160,7 @@ class Completing:
             self._is_checked = True
             return work(progress)
 
-        self._task = Task(check_and_work, finish)
+        self._task = ThreadJob(check_and_work, finish)
         return self._task
 
     def _begin_work(self) -> tuple[Drawing, object]:

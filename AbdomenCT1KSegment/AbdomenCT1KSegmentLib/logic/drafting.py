@@ -15,13 +15,13 @@ from abdomenct.core.volume import Array
 from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR
 from abdomenct.models.store import ListedModel, list_models
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.scene import Node, Scene, add_volume, as_shown, ijk_to_local, show_surfaces, volume_from_node
 from AbdomenCT1KLib.logic.scratch import SCAN_FILE
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.typed import needed_path
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, source_file
 
 _LABELS_FILE, _SCHEME_FILE = "labels.nii", "scheme.json"
@@ -47,7 +47,7 @@ class Drafting:
         return [*(model.name for model in list_models()), NO_LOCATOR]
 
     @staticmethod
-    def start_adding_model(typed: str, name: str, engine: Engine) -> Job:
+    def start_adding_model(typed: str, name: str, engine: Engine) -> ProcessJob:
         """A zip or a folder. A file dialog cannot offer both, so a folder's JSON file stands for it."""
         path = needed_path(typed, "model")
         named = [f"--name={name.strip()}"] if name.strip() else []
@@ -59,13 +59,13 @@ class Drafting:
         scan = str(session.scan_path if session else source_file(volume_node) or "scan.nii.gz")
         return ["segment", scan, "-o", "labels.seg.nrrd", *settings.arguments]
 
-    def start_reading(self, path: Path) -> Task:
+    def start_reading(self, path: Path) -> ThreadJob:
         """Its value is a new volume node. Slicer's own reader refuses a grid that is even slightly sheared."""
-        return Task(
+        return ThreadJob(
             lambda _progress: (as_shown(read_scan(path)), case_name(path)), lambda read: add_volume(self._scene, *read)
         )
 
-    def start(self, volume_node: Node, settings: DraftSettings, engine: Engine) -> Job:
+    def start(self, volume_node: Node, settings: DraftSettings, engine: Engine) -> ProcessJob:
         """Into a new segmentation node, so that it cannot replace a drawing."""
         loaded = LoadedScan(volume_node)
 
@@ -87,7 +87,7 @@ class Drafting:
         job = self._start(volume_node, loaded.read, settings, engine, None, take)
         return job
 
-    def start_on_case(self, session: Session, settings: DraftSettings, engine: Engine) -> Job:
+    def start_on_case(self, session: Session, settings: DraftSettings, engine: Engine) -> ProcessJob:
         """Into the open case, in place of the organs that the model segments."""
         shown = volume_from_node(session.nodes.volume_node)
 
@@ -99,7 +99,7 @@ class Drafting:
             session.take_draft(labels_kji, scheme.organs, Path(settings.model).name, job.results[-1]["notes"])
             return session.nodes.segmentation_node
 
-        job: Job = self._start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
+        job: ProcessJob = self._start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
         return job
 
     def _start(
@@ -110,11 +110,11 @@ class Drafting:
         engine: Engine,
         scheme: LabelScheme | None,
         take: Callable[[Array, LabelScheme, CheckedScan], Node],
-    ) -> Job:
+    ) -> ProcessJob:
         state = _state_of(volume_node)
         in_scheme = ["--scheme", _SCHEME_FILE] if scheme else []
         command = engine.command("segment", SCAN_FILE, "-o", _LABELS_FILE, *settings.arguments, *in_scheme)
-        job, checked = Job(), list[CheckedScan]()
+        job, checked = ProcessJob(), list[CheckedScan]()
 
         def prepare(progress: Progress) -> None:
             progress.update("Reading the scan")

@@ -36,7 +36,7 @@ class CaseBar:
         self.update()
 
     def update(self) -> None:
-        worklist, session = self._actions.desk.worklist, self._actions.desk.session
+        worklist, session = self._actions.workspace.worklist, self._actions.workspace.session
         self.widget.visible = worklist is not None
         self.save_button.enabled = self.submit_button.enabled = self.close_button.enabled = session is not None
         show_text(self.trouble_label, self._actions.trouble, is_trouble=True)

@@ -8,7 +8,7 @@ import qt
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.questions import ask
 from AbdomenCT1KLib.panels.widgets import button, row
@@ -63,7 +63,7 @@ class CompletionBox:
             (node.GetSourceVolumeNode(), node.GetSegmentationNode()) if node else (None, None)
         )
         if volume_node and segmentation_node:
-            with reported_to(self.job_view.complain):
+            with reported_to(self.job_view.show_error):
                 completing = self._watcher.completing(volume_node, segmentation_node)
         if completing is not self.completing:
             self.job_view.cancel()
@@ -104,7 +104,7 @@ class CompletionBox:
     def _mark(self, as_drawn: bool) -> None:
         place = self.completing and self._watcher.shown_place(self.completing)
         if not (self.completing and place):
-            self.job_view.complain(
+            self.job_view.show_error(
                 _("The view shows no slice of the scan; move it onto one, or rotate it to the volume's plane.")
             )
             return
@@ -116,7 +116,7 @@ class CompletionBox:
     def _suggest(self) -> None:
         if completing := self.completing:
 
-            def show(work: Work) -> None:
+            def show(work: AsyncJob) -> None:
                 if work.state == "done":
                     self._watcher.show(completing, work.value)
                     self.job_view.say(_("Draw or correct {slice}.").format(slice=_describe(completing, work.value)))
@@ -129,7 +129,7 @@ class CompletionBox:
 
     def _apply(self) -> None:
         if self.completing:
-            with reported_to(self.job_view.complain):
+            with reported_to(self.job_view.show_error):
                 self.completing.apply(self._save_undo)
             self.update()
 

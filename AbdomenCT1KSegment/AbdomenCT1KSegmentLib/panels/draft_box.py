@@ -9,7 +9,7 @@ from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import Node, volume_of
-from AbdomenCT1KLib.logic.work import Work
+from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, remember
@@ -127,7 +127,7 @@ class DraftBox:
     def update(self) -> None:
         volume_node, idle = self.volume_selector.currentNode(), not self.job_view.busy
         self.segment_button.enabled = idle and volume_node is not None
-        session = self._actions.desk.session
+        session = self._actions.workspace.session
         self.volume_selector.enabled = self.open_button.enabled = idle and session is None
         self.model_selector.enabled = self.add_model_button.enabled = idle
         self.volumes_label.visible = idle and bool(self.volumes_label.text)
@@ -137,7 +137,7 @@ class DraftBox:
         self.command.show(lambda: self._drafting.shell_arguments(volume_node, self.settings, session))
 
     def open_scan(self, path: str) -> None:
-        def show(work: Work) -> None:
+        def show(work: AsyncJob) -> None:
             if work.state == "done":
                 self._edit(None, None)  # The editor would bring back the last scan and its labels.
                 self.volume_selector.setCurrentNode(work.value)
@@ -150,7 +150,7 @@ class DraftBox:
             self.open_scan(path)
 
     def _add_model(self) -> None:
-        def choose(job: Work) -> None:
+        def choose(job: AsyncJob) -> None:
             if job.state == "done":
                 remember(MODEL, job.results[-1]["name"])
                 self.refresh_models()
@@ -172,7 +172,7 @@ class DraftBox:
             self.update()
 
     def _follow_case(self) -> None:
-        session = self._actions.desk.session
+        session = self._actions.workspace.session
         if session and session.revision and self._awaits_draft and not self.job_view.busy:
             self.widget.collapsed, self._awaits_draft = True, False
         if session is not self._session:
@@ -188,17 +188,17 @@ class DraftBox:
             self.update()
 
     def _segment(self) -> None:
-        volume_node, session = self.volume_selector.currentNode(), self._actions.desk.session
+        volume_node, session = self.volume_selector.currentNode(), self._actions.workspace.session
         self.volumes_label.text = ""
 
-        def start() -> Work:
+        def start() -> AsyncJob:
             if session:
                 return self._drafting.start_on_case(session, self.settings, current_engine())
             return self._drafting.start(volume_node, self.settings, current_engine())
 
         self.job_view.run(start, self._show_draft)
 
-    def _show_draft(self, job: Work) -> None:
+    def _show_draft(self, job: AsyncJob) -> None:
         self.refresh_models()  # The model may have been downloaded.
         if job.state == "done":
             volume_node = volume_of(job.value)

@@ -70,14 +70,14 @@ class EditorBox:
 
     def _follow_finding(self) -> None:
         """So that the first stroke corrects the organ in doubt."""
-        finding, session = self._actions.queue and self._actions.queue.opened, self._actions.desk.session
+        finding, session = self._actions.queue and self._actions.queue.opened, self._actions.workspace.session
         if finding is not self._finding:
             self._finding = finding
             if finding and session:
                 self.editor.setCurrentSegmentID(session.nodes.segment_id(finding.organ))
 
     def _follow_case(self) -> None:
-        session = self._actions.desk.session
+        session = self._actions.workspace.session
         if session is self._session:
             return
         self._session = session

@@ -9,14 +9,14 @@ from abdomenct.core.files.discovery.words import paired_by_number, paired_by_wor
 from abdomenct.core.files.names import folded, spellings_of
 from abdomenct.core.files.names import some_of as some_of
 from abdomenct.core.files.records import PROJECT_FILE
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme
 
 Cases = Path | str | Mapping[str, Path]  # One file, a folder of them, or files by case name.
 
 
 def case_files(
-    cases: Cases, labels: bool = True, progress: Progress = SILENT, scheme: LabelScheme | None = None
+    cases: Cases, labels: bool = True, progress: Progress = NO_LISTENER, scheme: LabelScheme | None = None
 ) -> dict[str, Path]:
     if isinstance(cases, Mapping):
         return {name: Path(path) for name, path in cases.items()}
@@ -32,7 +32,7 @@ def paired_files(
     reference: Cases,
     reference_files: Mapping[str, Path],
     others: Cases,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     labels: bool = True,
     scheme: LabelScheme | None = None,
 ) -> dict[str, Path]:

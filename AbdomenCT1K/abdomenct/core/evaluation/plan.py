@@ -15,7 +15,7 @@ from abdomenct.core.files.names import cell_key, rows_by_case
 from abdomenct.core.files.nnunet_dataset import dataset_file, dataset_values
 from abdomenct.core.patients.columns import is_patient_column
 from abdomenct.core.patients.grouping import Patients, find_patients
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
 
 Table = Mapping[str, Mapping[str, str]]  # Each case's columns, by lower-case heading.
@@ -63,7 +63,7 @@ def plan_evaluation(
     by: Sequence[str] = (),
     scans: Cases | None = None,
     reference_labels: str | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Plan:
     """``tolerance`` is in millimetres, or ``"scheme"`` for each organ's own. No voxel is read yet."""
     scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)

@@ -22,7 +22,7 @@ from abdomenct.core.evaluation.scoring import Problem, Score, score_cases, worke
 from abdomenct.core.evaluation.statistics import Comparison, Statistics, Summary, compare_methods, summarise
 from abdomenct.core.files.names import some_of
 from abdomenct.core.files.results_folder import ResultsFolder
-from abdomenct.core.progress import SILENT, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 
 SCORES_FILE, REPORT_FILE, RECORD_FILE = "scores.csv", "report.html", "evaluation.json"
 
@@ -87,7 +87,7 @@ def run_evaluation(
     report: Callable[[Evaluation, Progress], str] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
 ) -> Evaluation:
     """Scores the cases and writes the tables, and the page that ``report`` makes. Check the result's ``problems``."""
     workers = worker_count(workers)

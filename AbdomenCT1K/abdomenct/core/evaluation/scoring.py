@@ -18,7 +18,7 @@ from abdomenct.core.files.merging import Warn, ignore
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import GeometryError, Volume
 
@@ -54,7 +54,7 @@ class Scores:
     warnings: list[tuple[str, str]] = field(default_factory=list)  # A case, and why its scores may mislead.
 
 
-def score_cases(plan: Plan, workers: int | None = None, progress: Progress = SILENT) -> Scores:
+def score_cases(plan: Plan, workers: int | None = None, progress: Progress = NO_LISTENER) -> Scores:
     """A row for each method, case and annotated organ. A bad case is reported, not raised. Nothing is written."""
     cases, scores = list(plan.reference.paths), Scores()
     progress.update(f"Scoring {len(cases)} cases" if len(cases) > 1 else f"Scoring {cases[0]}")

@@ -6,7 +6,7 @@ from abdomenct.core.files.discovery.inventory import Inventory, take_inventory, 
 from abdomenct.core.files.discovery.labels import CaseLabels, LabelSorter, choose_labels
 from abdomenct.core.files.discovery.naming import by_unique_name, case_name, name_scans
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme, load_scheme
 
 __all__ = ["case_name", "find_cases", "is_one_scan", "name_without_ending", "volume_ending", "volume_paths"]
@@ -17,7 +17,7 @@ def is_one_scan(path: Path) -> bool:
     return not path.is_dir() or volume_paths(path) == [path]
 
 
-def volume_paths(folder: Path, progress: Progress = SILENT) -> list[Path]:
+def volume_paths(folder: Path, progress: Progress = NO_LISTENER) -> list[Path]:
     """The scans at any depth. Whatever else could be an input is named in a warning."""
     inventory = take_inventory(folder)
     _warn_of_all_but_scans(inventory, progress)
@@ -28,7 +28,7 @@ def find_cases(
     path: Path,
     leave_out: Path | None = None,
     labels: bool = False,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     scheme: LabelScheme | None = None,
 ) -> dict[str, Path]:
     """The scans at any depth under ``path``, or the labels, by case name. A file is its own one case.

@@ -6,7 +6,7 @@ Erasing a real organ is as bad as inventing one, so only what the scan itself sh
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.connected_components import largest_piece
+from abdomenct.core.connected_components import largest_component
 from abdomenct.core.plausibility.organs import LabelledOrgans
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.resampling import bounding_box
@@ -74,7 +74,7 @@ class _View:
     def __init__(self, mask: Volume, scan: Volume) -> None:
         self._scan = scan
         self._found_ml = np.count_nonzero(mask.voxels_kji) * mask.voxel_ml
-        piece_kji = largest_piece(mask.voxels_kji)
+        piece_kji = largest_component(mask.voxels_kji)
         box = bounding_box(piece_kji)
         assert box
         self._box = box
@@ -107,7 +107,7 @@ class _View:
             return False
         above_hu = self._scan.voxels_kji[_sample(self._box[0].start, len(self._scan.voxels_kji))]
         # The largest piece leaves out the table, which is hollow.
-        trunks = np.array([largest_piece(axial_hu > _AIR_BELOW_HU) for axial_hu in above_hu])
+        trunks = np.array([largest_component(axial_hu > _AIR_BELOW_HU) for axial_hu in above_hu])
         return bool((_enclosed(trunks).sum(axis=(1, 2)) <= _LEAST_LUNG * trunks.sum(axis=(1, 2))).all())
 
     def _is_cut_off(self) -> bool:

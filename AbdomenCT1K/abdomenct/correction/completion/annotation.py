@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.drawing import Slices
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask
@@ -31,7 +31,9 @@ class Annotation:
     stroked: Drawn | None = None
 
 
-def interpret(labels: Volume, organs: Sequence[Organ], draft: Volume | None, progress: Progress = SILENT) -> Annotation:
+def interpret(
+    labels: Volume, organs: Sequence[Organ], draft: Volume | None, progress: Progress = NO_LISTENER
+) -> Annotation:
     """``organs`` are those that were annotated. ``draft`` is in the voxel order of ``labels``."""
     if labels.voxels_kji.max() == NOT_ANNOTATED:
         drawn, scribbles_kji = annotated_slices(labels, organs)

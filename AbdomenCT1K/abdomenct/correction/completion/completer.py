@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from abdomenct.core.patches import Patch, overlap, with_axis, without_axis
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import Box, grown_box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
@@ -46,7 +46,7 @@ class Completer:
         labels: Volume,
         drawn: Drawn,
         draft: Volume | Probabilities | None = None,
-        progress: Progress = SILENT,
+        progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
@@ -69,7 +69,7 @@ class Completer:
         labels: Volume,
         drawn: Drawn,
         draft: Volume | Probabilities | None = None,
-        progress: Progress = SILENT,
+        progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
@@ -87,7 +87,7 @@ class Completer:
         labels: Volume,
         drawn: Drawn,
         draft: Volume | Probabilities | None = None,
-        progress: Progress = SILENT,
+        progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.volume import Array
 from abdomenct.correction.completion.gaussian import REACH_WIDTHS, blurred, cell_numbers, pooled
@@ -56,7 +56,7 @@ def mean_field(
     scan_hu: Array,
     spacing_mm: Array,
     settings: CrfSettings,
-    progress: Progress = SILENT,
+    progress: Progress = NO_LISTENER,
     sway: Array | None = None,
 ) -> None:
     """Updates ``log_odds`` in place: for each organ along its first axis, the odds against the background.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abdomenct.core.patches import union
-from abdomenct.core.progress import SILENT, Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import grown_box
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.crf import CrfSettings, mean_field
@@ -13,7 +13,7 @@ _MARGIN_WIDTHS = 2.0
 
 
 def whole_scan_crf(
-    scan: Volume, probabilities: Probabilities, settings: CrfSettings, progress: Progress = SILENT
+    scan: Volume, probabilities: Probabilities, settings: CrfSettings, progress: Progress = NO_LISTENER
 ) -> Volume:
     """Labels on the scan's grid. The background far from every organ is left out, since it could change nothing."""
     labels_kji = np.zeros(scan.voxels_kji.shape, np.uint8)

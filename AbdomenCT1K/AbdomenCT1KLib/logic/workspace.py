@@ -11,22 +11,22 @@ from abdomenct.project.project import current_person, open_project
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import Worklist
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.job import Job
+from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.project_jobs import start_drafting
 from AbdomenCT1KLib.logic.scene import Scene
 from AbdomenCT1KLib.logic.session import LoadedCase, Session
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
 
 _DRAFT_AHEAD = 3
 
 
-class Desk:
+class Workspace:
     """Nothing happens in the background except in ``tick``::
 
-    desk = Desk(scene)
-    desk.open_project("study")
-    desk.resume().save(State.SUBMITTED)
-    desk.step(+1)
+    workspace = Desk(scene)
+    workspace.open_project("study")
+    workspace.resume().save(State.SUBMITTED)
+    workspace.step(+1)
     """
 
     def __init__(self, scene: Scene) -> None:
@@ -36,8 +36,8 @@ class Desk:
         self.draft_ahead: Callable[[], tuple[DraftSettings, Engine] | None] = lambda: None
         self.on_case_changed: Callable[[str], None] = lambda _name: None  # Its row, or what is shown of it.
         self.drafting_trouble = ""
-        self._reading: tuple[str, Task] | None = None
-        self._drafting: Job | None = None
+        self._reading: tuple[str, ThreadJob] | None = None
+        self._drafting: ProcessJob | None = None
         self._drafts_seen = 0
         self._tried_drafting: set[str] = set()
         self._draft_warnings: dict[str, str] = {}
@@ -146,7 +146,10 @@ class Desk:
         worklist = self.needed_worklist()
         upcoming = list(itertools.islice(worklist.following(), _DRAFT_AHEAD))
         if upcoming and not self._reading:
-            self._reading = upcoming[0], Task(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))
+            self._reading = (
+                upcoming[0],
+                ThreadJob(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0]))),
+            )
         unlabelled = [
             name
             for name in (worklist.current, *upcoming)
@@ -161,7 +164,7 @@ class Desk:
                 self._drafting = start_drafting(worklist.project.folder, settings, engine, unlabelled)
                 self._drafts_seen = 0
 
-    def _follow_drafting(self, job: Job) -> None:
+    def _follow_drafting(self, job: ProcessJob) -> None:
         running = job.poll() == "running"
         arrived, self._drafts_seen = job.results[self._drafts_seen :], len(job.results)
         for name in [result["case"] for result in arrived if "case" in result]:

@@ -11,11 +11,11 @@ from abdomenct import AbdomenCTError
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import View, Worklist
 from AbdomenCT1KLib.logic import session as session_module
-from AbdomenCT1KLib.logic.desk import Desk
 from AbdomenCT1KLib.logic.engine import DraftSettings
-from AbdomenCT1KLib.logic.job import Command, Job
+from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from AbdomenCT1KLib.logic.scene import add_volume
-from AbdomenCT1KLib.logic.work import Task
+from AbdomenCT1KLib.logic.work import ThreadJob
+from AbdomenCT1KLib.logic.workspace import Workspace
 from support.mrml import paint
 from support.noise import noise_labels, noise_scan
 from support.permissions import read_only
@@ -31,11 +31,11 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def desk(scene, project):
-    desk = Desk(scene)
-    desk.open_project(project.folder, "ann")
-    yield desk
-    desk.close()
+def workspace(scene, project):
+    workspace = Workspace(scene)
+    workspace.open_project(project.folder, "ann")
+    yield workspace
+    workspace.close()
 
 
 def test_the_worklist_sorts_filters_searches_and_survives_a_damaged_case(project):
@@ -52,119 +52,119 @@ def test_the_worklist_sorts_filters_searches_and_survives_a_damaged_case(project
         assert worklist.shown == shown
 
 
-def test_next_skips_a_claimed_case_gets_past_a_broken_one_and_resumes(desk, project, scene):
+def test_next_skips_a_claimed_case_gets_past_a_broken_one_and_resumes(workspace, project, scene):
     project.case("case_2").claim("bob")
     project.case("case_10").scan_path.write_bytes(b"broken")
-    assert desk.resume().case.name == "case_1"
+    assert workspace.resume().case.name == "case_1"
     with pytest.raises(AbdomenCTError, match="case_10"):
-        desk.step(+1)
-    assert (desk.session.case.name, project.case("case_10").claimed_by) == ("case_1", "")
-    assert desk.step(+1).case.name == "case_11"
-    assert desk.worklist.rows["case_2"]["Note"] == "open by bob"
+        workspace.step(+1)
+    assert (workspace.session.case.name, project.case("case_10").claimed_by) == ("case_1", "")
+    assert workspace.step(+1).case.name == "case_11"
+    assert workspace.worklist.rows["case_2"]["Note"] == "open by bob"
     with pytest.raises(AbdomenCTError, match="no later case"):
-        desk.step(+1)
+        workspace.step(+1)
 
-    desk.open_project(project.folder, "ann")
-    assert desk.resume().case.name == "case_11"
-
-
-def test_next_goes_on_from_a_case_that_left_the_filter(desk):
-    desk.worklist.show(View(state="submitted"))
-    desk.open_case("case_2").save(State.APPROVED)
-    desk.worklist.refresh()
-    assert desk.step(+1).case.name == "case_10"
+    workspace.open_project(project.folder, "ann")
+    assert workspace.resume().case.name == "case_11"
 
 
-def test_a_case_that_was_read_ahead_opens_at_its_newest_revision(desk, project):
-    desk.open_case("case_1")
-    desk._reading[1].wait()
+def test_next_goes_on_from_a_case_that_left_the_filter(workspace):
+    workspace.worklist.show(View(state="submitted"))
+    workspace.open_case("case_2").save(State.APPROVED)
+    workspace.worklist.refresh()
+    assert workspace.step(+1).case.name == "case_10"
+
+
+def test_a_case_that_was_read_ahead_opens_at_its_newest_revision(workspace, project):
+    workspace.open_case("case_1")
+    workspace._reading[1].wait()
     project.case("case_2").history.save(edit("bob", 1), noise_labels(noise_scan(), 9))
-    assert np.array_equal(desk.step(+1).nodes.labels()[0].voxels_kji, noise_labels(noise_scan(), 9).voxels_kji)
+    assert np.array_equal(workspace.step(+1).nodes.labels()[0].voxels_kji, noise_labels(noise_scan(), 9).voxels_kji)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a folder's permissions are set the POSIX way")
-def test_a_case_on_a_read_only_share_opens_and_its_edit_waits_on_this_computer(desk, project, monkeypatch):
-    desk.open_case("case_2")  # It leaves a claim's file.
-    desk.close_case()
-    desk._reading[1].wait()
+def test_a_case_on_a_read_only_share_opens_and_its_edit_waits_on_this_computer(workspace, project, monkeypatch):
+    workspace.open_case("case_2")  # It leaves a claim's file.
+    workspace.close_case()
+    workspace._reading[1].wait()
     with read_only(project.folder):
         for name in ("case_1", "case_2"):
-            session = desk.open_case(name)
-            assert "Nothing can be written" in desk.trouble
+            session = workspace.open_case(name)
+            assert "Nothing can be written" in workspace.trouble
         assert np.array_equal(session.nodes.labels()[0].voxels_kji, noise_labels(noise_scan(), 1).voxels_kji)
         paint(session, "liver", np.s_[1])
         with pytest.raises(AbdomenCTError, match=r"was not saved.*Permission denied.*kept on this computer"):
             session.save()
-        assert desk.step(+1).case.name == "case_10"
+        assert workspace.step(+1).case.name == "case_10"
     monkeypatch.setattr(session_module, "RENEWAL_S", -1)
-    desk.tick()
-    assert (desk.trouble, project.case("case_10").claimed_by) == ("", "ann")
-    session = desk.open_case("case_2")
+    workspace.tick()
+    assert (workspace.trouble, project.case("case_10").claimed_by) == ("", "ann")
+    session = workspace.open_case("case_2")
     session.recover(session.recoverable[0])
     assert (session.case.history.labels(session.save().number).voxels_kji[1] == 1).all()
 
 
-def test_a_scan_that_takes_the_views_from_the_open_case_is_pointed_out(desk, scene):
+def test_a_scan_that_takes_the_views_from_the_open_case_is_pointed_out(workspace, scene):
     view = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
-    view.SetBackgroundVolumeID(desk.open_case("case_1").nodes.volume_node.GetID())
-    assert desk.trouble == ""
+    view.SetBackgroundVolumeID(workspace.open_case("case_1").nodes.volume_node.GetID())
+    assert workspace.trouble == ""
     view.SetBackgroundVolumeID(add_volume(scene, noise_scan(), "last year").GetID())
-    assert "The views show last year" in desk.trouble
+    assert "The views show last year" in workspace.trouble
 
 
-def test_changing_case_leaves_no_node_behind(desk, scene):
-    desk.open_case("case_1").compare(1, 1)
-    desk.close_case()
+def test_changing_case_leaves_no_node_behind(workspace, scene):
+    workspace.open_case("case_1").compare(1, 1)
+    workspace.close_case()
     count = scene.GetNumberOfNodes()
     for name in NAMES * 3:
-        paint(desk.open_case(name), "liver", np.s_[1, 2, 3])
-        desk.session.save()
-    desk.close_case()
+        paint(workspace.open_case(name), "liver", np.s_[1, 2, 3])
+        workspace.session.save()
+    workspace.close_case()
     assert scene.GetNumberOfNodes() == count
 
 
-def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(desk, engine):
-    desk.draft_ahead = lambda: (DraftSettings("starter", device="cpu"), engine)
-    session = desk.open_case("case_11")
-    while session.revision is None and not desk.drafting_trouble:
-        desk.tick()
+def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(workspace, engine):
+    workspace.draft_ahead = lambda: (DraftSettings("starter", device="cpu"), engine)
+    session = workspace.open_case("case_11")
+    while session.revision is None and not workspace.drafting_trouble:
+        workspace.tick()
         time.sleep(0.05)
-    assert (session.state, session.revision.model, desk.worklist.rows["case_11"]["By"]) == (
+    assert (session.state, session.revision.model, workspace.worklist.rows["case_11"]["By"]) == (
         "drafted",
         "starter",
         "starter",
     )
 
 
-def test_the_engines_warning_about_a_draft_is_shown_with_that_case(desk, project):
+def test_the_engines_warning_about_a_draft_is_shown_with_that_case(workspace, project):
     project.case("case_11").history.save(edit("ann", 0, State.DRAFTED), noise_labels(noise_scan()))
     events = [
         {"event": "warning", "message": "case_11 (1 of 1): Removed what the model found (liver)."},
         {"event": "result", "message": "", "case": "case_11"},
     ]
     printing = [sys.executable, "-c", "import sys; print(sys.argv[1])", "\n".join(map(json.dumps, events))]
-    desk._drafting = Job().start([Command(printing, os.environ)])
-    desk._drafting.wait()
-    desk.tick()
+    workspace._drafting = ProcessJob().start([Command(printing, os.environ)])
+    workspace._drafting.wait()
+    workspace.tick()
     for name, trouble in (("case_1", ""), ("case_11", "Removed what the model found (liver).")):
-        desk.open_case(name)
-        assert desk.trouble == trouble
+        workspace.open_case(name)
+        assert workspace.trouble == trouble
 
 
-def test_drafting_ahead_starts_no_download(desk, engine):
-    desk.draft_ahead = lambda: (DraftSettings(), engine)
-    desk.open_case("case_11")
-    assert desk._drafting is None
+def test_drafting_ahead_starts_no_download(workspace, engine):
+    workspace.draft_ahead = lambda: (DraftSettings(), engine)
+    workspace.open_case("case_11")
+    assert workspace._drafting is None
 
 
-def test_time_counts_while_someone_works_and_not_over_a_break(desk, monkeypatch):
+def test_time_counts_while_someone_works_and_not_over_a_break(workspace, monkeypatch):
     clock = SimpleNamespace(now_s=0.0)
     monkeypatch.setattr(session_module, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
-    session = desk.open_case("case_11")
+    session = workspace.open_case("case_11")
     for clock.now_s in range(0, 3600, 10):
         if clock.now_s <= 100:
             paint(session, "liver", np.s_[1, 2, clock.now_s // 10])
-        desk.tick()
+        workspace.tick()
     assert session.save().seconds_spent == 210
 
 
@@ -173,6 +173,6 @@ def test_a_cancelled_task_stops_at_its_next_report():
         while True:
             progress.update("counting")
 
-    task = Task(count, finish=pytest.fail)
+    task = ThreadJob(count, finish=pytest.fail)
     task.cancel()
     assert task.poll() == "cancelled"

@@ -10,7 +10,7 @@ from abdomenct.screening.ranking import Ranked
 from AbdomenCT1KLib.logic.session import Session
 
 
-class HandIn:
+class SubmissionCheck:
     """Turns the segments into labels once, for every question and for the save."""
 
     def __init__(self, session: Session) -> None:
