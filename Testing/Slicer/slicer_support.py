@@ -127,7 +127,7 @@ class PanelTest(unittest.TestCase):
             slicer.util.mainWindow().grab().save(str(Path(folder, f"{name}.png")))
 
 
-class DeskTest(PanelTest):
+class WorkspaceTest(PanelTest):
     """With both modules' panels, for a project in the test's folder."""
 
     def setUp(self):

@@ -14,10 +14,10 @@ FOLDER, ENDING = Path(sys.argv[1]), sys.argv[2]
 
 
 def work():
-    from slicer_support import DeskTest
+    from slicer_support import WorkspaceTest
 
     try:
-        user = DeskTest()
+        user = WorkspaceTest()
         user.setUp()
         user.folder = FOLDER
         user.open_as("annotator")

@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import slicer
-from slicer_support import TESTING, DeskTest, PanelTest, slicer_command
+from slicer_support import TESTING, WorkspaceTest, PanelTest, slicer_command
 
 from abdomenct import read_labels
 from abdomenct.benchmarks.record import read_run
@@ -141,7 +141,7 @@ class BenchmarkPanelTest(PanelTest):
         AbdomenCT1KBenchmarkTest().runTest()
 
 
-class BenchmarkBesideOpenCaseTest(DeskTest):
+class BenchmarkBesideOpenCaseTest(WorkspaceTest):
     def test_an_evaluated_case_is_viewed_and_the_unsaved_drawing_comes_back(self):
         project, run = scored_run(self.folder)
         self.open_as("Annotator")

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import slicer
-from slicer_support import MODULES, TESTING, DeskTest, slicer_command
+from slicer_support import MODULES, TESTING, WorkspaceTest, slicer_command
 
 from abdomenct import Source, add_cases
 from abdomenct.benchmarks.catalogue import BENCHMARKS
@@ -88,7 +88,7 @@ def processes_with(variable):
     return found
 
 
-class ModulesTest(DeskTest):
+class ModulesTest(WorkspaceTest):
     def test_each_module_has_help_an_icon_and_the_citations(self):
         for name in MODULES:
             module = slicer.util.getModule(name)

@@ -7,7 +7,7 @@ import numpy as np
 import qt
 import slicer
 import vtk
-from slicer_support import BATCH, DATA, DeskTest, needs_data, slicer_command
+from slicer_support import BATCH, DATA, WorkspaceTest, needs_data, slicer_command
 
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
@@ -19,7 +19,7 @@ from support.projects import small_project
 CASES = {"crlm_1004": "LPS", "crlm_1006": "LAS", "hcc_015": "IPL"}
 
 
-class ProjectTest(DeskTest):
+class ProjectTest(WorkspaceTest):
     def run_tool(self, button):
         button.click()
         self.wait_until(lambda: not self.panel.project_box.job_view.busy)

@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import slicer
-from slicer_support import BATCH, DATA, DeskTest, needs_data, slicer_command
+from slicer_support import BATCH, DATA, WorkspaceTest, needs_data, slicer_command
 
 from abdomenct import read_labels, read_scan
 from AbdomenCT1KLib.panels.actions import shared_actions
@@ -11,7 +11,7 @@ from support.planting import plant_one
 from support.screening import KIDNEY, LIVER, SCHEME, SPLEEN, abdomen, project_of, without
 
 
-class ScreeningTest(DeskTest):
+class ScreeningTest(WorkspaceTest):
     def screen(self, depth, *answers):
         box = self.panel.screening_box
         self.addCleanup(setattr, box.widget, "collapsed", True)

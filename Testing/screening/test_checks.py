@@ -212,7 +212,7 @@ def test_a_verdict_on_a_vanished_share_fails_and_does_not_rebuild_it(tmp_path):
     assert not project.folder.exists()
 
 
-@pytest.mark.parametrize("during", ["core.screening.screening.measure_case", "learning.report.figures.slice_picture"])
+@pytest.mark.parametrize("during", ["screening.screening.measure_case", "reports.figures.slice_picture"])
 def test_a_screening_inside_a_share_that_vanishes_does_not_rebuild_it(tmp_path, run, monkeypatch, during):
     project = project_of(tmp_path, {"a": abdomen(step=4)})
 

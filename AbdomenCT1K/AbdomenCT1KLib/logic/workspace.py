@@ -23,7 +23,7 @@ _DRAFT_AHEAD = 3
 class Workspace:
     """Nothing happens in the background except in ``tick``::
 
-    workspace = Desk(scene)
+    workspace = Workspace(scene)
     workspace.open_project("study")
     workspace.resume().save(State.SUBMITTED)
     workspace.step(+1)
