@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import slicer
-from slicer_support import TESTING, WorkspaceTest, PanelTest, slicer_command
+from slicer_support import TESTING, PanelTest, WorkspaceTest, slicer_command
 
 from abdomenct import read_labels
 from abdomenct.benchmarks.record import read_run

@@ -10,7 +10,7 @@ import abdomenct
 from abdomenct.benchmarks import run as benchmarking
 from abdomenct.benchmarks import runner as conducting
 from abdomenct.benchmarks.cases import project_members
-from abdomenct.benchmarks.comparing import _members_behind
+from abdomenct.benchmarks.comparison import _members_behind
 from abdomenct.benchmarks.record import BenchmarkRun, RecordedCase, RecordedRole
 from abdomenct.core.files import write_volume
 from abdomenct.project.patients import project_patients

@@ -6,7 +6,7 @@ import pytest
 from abdomenct import AbdomenCTError, write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.project.pinned import pin
-from abdomenct.screening.screening import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
+from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.screening import ScreeningRequest

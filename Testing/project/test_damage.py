@@ -18,7 +18,7 @@ from abdomenct.project.pinned import pin
 from abdomenct.project.repairing import repair_project
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import Worklist
-from abdomenct.screening.screening import Screening
+from abdomenct.screening.folder import Screening
 from support.noise import noise_labels, noise_scan
 from support.projects import edit, small_project
 

@@ -8,7 +8,7 @@ from abdomenct import AbdomenCTWarning, Source, Volume, load_scheme, read_labels
 from abdomenct.core.files import write_volume
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.plausibility.turns import FLIPS, MIRRORED, turned
-from abdomenct.screening.screening import revision_to_screen
+from abdomenct.screening.folder import revision_to_screen
 
 
 @pytest.fixture(scope="module")

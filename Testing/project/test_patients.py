@@ -13,8 +13,8 @@ from abdomenct.core.patients.grouping import find_patients, nnunet_splits
 from abdomenct.project.patients import project_patients
 from abdomenct.project.project import Project
 from abdomenct.project.training_cases import training_cases
-from abdomenct.screening.plans import plan_folds
-from abdomenct.screening.screening import Screening
+from abdomenct.screening.folder import Screening
+from abdomenct.screening.prediction_steps import plan_folds
 from support.benchmarks import tiny_project
 from support.dicom_project import dicom_project
 from support.generated_dicom import save_series

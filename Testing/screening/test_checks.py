@@ -9,11 +9,11 @@ from abdomenct import Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.project.revisions import State
-from abdomenct.screening import screening as screening_module
-from abdomenct.screening.measuring import measure_case
-from abdomenct.screening.quick import quick_check
+from abdomenct.screening import folder as screening_module
+from abdomenct.screening.folder import Screening
+from abdomenct.screening.measurements import measure_case
 from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
-from abdomenct.screening.screening import Screening
+from abdomenct.screening.single_case import quick_check
 from abdomenct.screening.verdicts import mark_right, take_back
 from support.planting import plant_one, points_into
 from support.projects import edit, small_project
@@ -212,7 +212,7 @@ def test_a_verdict_on_a_vanished_share_fails_and_does_not_rebuild_it(tmp_path):
     assert not project.folder.exists()
 
 
-@pytest.mark.parametrize("during", ["screening.screening.measure_case", "reports.figures.slice_picture"])
+@pytest.mark.parametrize("during", ["screening.folder.measure_case", "reports.figures.slice_picture"])
 def test_a_screening_inside_a_share_that_vanishes_does_not_rebuild_it(tmp_path, run, monkeypatch, during):
     project = project_of(tmp_path, {"a": abdomen(step=4)})
 

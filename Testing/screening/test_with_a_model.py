@@ -12,10 +12,10 @@ from abdomenct.correction.completion.probabilities import Probabilities
 from abdomenct.inference import predictor
 from abdomenct.inference.torch_network import TorchNetwork
 from abdomenct.models.store import model_folder
+from abdomenct.screening.disputed_region import disputed_region
 from abdomenct.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
-from abdomenct.screening.measuring import measure_case
+from abdomenct.screening.measurements import measure_case
 from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
-from abdomenct.screening.region import disputed_region
 from support.planting import plant_one, points_into
 from support.screening import LIVER, SCHEME, abdomen, project_of
 

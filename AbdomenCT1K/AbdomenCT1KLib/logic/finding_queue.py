@@ -10,9 +10,9 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Volume
 from abdomenct.project.revisions import State
+from abdomenct.screening.disputed_region import disputed_region
 from abdomenct.screening.findings import Finding
-from abdomenct.screening.region import disputed_region
-from abdomenct.screening.screening import Screening
+from abdomenct.screening.folder import Screening
 from abdomenct.screening.verdicts import label_digest, mark_right, take_back
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob

@@ -9,7 +9,7 @@ from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import Progress
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.project import open_project
-from abdomenct.screening.screening import CHECKS_ONLY, FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening
+from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from abdomenct.core.scheme import Organ
 from abdomenct.correction.completion.strokes import is_loose_slices
 from abdomenct.project.revisions import Revision, State
-from abdomenct.screening.quick import quick_check
 from abdomenct.screening.ranking import Ranked
+from abdomenct.screening.single_case import quick_check
 from AbdomenCT1KLib.logic.session import Session
 
 

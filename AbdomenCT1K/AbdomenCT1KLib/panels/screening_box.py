@@ -6,7 +6,7 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.screening.findings import Finding
-from abdomenct.screening.screening import FIVE_FOLD, REPORT_FILE
+from abdomenct.screening.folder import FIVE_FOLD, REPORT_FILE
 from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
 from AbdomenCT1KLib.logic.typed import optional_path

@@ -10,8 +10,8 @@ from typing import Any
 
 from abdomenct.benchmarks.cases import Role
 from abdomenct.benchmarks.experiments import Experiment, slug
-from abdomenct.benchmarks.publishing import is_finished, publish, results_of
 from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
+from abdomenct.benchmarks.results import is_finished, publish, results_of
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.run import REPORT_FILE

@@ -8,8 +8,8 @@ from scipy import ndimage
 from abdomenct.core.connected_components import pieces_by_size
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
+from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import SUSPECT, CheckResult, ml_text
-from abdomenct.screening.views import Crop
 
 FAT_HU = -20  # Below it lie fat and gas, which no organ's label should hold and a hole rightly may.
 _PLAIN_HOLE_ML = 0.3

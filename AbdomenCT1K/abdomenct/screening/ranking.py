@@ -11,7 +11,7 @@ import numpy as np
 from abdomenct.core.anatomy import Prior, anatomy_of
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.screening.features import SUSPECT, CheckResult, Place
-from abdomenct.screening.measuring import Measures
+from abdomenct.screening.measurements import Measures
 
 SUSPECT_SCORE = 0.5
 _DISAGREEMENTS = ("left out", "taken in", "bulk left out", "bulk taken in")

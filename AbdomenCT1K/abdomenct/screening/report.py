@@ -15,7 +15,7 @@ from abdomenct.reports.templates import render
 from abdomenct.reports.worst_cases import AxialSlice
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.findings import Finding
-from abdomenct.screening.screening import Screening
+from abdomenct.screening.folder import Screening
 
 _LEAST_SHOWN = 24  # Below the suspect ones, enough to see where the errors end.
 

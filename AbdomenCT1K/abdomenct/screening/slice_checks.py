@@ -6,8 +6,8 @@ import numpy as np
 
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.volume import Array
+from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import SUSPECT, CheckResult, place_of
-from abdomenct.screening.views import Crop
 
 _PLANES = ("axial", "coronal", "sagittal")
 _DROP = 0.3  # From one slice to the next. Only at its ends does an organ shrink so fast.

@@ -25,7 +25,7 @@ from abdomenct.project.project import Case, Project
 from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.findings import OWN_DRAFT, Finding, findings_csv
-from abdomenct.screening.measuring import Measures, measure_case
+from abdomenct.screening.measurements import Measures, measure_case
 from abdomenct.screening.ranking import Measured, Ranked, rank
 from abdomenct.screening.verdicts import is_marked_right
 

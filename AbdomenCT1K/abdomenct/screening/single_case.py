@@ -5,7 +5,7 @@ from collections.abc import Collection
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ
 from abdomenct.core.volume import Volume
 from abdomenct.project.project import Case
-from abdomenct.screening.measuring import measure_case
+from abdomenct.screening.measurements import measure_case
 from abdomenct.screening.ranking import Measured, Ranked, rank
 from abdomenct.screening.verdicts import is_marked_right
 

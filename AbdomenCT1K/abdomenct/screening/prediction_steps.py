@@ -16,7 +16,7 @@ from abdomenct.project.project import Case
 from abdomenct.project.training_cases import labelled_cases
 from abdomenct.screening.cross_validation import Folds
 from abdomenct.screening.findings import SAME_PATIENT, TRAINED_ON
-from abdomenct.screening.screening import FIVE_FOLD, ONE_MODEL, Prediction, Record, Screening
+from abdomenct.screening.folder import FIVE_FOLD, ONE_MODEL, Prediction, Record, Screening
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.presets import choose_preset
 

@@ -12,9 +12,9 @@ from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps, unfinishe
 from abdomenct.jobs.step import Step
 from abdomenct.project.project import open_project
 from abdomenct.screening.findings import Finding
-from abdomenct.screening.plans import Plan, plan_folds, plan_one_model
+from abdomenct.screening.folder import Screening
+from abdomenct.screening.prediction_steps import Plan, plan_folds, plan_one_model
 from abdomenct.screening.report import ScreeningPage
-from abdomenct.screening.screening import Screening
 from abdomenct.training.predict_step import Predict
 
 

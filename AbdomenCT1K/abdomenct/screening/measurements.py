@@ -14,12 +14,12 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
 from abdomenct.screening.component_checks import hole_sign, island_sign
-from abdomenct.screening.disagreement import disagreement_traits
+from abdomenct.screening.crops import CaseView, Crop
+from abdomenct.screening.disagreement_features import disagreement_traits
 from abdomenct.screening.features import SUSPECT, CheckResult, Feature, Place, ml_text, place_of, voxel_at
 from abdomenct.screening.slice_checks import slice_signs
-from abdomenct.screening.tissue import Tissue, tissue_traits
+from abdomenct.screening.tissue_features import Tissue, tissue_traits
 from abdomenct.screening.verdicts import label_digest
-from abdomenct.screening.views import CaseView, Crop
 
 _LEAST_SIDE_SHARE = 0.08  # Of a pair's volume. Less is a stray, not the other kidney.
 

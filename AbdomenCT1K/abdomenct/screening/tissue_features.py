@@ -8,8 +8,8 @@ from scipy import ndimage
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.volume import Array
 from abdomenct.screening.component_checks import FAT_HU
+from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import Feature, ml_text
-from abdomenct.screening.views import Crop
 
 _LEAST_RANGE_HU = 8.0
 

@@ -7,9 +7,9 @@ from scipy import ndimage
 
 from abdomenct.core.connected_components import pieces_by_size
 from abdomenct.core.volume import Array
+from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import Feature, Place, ml_text
-from abdomenct.screening.tissue import Tissue
-from abdomenct.screening.views import Crop
+from abdomenct.screening.tissue_features import Tissue
 
 _SURE_LOG_ODDS = 4.0
 _RIM_MM = 3.0
