@@ -18,12 +18,12 @@ def paint(number):
     from slicer_support import PanelTest
 
     from AbdomenCT1KLib.panels.actions import shared_actions
-    from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, PERSON, remember
+    from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, PERSON, set_setting
 
     actions = shared_actions()
     if number == 0:
-        remember(PERSON, "annotator")
-        remember(DRAFT_AHEAD, "no")
+        set_setting(PERSON, "annotator")
+        set_setting(DRAFT_AHEAD, "no")
         PanelTest.arrange_window()
         actions.open_project(str(FOLDER / "project"))
         actions.resume()

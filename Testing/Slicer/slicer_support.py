@@ -12,7 +12,7 @@ import qt
 import slicer
 
 from AbdomenCT1KLib.panels.actions import shared_actions
-from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, remember
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, set_setting
 
 TESTING = Path(__file__).parents[1]
 MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "AbdomenCT1KBenchmark")
@@ -132,8 +132,8 @@ class WorkspaceTest(PanelTest):
 
     def setUp(self):
         super().setUp()
-        remember(MODEL, "starter")
-        remember(DRAFT_AHEAD, "no")
+        set_setting(MODEL, "starter")
+        set_setting(DRAFT_AHEAD, "no")
         self.segment_panel, self.panel = self.open_panel("AbdomenCT1KSegment"), self.open_panel("AbdomenCT1K")
         self.editor, self.bar = self.segment_panel.editor_box.editor, self.segment_panel.case_bar
         self.workspace = shared_actions().workspace

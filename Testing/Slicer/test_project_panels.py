@@ -12,7 +12,7 @@ from slicer_support import BATCH, DATA, WorkspaceTest, needs_data, slicer_comman
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.project.autosaves import autosaves_of
-from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, remember
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, set_setting
 from support.noise import noise_scan
 from support.projects import small_project
 
@@ -80,13 +80,13 @@ class ProjectTest(WorkspaceTest):
         self.run_tool(box.add_button)
         self.run_tool(box.check_button)
         self.assertEqual(box.report_view.plainText, "Problems found: 0.")
-        remember(DRAFT_AHEAD, "yes")
+        set_setting(DRAFT_AHEAD, "yes")
         self.panel.worklist_box.resume_button.click()
         self.assertEqual(slicer.util.selectedModule(), "AbdomenCT1KSegment")
 
         expected = {}
         for name in CASES:
-            self.wait_until(lambda: self.workspace.session.state == "drafted" or self.workspace.drafting_trouble)
+            self.wait_until(lambda: self.workspace.session.state == "drafted" or self.workspace.drafting_problem)
             self.assertEqual(self.bar.case_label.text.split()[0], name)
             self.assertEqual(self.workspace.session.nodes.volume_node.GetDisplayNode().GetWindow(), 400)
             expected[name] = self.workspace.session.case.history.labels(1)

@@ -12,7 +12,7 @@ from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation
 from AbdomenCT1KLib.logic.workspace import Workspace
-from AbdomenCT1KSegmentLib.logic.completing import Completing
+from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession
 from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
 from support import dicom
@@ -95,7 +95,7 @@ def test_a_wrong_nifti_is_neither_drafted_nor_completed(scene, engine, tmp_path,
     node = load_volume(scene, path)
     with pytest.raises(AbdomenCTError, match=cause) as in_shell:
         read_scan(path)
-    completing = Completing(node, add_segmentation(node, "drawn"))
+    completing = CompletionSession(node, add_segmentation(node, "drawn"))
     for work in (Drafting(scene).start(node, DraftSettings("starter"), engine), completing.start()):
         assert (work.wait(), work.errors) == ("failed", [str(in_shell.value)])
 
@@ -134,7 +134,7 @@ def test_compressed_slices_are_read_and_missing_ones_are_named(scene, data, tmp_
 def test_a_series_that_slicer_misplaces_is_not_completed(scene, data, tmp_path):
     node = load_volume(scene, dicom.save(tmp_path, dicom.uneven(dicom.small_series(data)))[0])
     with pytest.raises(AbdomenCTError, match="slices out of place"):
-        Completing(node, add_segmentation(node, "drawn")).start().result()
+        CompletionSession(node, add_segmentation(node, "drawn")).start().result()
 
 
 def test_a_volume_that_was_changed_in_slicer_is_taken_as_it_is_shown(scene, tmp_path):

@@ -90,7 +90,7 @@ def test_a_case_on_a_read_only_share_opens_and_its_edit_waits_on_this_computer(w
     with read_only(project.folder):
         for name in ("case_1", "case_2"):
             session = workspace.open_case(name)
-            assert "Nothing can be written" in workspace.trouble
+            assert "Nothing can be written" in workspace.problem
         assert np.array_equal(session.nodes.labels()[0].voxels_kji, noise_labels(noise_scan(), 1).voxels_kji)
         paint(session, "liver", np.s_[1])
         with pytest.raises(AbdomenCTError, match=r"was not saved.*Permission denied.*kept on this computer"):
@@ -98,7 +98,7 @@ def test_a_case_on_a_read_only_share_opens_and_its_edit_waits_on_this_computer(w
         assert workspace.step(+1).case.name == "case_10"
     monkeypatch.setattr(session_module, "RENEWAL_S", -1)
     workspace.tick()
-    assert (workspace.trouble, project.case("case_10").claimed_by) == ("", "ann")
+    assert (workspace.problem, project.case("case_10").claimed_by) == ("", "ann")
     session = workspace.open_case("case_2")
     session.recover(session.recoverable[0])
     assert (session.case.history.labels(session.save().number).voxels_kji[1] == 1).all()
@@ -107,9 +107,9 @@ def test_a_case_on_a_read_only_share_opens_and_its_edit_waits_on_this_computer(w
 def test_a_scan_that_takes_the_views_from_the_open_case_is_pointed_out(workspace, scene):
     view = scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
     view.SetBackgroundVolumeID(workspace.open_case("case_1").nodes.volume_node.GetID())
-    assert workspace.trouble == ""
+    assert workspace.problem == ""
     view.SetBackgroundVolumeID(add_volume(scene, noise_scan(), "last year").GetID())
-    assert "The views show last year" in workspace.trouble
+    assert "The views show last year" in workspace.problem
 
 
 def test_changing_case_leaves_no_node_behind(workspace, scene):
@@ -126,7 +126,7 @@ def test_changing_case_leaves_no_node_behind(workspace, scene):
 def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(workspace, engine):
     workspace.draft_ahead = lambda: (DraftSettings("starter", device="cpu"), engine)
     session = workspace.open_case("case_11")
-    while session.revision is None and not workspace.drafting_trouble:
+    while session.revision is None and not workspace.drafting_problem:
         workspace.tick()
         time.sleep(0.05)
     assert (session.state, session.revision.model, workspace.worklist.rows["case_11"]["By"]) == (
@@ -146,9 +146,9 @@ def test_the_engines_warning_about_a_draft_is_shown_with_that_case(workspace, pr
     workspace._drafting = ProcessJob().start([Command(printing, os.environ)])
     workspace._drafting.wait()
     workspace.tick()
-    for name, trouble in (("case_1", ""), ("case_11", "Removed what the model found (liver).")):
+    for name, problem in (("case_1", ""), ("case_11", "Removed what the model found (liver).")):
         workspace.open_case(name)
-        assert workspace.trouble == trouble
+        assert workspace.problem == problem
 
 
 def test_drafting_ahead_starts_no_download(workspace, engine):

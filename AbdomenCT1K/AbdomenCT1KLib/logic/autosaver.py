@@ -15,7 +15,7 @@ class Autosaver:
     """The main thread only copies the segments; another compresses and writes them."""
 
     def __init__(self, case: Case, snapshot: Callable[[], Unsaved]) -> None:
-        self.trouble = ""
+        self.problem = ""
         self._autosave = Autosave.new(case)
         self._snapshot = snapshot
         self._writing: ThreadJob | None = None
@@ -43,7 +43,7 @@ class Autosaver:
             self._note([])
         except (AbdomenCTError, OSError) as error:
             self._note([describe(error)])
-        return not self.trouble
+        return not self.problem
 
     def discard(self) -> None:
         """Sets the work aside, as for any discarded autosave."""
@@ -59,7 +59,7 @@ class Autosaver:
         """The work is in the project now."""
         self._finish_writing()
         self._autosave.remove()
-        self.trouble, self._written_stamp = "", None
+        self.problem, self._written_stamp = "", None
 
     def _finish_writing(self) -> None:
         if self._writing:
@@ -67,6 +67,6 @@ class Autosaver:
             self._writing = None
 
     def _note(self, errors: list[str]) -> None:
-        self.trouble = f"Autosave is failing, so save often: {errors[0]}" if errors else ""
+        self.problem = f"Autosave is failing, so save often: {errors[0]}" if errors else ""
         if errors:
             self._written_stamp = None  # So that it tries again.

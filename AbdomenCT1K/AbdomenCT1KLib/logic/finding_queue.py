@@ -37,7 +37,7 @@ class FindingQueue:
         if not self.screening.has_begun:
             raise AbdomenCTError(f"{folder} holds no screening; start one there, or choose another folder.")
         self.findings: list[Finding] = []
-        self.trouble = ""
+        self.problem = ""
         self.on_change: Callable[[], None] = lambda: None
         self._opened: tuple[Finding, Session] | None = None
         self._predicted: Volume | None = None
@@ -94,7 +94,7 @@ class FindingQueue:
         if self._rescoring and self._rescoring.poll() != "running":
             ended, self._rescoring = self._rescoring, None
             self.findings = ended.value if ended.state == "done" else self.findings
-            self.trouble = " ".join(ended.errors)
+            self.problem = " ".join(ended.errors)
             self.on_change()
         if not self._rescoring and self.is_rescoring:
             names = None if self._all_changed else sorted(self._changed)

@@ -13,7 +13,7 @@ from abdomenct.project.repairing import repair_project
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
-from AbdomenCT1KLib.logic.typed import file_or_words, needed_path, optional_path
+from AbdomenCT1KLib.logic.path_fields import file_or_words, needed_path, optional_path
 from AbdomenCT1KLib.logic.work import ThreadJob
 
 EXPORT_LAYOUTS = list(LAYOUTS)

@@ -74,7 +74,7 @@ class Session:
         self._seconds_spent = 0.0
         self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
         self._activity: object = None
-        self._claim_trouble = "" if claim else _UNWRITABLE
+        self._claim_problem = "" if claim else _UNWRITABLE
         self._show(loaded)
 
     @property
@@ -95,11 +95,11 @@ class Session:
         return self.revision.state if self.revision else State.UNLABELLED
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """What the person should know now, or nothing."""
         other = self.nodes.scan_shown_instead
         wrong_scan = other and f"The views show {other}, not this case's scan; close the case, or open it again."
-        return self._autosaver.trouble or self._claim_trouble or wrong_scan
+        return self._autosaver.problem or self._claim_problem or wrong_scan
 
     @property
     def correction_asked(self) -> str:
@@ -296,8 +296,8 @@ class Session:
         try:
             if not (self.claim and self.claim.renew()):
                 self.claim = self.case.claim(self.person)
-            self._claim_trouble = ""
+            self._claim_problem = ""
         except AbdomenCTError:
-            self._claim_trouble = f"{self.case.claimed_by} has opened this case too. If you both save, both are kept."
+            self._claim_problem = f"{self.case.claimed_by} has opened this case too. If you both save, both are kept."
         except OSError:
-            self._claim_trouble = _UNWRITABLE
+            self._claim_problem = _UNWRITABLE

@@ -35,7 +35,7 @@ class Workspace:
         self.session: Session | None = None
         self.draft_ahead: Callable[[], tuple[DraftSettings, Engine] | None] = lambda: None
         self.on_case_changed: Callable[[str], None] = lambda _name: None  # Its row, or what is shown of it.
-        self.drafting_trouble = ""
+        self.drafting_problem = ""
         self._reading: tuple[str, ThreadJob] | None = None
         self._drafting: ProcessJob | None = None
         self._drafts_seen = 0
@@ -43,12 +43,12 @@ class Workspace:
         self._draft_warnings: dict[str, str] = {}
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """What the person should know now, or nothing."""
         if session := self.session:
             warning = self._draft_warnings.get(session.case.name, "") if session.state == State.DRAFTED else ""
-            return session.trouble or warning or self.drafting_trouble
-        return self.drafting_trouble
+            return session.problem or warning or self.drafting_problem
+        return self.drafting_problem
 
     def open_project(self, folder: Path | str, person: str = "") -> Worklist:
         project = open_project(folder)
@@ -117,7 +117,7 @@ class Workspace:
         if self._drafting:
             self._drafting.cancel()
         self._take_read_ahead("")
-        self.worklist, self._drafting, self.drafting_trouble = None, None, ""
+        self.worklist, self._drafting, self.drafting_problem = None, None, ""
         self._tried_drafting, self._draft_warnings = set(), {}
         self.on_case_changed("")
 
@@ -175,6 +175,6 @@ class Workspace:
             self.refresh_case(name)
         if not running:
             self._drafting = None
-            self.drafting_trouble = f"Drafting ahead failed: {job.errors[0]}" if job.errors else ""
+            self.drafting_problem = f"Drafting ahead failed: {job.errors[0]}" if job.errors else ""
             if self.session:
                 self._work_ahead()

@@ -14,13 +14,13 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.revisions import State
 from abdomenct.screening.findings import Finding
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
-from AbdomenCT1KLib.panels import questions
+from AbdomenCT1KLib.panels import dialogs
 from AbdomenCT1KLib.panels.settings import (
     DRAFT_AHEAD,
     PERSON,
@@ -28,7 +28,7 @@ from AbdomenCT1KLib.panels.settings import (
     current_engine,
     draft_settings,
     get_setting,
-    remember,
+    set_setting,
 )
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
 
@@ -45,7 +45,7 @@ class Actions:
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
         self.before_saving: list[Callable[[], None]] = []  # Each may put a question.
         self.queue: FindingQueue | None = None
-        self.trouble = ""
+        self.problem = ""
         self._acting = False
         self._modified = False
         self._timer = qt.QTimer()
@@ -65,7 +65,7 @@ class Actions:
             self._leave_case()
             project = self.workspace.open_project(existing_project(folder), get_setting(PERSON)).project
             self._close_queue()
-            remember(PROJECT, str(project.folder))
+            set_setting(PROJECT, str(project.folder))
             self._timer.start()
             for shortcut in self._shortcuts:
                 shortcut.enabled = True
@@ -123,7 +123,7 @@ class Actions:
         """Puts whatever questions it takes for the open case's segments to be labels."""
         self._settle_panels()
         if self.workspace.session:
-            questions.settle_segments(self.workspace.session)
+            dialogs.settle_segments(self.workspace.session)
 
     def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
         """Whether it was saved as asked."""
@@ -150,7 +150,7 @@ class Actions:
         self._timer.stop()
         self.listeners.clear()
         self._close_queue()
-        with reported_to(questions.tell):
+        with reported_to(dialogs.show_warning):
             self.workspace.close()
 
     @contextmanager
@@ -158,7 +158,7 @@ class Actions:
         """A failure gets a dialog, because one that goes unseen can cost work."""
         outer, self._acting = self._acting, True
         try:
-            with reported_to(questions.tell), suppress(questions.CancelledError):
+            with reported_to(dialogs.show_warning), suppress(dialogs.CancelledError):
                 yield
         finally:
             self._acting = outer
@@ -166,9 +166,9 @@ class Actions:
 
     def _save(self, session: Session, state: State, comment: str = "") -> bool:
         self._settle_panels()
-        hand_in = questions.settle_segments(session)
+        hand_in = dialogs.settle_segments(session)
         is_finished = state in (State.SUBMITTED, State.APPROVED)
-        complete = questions.complete_organs(hand_in, with_checks=state == State.SUBMITTED) if is_finished else []
+        complete = dialogs.complete_organs(hand_in, with_checks=state == State.SUBMITTED) if is_finished else []
         stored = hand_in.save(state, comment, complete)
         self.workspace.refresh_case(session.case.name)
         if stored and stored.collided_with:
@@ -177,7 +177,7 @@ class Actions:
                 "yours as {yours}. Compare them under Review."
             )
             person = session.case.history.revision(stored.collided_with).author
-            questions.tell(
+            dialogs.show_warning(
                 message.format(person=person, case=session.case.name, theirs=stored.collided_with, yours=stored.number)
             )
             return False
@@ -190,13 +190,13 @@ class Actions:
     def _leave_case(self) -> None:
         session = self.workspace.session
         self._settle_panels()
-        if session and session.is_modified and session.is_finished and not questions.keeps_edit(session):
+        if session and session.is_modified and session.is_finished and not dialogs.keeps_edit(session):
             session.discard_edits()
         elif session and session.is_modified:
             try:
                 self._save(session, State.IN_PROGRESS)
             except AbdomenCTError as error:
-                questions.ask(str(error), [_("Go on, and keep it as unsaved work")], _("Stay"))
+                dialogs.ask(str(error), [_("Go on, and keep it as unsaved work")], _("Stay"))
 
     def _change_case(self, open_case: Callable[[], Session]) -> None:
         with self.acting():
@@ -205,12 +205,12 @@ class Actions:
                 session = open_case()
                 _show_editor()
                 show_organs(session.nodes.volume_node, session.nodes.segmentation_node)
-            questions.offer_unsaved_work(session)
+            dialogs.offer_unsaved_work(session)
 
     def _tick(self) -> None:
-        before, self.trouble = (self.trouble, self._modified), ""
+        before, self.problem = (self.problem, self._modified), ""
         # While a question is open, the case must stay the one that it is about.
-        with reported_to(self._note_trouble):
+        with reported_to(self._note_problem):
             if not self._acting:
                 self.workspace.tick()
                 if self.queue:
@@ -218,13 +218,13 @@ class Actions:
             elif self.workspace.session:
                 self.workspace.session.tick()
         session = self.workspace.session
-        self.trouble = self.trouble or self.workspace.trouble
+        self.problem = self.problem or self.workspace.problem
         self._modified = bool(session and session.is_modified)
-        if (self.trouble, self._modified) != before:
+        if (self.problem, self._modified) != before:
             self._notify("")
 
-    def _note_trouble(self, message: str) -> None:
-        self.trouble = message
+    def _note_problem(self, message: str) -> None:
+        self.problem = message
 
     def _close_queue(self) -> None:
         if self.queue:
@@ -238,7 +238,7 @@ class Actions:
             listener(case_name)
 
     def _on_scene_closing(self, *_event: Any) -> None:
-        with reported_to(self._note_trouble):  # If the work can be kept nowhere yet, each tick tries again.
+        with reported_to(self._note_problem):  # If the work can be kept nowhere yet, each tick tries again.
             self.workspace.close_case()
 
     def _install_shortcuts(self) -> list[qt.QShortcut]:

@@ -5,10 +5,10 @@ import slicer
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.engine_setup import start_setup
-from AbdomenCT1KLib.logic.typed import unquoted
+from AbdomenCT1KLib.logic.path_fields import unquoted
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, remember
+from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, set_setting
 from AbdomenCT1KLib.panels.widgets import button, line_edit, section, text_label
 
 
@@ -50,7 +50,7 @@ class EngineBox:
         self.widget.visible = self.job_view.busy or not current_engine().is_set_up
 
     def _choose_python(self, path: str) -> None:
-        remember(ENGINE_PYTHON, unquoted(path))
+        set_setting(ENGINE_PYTHON, unquoted(path))
         self.refresh()
 
     def _set_up(self) -> None:

@@ -7,7 +7,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.widgets import button, show_text, text_label
 
@@ -64,7 +64,7 @@ class JobView:
         show_text(self.status_label, text)
 
     def show_error(self, text: str) -> None:
-        show_text(self.status_label, text, is_trouble=True)
+        show_text(self.status_label, text, is_error=True)
 
     def _poll(self) -> None:
         job = self.job

@@ -18,7 +18,7 @@ from AbdomenCT1KLib.panels.settings import (
     current_engine,
     draft_settings,
     get_setting,
-    remember,
+    set_setting,
 )
 from AbdomenCT1KLib.panels.widgets import (
     CommandLine,
@@ -45,7 +45,7 @@ class ProjectBox:
             _("Recorded with each save. It takes effect when a project is opened."), current_person()
         )
         self.person_edit.text = get_setting(PERSON)
-        self.person_edit.connect("textChanged(QString)", lambda name: remember(PERSON, name))
+        self.person_edit.connect("textChanged(QString)", lambda name: set_setting(PERSON, name))
         self.open_button = button(_("Open"), _("Show the project's worklist."), self._open)
         self.report_view = text_view(_("What the last work on the project found."))
         self.report_view.setFixedHeight(90)
@@ -130,7 +130,7 @@ class ProjectBox:
             _("The next three that are unlabelled, once the model is installed."),
             get_setting(DRAFT_AHEAD, "yes") == "yes",
         )
-        ahead_box.connect("toggled(bool)", lambda checked: remember(DRAFT_AHEAD, "yes" if checked else "no"))
+        ahead_box.connect("toggled(bool)", lambda checked: set_setting(DRAFT_AHEAD, "yes" if checked else "no"))
         self.command = CommandLine()
         self.output_edit = path_edit(
             _("Nothing that exists is replaced."), _("A new folder; for volumes, a new .csv file")

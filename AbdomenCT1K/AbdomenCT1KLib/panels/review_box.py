@@ -10,6 +10,7 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.changes import revisions_to_compare
 from abdomenct.project.revisions import Revision, State
 from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.display_names import origin_name, state_name
 from AbdomenCT1KLib.panels.views import jump_to
 from AbdomenCT1KLib.panels.widgets import (
     button,
@@ -22,7 +23,6 @@ from AbdomenCT1KLib.panels.widgets import (
     show_text,
     text_label,
 )
-from AbdomenCT1KLib.panels.words import origin_name, state_name
 
 
 class ReviewBox:

@@ -8,10 +8,10 @@ from slicer.i18n import tr as _
 from abdomenct.screening.findings import Finding
 from abdomenct.screening.folder import FIVE_FOLD, REPORT_FILE
 from abdomenct.training.presets import PRESETS
+from AbdomenCT1KLib.logic.path_fields import optional_path
 from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
-from AbdomenCT1KLib.logic.typed import optional_path
 from AbdomenCT1KLib.logic.work import AsyncJob
-from AbdomenCT1KLib.panels import questions
+from AbdomenCT1KLib.panels import dialogs
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings
@@ -101,7 +101,7 @@ class ScreeningBox:
             if problems := queue.screening.problems:
                 counts += " " + _("Not screened: {cases}.").format(cases=", ".join(sorted(problems)[:5]))
             reading = _("Reading the findings") if queue.is_rescoring and not queue.findings else ""
-            show_text(self.count_label, queue.trouble or reading or counts, bool(queue.trouble))
+            show_text(self.count_label, queue.problem or reading or counts, bool(queue.problem))
             self._fill((queue.findings if self.all_box.checked else queue.suspect)[:_MOST_ROWS])
             self.report_button.enabled = (queue.screening.folder / REPORT_FILE).exists()
             self.open_button.enabled = bool(self._listed)
@@ -141,7 +141,7 @@ class ScreeningBox:
             if estimate.state != "cancelled" and (costs := [it for it in estimate.results if "trainings" in it]):
                 with self._actions.acting():
                     if costs[0]["trainings"]:
-                        questions.ask(costs[0]["message"], [_("Start")])
+                        dialogs.ask(costs[0]["message"], [_("Start")])
                     start()
 
         if request.depth == FIVE_FOLD:

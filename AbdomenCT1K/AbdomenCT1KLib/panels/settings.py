@@ -15,7 +15,7 @@ def get_setting(key: str, default: str = "") -> str:
     return str(qt.QSettings().value(f"AbdomenCT1K/{key}", default))
 
 
-def remember(key: str, value: str) -> None:
+def set_setting(key: str, value: str) -> None:
     qt.QSettings().setValue(f"AbdomenCT1K/{key}", value)
 
 

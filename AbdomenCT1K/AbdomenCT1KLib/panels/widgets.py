@@ -8,7 +8,7 @@ from slicer.i18n import tr as _
 
 from abdomenct.core.devices import DEVICES
 from AbdomenCT1KLib.logic.engine import shell_line
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 
 _CHANGE_SIGNALS = (
     (qt.QComboBox, "currentTextChanged(QString)"),
@@ -30,8 +30,8 @@ def text_label(text: str = "") -> qt.QLabel:
     return label
 
 
-def show_text(label: qt.QLabel, text: str, is_trouble: bool = False) -> None:
-    label.styleSheet = "color: #d9412e;" if is_trouble else ""
+def show_text(label: qt.QLabel, text: str, is_error: bool = False) -> None:
+    label.styleSheet = "color: #d9412e;" if is_error else ""
     label.text, label.visible = text, bool(text)
 
 

@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.panels.actions import Actions
+from AbdomenCT1KLib.panels.display_names import heading_name, state_name
 from AbdomenCT1KLib.panels.widgets import (
     button,
     fill_row,
@@ -19,7 +20,6 @@ from AbdomenCT1KLib.panels.widgets import (
     selector,
     text_label,
 )
-from AbdomenCT1KLib.panels.words import heading_name, state_name
 
 _SEARCH_PAUSE_MS = 250
 

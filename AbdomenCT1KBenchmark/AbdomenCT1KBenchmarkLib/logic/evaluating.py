@@ -16,8 +16,8 @@ from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.starting import options
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.typed import file_or_words, optional_path, typed_path
+from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.path_fields import file_or_words, optional_path, typed_path
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 

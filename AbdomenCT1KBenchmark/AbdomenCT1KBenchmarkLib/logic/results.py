@@ -16,8 +16,8 @@ from abdomenct.core.evaluation.statistics import statistics_of
 from abdomenct.core.files.label_values import label_values
 from abdomenct.project.project import Project, open_project
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles, ComparedCase
-from AbdomenCT1KLib.logic.failures import reported_to
-from AbdomenCT1KLib.logic.typed import typed_path
+from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.path_fields import typed_path
 
 
 class Results:

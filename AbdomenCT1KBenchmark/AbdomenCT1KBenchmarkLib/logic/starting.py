@@ -14,7 +14,7 @@ from AbdomenCT1KBenchmarkLib.logic import keeper
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch
 from AbdomenCT1KLib.logic.engine import Engine, name_or_absolute
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
-from AbdomenCT1KLib.logic.typed import needed_path, optional_path, typed_path
+from AbdomenCT1KLib.logic.path_fields import needed_path, optional_path, typed_path
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
 

@@ -11,7 +11,7 @@ from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, Plan, has_r
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.settings import current_engine, get_setting, remember
+from AbdomenCT1KLib.panels.settings import current_engine, get_setting, set_setting
 from AbdomenCT1KLib.panels.widgets import (
     CommandLine,
     button,
@@ -69,7 +69,7 @@ class BenchmarkForm:
         self._lay_out()
 
         on_change([self.benchmark_selector], self._list_methods)
-        on_change([self.slurm_edit], lambda: remember(_SLURM_OPTIONS, self.slurm_edit.text))
+        on_change([self.slurm_edit], lambda: set_setting(_SLURM_OPTIONS, self.slurm_edit.text))
         choices = self.method_selector, self.preset_selector, self.roles_selector, self.device_selector, self.slurm_box
         numbers = self.epochs_box, self.rounds_box, self.seed_box, self.tolerance_box, self.jobs_box
         texts = self.settings_edit, self.output_edit, self.predictions_edit, self.slurm_edit

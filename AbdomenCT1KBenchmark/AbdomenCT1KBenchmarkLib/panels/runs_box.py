@@ -11,7 +11,7 @@ from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.watching import Run, Watcher
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
 from AbdomenCT1KLib.panels.widgets import (

@@ -16,11 +16,11 @@ from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR
 from abdomenct.models.store import ListedModel, list_models
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
+from AbdomenCT1KLib.logic.path_fields import needed_path
 from AbdomenCT1KLib.logic.scene import Node, Scene, add_volume, as_shown, ijk_to_local, show_surfaces, volume_from_node
 from AbdomenCT1KLib.logic.scratch import SCAN_FILE
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.logic.session import Session
-from AbdomenCT1KLib.logic.typed import needed_path
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, source_file
 

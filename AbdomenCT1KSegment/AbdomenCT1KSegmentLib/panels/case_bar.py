@@ -5,14 +5,14 @@ from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.panels.actions import NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS, Actions
+from AbdomenCT1KLib.panels.display_names import state_name
 from AbdomenCT1KLib.panels.widgets import button, row, show_text, text_label
-from AbdomenCT1KLib.panels.words import state_name
 
 
 class CaseBar:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
-        self.case_label, self.comment_label, self.trouble_label = text_label(), text_label(), text_label()
+        self.case_label, self.comment_label, self.problem_label = text_label(), text_label(), text_label()
         self.case_label.styleSheet = "font-weight: bold;"
         leave = _("Save this case and open another ({keys}).")
         self.previous_button = button(_("Previous"), leave.format(keys=PREVIOUS_KEYS), lambda: actions.step(-1))
@@ -27,7 +27,7 @@ class CaseBar:
         self.widget = qt.QWidget()
         layout = qt.QVBoxLayout(self.widget)
         layout.setContentsMargins(0, 0, 0, 0)
-        for label in (self.case_label, self.comment_label, self.trouble_label):
+        for label in (self.case_label, self.comment_label, self.problem_label):
             layout.addWidget(label)
         layout.addLayout(
             row(self.previous_button, self.save_button, self.submit_button, self.next_button, self.close_button)
@@ -39,7 +39,7 @@ class CaseBar:
         worklist, session = self._actions.workspace.worklist, self._actions.workspace.session
         self.widget.visible = worklist is not None
         self.save_button.enabled = self.submit_button.enabled = self.close_button.enabled = session is not None
-        show_text(self.trouble_label, self._actions.trouble, is_trouble=True)
+        show_text(self.problem_label, self._actions.problem, is_error=True)
         show_text(self.comment_label, session.correction_asked if session else "")
         if not (worklist and session):
             self.case_label.text = _("No case is open.")

@@ -7,14 +7,14 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels.dialogs import ask
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.questions import ask
 from AbdomenCT1KLib.panels.widgets import button, row
-from AbdomenCT1KSegmentLib.logic.completing import Completing, Place
 from AbdomenCT1KSegmentLib.logic.completion_preview import ADDED_RGB, REMOVED_RGB
-from AbdomenCT1KSegmentLib.panels.watcher import shared_watcher
+from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
+from AbdomenCT1KSegmentLib.panels.stroke_tracker import shared_tracker
 
 
 class CompletionBox:
@@ -22,8 +22,8 @@ class CompletionBox:
 
     def __init__(self, editor_node: Callable[[], Any], save_undo: Callable[[], None]) -> None:
         self._editor_node, self._save_undo = editor_node, save_undo
-        self._watcher = shared_watcher()
-        self.completing: Completing | None = None
+        self._tracker = shared_tracker()
+        self.completing: CompletionSession | None = None
         self.job_view = JobView(self.update)
         self.slice_list = qt.QListWidget()
         self.slice_list.flow, self.slice_list.isWrapping, self.slice_list.spacing = qt.QListView.LeftToRight, True, 2
@@ -54,7 +54,7 @@ class CompletionBox:
         layout.addLayout(row(self.complete_button, self.apply_button, self.discard_button))
         layout.addWidget(self.changes_label)
         layout.addWidget(self.job_view.widget)
-        self._watcher.listeners.append(self.update)
+        self._tracker.listeners.append(self.update)
 
     def follow_editor(self) -> None:
         """Call when the editor's scan, segmentation or segment may have changed."""
@@ -64,11 +64,11 @@ class CompletionBox:
         )
         if volume_node and segmentation_node:
             with reported_to(self.job_view.show_error):
-                completing = self._watcher.completing(volume_node, segmentation_node)
+                completing = self._tracker.completing(volume_node, segmentation_node)
         if completing is not self.completing:
             self.job_view.cancel()
             if self.completing:
-                self._watcher.discard_preview_soon(self.completing)
+                self._tracker.discard_preview_soon(self.completing)
             self.completing = completing
         self.update()
 
@@ -99,10 +99,10 @@ class CompletionBox:
 
     def _show(self, number: int) -> None:
         if self.completing:
-            self._watcher.show(self.completing, self.completing.slices(self._segment_id)[number])
+            self._tracker.show(self.completing, self.completing.slices(self._segment_id)[number])
 
     def _mark(self, as_drawn: bool) -> None:
-        place = self.completing and self._watcher.shown_place(self.completing)
+        place = self.completing and self._tracker.shown_place(self.completing)
         if not (self.completing and place):
             self.job_view.show_error(
                 _("The view shows no slice of the scan; move it onto one, or rotate it to the volume's plane.")
@@ -118,7 +118,7 @@ class CompletionBox:
 
             def show(work: AsyncJob) -> None:
                 if work.state == "done":
-                    self._watcher.show(completing, work.value)
+                    self._tracker.show(completing, work.value)
                     self.job_view.say(_("Draw or correct {slice}.").format(slice=_describe(completing, work.value)))
 
             self.job_view.run(lambda: completing.start_suggestion(self._segment_id), show)
@@ -139,7 +139,7 @@ class CompletionBox:
             self.update()
 
 
-def _describe_changes(completing: Completing) -> str:
+def _describe_changes(completing: CompletionSession) -> str:
     """Also the legend of the preview's colours."""
     blue, yellow = (f'<span style="color: rgb{rgb}">■</span>' for rgb in (ADDED_RGB, REMOVED_RGB))
     lines = [
@@ -151,6 +151,6 @@ def _describe_changes(completing: Completing) -> str:
     return "<br>".join(lines) or str(_("Nothing would change; correct or draw another slice."))
 
 
-def _describe(completing: Completing, place: Place) -> str:
+def _describe(completing: CompletionSession, place: SliceIndex) -> str:
     names = _("sagittal {number}"), _("coronal {number}"), _("axial {number}")
     return str(names[completing.ras_axis(place[0])].format(number=place[1]))

@@ -12,7 +12,7 @@ from AbdomenCT1KLib.logic.scene import Node, volume_of
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, remember
+from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, set_setting
 from AbdomenCT1KLib.panels.views import show_organs
 from AbdomenCT1KLib.panels.widgets import (
     CommandLine,
@@ -152,7 +152,7 @@ class DraftBox:
     def _add_model(self) -> None:
         def choose(job: AsyncJob) -> None:
             if job.state == "done":
-                remember(MODEL, job.results[-1]["name"])
+                set_setting(MODEL, job.results[-1]["name"])
                 self.refresh_models()
                 self.job_view.say("\n".join([job.results[-1]["message"], *job.warnings]))
 
@@ -168,7 +168,7 @@ class DraftBox:
         if not self._listing:
             chosen = self.settings
             for key, value in ((MODEL, chosen.model), (LOCATOR, chosen.locator), (DEVICE, chosen.device)):
-                remember(key, value)
+                set_setting(key, value)
             self.update()
 
     def _follow_case(self) -> None:

@@ -8,11 +8,11 @@ from slicer.i18n import tr as _
 
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.scheme import Organ
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
+from AbdomenCT1KLib.panels.display_names import state_name
 from AbdomenCT1KLib.panels.views import jump_to
-from AbdomenCT1KLib.panels.words import state_name
 
 
 class CancelledError(Exception):
@@ -33,7 +33,7 @@ def ask(question: str, answers: Sequence[str], cancel: str = "") -> int:
     return chosen[0]
 
 
-def tell(message: str) -> None:
+def show_warning(message: str) -> None:
     box = _message_box(qt.QMessageBox.Warning, message)
     box.exec_()
     box.deleteLater()

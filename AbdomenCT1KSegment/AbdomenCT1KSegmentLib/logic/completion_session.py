@@ -26,11 +26,11 @@ from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.completion_preview import add_preview
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
 
-Place = tuple[int, int]  # An axis of the volume's array, and an index along it.
+SliceIndex = tuple[int, int]  # An axis of the volume's array, and an index along it.
 _ALIGNED_SINE = 0.01
 
 
-class Completing:
+class CompletionSession:
     """Call ``follow`` after each edit, or often::
 
     completing.start().result()  # Shows a preview.
@@ -64,12 +64,12 @@ class Completing:
         self._remember(after if not strokes else None)
         return True
 
-    def slices(self, identifier: str) -> list[Place]:
+    def slices(self, identifier: str) -> list[SliceIndex]:
         segment = self.segmentation_node.GetSegmentation().GetSegment(identifier)
         drawn = drawn_slices(segment) if segment else {}
         return [(axis, index) for axis, name in enumerate(AXES) for index in drawn.get(name, ())]
 
-    def mark(self, identifier: str, place: Place, as_drawn: bool) -> None:
+    def mark(self, identifier: str, place: SliceIndex, as_drawn: bool) -> None:
         """Says that a slice is right as it stands, or takes that back."""
         self.follow()
         self.discard_preview()
@@ -126,14 +126,14 @@ class Completing:
         tilts = np.abs(in_plane_kji * self._scan.spacing_kji_mm[:, None]).max(axis=1)
         return int(tilts.argmin()) if tilts.min() < _ALIGNED_SINE else None
 
-    def place_of_view(self, slice_to_ras: Array) -> Place | None:
+    def place_of_view(self, slice_to_ras: Array) -> SliceIndex | None:
         """The slice that a view shows; None if it is oblique to the scan or outside it."""
         if (axis := self.axis_of_view(slice_to_ras)) is None:
             return None
         index = round(np.linalg.solve(self._world_matrix(), slice_to_ras)[2 - axis, 3])
         return (axis, index) if 0 <= index < self._scan.voxels_kji.shape[axis] else None
 
-    def point_ras(self, place: Place) -> list[float]:
+    def point_ras(self, place: SliceIndex) -> list[float]:
         """The middle of a slice."""
         point_kji = (np.array(self._scan.voxels_kji.shape) - 1) // 2
         point_kji[place[0]] = place[1]
@@ -174,7 +174,7 @@ class Completing:
         self.discard_preview()
         return self._drawing, self._stamp
 
-    def _mark(self, before: Drawing, identifier: str, place: Place, as_drawn: bool, is_stroke: bool) -> None:
+    def _mark(self, before: Drawing, identifier: str, place: SliceIndex, as_drawn: bool, is_stroke: bool) -> None:
         segment = self.segmentation_node.GetSegmentation().GetSegment(identifier)
         slices, axis = drawn_slices(segment), AXES[place[0]]
         earlier = next(known for known in before.segments if known.identifier == identifier)

@@ -7,7 +7,7 @@ from abdomenct import AbdomenCTError, Source, Volume, init_project
 from abdomenct.core.files import write_volume
 from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
 from AbdomenCT1KLib.logic.workspace import Workspace
-from AbdomenCT1KSegmentLib.logic.completing import Completing
+from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession
 from support.mrml import labels_of, paint, segment_id
 from support.noise import grid
 from support.volumes import dsc
@@ -28,7 +28,7 @@ def workspace(scene, tmp_path):
 
 
 def watching(session):
-    return Completing(session.nodes.volume_node, session.nodes.segmentation_node)
+    return CompletionSession(session.nodes.volume_node, session.nodes.segmentation_node)
 
 
 def draw(session, completing, name, mask, **settings):

@@ -6,44 +6,44 @@ from collections.abc import Callable
 import qt
 import slicer
 
-from AbdomenCT1KLib.logic.failures import reported_to
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.scene import Node
-from AbdomenCT1KSegmentLib.logic.completing import Completing, Place
+from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
 
 _TICK_MS = 40
 
 
-class Watcher:
+class StrokeTracker:
     def __init__(self) -> None:
         self.listeners: list[Callable[[], None]] = []
-        self._watched: list[Completing] = []
-        self._left: list[Completing] = []
+        self._watched: list[CompletionSession] = []
+        self._left: list[CompletionSession] = []
         self._view_name = "Red"
         self._timer = qt.QTimer()
         self._timer.interval = _TICK_MS
         self._timer.timeout.connect(self._tick)
         slicer.app.connect("aboutToQuit()", self._timer.stop)
 
-    def completing(self, volume_node: Node, segmentation_node: Node) -> Completing:
+    def completing(self, volume_node: Node, segmentation_node: Node) -> CompletionSession:
         for known in list(self._watched):
             if known.segmentation_node is segmentation_node:
                 if known.volume_node is volume_node:
                     return known
                 self._drop(known)
-        self._watched.append(Completing(volume_node, segmentation_node))
+        self._watched.append(CompletionSession(volume_node, segmentation_node))
         self._timer.start()
         return self._watched[-1]
 
-    def discard_preview_soon(self, completing: Completing) -> None:
+    def discard_preview_soon(self, completing: CompletionSession) -> None:
         """The caller may be inside the removal of a node, where removing another crashes Slicer."""
         self._left.append(completing)  # QTimer.singleShot would hold on to it, and so to its scan, for ever.
 
-    def shown_place(self, completing: Completing) -> Place | None:
+    def shown_place(self, completing: CompletionSession) -> SliceIndex | None:
         """The slice in the view that the mouse was last over."""
         view = slicer.mrmlScene.GetSingletonNode(self._view_name, "vtkMRMLSliceNode")
         return _place_of(completing, view) if view else None
 
-    def show(self, completing: Completing, place: Place) -> None:
+    def show(self, completing: CompletionSession, place: SliceIndex) -> None:
         """Moves the views of that plane to the slice."""
         for view in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
             normal_axis = completing.axis_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))
@@ -68,15 +68,15 @@ class Watcher:
         for listener in self.listeners if changed else ():
             listener()
 
-    def _drop(self, completing: Completing) -> None:
+    def _drop(self, completing: CompletionSession) -> None:
         completing.discard_preview()
         self._watched.remove(completing)
 
 
-def _place_of(completing: Completing, view: Node) -> Place | None:
+def _place_of(completing: CompletionSession, view: Node) -> SliceIndex | None:
     return completing.place_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))
 
 
 @functools.cache
-def shared_watcher() -> Watcher:
-    return Watcher()
+def shared_tracker() -> StrokeTracker:
+    return StrokeTracker()
