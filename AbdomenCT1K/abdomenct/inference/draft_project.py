@@ -1,17 +1,19 @@
 """Drafting a project's unlabelled cases."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from abdomenct.core.errors import describe
 from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
+from abdomenct.inference.case_result import CaseResult, report_case
+from abdomenct.inference.draft_steps import draft_in_steps, drafting_folder, split_execution
 from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
-from abdomenct.inference.segment import CaseResult, open_predictor, report_case
+from abdomenct.inference.segment import open_predictor
 from abdomenct.models.catalogue import DEFAULT_MODEL
 from abdomenct.project.project import Case, current_person, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
@@ -32,17 +34,21 @@ def draft_project(
     postprocessing: bool = True,
 ) -> Results[CaseResult]:
     """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
-    from abdomenct.inference import draft_steps as drafting  # Its steps call this function.
-
     project, options = open_project(folder), DraftOptions(orientation, postprocessing)
     named = project.cases() if cases is None else [project.case(name) for name in cases]
     unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
     if not unlabelled:
         return Results()
-    if computers := drafting.computers_for(len(unlabelled), device, jobs, slurm, progress):
-        request = drafting.ProjectRequest(model, locator, project.folder, options)
-        return Results(drafting.draft_in_steps(request, named, unlabelled, computers, progress))
-    predictor = open_predictor(model, locator, device, project.scheme, progress.part(0, 0.05), options=options)
+    execution = split_execution(len(unlabelled), device, jobs, slurm, progress)
+    # A split run downloads here too, and only once: a cluster's nodes often cannot reach the internet.
+    predictor = open_predictor(
+        model, locator, "cpu" if execution else device, project.scheme, progress.part(0, 0.05), options=options
+    )
+    if execution:
+        draft = partial(_draft_part, partial(draft_project, project.folder, model, locator, jobs=1, **asdict(options)))
+        folders, names = {case.name: case.folder for case in named}, [case.name for case in unlabelled]
+        run_folder = drafting_folder(project.folder, list(folders), predictor)
+        return draft_in_steps(draft, names, folders, predictor, run_folder, execution, progress.part(0.05, 1))
     predictor.load(progress.part(0.05, 0.05))
 
     def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
@@ -61,6 +67,10 @@ def draft_project(
         progress.part(0.05, 1),
     )
     return Results(results)
+
+
+def _draft_part(draft: Callable[..., object], cases: Sequence[str], _done: set[str], **arguments: object) -> None:
+    draft(cases=cases, **arguments)
 
 
 def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:

@@ -5,55 +5,26 @@ The drafts themselves show what is done. So the run's folder is hidden, and last
 
 import hashlib
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from abdomenct.core.devices import installed_gpu
 from abdomenct.core.files.records import read_json, write_json
-from abdomenct.core.progress import Event, Progress
-from abdomenct.core.scheme import LabelScheme, load_scheme
-from abdomenct.inference.draft_project import draft_project
-from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
+from abdomenct.core.progress import Event, Progress, Results
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.inference.case_result import CaseResult, report_case
 from abdomenct.inference.postprocessing import Removed
-from abdomenct.inference.segment import CaseResult, open_predictor, report_case, segment
+from abdomenct.inference.predictor import Predictor
 from abdomenct.jobs.local import visible_gpus
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.jobs.step import Context, Cost, Step
-from abdomenct.project.project import Case, open_project
 
-
-@dataclass(frozen=True)
-class FolderRequest:
-    model: Path | str
-    locator: Path | str | None
-    scans: Path
-    output: Path
-    file_format: str
-    overwrite: bool
-    scheme: Path | str | None
-    options: DraftOptions = DEFAULT_OPTIONS
-
-    def draft(self, cases: Sequence[str], done: set[str], device: str, progress: Progress) -> None:
-        """What was done is checked against its scan, but not overwritten once more after each time limit."""
-        again = [case for case in cases if self.overwrite and case in done]
-        for only, overwrite in ((again, False), ([case for case in cases if case not in again], self.overwrite)):
-            if only:
-                choices = (self.model, self.locator, device, self.file_format, overwrite, self.scheme)
-                segment(self.scans, self.output, *choices, progress, only=only, jobs=1, **asdict(self.options))
-
-
-@dataclass(frozen=True)
-class ProjectRequest:
-    model: Path | str
-    locator: Path | str | None
-    folder: Path
-    options: DraftOptions = DEFAULT_OPTIONS
-
-    def draft(self, cases: Sequence[str], _done: set[str], device: str, progress: Progress) -> None:
-        draft_project(self.folder, self.model, self.locator, device, cases, progress, jobs=1, **asdict(self.options))
+# Called in a worker as draft(cases, done, device=..., progress=...), so it must be picklable. It drafts the cases in
+# that process and reports each with report_case. ``done`` names those that an earlier attempt finished.
+DraftFunction = Callable[..., object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +33,7 @@ class DraftCases(Step):
 
     kind = "draft"
     uses_gpu = True
-    request: FolderRequest | ProjectRequest
+    draft: DraftFunction
     cases: tuple[str, ...]
 
     @property
@@ -93,15 +64,15 @@ class DraftCases(Step):
                 context.progress.listener(event)
                 case = event.data["case"]
                 if case not in done or event.data["status"] != "skipped":
-                    write_json(paths[case], event.data | {"message": event.message, "warnings": warnings})
+                    write_json(paths[case], event.data | {"warnings": warnings})
                     warnings.clear()
                 tried.add(case)
 
-        self.request.draft(self.cases, done, context.device, Progress(listen))
+        self.draft(self.cases, done, device=context.device, progress=Progress(listen))
         return [paths[case] for case in tried]
 
 
-def computers_for(
+def split_execution(
     case_count: int, device: str, jobs: int | None, slurm: Mapping[str, str] | None, progress: Progress
 ) -> ExecutionConfig | None:
     """None where this process should do the work itself."""
@@ -111,62 +82,37 @@ def computers_for(
         return ExecutionConfig.choose(device, jobs, slurm, progress)
     if (installed_gpu() if device == "auto" else device) != "cuda" or len(visible_gpus()) < 2:
         return None
-    computers = ExecutionConfig.choose(device)
-    return computers if computers.device == "cuda" else None
+    execution = ExecutionConfig.choose(device)
+    return execution if execution.device == "cuda" else None
 
 
-def segment_in_steps(
-    request: FolderRequest, cases: Mapping[str, tuple[Path, Path]], computers: ExecutionConfig, progress: Progress
-) -> list[CaseResult]:
-    """``cases`` gives each one's scan and label file."""
-    scheme = load_scheme(request.scheme) if request.scheme else None
-    outputs = {case: labels for case, (_, labels) in cases.items()}
-    identity = [request.overwrite, [(scan.resolve(), labels.resolve()) for scan, labels in cases.values()]]
-    home = next(iter(outputs.values())).parent
-    return _in_steps(request, identity, home, scheme, outputs, list(cases), computers, progress)
+def drafting_folder(home: Path, identity: object, predictor: Predictor) -> RunFolder:
+    """The same request gives the same folder, by which a second start adopts the jobs that the first one queued."""
+    orientation, scheme = predictor.options.orientation, predictor.model.scheme
+    parts = [[identity, orientation] if orientation else identity, predictor.fingerprints, scheme.to_json()]
+    return RunFolder(home / f".drafting-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}")
 
 
 def draft_in_steps(
-    request: ProjectRequest,
-    named: Sequence[Case],
-    unlabelled: Sequence[Case],
-    computers: ExecutionConfig,
-    progress: Progress,
-) -> list[CaseResult]:
-    folders, wanted = {case.name: case.folder for case in named}, [case.name for case in unlabelled]
-    scheme = open_project(request.folder).scheme
-    return _in_steps(request, list(folders), request.folder, scheme, folders, wanted, computers, progress)
-
-
-def _in_steps(
-    request: FolderRequest | ProjectRequest,
-    identity: object,
-    home: Path,
-    scheme: LabelScheme | None,
-    outputs: Mapping[str, Path],
+    draft: DraftFunction,
     cases: list[str],
-    computers: ExecutionConfig,
+    outputs: Mapping[str, Path],
+    predictor: Predictor,
+    run: RunFolder,
+    execution: ExecutionConfig,
     progress: Progress,
-) -> list[CaseResult]:
-    # Downloads happen here, once. A cluster's nodes often cannot reach the internet.
-    predictor = open_predictor(
-        request.model, request.locator, "cpu", scheme, progress.part(0, 0.05), options=request.options
-    )
-    scheme = predictor.model.scheme
-    identity = [identity, request.options.orientation] if request.options.orientation else identity
-    digest = hashlib.sha256(repr([identity, predictor.fingerprints, scheme.to_json()]).encode()).hexdigest()
-    run = RunFolder(home / f".drafting-{digest[:10]}")
+) -> Results[CaseResult]:
     with holding(run):
         cases = _as_first_listed(cases, run)
-        count = min(computers.at_once, len(cases))
-        steps = [DraftCases(f"Part {it + 1} of {count}", request, tuple(cases[it::count])) for it in range(count)]
+        count = min(execution.at_once, len(cases))
+        steps = [DraftCases(f"Part {part + 1} of {count}", draft, tuple(cases[part::count])) for part in range(count)]
         for step in steps:
             step.place(run).reopen()  # A scan or a draft may have changed since an earlier start.
-        relay = _Relay(steps, run, scheme, progress.part(0.05, 1))
-        run_steps(steps, run, computers, Progress(relay.listen), relay.show_rest)
+        relay = _Relay(steps, run, predictor.model.scheme, progress)
+        run_steps(steps, run, execution, Progress(relay.listen), relay.show_rest)
     shutil.rmtree(run.path, ignore_errors=True)
     # A case that someone labelled while its step waited has no report.
-    return [relay.results.get(case) or CaseResult(case, outputs[case], "skipped") for case in cases]
+    return Results(relay.results.get(case) or CaseResult(case, outputs[case], "skipped") for case in cases)
 
 
 def _as_first_listed(cases: list[str], run: RunFolder) -> list[str]:
@@ -186,7 +132,9 @@ class _Relay:
         self._scheme, self._progress = scheme, progress
         self._paths = {step.folder: step.report_paths(run) for step in steps}
         # An earlier start's reports stand only once their step has gone over them again.
-        self._awaited = {case: path for it in self._paths.values() for case, path in it.items() if not path.exists()}
+        self._awaited = {
+            case: path for paths in self._paths.values() for case, path in paths.items() if not path.exists()
+        }
 
     def listen(self, event: Event) -> None:
         self._show(self._awaited)
@@ -203,9 +151,8 @@ class _Relay:
                 report = read_json(path)
                 for warning in report["warnings"]:
                     self._progress.part(0, 1, case=case).warn(warning)
-                error = report["message"].removeprefix(f"{case}: ") if report["status"] == "failed" else ""
                 removed = [Removed(**fields) for fields in report.get("removed", ())]
-                made = report.get("volumes_ml", {}), error, removed, report.get("in_bfloat16", False)
+                made = report.get("volumes_ml", {}), report.get("cause", ""), removed, report.get("in_bfloat16", False)
                 result = CaseResult(case, Path(report["output"]), report["status"], *made)
                 report_case(result, self._scheme, self._progress)
                 self.results[case] = result

@@ -1,10 +1,9 @@
 """Segmenting a scan or a folder of them into label files."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
@@ -12,11 +11,12 @@ from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volum
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
-from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, WithWarnings, keeps_warnings
+from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.volume import Volume
+from abdomenct.inference.case_result import CaseResult, report_case
+from abdomenct.inference.draft_steps import draft_in_steps, drafting_folder, split_execution
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
-from abdomenct.inference.postprocessing import Removed, describe_removed
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
 from abdomenct.jobs.gpu import choose_device
@@ -25,23 +25,6 @@ from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 
 _COARSE_SPACING_MM = 3.0
-
-
-@dataclass(frozen=True)
-class CaseResult(WithWarnings):
-    case: str
-    output: Path
-    status: Literal["segmented", "skipped", "failed"]
-    volumes_ml: dict[str, float] = field(default_factory=dict)
-    error: str = ""
-    removed: list[Removed] = field(default_factory=list)  # By post-processing.
-    in_bfloat16: bool = False
-
-    @property
-    def notes(self) -> str:
-        """How the labels were made, where that is not as usual."""
-        precision = "The network ran in bfloat16." if self.in_bfloat16 else ""
-        return f"{describe_removed(self.removed)} {precision}".strip()
 
 
 @keeps_warnings
@@ -68,8 +51,6 @@ def segment(
     do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs. ``orientation`` is the scans' true
     one: a code such as ``LPS``, ``"header"``, or ``"auto"`` for what the anatomy shows.
     """
-    from abdomenct.inference import draft_steps as drafting  # Its steps call this function.
-
     scans, output, options = Path(scans), Path(output), DraftOptions(orientation, postprocessing)
     if (
         volume_ending(output)
@@ -84,12 +65,20 @@ def segment(
     if unknown := [case for case in only or () if case not in cases]:
         raise UsageError(f"{scans} has no case '{unknown[0]}'; give names such as '{next(iter(cases))}'.")
     cases = cases if only is None else {case: cases[case] for case in only}
-    if computers := drafting.computers_for(len(cases), device, jobs, slurm, progress):
-        request = drafting.FolderRequest(model, locator, scans, output, file_format, overwrite, scheme, options)
-        return Results(drafting.segment_in_steps(request, cases, computers, progress))
-    scan = read_scan(scans) if one_scan else None  # A wrong file is refused before any download.
+    execution = split_execution(len(cases), device, jobs, slurm, progress)
+    scan = read_scan(scans) if one_scan and not execution else None  # A wrong file is refused before any download.
     chosen_scheme = load_scheme(scheme) if scheme else None
-    predictor = open_predictor(model, locator, device, chosen_scheme, progress.part(0, 0.05), options=options)
+    # A split run downloads here too, and only once: a cluster's nodes often cannot reach the internet.
+    predictor = open_predictor(
+        model, locator, "cpu" if execution else device, chosen_scheme, progress.part(0, 0.05), options=options
+    )
+    if execution:
+        request = partial(segment, scans, output, model, locator, file_format=file_format, scheme=scheme)
+        draft = partial(_segment_part, partial(request, jobs=1, **asdict(options)), overwrite)
+        outputs = {case: labels for case, (_, labels) in cases.items()}
+        identity = [overwrite, [(scan.resolve(), labels.resolve()) for scan, labels in cases.values()]]
+        run_folder = drafting_folder(next(iter(outputs.values())).parent, identity, predictor)
+        return draft_in_steps(draft, list(cases), outputs, predictor, run_folder, execution, progress.part(0.05, 1))
     run = _Run(predictor, overwrite)
 
     def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
@@ -114,6 +103,16 @@ def segment(
     if lost := [it.output for it in results if it.status != "failed" and not it.output.exists()]:
         raise vanished(lost[0])
     return Results(results)
+
+
+def _segment_part(
+    segment_folder: Callable[..., object], overwrite: bool, cases: Sequence[str], done: set[str], **arguments: object
+) -> None:
+    """What was done is checked against its scan, but not overwritten once more after each time limit."""
+    again = [case for case in cases if overwrite and case in done]
+    for only, overwrites in ((again, False), ([case for case in cases if case not in again], overwrite)):
+        if only:
+            segment_folder(only=only, overwrite=overwrites, **arguments)
 
 
 def open_predictor(
@@ -223,23 +222,3 @@ def _usual_locator(model: Model) -> str:
         return NO_LOCATOR
     known = load_scheme()
     return STARTER if all(known.find(organ.name) for organ in model.organs) else NO_LOCATOR
-
-
-def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> None:
-    data = {"case": result.case, "output": str(result.output), "status": result.status}
-    if result.status == "failed":
-        progress.error(f"{result.case}: {result.error}", **data)
-        return
-    volumes = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in result.volumes_ml.items())
-    note = " (done earlier, skipped)" if result.status == "skipped" else ""
-    if result.notes:
-        note = f". {result.notes}"
-    progress.result(
-        f"{result.case}: {(volumes + note).strip()}",
-        **data,
-        volumes_ml=result.volumes_ml,
-        removed=[asdict(removed) for removed in result.removed],
-        in_bfloat16=result.in_bfloat16,
-        notes=result.notes,
-        scheme=scheme.to_json(),
-    )
