@@ -8,7 +8,7 @@ import pytest
 from abdomenct import Source, init_project, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.files.dicom import padding
-from abdomenct.project.pinned import volume_digest
+from abdomenct.core.files.scan_identity import volume_digest
 from support import dicom
 from support.noise import noise_labels
 

@@ -22,8 +22,9 @@ from abdomenct import (
 )
 from abdomenct.core.files import read_scan, read_volume, write_labels, write_volume
 from abdomenct.core.files.drafts import Draft, write_draft
+from abdomenct.core.files.scan_identity import volume_digest
 from abdomenct.core.scheme import LabelScheme
-from abdomenct.project.pinned import pin, volume_digest
+from abdomenct.project.pinned import pin
 from abdomenct.project.training_cases import training_cases
 from support.noise import noise_labels, noise_scan
 from support.projects import ORGANS, edit, small_project

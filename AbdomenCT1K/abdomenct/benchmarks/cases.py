@@ -71,7 +71,7 @@ class BenchmarkCase:
 
     @property
     def split(self) -> str:
-        return split_of(self.case).replace("unlabeled", "unlabelled")
+        return split_of(self.case)
 
     def cell(self, column: str) -> str:
         return self.name if column == "case" else self.case.columns.get(column, "")

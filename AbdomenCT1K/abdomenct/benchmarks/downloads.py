@@ -8,10 +8,10 @@ from typing import Any
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.discovery.inventory import take_inventory, walk, warn_of
-from abdomenct.core.files.discovery.words import split_of_folder
 from abdomenct.core.files.records import PROJECT_FILE, read_json, write_json
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import load_scheme
+from abdomenct.core.splits import split_of_folder
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.adding import Source, add_cases, init_project
 from abdomenct.project.layouts import find_layout

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from abdomenct.benchmarks.sparseness import as_sparse
+from abdomenct.core.evaluation.metrics import dice
 from abdomenct.core.files import write_labels
 from abdomenct.core.files.log_odds import read_log_odds
-from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.scheme import NOT_ANNOTATED, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.annotation import interpret
 from abdomenct.correction.completion.completer import Completer
@@ -89,7 +90,7 @@ class Complete(Relabel):
 
     def labels_of(self, case: PinnedCase, scan: Volume, run: RunFolder) -> Volume:
         sparse = self.sparse.labels_on(run, case.name, scan)
-        if sparse.voxels_kji.max() != NOT_ANNOTATED:
+        if not is_sparse(sparse.voxels_kji):
             return sparse
         draft = _probabilities(self.draft, case, scan, run)
         drawn = interpret(sparse, self.scheme.organs, draft.labels)
@@ -133,8 +134,7 @@ class KeepStable(Relabel):
 
     def labels_of(self, case: PinnedCase, scan: Volume, run: RunFolder) -> Volume | None:
         first, second = (step.labels_on(run, case.name, scan).voxels_kji for step in (self.earlier, self.later))
-        agreed = np.count_nonzero((first == second) & (first > 0))
-        if 2 * agreed < _LEAST_AGREEMENT * (np.count_nonzero(first) + np.count_nonzero(second)):
+        if dice(first, second) < _LEAST_AGREEMENT:
             return None
         return scan.with_voxels(np.where(first == second, second, np.uint8(NOT_ANNOTATED)))
 

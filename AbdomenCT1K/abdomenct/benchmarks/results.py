@@ -10,8 +10,8 @@ from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.labelling import ApplyCrf
 from abdomenct.benchmarks.record import RECORD_FILE, RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
 from abdomenct.benchmarks.scoring import OwnPredictions
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files.atomic import atomic_file, atomic_folder
+from abdomenct.core.files.names import some_of
 from abdomenct.core.files.swapping import swapping_files
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.record import ModelRecord

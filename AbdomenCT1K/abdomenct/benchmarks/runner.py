@@ -13,8 +13,8 @@ from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
 from abdomenct.benchmarks.results import is_finished, publish, results_of
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.evaluation.run import REPORT_FILE
+from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
 from abdomenct.jobs.estimates import cost_text, total_cost
 from abdomenct.jobs.runner import ExecutionConfig, holding, listed, run_steps, unfinished

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.scheme import NOT_ANNOTATED, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.sparse import plane_axis
 
@@ -13,7 +13,7 @@ def as_sparse(labels: Volume) -> Volume | None:
     """With 255 on every slice that was not annotated, or None if the labels are whole but for small parts."""
     axis = plane_axis(labels, "axial")
     slices = np.moveaxis(labels.voxels_kji, axis, 0)
-    if slices.max() == NOT_ANNOTATED:
+    if is_sparse(slices):
         return labels if (slices.min(axis=(1, 2)) != NOT_ANNOTATED).mean() <= _MOST_DRAWN_SHARE else None
     is_drawn = slices.any(axis=(1, 2))
     drawn = np.flatnonzero(is_drawn)

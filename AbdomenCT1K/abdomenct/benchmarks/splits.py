@@ -8,7 +8,7 @@ from abdomenct.benchmarks.catalogue import Benchmark
 from abdomenct.benchmarks.default_splits import Deriving
 from abdomenct.benchmarks.settings import Selection, Settings
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.evaluation.pairing import some_of
+from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
 from abdomenct.project.project import Project

@@ -12,7 +12,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.names import composed
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme, name_key
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, is_sparse, load_scheme, name_key
 from abdomenct.core.volume import Volume
 
 COLUMN = "annotated_organs"
@@ -92,12 +92,12 @@ def annotated_organs(
     An empty mask or segment says that an organ is absent, but a label map shows an absent organ and an unannotated
     one alike. There it counts as absent only if something explains that.
     """
-    is_sparse = labels.voxels_kji.max() == NOT_ANNOTATED  # Then an organ that it lacks may lie in the other part.
-    if not (is_sparse or is_label_map):
+    sparse = is_sparse(labels.voxels_kji)  # Then an organ that it lacks may lie in the other part.
+    if not (sparse or is_label_map):
         return Annotated(spoken_of)
     present = present_organs(labels, spoken_of)
-    if is_sparse or exported is not None or present == spoken_of:
-        return Annotated(present if is_sparse else present | (spoken_of & (exported or set())), is_inferred=True)
+    if sparse or exported is not None or present == spoken_of:
+        return Annotated(present if sparse else present | (spoken_of & (exported or set())), is_inferred=True)
     missing = spoken_of - present
     beyond = _beyond_the_scan(labels, present, missing)
     missing -= beyond | {organ for organ in missing if present and is_lesion(organ.name)}

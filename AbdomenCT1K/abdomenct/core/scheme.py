@@ -12,7 +12,7 @@ import numpy as np
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.label_descriptions import LabelDescription, is_label_descriptions, read_label_descriptions
-from abdomenct.core.volume import Volume
+from abdomenct.core.volume import Array, Volume
 
 DEFAULT_SCHEME = "abdomenct1k"
 NOT_ANNOTATED = 255
@@ -36,6 +36,11 @@ _QUALIFIERS = {
 # Only of a lesion: a hepatic vein is no part of the liver.
 _ORGAN_OF_ADJECTIVE = {"hepatic": "liver", "renal": "kidney", "splenic": "spleen", "pancreatic": "pancreas"}
 _SHIPPED = Path(__file__).parent / "schemes"
+
+
+def is_sparse(labels_kji: Array) -> bool:
+    """Whether any voxel is marked as not annotated."""
+    return bool(labels_kji.max() == NOT_ANNOTATED)
 
 
 def name_key(name: str) -> frozenset[str]:

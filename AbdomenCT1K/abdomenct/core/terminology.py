@@ -8,6 +8,7 @@ from abdomenct.core.scheme import (
     LabelScheme,
     Organ,
     is_lesion_of_unknown_organ,
+    is_sparse,
     load_scheme,
     name_key,
 )
@@ -36,7 +37,7 @@ NOT_ANNOTATED_SEGMENT = SegmentStyle(NOT_ANNOTATED, "not annotated", (0.5, 0.5, 
 
 def segment_styles(scheme: LabelScheme, labels_kji: Array) -> list[SegmentStyle]:
     """One for each organ, and one for the voxels that are not annotated if there are any."""
-    rest = [NOT_ANNOTATED_SEGMENT] if labels_kji.max() == NOT_ANNOTATED else []
+    rest = [NOT_ANNOTATED_SEGMENT] if is_sparse(labels_kji) else []
     return [*map(SegmentStyle.of, scheme.organs), *rest]
 
 

@@ -13,7 +13,7 @@ from abdomenct.core.files.cases import is_one_scan, volume_ending
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
+from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, is_sparse, load_scheme
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, without_skipped_organs
 from abdomenct.correction.completion.completer import Completer
@@ -118,7 +118,7 @@ def _read_on_grid(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme)
 
 def _read_draft(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Probabilities, set[Organ]]:
     labels, organs = _read_on_grid(path, ct, scan, scheme)
-    if labels.voxels_kji.max() == NOT_ANNOTATED:
+    if is_sparse(labels.voxels_kji):
         raise AbdomenCTError(f"{path} has voxels that are not annotated (255), so it is no draft; give it as --labels.")
     return Probabilities(labels, {}), organs
 

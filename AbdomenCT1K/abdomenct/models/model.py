@@ -10,6 +10,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import read_volume
+from abdomenct.core.files.scan_identity import file_sha256
 from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme, name_key
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.models.nnunet.folder import NnUNetFolder
@@ -74,11 +75,7 @@ class Model:
         """Changes with anything that would change the labels."""
         record = self.record
         settings = [record.configuration, record.orientation, self.channel_groups, [it.value for it in self.organs]]
-        digest = hashlib.sha256(json.dumps(settings).encode())
-        for path in self.folder.files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+        return hashlib.sha256(json.dumps(settings).encode() + b"".join(map(file_sha256, self.folder.files))).hexdigest()
 
     @property
     def unused_classes(self) -> list[str]:

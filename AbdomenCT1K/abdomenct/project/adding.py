@@ -10,13 +10,12 @@ from pathlib import Path
 
 from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files import guide_of
 from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
-from abdomenct.core.files.names import folded, rows_by_case
+from abdomenct.core.files.names import folded, rows_by_case, some_of
 from abdomenct.core.files.records import PROJECT_FILE, read_record, write_record
 from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit

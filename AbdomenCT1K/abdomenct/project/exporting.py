@@ -18,7 +18,7 @@ from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.patients.columns import EXPORTED_COLUMN
 from abdomenct.core.patients.grouping import nnunet_splits
 from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import exported_group, project_patients
 from abdomenct.project.project import open_project, whole_cases
@@ -168,7 +168,7 @@ def _volumes(labelled: LabelledCase, _table: Path) -> Row:
     check_voxel_size(labelled.case.scan_path)
     volumes_ml = labelled.case.project.scheme.volumes_ml(labels)
     # Of an organ that is not annotated, or only in part, the volume is unknown and not zero.
-    known = labelled.revision.annotated_organs if labels.voxels_kji.max() != NOT_ANNOTATED else []
+    known = [] if is_sparse(labels.voxels_kji) else labelled.revision.annotated_organs
     return {f"{name}_ml": volume_ml if name in known else "" for name, volume_ml in volumes_ml.items()}
 
 

@@ -11,11 +11,12 @@ from abdomenct.core.files import has_segments
 from abdomenct.core.files.discovery.inventory import UNREAD, Inventory, take_inventory
 from abdomenct.core.files.discovery.labels import CaseLabels, LabelSorter, choose_labels
 from abdomenct.core.files.discovery.naming import by_unique_name, case_name, is_named_as_scan, name_scans
-from abdomenct.core.files.discovery.words import says_labels, split_of_folder
+from abdomenct.core.files.discovery.words import says_labels
 from abdomenct.core.files.names import composed, folded
 from abdomenct.core.files.nnunet_dataset import dataset_file
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.splits import split_of_folder
 from abdomenct.project.project import Case
 
 _UNNAMED = "its name is neither a scan's nor an organ's"

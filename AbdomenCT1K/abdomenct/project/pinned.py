@@ -1,6 +1,5 @@
 """A case as it stood when a run was planned, so that later edits cannot change what a step reads."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_json
+from abdomenct.core.files.scan_identity import file_stamp, volume_digest
 from abdomenct.core.volume import Volume
 from abdomenct.project.damage import DIGESTS_FILE
 from abdomenct.project.project import Case, open_project
@@ -57,14 +57,8 @@ def pin(case: Case, revision: int = 0) -> PinnedCase:
     return PinnedCase(case.project.folder, case.name, _scan_digest(case), revision, labels_digest)
 
 
-def volume_digest(volume: Volume) -> str:
-    """Unlike a fingerprint, it changes when a wrong spacing is corrected."""
-    spacing_mm = volume.reoriented("RAS").spacing_ijk_mm.round(4).tolist()
-    return hashlib.sha256(f"{volume.fingerprint()} {spacing_mm}".encode()).hexdigest()[:32]
-
-
 def _scan_digest(case: Case) -> str:
-    return _remembered(case, f"scan {case.scan_stamp()}", case.read_scan)
+    return _remembered(case, f"scan {file_stamp(case.scan_path)}", case.read_scan)
 
 
 def _remembered(case: Case, key: str, read: Callable[[], Volume]) -> str:

@@ -12,10 +12,9 @@ from typing import Any
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import read_labelled_scan, read_scan
 from abdomenct.core.files.atomic import atomic_folder, check_still_there
-from abdomenct.core.files.dicom import files_of_scan
 from abdomenct.core.files.names import composed
 from abdomenct.core.files.records import PROJECT_FILE, fits, read_json, read_record, write_json
-from abdomenct.core.files.spot_check import scan_files, spot_checksum
+from abdomenct.core.files.scan_identity import file_stamp, size_bytes, spot_checksum
 from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
@@ -126,7 +125,7 @@ class Case:
         relative = Path(os.path.normpath(self.project.folder / self.record["scan_relative"]))
         absolute = Path(self.record["scan_absolute"])
         # After a move, another data set's scan of the same name may lie at the relative path.
-        if relative.exists() and _size_bytes(relative) == self.record["scan_bytes"]:
+        if relative.exists() and size_bytes(relative) == self.record["scan_bytes"]:
             has_rival = relative != absolute and absolute.exists() and not absolute.samefile(relative)
             return absolute if has_rival and not self._is_as_added(relative) else relative
         if absolute.exists():
@@ -175,16 +174,10 @@ class Case:
                 "'abdomenct project add'."
             ) from error
 
-    def scan_stamp(self) -> list[int | str]:
-        """Changes with any of the scan's files. A folder's or a detached header's own time does not."""
-        path = self.scan_path
-        times_ns = sum(file.stat().st_mtime_ns for file in {path, *scan_files(path)})
-        return [_size_bytes(path), times_ns, spot_checksum(path)]
-
     @_failing_one_case()
     def scan_fingerprint(self, scan: Volume | None = None) -> str:
         """Remembered while the file stays as it is, since it takes reading the scan."""
-        path, remembered, stamp = self.scan_path, self._remembered(), self.scan_stamp()
+        path, remembered, stamp = self.scan_path, self._remembered(), file_stamp(self.scan_path)
         if remembered.get("stamp") == stamp:
             return str(remembered["fingerprint"])
         fingerprint = (scan or self._read(path)).fingerprint()
@@ -205,7 +198,7 @@ class Case:
         same_drive = scan_path.drive == self.project.folder.drive
         relative = Path(os.path.relpath(scan_path, self.project.folder)) if same_drive else scan_path
         places = {"scan_relative": relative.as_posix(), "scan_absolute": str(scan_path)}
-        identity = {"scan_bytes": _size_bytes(scan_path), "scan_spot_checksum": spot_checksum(scan_path)}
+        identity = {"scan_bytes": size_bytes(scan_path), "scan_spot_checksum": spot_checksum(scan_path)}
         check_still_there(self.project.folder / PROJECT_FILE)
         # A new case appears whole, since a folder without its record counts as a damaged one.
         with nullcontext(self.folder) if self.exists else atomic_folder(self.folder) as folder:
@@ -245,7 +238,7 @@ class Case:
     def _is_as_added(self, path: Path) -> bool:
         """Uncompressed scans of one size abound. A case from release 0.1.0 has nothing else to go by."""
         checksum = self.record.get("scan_spot_checksum")
-        return _size_bytes(path) == self.scan_bytes and (checksum is None or checksum == spot_checksum(path))
+        return size_bytes(path) == self.scan_bytes and (checksum is None or checksum == spot_checksum(path))
 
 
 def whole_cases(cases: Iterable[Case], progress: Progress) -> list[Case]:
@@ -270,7 +263,3 @@ def open_project(folder: Path | str) -> Project:
         return Project(folder.resolve(), stored["id"], LabelScheme.from_json(stored["scheme"]))
     except (KeyError, TypeError, ValueError) as error:
         raise AbdomenCTError(f"{folder / PROJECT_FILE} is damaged ({error}); restore it from a good copy.") from error
-
-
-def _size_bytes(scan_path: Path) -> int:
-    return sum(path.stat().st_size for path in files_of_scan(scan_path))

@@ -7,16 +7,12 @@ from dataclasses import dataclass
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.scheme import is_sparse
+from abdomenct.core.splits import SPELLINGS, split_name
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import project_patients
 from abdomenct.project.project import Case, Project, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Revision, State
-
-_NOT_HELD_OUT = ("train", "unlabelled", "unlabeled", "")
-# As ``split_of`` gives them, so "tun" is "tuning".
-_HELD_OUT = ("test", "val", "valid", "validation", "tune", "tun", "dev", "holdout", "held-out", "held out")
-_SYNONYMS = {"valid": "val", "validation": "val", "tun": "tune", "held-out": "holdout", "held out": "holdout"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class LabelledCase:
 
     def read_complete(self, for_network: bool = True) -> tuple[Volume, Volume]:
         scan, labels = self.read(for_network)
-        if labels.voxels_kji.max() == NOT_ANNOTATED:
+        if is_sparse(labels.voxels_kji):
             raise AbdomenCTError(
                 f"{self.case.name} has voxels marked as not annotated (255); complete its labels first."
             )
@@ -50,16 +46,16 @@ def labelled_cases(cases: list[Case], states: Collection[State] = FINISHED_STATE
 
 
 def split_of(case: Case) -> str:
-    return case.columns.get("split", "").lower().removesuffix("ing")
+    return split_name(case.columns.get("split", ""))
 
 
 def is_held_out(case: Case) -> bool:
-    return split_of(case) not in _NOT_HELD_OUT
+    return split_of(case) not in ("", "train", "unlabelled")
 
 
 def warn_of_odd_splits(cases: list[Case], progress: Progress) -> None:
     """A mistyped ``train`` would keep its cases out of training unnoticed."""
-    odd = Counter(case.columns["split"] for case in cases if split_of(case) not in (*_NOT_HELD_OUT, *_HELD_OUT))
+    odd = Counter(case.columns["split"] for case in cases if split_of(case) not in ("", *SPELLINGS))
     for split, count in odd.items():
         progress.warn(
             f"The split '{split}' ({count} of the cases) is none of train, validation, test and unlabelled, so it "
@@ -72,7 +68,7 @@ def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, st
     by_name, conflicts = {case.name: case for case in cases if split_of(case)}, []
     for names in patients.groups:
         own = [by_name[name] for name in names if name in by_name]
-        if any(map(is_held_out, own)) and len({_SYNONYMS.get(split_of(case), split_of(case)) for case in own}) > 1:
+        if any(map(is_held_out, own)) and len(set(map(split_of, own))) > 1:
             listed = ", ".join(f"{case.name} ({case.columns['split']})" for case in own)
             message = f"{listed} are one patient's, by {patients.links(names[0])}, which is data leakage"
             conflicts.append((own[0].name, f"{message}; put them in the same split."))

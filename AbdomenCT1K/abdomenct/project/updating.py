@@ -8,7 +8,7 @@ from abdomenct.core.annotated import organ_names, present_organs
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.merging import Warn, describe_overlap, is_small_overlap
 from abdomenct.core.progress import Progress
-from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.scheme import Organ, is_sparse
 from abdomenct.core.volume import Array, GeometryError, Volume
 from abdomenct.project.revisions import FINISHED_STATES, History, Revision, State
 
@@ -50,8 +50,8 @@ class Update:
         for earlier in revisions if is_worked_on else [latest]:  # What a person has changed since must not come back.
             if earlier is latest or earlier.from_file:
                 given -= self._unchanged(given, earlier, old_kji if earlier is latest else self._voxels_of(earlier))
-        is_sparse = self.labels.voxels_kji.max() == NOT_ANNOTATED
-        if not given and (is_worked_on or not is_sparse):
+        sparse = is_sparse(self.labels.voxels_kji)
+        if not given and (is_worked_on or not sparse):
             return None
         # A draft may follow only another draft from a file.
         is_open = not is_worked_on and (self.may_replace or (latest.from_file and latest.state == State.DRAFTED))
@@ -59,7 +59,7 @@ class Update:
             self._decline(_WORKED_ON if is_worked_on else "has labels already, which a draft does not replace")
             return None
         is_protected = is_worked_on or (latest.state in FINISHED_STATES and not self.may_replace)
-        if old_kji is None or is_sparse:
+        if old_kji is None or sparse:
             combined, changed = (self.revision, self.labels), "labels"
         else:
             combined, changed_organs = self._combined(latest, old_kji, given, is_protected)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.connected_components import pieces_by_size
+from abdomenct.core.connected_components import components_by_size
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
@@ -23,7 +23,7 @@ def hole_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
     enclosed = ((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1] & (crop.hu > FAT_HU)
     if not enclosed.any():
         return None
-    pieces, order = pieces_by_size(enclosed)
+    pieces, order = components_by_size(enclosed)
     hole = pieces == order[0]
     # A liver's label often leaves out a bit of a vein.
     strength = SUSPECT + math.log2(crop.ml(hole) / (_PLAIN_HOLE_ML + crop.ml(mask) / 2000))
@@ -33,7 +33,7 @@ def hole_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
 
 
 def island_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
-    pieces, order = pieces_by_size(mask, touching_at_corners=True)
+    pieces, order = components_by_size(mask, touching_at_corners=True)
     if len(order) <= organ.count:
         return None
     body = np.isin(pieces, order[: organ.count])

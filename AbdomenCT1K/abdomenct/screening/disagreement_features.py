@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.connected_components import pieces_by_size
+from abdomenct.core.connected_components import components_by_size
 from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import Feature, Place, ml_text
@@ -74,8 +74,8 @@ def _mean(values: Array, weights: Array) -> float:
 def _heaviest_region(crop: Crop, differing: Array, weights: Array, thickness: Array) -> tuple[Place | None, float]:
     if not weights.any():
         return None, 0.0
-    pieces, _ = pieces_by_size(weights >= 0.25 * weights.max())
+    pieces, _ = components_by_size(weights >= 0.25 * weights.max())
     heaviest = pieces == np.bincount(pieces[pieces > 0], weights[pieces > 0]).argmax()
-    thick, _ = pieces_by_size(differing & (thickness >= 0.5 * thickness[heaviest].mean()))
+    thick, _ = components_by_size(differing & (thickness >= 0.5 * thickness[heaviest].mean()))
     whole = heaviest | np.isin(thick, np.unique(thick[heaviest & (thick > 0)]))
     return crop.interior_point(heaviest), crop.ml(differing & ndimage.binary_dilation(whole))

@@ -16,7 +16,7 @@ from abdomenct.core.files.names import cell_key
 from abdomenct.core.files.records import PROJECT_FILE, read_json, read_record, write_record
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import NOT_ANNOTATED
+from abdomenct.core.scheme import NOT_ANNOTATED, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.probabilities import Probabilities
 from abdomenct.correction.completion.sparse import plane_axis
@@ -213,7 +213,7 @@ class Screening:
     def _measure(self, case: Case, revision: Revision, prediction: Prediction | None) -> dict[str, Any]:
         scan, scheme = case.read_scan(), self.project.scheme
         labels = case.labels_on(scan, revision.number)
-        if labels.voxels_kji.max() == NOT_ANNOTATED:
+        if is_sparse(labels.voxels_kji):
             raise AbdomenCTError(f"It has voxels marked as not annotated ({NOT_ANNOTATED}); complete its labels.")
         organs, predicted_organs = (
             [organ for organ in scheme.organs if organ.name in names]

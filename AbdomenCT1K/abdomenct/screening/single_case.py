@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.scheme import Organ, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.project.project import Case
 from abdomenct.screening.measurements import measure_case
@@ -15,7 +15,7 @@ _WORTH_ASKING = 0.58
 
 def quick_check(case: Case, scan: Volume, labels: Volume, organs: Collection[Organ]) -> list[Ranked]:
     """What looks wrong with these organs, beside what is usual in an adult."""
-    if labels.voxels_kji.max() == NOT_ANNOTATED:
+    if is_sparse(labels.voxels_kji):
         return []
     scheme = case.project.scheme
     measured = measure_case(scan, labels, scheme, organs)

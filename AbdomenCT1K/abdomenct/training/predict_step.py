@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.evaluation.pairing import some_of
 from abdomenct.core.files import write_labels
 from abdomenct.core.files.log_odds import write_log_odds
+from abdomenct.core.files.names import some_of
 from abdomenct.correction.model_probabilities import model_probabilities
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.inference.segment import open_predictor

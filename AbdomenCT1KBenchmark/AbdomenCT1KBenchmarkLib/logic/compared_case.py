@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.evaluation.metrics import dice
 from abdomenct.core.evaluation.plan import LabelFiles
 from abdomenct.core.evaluation.scoring import Score, read_prediction
 from abdomenct.core.hounsfield import AIR_HU
@@ -59,10 +60,8 @@ class ComparedCase:
 
 def _dsc(reference: Volume, prediction: Volume, organ: Organ) -> float:
     """Alone, because the scorer would also measure the surfaces, which takes seconds."""
-    labelled_kji = reference.voxels_kji == organ.value
     predicted_kji = (prediction.voxels_kji == organ.value) & (reference.voxels_kji != NOT_ANNOTATED)
-    total = int(np.count_nonzero(labelled_kji) + np.count_nonzero(predicted_kji))
-    return 2 * int(np.count_nonzero(labelled_kji & predicted_kji)) / total if total else 1.0
+    return dice(reference.voxels_kji == organ.value, predicted_kji)
 
 
 def _place(reference: Volume, prediction: Volume | None, organ: Organ) -> list[float] | None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from abdomenct.core.evaluation.surfaces import surface_distances
 from abdomenct.core.resampling import Box, bounding_box, grown_box
-from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import Array, Volume
 
 PAPER_TOLERANCE_MM = 1.0
@@ -34,7 +34,7 @@ def compare_labels(
 ) -> dict[str, Metrics]:
     """The metrics of each organ in ``tolerances_mm``, by name. Raises GeometryError if the grids differ."""
     reference_kji, predicted_kji = reference.voxels_kji, prediction.aligned_to(reference).voxels_kji
-    annotated_kji = reference_kji != NOT_ANNOTATED if reference_kji.max() == NOT_ANNOTATED else None
+    annotated_kji = reference_kji != NOT_ANNOTATED if is_sparse(reference_kji) else None
     if annotated_kji is None and (box := _box_around(reference_kji, predicted_kji)):
         reference_kji, predicted_kji = reference_kji[box].copy(), predicted_kji[box].copy()
     spacing_kji_mm = header_spacing_kji_mm(reference)
@@ -70,7 +70,7 @@ def compare_masks(
 
     reference_kji, predicted_kji = reference_kji[box], predicted_kji[box]
     in_reference, in_prediction = int(np.count_nonzero(reference_kji)), int(np.count_nonzero(predicted_kji))
-    dsc = 2 * int(np.count_nonzero(reference_kji & predicted_kji)) / (in_reference + in_prediction)
+    dsc = dice(reference_kji, predicted_kji)
     if not has_surfaces:
         nsd, hd95_mm, assd_mm = math.nan, math.nan, math.nan
     elif not (in_reference and in_prediction):
@@ -82,6 +82,13 @@ def compare_masks(
         )
     voxel_ml = float(spacing.prod()) / 1000
     return Metrics(dsc, nsd, hd95_mm, assd_mm, in_reference * voxel_ml, in_prediction * voxel_ml)
+
+
+def dice(first: Array, second: Array) -> float:
+    """The DSC of two masks, or of two label maps over all their labels together. It is 1 if both are empty."""
+    agreed = first & second if first.dtype == second.dtype == bool else (first == second) & (first != 0)
+    total = int(np.count_nonzero(first)) + int(np.count_nonzero(second))
+    return 2 * int(np.count_nonzero(agreed)) / total if total else 1.0
 
 
 def header_spacing_kji_mm(volume: Volume) -> Array:

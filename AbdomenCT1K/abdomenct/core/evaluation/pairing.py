@@ -6,8 +6,7 @@ from pathlib import Path
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name, find_cases
 from abdomenct.core.files.discovery.words import paired_by_number, paired_by_words
-from abdomenct.core.files.names import folded, spellings_of
-from abdomenct.core.files.names import some_of as some_of
+from abdomenct.core.files.names import folded, some_of, spellings_of
 from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme

@@ -8,10 +8,10 @@ from pathlib import Path
 from abdomenct.core.annotated import is_annotated_column, listed_organs, stated_organs
 from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
-from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files, some_of
+from abdomenct.core.evaluation.pairing import Cases, case_files, describe_cases, paired_files
 from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.label_values import LabelValues, label_values
-from abdomenct.core.files.names import cell_key, rows_by_case
+from abdomenct.core.files.names import cell_key, rows_by_case, some_of
 from abdomenct.core.files.nnunet_dataset import dataset_file, dataset_values
 from abdomenct.core.patients.columns import is_patient_column
 from abdomenct.core.patients.grouping import Patients, find_patients

@@ -19,7 +19,7 @@ from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import GeometryError, Volume
 
 _MOST_WORKERS_UNASKED = 8  # Each holds a case in memory.
@@ -118,7 +118,7 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path 
         prediction = values.read(path, scan or reference, warn, values.scheme.organs)[0].aligned_to(reference)
     except GeometryError as error:
         raise AbdomenCTError(f"{path} is not on its reference's grid: {error}; resample it onto that grid.") from error
-    if prediction.voxels_kji.max() == NOT_ANNOTATED and (
+    if is_sparse(prediction.voxels_kji) and (
         (reference.voxels_kji[prediction.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
     ):
         raise AbdomenCTError(
@@ -157,7 +157,7 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
     if doubt := check_labels(reference, plan.scheme):
         warn_about("the reference")(doubt.message)
     tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated.organs}
-    if reference.voxels_kji.max() == NOT_ANNOTATED:
+    if is_sparse(reference.voxels_kji):
         scores.partly_annotated.append(case)
     for method in plan.methods if tolerances_mm else ():
         outcome = _compare(plan, method, case, reference, tolerances_mm, warn_about(method))

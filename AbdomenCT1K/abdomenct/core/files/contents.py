@@ -17,7 +17,6 @@ from abdomenct.core.files import dicom, itk, nifti
 from abdomenct.core.files.dicom.headers import read_header
 from abdomenct.core.files.dicom.pixels import read_hounsfield
 from abdomenct.core.files.names import volume_ending
-from abdomenct.core.files.spot_check import scan_files
 from abdomenct.core.volume import Array
 
 Content = Literal["scan", "labels"] | None
@@ -94,7 +93,7 @@ def _itk_blocks(path: Path) -> Iterator[Array]:
         voxel_type = sitk.GetArrayFromImage(sitk.Image([1, 1, 1], reader.GetPixelID())).dtype
     if fields.get("endian") == "big" or any(key.endswith("msb") and text == "true" for key, text in fields.items()):
         voxel_type = voxel_type.newbyteorder(">")
-    holder, is_packed = scan_files(path)[-1], itk.is_packed(fields)
+    holder, is_packed = itk.header_and_data(path)[-1], itk.is_packed(fields)
     if not is_packed and fields.get("encoding", "raw") != "raw":
         return
     with holder.open("rb") as file:

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import has_segments, read_stamped_labels, read_volume, write_labels
-from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.files.dicom import files_of_scan
+from abdomenct.core.files.scan_identity import files_checksum
 from abdomenct.core.hounsfield import is_label_map
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
@@ -36,13 +35,7 @@ class Draft:
 def draft_origin(scan_path: Path, model_fingerprints: list[str], orientation: str | None = None) -> str:
     """Changes when the scan's files, their stated orientation or the models do."""
     models = hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
-    digest = hashlib.sha256((orientation or "").encode())
-    for path in files_of_scan(scan_path):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    if volume_ending(scan_path) in (".nhdr", ".mhd"):  # These keep their voxels in another file.
-        digest.update(read_volume(scan_path).fingerprint().encode())
-    return (models + digest.hexdigest())[:_DIGITS]
+    return (models + files_checksum(scan_path, orientation or ""))[:_DIGITS]
 
 
 def write_draft(path: Path, draft: Draft, scheme: LabelScheme) -> None:

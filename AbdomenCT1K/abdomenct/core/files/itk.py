@@ -16,7 +16,6 @@ from abdomenct.core.files.atomic import library_writing
 from abdomenct.core.files.length_units import mm_per
 from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
-from abdomenct.core.files.spot_check import scan_files
 from abdomenct.core.volume import RAS_TO_LPS, Volume
 
 _PATIENT_SPACES = ("left-posterior-superior", "right-anterior-superior", "left-anterior-superior")
@@ -58,6 +57,19 @@ def opened(path: Path) -> Iterator[sitk.ImageFileReader]:
         reader.SetFileName(name)
         reader.ReadImageInformation()
         yield reader
+
+
+def is_detached_header(path: Path) -> bool:
+    return path.suffix.lower() in (".nhdr", ".mhd")
+
+
+def header_and_data(path: Path) -> list[Path]:
+    """The file, and after it the one in which a detached header keeps its voxels."""
+    if not is_detached_header(path):
+        return [path]
+    with path.open(encoding="utf-8", errors="replace") as file:
+        named = re.findall(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.*\S)", file.read(_LONGEST_LINE_BYTES), re.M)
+    return [path, *(data for name in named if (data := path.parent / name).is_file())]
 
 
 def is_packed(fields: dict[str, str]) -> bool:
@@ -113,7 +125,7 @@ def _check_voxels(path: Path, reader: sitk.ImageFileReader) -> None:
     value_count = math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
     check_voxel_count(value_count)
     claimed_bytes = value_count * sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    (fields, header_bytes), holder = read_header(path), scan_files(path)[-1]
+    (fields, header_bytes), holder = read_header(path), header_and_data(path)[-1]
     if holder == path and ("datafile" in fields or fields.get("elementdatafile", "local") != "local"):
         return  # The voxels are in a list of files, or in one that ITK will not find.
     is_raw = not is_packed(fields) and fields.get("encoding", "raw") == "raw" and fields.get("binarydata") != "false"

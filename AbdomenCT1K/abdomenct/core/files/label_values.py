@@ -16,7 +16,7 @@ from abdomenct.core.files.discovery.inventory import take_inventory
 from abdomenct.core.files.discovery.labels import LabelSorter
 from abdomenct.core.files.merging import Structure, Warn, ignore, with_structures
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, load_scheme, name_key
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme, name_key
 from abdomenct.core.volume import Array, GeometryError, Volume
 
 _BACKGROUND = "background"
@@ -201,7 +201,7 @@ def _as_list(names: Mapping[int, str] | Mapping[str, str]) -> str:
 def _is_white_mask(labels: Volume) -> bool:
     """Image tools save a mask as 0 and 255. In sparse labels, 255 fills most of the scan or lies beside an organ."""
     labels_kji = labels.voxels_kji
-    if labels_kji.max() != NOT_ANNOTATED:
+    if not is_sparse(labels_kji):
         return False
     return bool(np.count_nonzero(labels_kji == NOT_ANNOTATED) == np.count_nonzero(labels_kji) < labels_kji.size / 2)
 

@@ -12,7 +12,7 @@ import numpy as np
 from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans, known_name
 from abdomenct.core.plausibility.sampling import edge_contrast, sampled
 from abdomenct.core.plausibility.turns import TURNS, describe_turn, is_mirror, turned
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Volume
 
 # Wide enough for a fatty liver and an excreting kidney. Labels in the wrong place take in fat, gas and bone.
@@ -38,7 +38,7 @@ def check_labels(
         return Implausible("labels off their scan", message)
     organs = LabelledOrgans(coarse, scheme, coarse_scan)
     # A few drawn slices do not show an organ's size or shape.
-    if not organs.moments or coarse.voxels_kji.max() == NOT_ANNOTATED or organs.as_named.misfit < _ORDINARY_MISFIT:
+    if not organs.moments or is_sparse(coarse.voxels_kji) or organs.as_named.misfit < _ORDINARY_MISFIT:
         return None
     enough = organs.as_named.misfit - _LEAST_GAIN
     renamed, reoriented = organs.best_renamed(), organs.best_turned()
@@ -73,7 +73,7 @@ def are_evidently_sound(labels: Volume, scheme: LabelScheme) -> bool:
 def _off_their_scan(labels: Volume, scan: Volume, scheme: LabelScheme) -> str:
     """Matching headers do not prove that labels belong to a scan."""
     labels_kji, scan_hu = labels.voxels_kji, scan.voxels_kji
-    if labels_kji.max() != NOT_ANNOTATED and 0 < edge_contrast(scan_hu, labels_kji) < _OFF_EDGES:
+    if not is_sparse(labels_kji) and 0 < edge_contrast(scan_hu, labels_kji) < _OFF_EDGES:
         for turn in TURNS[1:]:
             moved_kji = turned(labels, turn).reoriented("RAS").voxels_kji
             if moved_kji.shape == scan_hu.shape and edge_contrast(scan_hu, moved_kji) > _ON_EDGES:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from abdomenct.core.drawing import Slices
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import NOT_ANNOTATED, Organ
+from abdomenct.core.scheme import Organ, is_sparse
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask
 from abdomenct.correction.completion.outlines import plane_depth_mm
@@ -35,7 +35,7 @@ def interpret(
     labels: Volume, organs: Sequence[Organ], draft: Volume | None, progress: Progress = NO_LISTENER
 ) -> Annotation:
     """``organs`` are those that were annotated. ``draft`` is in the voxel order of ``labels``."""
-    if labels.voxels_kji.max() == NOT_ANNOTATED:
+    if is_sparse(labels.voxels_kji):
         drawn, scribbles_kji = annotated_slices(labels, organs)
         return Annotation(labels, drawn, scribbles_kji)
     if draft is None:

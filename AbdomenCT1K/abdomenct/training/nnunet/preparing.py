@@ -17,11 +17,11 @@ from abdomenct.core.evaluation.scoring import core_count, in_threads
 from abdomenct.core.files.atomic import folder_aside, library_writing
 from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.files.scan_identity import volume_digest
 from abdomenct.core.progress import Progress
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Array, Volume
 from abdomenct.models.nnunet.workspace import DATASET, Workspace, environment
-from abdomenct.project.pinned import volume_digest
 from abdomenct.training.nnunet.quick_resampling import QuickConfiguration
 from abdomenct.training.nnunet.small_trainer import shrink_plans
 from abdomenct.training.presets import Preset
@@ -52,9 +52,9 @@ def plan(
     progress: Progress,
 ) -> tuple[Json, Json]:
     """nnU-Net's plans.json, with only that configuration, and its dataset.json. The workspace must be active."""
-    fingerprint, is_sparse = _fingerprint(readers, scheme, progress)
+    fingerprint, sparse = _fingerprint(readers, scheme, progress)
     dataset = dataset_json(scheme, len(readers))
-    if is_sparse:
+    if sparse:
         dataset["labels"]["ignore"] = len(scheme.organs) + 1
     # The planner only counts the files. Listing them saves it from opening a process pool to find them.
     files = {str(index): {"images": ["unread.nii.gz"], "label": "unread.nii.gz"} for index in range(len(readers))}
@@ -85,8 +85,8 @@ def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progr
         scan, labels = (volume.reoriented(ORIENTATION) for volume in read())
         organs_hu = scan.voxels_kji[is_organ[labels.voxels_kji]].astype(np.float32)
         sample_hu = np.random.default_rng(0).choice(organs_hu, sample_size) if organs_hu.size else organs_hu
-        is_sparse = bool(labels.voxels_kji.max() == NOT_ANNOTATED)
-        return scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape), sample_hu, is_sparse
+        sparse = is_sparse(labels.voxels_kji)
+        return scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape), sample_hu, sparse
 
     measured = []
     for done, case in enumerate(in_threads(measure, readers, reading_workers()), 1):

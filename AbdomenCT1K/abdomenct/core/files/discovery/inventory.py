@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import dicom
+from abdomenct.core.files import dicom, itk
 from abdomenct.core.files.contents import Content, content_of, content_of_series
 from abdomenct.core.files.dicom.finding import DAMAGED
 from abdomenct.core.files.dicom.headers import STRUCTURE_SET
 from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
-from abdomenct.core.files.spot_check import scan_files
 from abdomenct.core.progress import Progress
 
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -124,7 +123,7 @@ def _volumes_and_dicom(folder: Path, files: list[Path], left_out: dict[Path, str
             continue
         try:
             path.stat()
-            companions |= set(scan_files(path)) if path.suffix.lower() in (".mhd", ".nhdr") else set()
+            companions |= set(itk.header_and_data(path)[1:])
         except (FileNotFoundError, PermissionError):
             pass  # It fails as its case.
         except OSError:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from abdomenct.core.files.names import folded
 from abdomenct.core.progress import Progress
+from abdomenct.core.splits import SPELLINGS, split_of_folder
 
 Key = TypeVar("Key")
 
@@ -18,18 +19,7 @@ _SCAN_WORDS = {*SCAN_NAMES, "img", "orig", "dicom"}
 _DRAFT_WORDS = {"pred", "prediction"}
 _LABEL_WORDS = {"label", "labeled", "labelled", "mask", "seg", "segmentation", "gt", "truth", *_DRAFT_WORDS}
 _QUALIFIERS = {"combined", "aggregated", "maj", "ground", "pseudo"}  # KiTS21's ground truth is its raters' majority.
-_SPLIT_WORDS = {"tr", "ts", "va", "val", "train", "training", "test", "testing", "validation"}
-_SCAN_FOLDERS = {
-    "train": r"(train(ing)?|labell?ed)[ _-]?(images?|img)|imagestr\d*",
-    "validation": r"val(idation)?[ _-]?(images?|img)|imagesval?",
-    "test": r"test(ing)?[ _-]?(images?|img)|imagests",
-    "unlabelled": r"unlabell?ed[ _-]?(images?|tr\d*)?",
-}
-
-
-def split_of_folder(name: str) -> str:
-    """Of a folder of scans, such as ``imagesTr`` or ``TestImage``."""
-    return next((split for split, pattern in _SCAN_FOLDERS.items() if re.fullmatch(pattern, name.lower())), "")
+_SPLIT_WORDS = {"tr", "ts", "va", *SPELLINGS["train"], *SPELLINGS["validation"], *SPELLINGS["test"]}
 
 
 @functools.lru_cache(maxsize=2**12)
