@@ -64,7 +64,7 @@ class BenchmarkPanelTest(PanelTest):
         form.preset_selector.currentText, form.epochs_box.value, form.jobs_box.value = "cpu", 1, 1
         self.assertRegex(form.command.edit.text, "^abdomenct benchmark run full .* --preset=cpu --epochs=1 .*--jobs=1")
         self.press(form, form.plan_button)
-        self.assertRegex(form.plan_view.plainText, r"(?s)^4 of 4 steps are to run.*Role test: 1 case.*Step Train")
+        self.assertRegex(form.plan_view.plainText, r"(?s)^4 of 4 steps are to run.*Split test: 1 case.*Step Train")
         self.assertFalse(folder.exists())
         self.screenshot("benchmark-plan")
 

@@ -17,7 +17,7 @@ import abdomenct
 from abdomenct import UsageError
 from abdomenct.benchmarks.downloads import project_of
 from abdomenct.benchmarks.report import _violins
-from abdomenct.benchmarks.table import Table
+from abdomenct.benchmarks.table import ResultsTable
 from abdomenct.core.files import write_volume
 from abdomenct.jobs.run_folder import StepState
 from abdomenct.models.store import model_folder
@@ -216,8 +216,8 @@ def test_the_made_project_follows_the_download_and_its_organs(tmp_path):
 @pytest.mark.parametrize(
     ("name", "case", "drawn", "elsewhere", "words"),
     [
-        ("full", "b", [4, 5, 9, 10, 14, 15], 0, "b in the role train .* is drawn on separate slices"),
-        ("weak", "t", [4, 9, 14], 0, "t in the role test is drawn on separate slices"),
+        ("full", "b", [4, 5, 9, 10, 14, 15], 0, "b in the split train .* is drawn on separate slices"),
+        ("weak", "t", [4, 9, 14], 0, "t in the split test is drawn on separate slices"),
         ("weak", "b", [4, 9, 14], 255, "b is annotated on some slices only and a1 is not"),
     ],
 )
@@ -231,13 +231,16 @@ def test_undrawn_slices_never_pass_for_background(tmp_path, benchmark, name, cas
         benchmark(name, tiny_project(tmp_path, change=thin), dry_run=True)
 
 
-def test_a_dry_run_lists_roles_and_steps_and_writes_nothing(project, run, tmp_path):
+def test_a_dry_run_lists_splits_and_steps_and_writes_nothing(project, run, tmp_path):
     command = ["benchmark", "run", "weak", project, "-o", tmp_path / "run", "--device", "cpu", "--jobs", "1"]
     status, out, _ = run(*command, "--dry-run", "--progress", "json")
 
     events = [json.loads(line) for line in out.splitlines()]
-    roles, steps, (total,) = ([it[key] for it in events if key in it] for key in ("role", "step", "estimate"))
-    assert {role["kind"]: role["cases"] for role in roles} == {"train": ["a1", "a2", "b", "c", "d"], "test": ["s", "t"]}
+    splits, steps, (total,) = ([it[key] for it in events if key in it] for key in ("role", "step", "estimate"))
+    assert {split["kind"]: split["cases"] for split in splits} == {
+        "train": ["a1", "a2", "b", "c", "d"],
+        "test": ["s", "t"],
+    }
     assert [step["name"] for step in steps if step["kind"] == "train"] == [
         f"Train {it}% of slices" for it in (5, 15, 30)
     ]
@@ -253,7 +256,7 @@ def test_a_folder_with_other_results_is_kept(project, benchmark, tmp_path):
         benchmark("full", project)
 
 
-def test_a_refused_scan_is_left_out_and_named_unless_the_run_rests_on_it(tmp_path, witness, run):
+def test_a_refused_scan_is_left_out_and_named_unless_the_run_uses_it(tmp_path, witness, run):
     def windowed(name, scan, labels):
         return scan.with_voxels(scan.voxels_kji.clip(0, 255)) if name in "bt" else scan, labels
 
@@ -270,13 +273,13 @@ def test_a_refused_scan_is_left_out_and_named_unless_the_run_rests_on_it(tmp_pat
     before = stamps(tmp_path / "run")
     (tmp_path / "images/c.nii.gz").unlink()
     status, _, err = run(*command)
-    assert status == 1 and "rests on c, which can no longer be read" in err
+    assert status == 1 and "uses c, which can no longer be read" in err
     assert stamps(tmp_path / "run") == before
 
 
 def test_the_plot_spreads_high_scores_and_cuts_off_no_low_one(tmp_path):
     _, run = scored_run(tmp_path)
-    panels = _violins(run, Table.of(run)).axes
+    panels = _violins(run, ResultsTable.of(run)).axes
     lowest = [
         100 * min(min(it.metrics.dsc, it.metrics.nsd) for it in run.scores(run.results[0]) if it.organ == organ)
         for organ in ("liver", "spleen")

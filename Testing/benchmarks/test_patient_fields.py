@@ -71,7 +71,7 @@ def test_no_patient_field_reaches_a_log_a_report_or_a_model(tmp_path, monkeypatc
             assert main(command.split()) == 0, (command, capfd.readouterr().err)
 
     said = "\n".join([*capfd.readouterr(), caplog.text, *(str(it.message) for it in warned)])
-    assert "Role train" in said
+    assert "Split train" in said
     assert traces_in(said.encode()) == []
     files = [path for path in Path("out").rglob("*") if path.is_file()]
     assert {"checkpoint_final.pth", "log.txt", "report.html", "findings.csv"} <= {path.name for path in files}

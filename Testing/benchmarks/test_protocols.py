@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import abdomenct
-from abdomenct.benchmarks import labelling, protocols
-from abdomenct.benchmarks.table import Table
+from abdomenct.benchmarks import label_steps
+from abdomenct.benchmarks.protocols import semi_supervised, weakly_supervised
+from abdomenct.benchmarks.table import ResultsTable
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.record import ModelRecord
 from abdomenct.training.presets import PRESETS
@@ -34,7 +35,7 @@ def made_labels(witness, name, case, run):
 
 
 def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchmark, witness, tmp_path, monkeypatch):
-    monkeypatch.setattr(labelling, "_LEAST_AGREEMENT", 0.0)  # Such short trainings agree on little.
+    monkeypatch.setattr(semi_supervised, "_LEAST_AGREEMENT", 0.0)  # Such short trainings agree on little.
     settings = settings_file(tmp_path, '[labelled]\npatient = "a"\n[unlabelled]\ncase = ["b", "u"]\n')
     run = benchmark("semi", project, settings=settings, rounds=1)
 
@@ -68,8 +69,8 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
 
 
 def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, benchmark, witness, tmp_path, monkeypatch):
-    refined, crf = [], labelling.whole_scan_crf
-    monkeypatch.setattr(labelling, "whole_scan_crf", lambda *it: refined.append(crf(*it)) or refined[-1])
+    refined, crf = [], label_steps.whole_scan_crf
+    monkeypatch.setattr(label_steps, "whole_scan_crf", lambda *it: refined.append(crf(*it)) or refined[-1])
     settings = settings_file(tmp_path, 'percent_of_slices = [15]\n[train]\ncase = ["a1", "b"]\n')
     run = benchmark("weak", project, settings=settings)
 
@@ -90,10 +91,10 @@ def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, ben
 
     with pytest.raises(abdomenct.UsageError, match="5% of slices or fewer"):
         benchmark("weak", project, "improved", settings=settings)
-    monkeypatch.setattr(protocols, "_DENSEST_COMPLETED", 0.15)  # 5% of these scans is one slice.
+    monkeypatch.setattr(weakly_supervised, "_DENSEST_COMPLETED", 0.15)  # 5% of these scans is one slice.
     run = benchmark("weak", project, "improved", settings=settings)
     names = ["15% of slices", "15% of slices + CRF", "15% of slices (improved)"]
-    assert [result.name for result in Table.of(run).results] == names
+    assert [result.name for result in ResultsTable.of(run).results] == names
     scored = abdomenct.read_labels(run.prediction_path(run.results[1], "s"), witness.steps[name].prepared.scheme)
     assert scored.fingerprint() == refined[0].fingerprint()
     assert witness.batches[f"{name} (improved)"][0]["data"].ndim == 5
@@ -191,7 +192,7 @@ def test_the_filter_drops_an_unstable_case_and_ignores_unstable_voxels(project, 
         _, labels = tiny_case(case)
         for step, voxels in zip(rounds, (labels.voxels_kji, np.roll(labels.voxels_kji, shift, (0, 1, 2))), strict=True):
             abdomenct.write_labels(step.labels_path(run, case), labels.with_voxels(voxels), opened.scheme)
-    step = labelling.KeepStable("Filter", opened.scheme, cases, *rounds)
+    step = semi_supervised.FilterPseudoLabels("Filter", opened.scheme, cases, *rounds)
 
     assert step.run(Context(run, "cpu", abdomenct.Progress())) == [step.labels_path(run, "b")]
     kept, (_, labels) = abdomenct.read_labels(step.labels_path(run, "b"), opened.scheme).voxels_kji, tiny_case("b")

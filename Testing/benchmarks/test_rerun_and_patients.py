@@ -8,10 +8,10 @@ import pytest
 
 import abdomenct
 from abdomenct.benchmarks import run as benchmarking
-from abdomenct.benchmarks import runner as conducting
-from abdomenct.benchmarks.cases import project_members
-from abdomenct.benchmarks.comparison import _members_behind
-from abdomenct.benchmarks.record import BenchmarkRun, RecordedCase, RecordedRole
+from abdomenct.benchmarks import runner
+from abdomenct.benchmarks.cases import benchmark_cases
+from abdomenct.benchmarks.leakage import matching_cases
+from abdomenct.benchmarks.record import BenchmarkRun, RecordedCase, RecordedSplit
 from abdomenct.core.files import write_volume
 from abdomenct.project.patients import project_patients
 from support.benchmarks import tiny_case, tiny_project
@@ -20,11 +20,11 @@ from support.dicom_project import dicom_project
 
 @pytest.fixture
 def scored(tmp_path, benchmark, monkeypatch):
-    def conduct_own(run, trials, _wanted, *rest):
-        own = [trial for trial in trials if trial.method == "own"]
-        return conducting.conduct(run, own, own, *rest)
+    def run_own(run, experiments, _wanted, *rest):
+        own = [experiment for experiment in experiments if experiment.method == "own"]
+        return runner.run_experiments(run, own, own, *rest)
 
-    monkeypatch.setattr(benchmarking, "conduct", conduct_own)
+    monkeypatch.setattr(benchmarking, "run_experiments", run_own)
     project = tiny_project(tmp_path, "a Planted1 train\ns Planted2 test\nt Planted2 test", "case Patient_ID split")
 
     def score(like, **options):
@@ -66,9 +66,9 @@ def test_a_stopped_rerun_leaves_the_finished_results_whole_and_no_id_is_recorded
 
 def test_a_runs_patient_is_known_again_in_another_project(tmp_path):
     first = dicom_project(tmp_path / "first", a={"PatientID": "MR-71"}, b={"PatientID": "MR-72"})
-    other = project_members(dicom_project(tmp_path / "other", x={"PatientID": "MR-71"}, y={"PatientID": "MR-73"}))
+    other = benchmark_cases(dicom_project(tmp_path / "other", x={"PatientID": "MR-71"}, y={"PatientID": "MR-73"}))
     run = BenchmarkRun(tmp_path, "0", "full", str(first.folder), first.identifier, [], {}, {}, [])
     # From the run's record alone; and, for a run that recorded no patient, from its project.
     for place, patient in (("gone", project_patients(first.cases()).stored("a")), (run.project, "")):
-        role = RecordedRole("train", "", "", {"a": RecordedCase(1, "scan", patient)})
-        assert _members_behind(replace(run, project=place, roles=[role]), other) == {"a": [other[0]]}
+        split = RecordedSplit("train", "", "", {"a": RecordedCase(1, "scan", patient)})
+        assert matching_cases(replace(run, project=place, roles=[split]), other) == {"a": [other[0]]}

@@ -1,4 +1,4 @@
-"""Which cases play which role, and the mistakes that stop a run before it trains."""
+"""Which cases go into which split, and the mistakes that stop a run before it trains."""
 
 import shutil
 
@@ -12,18 +12,18 @@ from support.benchmarks import COHORT, settings_file, tiny_case, tiny_project
 
 
 @pytest.fixture
-def roles(benchmark, tmp_path):
+def splits(benchmark, tmp_path):
     def planned(name, project, text="", **options):
         options |= {"settings": settings_file(tmp_path, text)} if text else {}
         run = benchmark(name, project, dry_run=True, **options)
-        return {f"{role.kind} {role.name}".strip(): " ".join(role.cases) for role in run.roles}
+        return {f"{split.kind} {split.name}".strip(): " ".join(split.cases) for split in run.roles}
 
     return planned
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return tiny_project(tmp_path_factory.mktemp("roles"))
+    return tiny_project(tmp_path_factory.mktemp("splits"))
 
 
 @pytest.mark.parametrize(
@@ -35,55 +35,55 @@ def project(tmp_path_factory):
         ("cross-centre", {"source A": "a1 a2 b s", "source B": "c d t"}),
     ],
 )
-def test_roles_are_derived_from_the_columns(project, roles, name, expected):
-    assert roles(name, project) == expected
+def test_splits_are_derived_from_the_columns(project, splits, name, expected):
+    assert splits(name, project) == expected
 
 
-def test_without_a_split_patients_are_held_out_whole_and_labels_hidden(tmp_path, roles):
+def test_without_a_split_patients_are_held_out_whole_and_labels_hidden(tmp_path, splits):
     cohort = "\n".join(f"{patient}{scan} {patient}" for patient in "abcde" for scan in "12")
     chosen = {
-        role: names.split() for role, names in roles("semi", tiny_project(tmp_path, cohort, "case patient")).items()
+        split: names.split() for split, names in splits("semi", tiny_project(tmp_path, cohort, "case patient")).items()
     }
-    assert {role: len(names) for role, names in chosen.items()} == {"labelled": 2, "unlabelled": 6, "test": 2}
+    assert {split: len(names) for split, names in chosen.items()} == {"labelled": 2, "unlabelled": 6, "test": 2}
     assert sum(len({name[0] for name in names}) for names in chosen.values()) == 5
 
 
-def test_a_derived_test_patients_unlabelled_scan_is_not_learnt_from(tmp_path, roles):
-    chosen = roles("semi", tiny_project(tmp_path, "a a\nb b\nua a\nub b", "case patient"))
+def test_a_derived_test_patients_unlabelled_scan_is_not_learnt_from(tmp_path, splits):
+    chosen = splits("semi", tiny_project(tmp_path, "a a\nb b\nua a\nub b", "case patient"))
     assert chosen["unlabelled"] == f"u{chosen['labelled']}" != f"u{chosen['test']}"
 
 
-def test_a_value_pasted_with_a_no_break_space_still_matches(tmp_path, roles):
+def test_a_value_pasted_with_a_no_break_space_still_matches(tmp_path, splits):
     project = tiny_project(tmp_path, "a MSD_Spleen train\nb MSD train\nt NIH test", "case source split")
-    assert roles("weak", project, '[train]\nsource = "MSD\u00a0Spleen"')["train"] == "a"
+    assert splits("weak", project, '[train]\nsource = "MSD\u00a0Spleen"')["train"] == "a"
 
 
-def test_values_that_read_alike_are_one_source(tmp_path, roles):
+def test_values_that_read_alike_are_one_source(tmp_path, splits):
     project = tiny_project(tmp_path, "a\nb\nc\nd\ne", "case")
     sources = ("St Jürgen", "St  Jürgen", "st\u00a0jürgen", "NIH", "NIH")
     for case, source in zip(abdomenct.open_project(project).cases(), sources, strict=True):
         case.store(case.scan_path, {"source": source, "träger": source})
-    assert roles("cross-centre", project) == {"source NIH": "d e", "source St Jürgen": "a b c"}
+    assert splits("cross-centre", project) == {"source NIH": "d e", "source St Jürgen": "a b c"}
     decomposed = '[train]\n"tra\u0308ger" = "St Ju\u0308rgen"\n[test]\nsource = "NIH"'
-    assert roles("weak", project, decomposed)["train"] == "a b c"
+    assert splits("weak", project, decomposed)["train"] == "a b c"
 
 
-def test_drafts_and_partly_annotated_cases_neither_teach_nor_judge(tmp_path, roles):
+def test_drafts_and_partly_annotated_cases_neither_teach_nor_judge(tmp_path, splits):
     project = abdomenct.open_project(tiny_project(tmp_path))
     for name, state, organs in (("a1", State.SUBMITTED, ["spleen"]), ("b", State.IN_PROGRESS, ["liver"])):
         history = project.case(name).history
         history.save(Revision("someone", state, Origin.EDITED, organs, 1), history.labels(1))
-    assert roles("weak", project.folder)["train"] == "a2 c d"
-    assert "a1" in roles("continual", project.folder, '[stage.spleen]\npatient = "a"')["stage spleen"]
-    assert roles("continual", project.folder, '[stage.liver]\npatient = "a"')["stage liver"] == "a2"
+    assert splits("weak", project.folder)["train"] == "a2 c d"
+    assert "a1" in splits("continual", project.folder, '[stage.spleen]\npatient = "a"')["stage spleen"]
+    assert splits("continual", project.folder, '[stage.liver]\npatient = "a"')["stage liver"] == "a2"
 
 
-def test_selections_join_limit_and_ignore_letter_case(project, roles, tmp_path):
+def test_selections_join_limit_and_ignore_letter_case(project, splits, tmp_path):
     text = '\ufeff[[Train.x]]\r\nCase = "A*"\r\n[[Train.x]]\r\nsource = " b"\r\nsplit = "train"\r\nat_most = 1\r\n'
-    assert {roles("full", project, text, seed=seed)["train x"] for seed in range(6)} == {"a1 a2 c", "a1 a2 d"}
+    assert {splits("full", project, text, seed=seed)["train x"] for seed in range(6)} == {"a1 a2 c", "a1 a2 d"}
     (later := tmp_path / "later.toml").write_text('[test]\ncase = "c"')
     assert (
-        roles("weak", project, settings=[settings_file(tmp_path, '[test]\ncase = "b"'), later])["train"] == "a1 a2 b d"
+        splits("weak", project, settings=[settings_file(tmp_path, '[test]\ncase = "b"'), later])["train"] == "a1 a2 b d"
     )
 
 
@@ -107,9 +107,9 @@ def test_selections_join_limit_and_ignore_letter_case(project, roles, tmp_path):
         ("cross-centre", 'single_organs = {liver = "C"}', "'C' in single_organs is no source"),
     ],
 )
-def test_a_mistake_in_the_settings_is_named(project, roles, name, text, words):
+def test_a_mistake_in_the_settings_is_named(project, splits, name, text, words):
     with pytest.raises(UsageError, match=words):
-        roles(name, project, text)
+        splits(name, project, text)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_leak_stops_the_run_before_it_starts(tmp_path, run, name, row, copy_of
     assert not (tmp_path / "run").exists()
 
 
-def test_the_papers_settings_select_its_subtasks(tmp_path, roles):
+def test_the_papers_settings_select_its_subtasks(tmp_path, splits):
     from abdomenct.core.files import write_volume
 
     sources = ["LiTS", "KiTS", "MSD Spleen", "MSD Spleen Ts", "MSD Pancreas", "MSD Pancreas Ts", "NIH", "NJU"]
@@ -148,7 +148,7 @@ def test_the_papers_settings_select_its_subtasks(tmp_path, roles):
     source = abdomenct.Source(tmp_path / "images", tmp_path / "labels", tmp_path / "cases.csv")
     project = abdomenct.init_project(tmp_path / "project", source).project.folder
 
-    assert {name: list(roles(name, project, settings="paper").values()) for name in BENCHMARKS} == {
+    assert {name: list(splits(name, project, settings="paper").values()) for name in BENCHMARKS} == {
         "full": ["n p", "k l p", "j"],
         "semi": ["s", "n p y", "k l n p x y", "j"],
         "weak": ["s", "j"],
@@ -157,7 +157,7 @@ def test_the_papers_settings_select_its_subtasks(tmp_path, roles):
     }
 
 
-def test_a_test_set_is_the_hardest_cases_and_a_draw_of_the_rest(project, roles, run, tmp_path):
+def test_a_test_set_is_the_hardest_cases_and_a_draw_of_the_rest(project, splits, run, tmp_path):
     # By DSC alone, or by the worst organ, b would be among the hardest.
     scores = {
         "b": (0.1, 0.9, 0.9, 0.9),
@@ -178,7 +178,7 @@ def test_a_test_set_is_the_hardest_cases_and_a_draw_of_the_rest(project, roles, 
     draws = [abdomenct.build_test_set(tmp_path, tmp_path / f"{seed}.toml", 2, 1, seed) for seed in range(12)]
     assert {tuple(draw.hardest) for draw in draws} == {("c", "d")}
     assert {tuple(draw.random) for draw in draws} == {("b",), ("s",), ("t",)}
-    chosen = roles("weak", project, settings=tmp_path / "0.toml")
+    chosen = splits("weak", project, settings=tmp_path / "0.toml")
     assert set(chosen["test"].split()) == {"c", "d", *draws[0].random}
     assert "fewer than 50 + 50" in run("benchmark", "test-set", tmp_path, "-o", tmp_path / "new.toml")[2]
     assert run("benchmark", "test-set", tmp_path, "-o", tmp_path / "0.toml", "--hardest", 1, "--random", 1)[0] == 2
@@ -219,4 +219,4 @@ def test_own_predictions_are_scored_on_every_test_set_or_say_why_not(project, ru
     _, out, err = run("benchmark", "run", "full", project, *options, "--settings", settings)
     assert "Score mine on one" in out and "Score mine on two" in out
     assert "test (three) are withheld, so 'mine' is not scored there" in err
-    assert "no case of the role source (B)" in run("benchmark", "run", "cross-centre", project, *options)[2]
+    assert "no case of the split source (B)" in run("benchmark", "run", "cross-centre", project, *options)[2]

@@ -13,7 +13,7 @@ import pytest
 
 import abdomenct
 from abdomenct import AbdomenCTError
-from abdomenct.benchmarks.table import Table
+from abdomenct.benchmarks.table import ResultsTable
 from abdomenct.jobs.run_folder import StepState
 from abdomenct.models.record import ModelRecord
 
@@ -55,7 +55,7 @@ def test_a_benchmark_opens_with_its_roles_scores_steps_and_model():
     (result,) = run.results
     assert run.is_finished and not run.unreadable_cases
     assert [(it.case, it.organ) for it in run.scores(result)] == [("e", organ) for organ in result.organs]
-    assert Table.of(run).csv().encode() == Path("run/table.csv").read_bytes()
+    assert ResultsTable.of(run).csv().encode() == Path("run/table.csv").read_bytes()
     assert abdomenct.read_labels(run.prediction_path(result, "e"), abdomenct.load_scheme()).voxels_kji.any()
     trained = [it.scan_fingerprint for it in run.roles[0].cases.values()]
     assert ModelRecord.read(run.folder / result.model_folder).training_scans == trained

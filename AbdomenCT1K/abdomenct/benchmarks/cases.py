@@ -1,8 +1,8 @@
-"""A project's cases as a benchmark sees them, and the roles that they play."""
+"""A benchmark's cases, and the splits that they are assigned to."""
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,44 +17,39 @@ from abdomenct.core.scheme import Organ
 from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project, whole_cases
-from abdomenct.project.revisions import Revision
-from abdomenct.project.training_cases import labelled_cases, split_of
+from abdomenct.project.revisions import FINISHED_STATES, Revision
+from abdomenct.project.training_cases import split_of
+
+Cases = tuple["BenchmarkCase", ...]
 
 
 @dataclass(frozen=True, eq=False)
-class BenchmarkCase:
-    case: Case
+class BenchmarkCase(Case):
+    """A project's case with its ground truth and its patient. Steps get it ``pinned``, so edits cannot reach them."""
+
     revision: Revision | None  # The latest, if it is submitted or approved.
     patients: Patients  # Of the whole project.
 
     @property
     def patient(self) -> str:
-        """The first of its patient's cases."""
+        """The name of its patient's first case."""
         return self.patients.group_of[self.name][0]
-
-    @property
-    def name(self) -> str:
-        return self.case.name
 
     @cached_property
     def pinned(self) -> PinnedCase:
-        return pin(self.case, self.revision.number if self.revision else 0)
+        return pin(self, self.revision.number if self.revision else 0)
 
     @cached_property
-    def unlabelled(self) -> PinnedCase:
-        return self.pinned.without_labels()
-
-    @cached_property
-    def scan_fingerprint(self) -> str:
-        """A scan that cannot be read is like no other. ``problem`` says why."""
+    def scan_key(self) -> str:
+        """Equal for copies of one scan. An unreadable scan equals no other, and ``read_error`` says why."""
         with suppress(AbdomenCTError, OSError):
-            return self.case.scan_fingerprint()
+            return self.scan_fingerprint()
         return self.name
 
     @cached_property
-    def problem(self) -> str:
+    def read_error(self) -> str:
         """Why no step could read its scan or its labels. A scan that was read once is not read again for this."""
-        if damage := self.case.damage():
+        if damage := self.damage():
             return damage
         try:
             _ = self.pinned, self.sparseness
@@ -65,26 +60,31 @@ class BenchmarkCase:
     @cached_property
     def sparseness(self) -> Literal["whole", "marked", "unmarked"]:
         """Of sparse labels: whether 255 marks the other slices, or they are just empty."""
-        labels = self.case.history.labels(self.revision.number) if self.revision else None
+        labels = self.history.labels(self.revision.number) if self.revision else None
         sparse = labels and as_sparse(labels)
         return "whole" if sparse is None else "marked" if sparse is labels else "unmarked"
 
     @property
-    def split(self) -> str:
-        return split_of(self.case)
+    def listed_split(self) -> str:
+        """In the cases table."""
+        return split_of(self)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.revision is not None and self.listed_split != "unlabelled"
 
     def cell(self, column: str) -> str:
-        return self.name if column == "case" else self.case.columns.get(column, "")
+        return self.name if column == "case" else self.columns.get(column, "")
 
     def annotates(self, organs: Iterable[Organ]) -> bool:
         return self.revision is not None and {organ.name for organ in organs} <= set(self.revision.annotated_organs)
 
 
 @dataclass(frozen=True)
-class Role:
-    kind: str
+class Split:
+    kind: str  # train, test, labelled, unlabelled, stage or source.
     name: str  # Of the subtask, the stage's organ, the source or the test set. Empty where there is only one.
-    members: tuple[BenchmarkCase, ...]
+    cases: Cases
     chosen_by: str
     unreadable: tuple[str, ...] = ()  # The cases that were chosen too, and are left out.
 
@@ -92,12 +92,17 @@ class Role:
     def title(self) -> str:
         return f"{self.kind} ({self.name})" if self.name else self.kind
 
+    @property
+    def pinned(self) -> tuple[PinnedCase, ...]:
+        return tuple(case.pinned for case in self.cases)
 
-def project_members(project: Project, progress: Progress = NO_LISTENER) -> list[BenchmarkCase]:
+
+def benchmark_cases(project: Project, progress: Progress = NO_LISTENER) -> Cases:
     cases = project.cases()
-    revisions = {it.case.name: it.revision for it in labelled_cases(whole_cases(cases, progress))}
+    latest = {case.name: case.history.latest() for case in whole_cases(cases, progress)}
+    finished = {name: revision for name, revision in latest.items() if revision and revision.state in FINISHED_STATES}
     patients = project_patients(cases, progress)
-    return [BenchmarkCase(case, revisions.get(case.name), patients) for case in cases]
+    return tuple(BenchmarkCase(project, case.name, finished.get(case.name), patients) for case in cases)
 
 
 def matches(cell: str, pattern: str) -> bool:
@@ -106,15 +111,13 @@ def matches(cell: str, pattern: str) -> bool:
 
 
 def shuffled(names: Iterable[str], seed: int) -> list[str]:
-    """In an order that other names' coming and going does not change."""
+    """In a random order that adding or removing other names does not change."""
     return sorted(set(names), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
 
 
-def split_patients(
-    members: Iterable[BenchmarkCase], share: float, seed: int
-) -> tuple[list[BenchmarkCase], list[BenchmarkCase]]:
+def split_by_patient(cases: Sequence[BenchmarkCase], share: float, seed: int) -> tuple[Cases, Cases]:
     """The cases of that share of the patients, and those of the rest. A lone patient is among the rest."""
-    members = list(members)
-    patients = shuffled((member.patient for member in members), seed)
+    patients = shuffled((case.patient for case in cases), seed)
     drawn = set(patients[: min(len(patients) - 1, max(1, round(share * len(patients))))])
-    return [it for it in members if it.patient in drawn], [it for it in members if it.patient not in drawn]
+    rest = tuple(case for case in cases if case.patient not in drawn)
+    return tuple(case for case in cases if case.patient in drawn), rest

@@ -14,9 +14,9 @@ COMPARISON = "comparison"  # Stands for the benchmark in the record of ``benchma
 class Benchmark:
     name: str
     title: str
-    roles: tuple[str, ...]
+    splits: tuple[str, ...]  # Their kinds.
     methods: dict[str, str]  # What each does.
-    options: tuple[str, ...] = ()  # What a settings file may set beside the roles.
+    options: tuple[str, ...] = ()  # What a settings file may set beside the splits.
 
 
 BENCHMARKS = {

@@ -1,131 +1,106 @@
-"""The roles that no settings file names, from the columns ``split``, ``source``, ``phase`` and ``subtask``."""
+"""The splits that no settings file names, from the columns ``split``, ``source``, ``phase`` and ``subtask``."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from abdomenct.benchmarks.cases import BenchmarkCase, Role, split_patients
+from abdomenct.benchmarks.cases import BenchmarkCase, Cases, Split, split_by_patient
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
 
 _TEST_SHARE, _LABELLED_SHARE = 0.2, 0.25
 
 
-@dataclass(frozen=True)
-class Deriving:
-    benchmark: str
-    members: list[BenchmarkCase]
-    scheme: LabelScheme
-    seed: int
-    taken: list[Role]  # The roles that are settled already.
+class DefaultSplits:
+    """Has a method for each kind of split, which takes its cases from those that the ``settled`` splits leave."""
 
-    def roles(self, kind: str) -> list[Role]:
-        return {
-            "test": self._test,
-            "train": self._train,
-            "labelled": self._labelled,
-            "unlabelled": self._unlabelled,
-            "stage": self._stages,
-            "source": self._sources,
-        }[kind]()
+    def __init__(self, benchmark: str, cases: Cases, scheme: LabelScheme, seed: int, settled: list[Split]) -> None:
+        self._benchmark, self._cases, self._settled = benchmark, cases, settled
+        self._organs, self._seed = scheme.organs, seed
+        self._has_split = any(case.listed_split for case in cases)
+        taken = {case for split in settled for case in split.cases}
+        # A split column that the user wrote is never corrected silently: its data leakage stops the run.
+        tests = [split for split in settled if split.kind == "test" and not self._has_split]
+        test_patients = {case.patient for split in tests for case in split.cases}
+        listed = ("train", "unlabelled") if self._has_split else ("",)  # An unlisted case may be anyone's test case.
+        free = [case for case in cases if case.listed_split in listed and case not in taken]
+        free = [case for case in free if case.patient not in test_patients]
+        self._with_labels = tuple(case for case in free if case.is_labelled)
+        self._without_labels = tuple(case for case in free if not case.is_labelled)
+        self._why = "split is train" if self._has_split else "the other labelled cases"
 
-    @property
-    def _has_split(self) -> bool:
-        return any(member.split for member in self.members)
-
-    @property
-    def _free(self) -> list[BenchmarkCase]:
-        taken = {member.name for role in self.taken for member in role.members}
-        # A split that the user wrote is never mended in silence: its leaks stop the run.
-        tested = {
-            it.patient for role in self.taken if role.kind == "test" and not self._has_split for it in role.members
-        }
-        return [member for member in self.members if member.name not in taken and member.patient not in tested]
-
-    @property
-    def _pool(self) -> list[BenchmarkCase]:
-        return [it for it in self._free if it.revision and it.split == ("train" if self._has_split else "")]
-
-    @property
-    def _pool_text(self) -> str:
-        return "split is train" if self._has_split else "the other labelled cases"
-
-    def _test(self) -> list[Role]:
+    def test(self) -> list[Split]:
         if self._has_split:
-            return [Role("test", "", tuple(it for it in self.members if it.split == "test"), "split is test")]
-        trained = {member.patient for role in self.taken for member in role.members}
-        held_out, _ = split_patients((it for it in self._pool if it.patient not in trained), _TEST_SHARE, self.seed)
-        return [Role("test", "", tuple(held_out), "a fifth of the patients, as there is no split")]
+            listed = tuple(case for case in self._cases if case.listed_split == "test")
+            return [Split("test", "", listed, "split is test")]
+        trained = {case.patient for split in self._settled for case in split.cases}
+        unseen = [case for case in self._with_labels if case.patient not in trained]
+        held_out, _ = split_by_patient(unseen, _TEST_SHARE, self._seed)
+        return [Split("test", "", held_out, "a fifth of the patients, as there is no split")]
 
-    def _train(self) -> list[Role]:
-        pool, why = self._pool, self._pool_text
+    def train(self) -> list[Split]:
+        pool, why = self._with_labels, self._why
         if subtasks := _grouped(pool, "subtask"):
-            return [Role("train", name, cases, f"{why}, subtask is {name}") for name, cases in subtasks.items()]
-        whole = [member for member in pool if member.annotates(self.scheme.organs)]
-        for column in ("phase", "source") if self.benchmark == "full" else ():
+            return [Split("train", name, cases, f"{why}, subtask is {name}") for name, cases in subtasks.items()]
+        whole = [case for case in pool if case.annotates(self._organs)]
+        for column in ("phase", "source") if self._benchmark == "full" else ():
             if len(groups := _grouped(whole, column)) > 1:
                 commonest = max(groups, key=lambda name: len(groups[name]))
                 return [
-                    Role("train", f"one {column}", groups[commonest], f"{why}, {column} is {commonest}"),
-                    Role("train", f"mixed {column}s", tuple(pool), why),
+                    Split("train", f"one {column}", groups[commonest], f"{why}, {column} is {commonest}"),
+                    Split("train", f"mixed {column}s", pool, why),
                 ]
-        return [Role("train", "", tuple(pool), why)]
+        return [Split("train", "", pool, why)]
 
-    @property
-    def _without_labels(self) -> list[BenchmarkCase]:
-        # A case that is simply not listed in the table may be anyone's test case.
-        splits = ("train", "unlabelled") if self._has_split else ("",)
-        return [it for it in self._free if it.split in splits and (it.split == "unlabelled" or not it.revision)]
+    def labelled(self) -> list[Split]:
+        if self._without_labels or any(split.kind == "unlabelled" for split in self._settled):
+            first_copies: dict[str, BenchmarkCase] = {}  # Downloaded subtasks each hold a copy of the labelled cases.
+            for case in self._with_labels:
+                first_copies.setdefault(case.scan_key, case)
+            return [Split("labelled", "", tuple(first_copies.values()), self._why)]
+        kept, _ = split_by_patient(self._with_labels, _LABELLED_SHARE, self._seed)
+        return [Split("labelled", "", kept, "a quarter of the training patients, as none is unlabelled")]
 
-    def _labelled(self) -> list[Role]:
-        if self._without_labels or any(role.kind == "unlabelled" for role in self.taken):
-            # Downloaded subtasks each hold a copy of the labelled cases.
-            once = {member.scan_fingerprint: member for member in reversed(self._pool)}
-            return [Role("labelled", "", tuple(it for it in self._pool if it in once.values()), self._pool_text)]
-        kept, _ = split_patients(self._pool, _LABELLED_SHARE, self.seed)
-        return [Role("labelled", "", tuple(kept), "a quarter of the training patients, as none is unlabelled")]
+    def unlabelled(self) -> list[Split]:
+        if not self._without_labels:
+            return [Split("unlabelled", "", self._with_labels, "the other training cases, with their labels hidden")]
+        groups = _grouped(self._without_labels, "subtask") or {"": self._without_labels}
+        return [Split("unlabelled", name, cases, "no finished labels") for name, cases in groups.items()]
 
-    def _unlabelled(self) -> list[Role]:
-        if not (members := self._without_labels):
-            return [Role("unlabelled", "", tuple(self._pool), "the other training cases, with their labels hidden")]
-        groups = _grouped(members, "subtask") or {"": tuple(members)}
-        return [Role("unlabelled", name, cases, "no finished labels") for name, cases in groups.items()]
-
-    def _stages(self) -> list[Role]:
-        pool, organs = self._pool, self.scheme.organs
-        stages: dict[Organ, list[BenchmarkCase]] = {organ: [] for organ in organs}
+    def stage(self) -> list[Split]:
+        pool, why = self._with_labels, "subtask names the organ"
+        stages: dict[Organ, Cases] = dict.fromkeys(self._organs, ())
         for name, cases in _grouped(pool, "subtask").items():
-            if len(named := [organ for organ in organs if name_key(organ.name) <= name_key(name)]) == 1:
+            if len(named := [organ for organ in stages if name_key(organ.name) <= name_key(name)]) == 1:
                 stages[named[0]] += cases
-        why = "subtask names the organ"
         if not all(stages.values()):
-            by_source = _grouped(pool, "source")
-            stages, why = self._dealt(by_source.values()), "whole sources, dealt to the stages"
+            stages, why = self._balanced(_grouped(pool, "source").values()), "whole sources, dealt to the stages"
             if not all(stages.values()) or sum(map(len, stages.values())) < len(pool):
-                patients = defaultdict(list)
-                for member in pool:
-                    patients[member.patient].append(member)
-                stages, why = self._dealt(map(tuple, patients.values())), "patients, dealt to the stages"
-        return [Role("stage", organ.name, tuple(it), f"{self._pool_text}; {why}") for organ, it in stages.items()]
+                patients: dict[str, Cases] = defaultdict(tuple)
+                for case in pool:
+                    patients[case.patient] += (case,)
+                stages, why = self._balanced(patients.values()), "patients, dealt to the stages"
+        return [Split("stage", organ.name, cases, f"{self._why}; {why}") for organ, cases in stages.items()]
 
-    def _dealt(self, groups: Iterable[tuple[BenchmarkCase, ...]]) -> dict[Organ, list[BenchmarkCase]]:
-        """Each group goes to the emptiest stage whose organ it annotates, those with the least choice first."""
-        stages: dict[Organ, list[BenchmarkCase]] = {organ: [] for organ in self.scheme.organs}
-        choices = {group: [it for it in stages if any(case.annotates([it]) for case in group)] for group in groups}
+    def source(self) -> list[Split]:
+        groups = _grouped((case for case in self._cases if case.is_labelled), "source")
+        why = "the source column, where it has several labelled scans"
+        return [Split("source", name, cases, why) for name, cases in groups.items() if len(cases) > 1]
+
+    def _balanced(self, groups: Iterable[Cases]) -> dict[Organ, Cases]:
+        """Each group goes to the smallest stage whose organ it annotates, those with the fewest choices first."""
+        stages: dict[Organ, Cases] = dict.fromkeys(self._organs, ())
+        choices = {
+            group: [organ for organ in stages if any(case.annotates([organ]) for case in group)] for group in groups
+        }
         for group in sorted(choices, key=lambda group: (len(choices[group]), -len(group))):
             if choices[group]:
-                min((stages[organ] for organ in choices[group]), key=len).extend(group)
+                stages[min(choices[group], key=lambda organ: len(stages[organ]))] += group
         return stages
 
-    def _sources(self) -> list[Role]:
-        groups = _grouped([it for it in self.members if it.revision and it.split != "unlabelled"], "source")
-        why = "the source column, where it has several labelled scans"
-        return [Role("source", name, cases, why) for name, cases in groups.items() if len(cases) > 1]
 
-
-def _grouped(members: list[BenchmarkCase], column: str) -> dict[str, tuple[BenchmarkCase, ...]]:
+def _grouped(cases: Iterable[BenchmarkCase], column: str) -> dict[str, Cases]:
     """By the filled cells of a column. ``Portal`` and ``portal`` are one group."""
     groups = defaultdict(list)
-    for member in members:
-        groups[cell_key(member.cell(column))].append(member)
+    for case in cases:
+        groups[cell_key(case.cell(column))].append(case)
     return {group[0].cell(column): tuple(group) for key, group in sorted(groups.items()) if key}

@@ -17,7 +17,7 @@ from abdomenct.project.adding import Source, add_cases, init_project
 from abdomenct.project.layouts import find_layout
 from abdomenct.project.project import Project, open_project
 
-_MARK_FILE = "download.json"
+_MANIFEST_FILE = "download.json"
 
 
 def project_of(folder: Path, made_in: Path, progress: Progress = NO_LISTENER) -> Project:
@@ -26,19 +26,19 @@ def project_of(folder: Path, made_in: Path, progress: Progress = NO_LISTENER) ->
     if not found:
         return open_project(folder)
     sources = [source for images in found for source in (images, _labels_beside(images)) if source]
-    _warn_of_the_rest(folder, made_in.parent, sources, progress)
+    _warn_of_unused(folder, made_in.parent, sources, progress)
     paths = [path for source in sources for _, files in walk(source, None, {}) for path in files or () if path.exists()]
     files = {path.relative_to(folder).as_posix(): [path.stat().st_size, path.stat().st_mtime_ns] for path in paths}
-    mark = {"download": str(folder), "files": files}
-    if _mark_of(made_in, folder) != mark:
-        _empty(made_in, folder)
-        _fill(made_in, folder, found, progress)
-        write_json(made_in / _MARK_FILE, mark)
+    manifest = {"download": str(folder), "files": files}
+    if _read_manifest(made_in, folder) != manifest:
+        _remove_cases(made_in, folder)
+        _add_cases(made_in, folder, found, progress)
+        write_json(made_in / _MANIFEST_FILE, manifest)
     return open_project(made_in)
 
 
-def _warn_of_the_rest(folder: Path, output: Path, sources: list[Path], progress: Progress) -> None:
-    """Adding names what it leaves out of the folders that it is given."""
+def _warn_of_unused(folder: Path, output: Path, sources: list[Path], progress: Progress) -> None:
+    """Of the files outside ``sources``. Adding the cases warns of those inside."""
     inventory = take_inventory(folder, _if_inside(output, folder))
     reason = "it is in no folder of training, test or unlabelled cases"
     outside = {path.parent if path.parent != folder else path: reason for path in inventory.scans + inventory.labels}
@@ -50,33 +50,33 @@ def _if_inside(output: Path, folder: Path) -> Path | None:
     return None if folder.resolve().is_relative_to(output.resolve()) else output
 
 
-def _mark_of(made_in: Path, folder: Path) -> dict[str, Any]:
+def _read_manifest(made_in: Path, folder: Path) -> dict[str, Any]:
     if not made_in.exists():
         return {}
-    if not (made_in / _MARK_FILE).exists():
+    if not (made_in / _MANIFEST_FILE).exists():
         raise UsageError(f"{made_in} is not a benchmark's, and would be replaced; choose another output folder.")
-    mark = read_json(made_in / _MARK_FILE)
-    if (earlier := Path(mark["download"])) != folder and earlier.exists():
+    manifest = read_json(made_in / _MANIFEST_FILE)
+    if (earlier := Path(manifest["download"])) != folder and earlier.exists():
         raise UsageError(f"{made_in.parent} holds a run on another download, {earlier}; choose another folder.")
-    return mark
+    return manifest
 
 
-def _empty(made_in: Path, folder: Path) -> None:
-    """Steps go by voxels, so those of unchanged cases stay finished."""
+def _remove_cases(made_in: Path, folder: Path) -> None:
+    """Steps are identified by voxels, so those of unchanged cases stay finished."""
     if RunFolder(made_in.parent).is_running:
-        raise AbdomenCTError(f"{folder} has changed under the run at work in {made_in.parent}; cancel that first.")
+        raise AbdomenCTError(f"{folder} has changed during the run in {made_in.parent}; cancel that first.")
     cases = open_project(made_in).cases() if (made_in / "cases").exists() else []
-    if edited := [case.name for case in cases if any(it.is_a_persons for it in case.history.all())]:
+    if edited := [case.name for case in cases if any(saved.is_a_persons for saved in case.history.all())]:
         raise UsageError(
             f"{folder} has changed, but {edited[0]} was worked on in {made_in}; run on that project, or choose "
             "another output folder."
         )
-    write_json(made_in / _MARK_FILE, {"download": str(folder)})
+    write_json(made_in / _MANIFEST_FILE, {"download": str(folder)})
     for case in cases:
         shutil.rmtree(case.folder)
 
 
-def _fill(made_in: Path, folder: Path, found: dict[Path, str], progress: Progress) -> None:
+def _add_cases(made_in: Path, folder: Path, found: dict[Path, str], progress: Progress) -> None:
     subtask_folders = {path.parent for path, split in found.items() if split != "test"}
     for index, (images, split) in enumerate(found.items()):
         # The subtasks reuse their files' names, and share one test set.
@@ -116,7 +116,7 @@ def _organs_in(labels: Path, subtask: str) -> str:
 
 
 def _scan_folders(folder: Path, output: Path) -> dict[Path, str]:
-    """The split of each folder of scans. No protocol has a role for a validation set."""
+    """The split of each folder of scans. No protocol uses a validation set."""
     found: dict[Path, str] = {}
     for path, files in walk(folder, _if_inside(output, folder), {}):
         split = split_of_folder(path.name)

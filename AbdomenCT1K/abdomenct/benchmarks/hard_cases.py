@@ -24,13 +24,13 @@ class DrawnTestSet:
 def build_test_set(
     scores: Path | str, output: Path | str, hardest: int = 50, random: int = 50, seed: int = 0
 ) -> DrawnTestSet:
-    """Ranks the cases of a scores.csv by their mean of DSC and NSD, and writes a settings file with the test role."""
+    """Ranks the cases of a scores.csv by their mean of DSC and NSD, and writes a settings file with the test split."""
     path, output = Path(scores) / SCORES_FILE if Path(scores).is_dir() else Path(scores), Path(output)
     if min(hardest, random) < 0 or not hardest + random:
         raise UsageError("A test set needs cases; give --hardest and --random of 0 or more, and not both 0.")
     if not path.is_file():
         raise UsageError(f"{path} does not exist; name the scores.csv of a result or of 'abdomenct evaluate'.")
-    rows, values = _sound_scores(path), defaultdict(list)
+    rows, values = _checked_scores(path), defaultdict(list)
     if len({row.method for row in rows}) > 1:
         raise UsageError(f"{path} scores several methods; evaluate the baseline alone.")
     for row in rows:
@@ -48,13 +48,13 @@ def build_test_set(
         lines += [f"  # {comment}", *(f"  {json.dumps(name, ensure_ascii=False)}," for name in names)]
     content = "\n".join([*lines, "]\n"]).encode()
     if output.exists() and not (output.is_file() and output.read_bytes() == content):
-        raise UsageError(f"{output} exists, and runs may rest on it; name a new file.")
+        raise UsageError(f"{output} exists, and runs may depend on it; name a new file.")
     with atomic_file(output) as partial:
         partial.write_bytes(content)
     return drawn
 
 
-def _sound_scores(path: Path) -> list[Score]:
+def _checked_scores(path: Path) -> list[Score]:
     """People trim this table in a spreadsheet, which may save it in another form."""
     try:
         rows = read_scores(path)

@@ -12,7 +12,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from abdomenct.benchmarks.cases import Role
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
 from abdomenct.core.evaluation.scoring import Score
@@ -35,23 +34,11 @@ class RecordedCase:
 
 
 @dataclass(frozen=True)
-class RecordedRole:
+class RecordedSplit:
     kind: str
     name: str
     chosen_by: str
     cases: dict[str, RecordedCase]
-
-    @classmethod
-    def of(cls, role: Role) -> "RecordedRole":
-        cases = {
-            member.name: RecordedCase(
-                member.revision.number if member.revision else 0,
-                member.scan_fingerprint,
-                member.patients.stored(member.name),
-            )
-            for member in role.members
-        }
-        return cls(role.kind, role.name, role.chosen_by, cases)
 
 
 @dataclass(frozen=True)
@@ -64,7 +51,7 @@ class Result:
     step: str  # The last step behind it.
     organs: list[str]
     predictions: dict[str, str]  # By case.
-    revisions: dict[str, int]  # Of each scored case's reference.
+    revisions: dict[str, int]  # Of each scored case's ground truth.
     has_submission: bool = False
     model: str = ""  # Its name in ``models list``.
     model_title: str = ""
@@ -85,9 +72,9 @@ class BenchmarkRun:
     arguments: list[str]  # Of the latest start, without ``-o``.
     settings: dict[str, Any]  # With the method, the preset, the seed and the settings files' text.
     versions: dict[str, str]
-    roles: list[RecordedRole]
+    roles: list[RecordedSplit]  # The splits, under their key in benchmark.json.
     results: list[Result] = field(default_factory=list)
-    patient_basis: str = ""  # On what the grouping into patients rests.
+    patient_basis: str = ""  # How the cases were grouped into patients.
     is_being_redone: bool = False  # A later start has not ended. All but ``arguments`` is still the earlier run's.
 
     @property
@@ -101,7 +88,7 @@ class BenchmarkRun:
 
     @property
     def unreadable_cases(self) -> list[str]:
-        """Those that were left out of their roles."""
+        """Those that were left out of their splits."""
         return list(self.settings.get("unreadable_cases", ()))
 
     @property
@@ -109,10 +96,13 @@ class BenchmarkRun:
         return (self.folder / REPORT_FILE).exists() and not self.is_being_redone
 
     @property
+    def cases(self) -> dict[str, RecordedCase]:
+        return {name: case for split in self.roles for name, case in split.cases.items()}
+
+    @property
     def patients(self) -> dict[str, str]:
         """By case, a text that is equal for one patient's."""
-        cases = {name: case for role in self.roles for name, case in role.cases.items()}
-        return {name: cell_key(case.patient) or case.scan_fingerprint for name, case in cases.items()}
+        return {name: cell_key(case.patient) or case.scan_fingerprint for name, case in self.cases.items()}
 
     def scores_path(self, result: Result) -> Path:
         return self.folder / result.folder / SCORES_FILE
@@ -141,11 +131,11 @@ def read_run(folder: Path | str) -> BenchmarkRun:
         raise UsageError(f"{folder} holds no benchmark run; name the folder that 'abdomenct benchmark run' wrote.")
     stored = read_record(Path(folder, RECORD_FILE), FORMAT_VERSION)
     try:
-        roles = [
-            RecordedRole(**role | {"cases": {name: RecordedCase(**it) for name, it in role["cases"].items()}})
-            for role in stored.pop("roles")
+        splits = [
+            RecordedSplit(**split | {"cases": {name: RecordedCase(**case) for name, case in split["cases"].items()}})
+            for split in stored.pop("roles")
         ]
         results = [Result(**result) for result in stored.pop("results")]
-        return BenchmarkRun(Path(folder).resolve(), roles=roles, results=results, **stored)
+        return BenchmarkRun(Path(folder).resolve(), roles=splits, results=results, **stored)
     except (AttributeError, KeyError, TypeError) as error:
         raise AbdomenCTError(f"{Path(folder, RECORD_FILE)} is damaged ({error}); restore it from a copy.") from error

@@ -1,4 +1,4 @@
-"""The table, the plots and the page that a run ends in."""
+"""A run's table.csv, violin plots and HTML report."""
 
 import base64
 
@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from abdomenct.benchmarks.catalogue import BENCHMARKS
 from abdomenct.benchmarks.record import PLOT_FILE, TABLE_FILE, BenchmarkRun
-from abdomenct.benchmarks.table import SHOWN_METRICS, Table
+from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.files.atomic import atomic_file
@@ -17,7 +17,7 @@ from abdomenct.reports.templates import render
 
 
 def write_report(run: BenchmarkRun) -> None:
-    table, plot = Table.of(run), ""
+    table, plot = ResultsTable.of(run), ""
     if table.results:
         with atomic_file(run.folder / TABLE_FILE) as partial:
             partial.write_bytes(table.csv().encode())
@@ -36,16 +36,16 @@ def write_report(run: BenchmarkRun) -> None:
         partial.write_bytes(page.encode())
 
 
-def _violins(run: BenchmarkRun, table: Table) -> Figure:
+def _violins(run: BenchmarkRun, table: ResultsTable) -> Figure:
     """A row for each organ, so that one can follow it from result to result, as through the continual stages."""
     count, colours = len(table.results), dict(zip(SHOWN_METRICS, METHOD_COLOURS, strict=False))
     figure = Figure(figsize=(max(7, 2 + 0.6 * count), 1.8 + 1.7 * len(table.organs)), layout="constrained")
     panels = dict(zip(table.organs, figure.subplots(len(table.organs), sharex=True, squeeze=False)[:, 0], strict=True))
-    for place, scores in enumerate(map(run.scores, table.results)):
+    for position, scores in enumerate(map(run.scores, table.results)):
         for organ, axes in panels.items():
             for offset, (metric, colour) in zip((-0.2, 0.2), colours.items(), strict=True):
-                percents = 100 * np.array([getattr(it.metrics, metric) for it in scores if it.organ == organ])
-                draw_violin(axes, percents, place + offset, 0.4, colour)
+                percents = 100 * np.array([getattr(row.metrics, metric) for row in scores if row.organ == organ])
+                draw_violin(axes, percents, position + offset, 0.4, colour)
     for organ, axes in panels.items():
         axes.set_title(organ, loc="left", fontweight="bold", parse_math=False)
         # Not from 0, or scores of 94 and 97 would look alike.

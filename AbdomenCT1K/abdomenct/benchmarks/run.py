@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from abdomenct.benchmarks.cases import project_members
+from abdomenct.benchmarks.cases import benchmark_cases
 from abdomenct.benchmarks.catalogue import BASELINE, IMPROVED, PAPER_SETTINGS, choose_benchmark
 from abdomenct.benchmarks.downloads import project_of
-from abdomenct.benchmarks.experiments import OWN, own_trials, trials_of
-from abdomenct.benchmarks.leakage import refuse_leak
-from abdomenct.benchmarks.protocols import Protocols
+from abdomenct.benchmarks.experiments import OWN, Experiment, model_experiments, own_experiments
+from abdomenct.benchmarks.leakage import refuse_leakage
+from abdomenct.benchmarks.protocols import PROTOCOLS
+from abdomenct.benchmarks.protocols.setup import Setup
 from abdomenct.benchmarks.record import BenchmarkRun
-from abdomenct.benchmarks.runner import check_request, computer_arguments, conduct, new_record, show_roles
+from abdomenct.benchmarks.runner import check_request, computer_arguments, new_record, run_experiments
 from abdomenct.benchmarks.settings import read_settings
-from abdomenct.benchmarks.splits import choose_roles
+from abdomenct.benchmarks.splits import choose_splits
 from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.progress import NO_LISTENER, Progress
@@ -59,26 +60,26 @@ def run_benchmark(
     recipe = choose_preset(preset, epochs, computers.device)
 
     opened = project_of(source, output / "project", progress.part(0, 0))
-    members = project_members(opened, progress.part(0, 0))
-    roles = choose_roles(benchmark, opened, members, chosen, seed, progress)
-    show_roles(roles, progress)
-    protocols, by_name = Protocols(roles, opened.scheme, chosen, recipe, seed), {it.name: it for it in members}
+    splits = choose_splits(benchmark, opened, benchmark_cases(opened, progress.part(0, 0)), chosen, progress, seed)
     progress.update("Planning the steps")
-    planned = {
-        it: trials_of(protocols.candidates(name, it), it, opened.scheme, tolerance_mm) for it in benchmark.methods
-    }
-    shared = {trial.name for trial in planned[BASELINE]}
-    trials = planned[BASELINE] + [trial for trial in planned.get(IMPROVED, ()) if trial.name not in shared]
-    if not trials:
+    setup = Setup(splits, opened.scheme, chosen, recipe, seed)
+    planned: dict[str, list[Experiment]] = {BASELINE: [], IMPROVED: []}
+    for offered in benchmark.methods:
+        for tested in PROTOCOLS[name](setup, offered == IMPROVED):
+            planned[offered] += model_experiments(tested, offered, opened.scheme, tolerance_mm)
+    shared = {experiment.name for experiment in planned[BASELINE]}
+    experiments = planned[BASELINE] + [experiment for experiment in planned[IMPROVED] if experiment.name not in shared]
+    if not experiments:
         raise UsageError(f"No source of {source} has the organs to train on; label some, or change single_organs.")
     if not planned[method]:
         raise UsageError("The improved method of weak is for 5% of slices or fewer; add 5 to percent_of_slices.")
-    for trial in trials:
-        refuse_leak((by_name[case] for case in trial.trained_on), trial.test.members, trial.name)
+    by_name = {case.name: case for split in splits for case in split.cases}
+    for experiment in experiments:
+        refuse_leakage((by_name[case] for case in experiment.trained_on), experiment.test.cases, experiment.name)
     own = {title: Path(folder).resolve() for title, folder in (predictions or {}).items()}
-    tests = [role for role in roles if role.kind in ("test", "source")]
+    tests = [split for split in splits if split.kind in ("test", "source")]
     for title, folder in own.items():
-        trials += own_trials(title, folder, tests, opened.scheme, tolerance_mm, progress)
+        experiments += own_experiments(title, folder, tests, opened.scheme, tolerance_mm, progress)
 
     options = [
         *(f"--settings={file if file == PAPER_SETTINGS else Path(file).resolve()}" for file in files),
@@ -90,8 +91,8 @@ def run_benchmark(
     arguments = ["benchmark", "run", name, str(source), *options, *computer_arguments(device, jobs, slurm)]
     recorded = {"method": method, "preset": asdict(recipe), "seed": seed, "tolerance_mm": tolerance_mm}
     recorded |= {option: getattr(chosen, option) for option in benchmark.options} | {"files": chosen.texts}
-    run = new_record(output, name, opened, arguments, recorded, roles)
+    run = new_record(output, name, opened, arguments, recorded, splits)
     if computers.device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
-    wanted = planned[method] + [trial for trial in trials if trial.method == OWN]
-    return conduct(run, trials, wanted, computers, dry_run, progress)
+    wanted = planned[method] + [experiment for experiment in experiments if experiment.method == OWN]
+    return run_experiments(run, experiments, wanted, computers, dry_run, progress)

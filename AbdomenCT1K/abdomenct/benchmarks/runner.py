@@ -1,4 +1,4 @@
-"""From trials to a finished run: showing the plan, running the steps and publishing what they give."""
+"""From experiments to a finished run: its record, its steps and their estimates, and its results."""
 
 import math
 import uuid
@@ -8,10 +8,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from abdomenct.benchmarks.cases import Role
+from abdomenct.benchmarks.cases import Split
 from abdomenct.benchmarks.experiments import Experiment, slug
-from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedRole, is_run, read_run
-from abdomenct.benchmarks.results import is_finished, publish, results_of
+from abdomenct.benchmarks.record import (
+    RESULTS_FOLDER,
+    SUMMARY_FILES,
+    BenchmarkRun,
+    RecordedCase,
+    RecordedSplit,
+    is_run,
+    read_run,
+)
+from abdomenct.benchmarks.results import finished_results, write_results
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.files.names import some_of
@@ -31,38 +39,45 @@ def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
     if is_run(output):
         if (earlier := read_run(output).benchmark) != benchmark:
             raise UsageError(f"{output} holds a run of '{earlier}'; choose another folder.")
-    elif taken := [it for it in (*SUMMARY_FILES, RESULTS_FOLDER, "steps/plan.json") if (output / it).exists()]:
+    elif taken := [name for name in (*SUMMARY_FILES, RESULTS_FOLDER, "steps/plan.json") if (output / name).exists()]:
         raise UsageError(f"{output / taken[0]} is not a benchmark's, and would be replaced; choose another folder.")
 
 
 def new_record(
-    output: Path, benchmark: str, project: Project, arguments: list[str], settings: dict[str, Any], roles: list[Role]
+    output: Path, benchmark: str, project: Project, arguments: list[str], settings: dict[str, Any], splits: list[Split]
 ) -> BenchmarkRun:
-    damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they were given no role.
-    unreadable = sorted(damaged.union(*(role.unreadable for role in roles)))
+    damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they are in no split.
+    unreadable = sorted(damaged.union(*(split.unreadable for split in splits)))
     if is_run(output):
         earlier = read_run(output)
         if earlier.project_identifier != project.identifier:
             raise UsageError(f"{output} holds a run on another project, {earlier.project}; choose another folder.")
         # A share that is away for a moment must not start every training anew.
-        if lost := [name for name in unreadable if any(name in role.cases for role in earlier.roles)]:
+        if lost := sorted(earlier.cases.keys() & unreadable):
             raise AbdomenCTError(
-                f"The run in {output} rests on {some_of(lost)}, which can no longer be read; mend what 'abdomenct "
+                f"The run in {output} uses {some_of(lost)}, which can no longer be read; fix what 'abdomenct "
                 "project check' finds, or choose another folder."
             )
-    recorded, identifier = [RecordedRole.of(role) for role in roles], uuid.uuid4().hex[:6]
     return BenchmarkRun(
         output,
-        identifier,
+        uuid.uuid4().hex[:6],
         benchmark,
         str(project.folder),
         project.identifier,
         arguments,
         settings | {"unreadable_cases": unreadable},
         versions(),
-        recorded,
-        patient_basis=roles[0].members[0].patients.basis,
+        list(map(_recorded, splits)),
+        patient_basis=splits[0].cases[0].patients.basis,
     )
+
+
+def _recorded(split: Split) -> RecordedSplit:
+    cases = {
+        case.name: RecordedCase(case.pinned.revision, case.scan_key, case.patients.stored(case.name))
+        for case in split.cases
+    }
+    return RecordedSplit(split.kind, split.name, split.chosen_by, cases)
 
 
 def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] | None) -> list[str]:
@@ -70,34 +85,26 @@ def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] |
     return arguments + ([] if slurm is None else ["--slurm", *(f"{key}={value}" for key, value in slurm.items())])
 
 
-def show_roles(roles: list[Role], progress: Progress) -> None:
-    roles[0].members[0].patients.show(progress)
-    for role in roles:
-        names = [member.name for member in role.members]
-        data = {"kind": role.kind, "name": role.name, "chosen_by": role.chosen_by, "cases": names}
-        count = f"{len(names)} case{'s' * (len(names) > 1)}"
-        progress.result(f"Role {role.title}: {count} ({role.chosen_by}): {some_of(names)}", role=data)
-
-
-def conduct(
+def run_experiments(
     run: BenchmarkRun,
-    trials: list[Experiment],
+    experiments: list[Experiment],
     wanted: list[Experiment],
     computers: ExecutionConfig,
     dry_run: bool,
     progress: Progress,
 ) -> BenchmarkRun:
-    """Runs the ``wanted`` trials. Those of the others that are finished stay in the table."""
-    if twice := [name for name, count in Counter(slug(trial.name) for trial in trials).items() if count > 1]:
-        raise UsageError(f"Two results would share the folder '{twice[0]}'; rename a role or your predictions.")
-    goals = [step for trial in wanted for step in trial.goals]
+    """Runs the ``wanted`` experiments. Those of the others that are finished stay in the table."""
+    counts = Counter(slug(experiment.name) for experiment in experiments)
+    if twice := [folder for folder, count in counts.items() if count > 1]:
+        raise UsageError(f"Two results would share the folder '{twice[0]}'; rename a split or your predictions.")
+    goals = [step for experiment in wanted for step in experiment.goals]
     _show_steps(goals, run, computers, dry_run, progress)
     if dry_run:
         return run
     with holding(run.steps):
         earlier = read_run(run.folder) if is_run(run.folder) else run
-        done = {trial.name for trial in trials if is_finished(trial, run)}
-        coming = done | {trial.name for trial in wanted}
+        done = {experiment.name for experiment in experiments if experiment.is_finished(run.steps)}
+        coming = done | {experiment.name for experiment in wanted}
         if dropped := [result.name for result in earlier.results if result.name not in coming]:
             progress.warn(f"These earlier results do not fit this command, and leave the table: {some_of(dropped)}.")
         # A step that runs again gives other scores under the same name.
@@ -105,26 +112,26 @@ def conduct(
         run = replace(run, identifier=earlier.identifier, results=results)
         has_report, has_work = (run.folder / REPORT_FILE).exists(), bool(unfinished(goals, run.steps))
         if not has_report:
-            run = publish(run, trials)
+            run = write_results(run, experiments)
         elif has_work:  # A finished run's files stay until all the new ones are there.
             replace(earlier, arguments=run.arguments, results=results, is_being_redone=True).write()
 
-        def publish_what_ends(step: Step) -> None:
+        def on_finished(step: Step) -> None:
             nonlocal run
-            ends_a_trial = any(trial.goals[-1].folder == step.folder and is_finished(trial, run) for trial in wanted)
-            if ends_a_trial and not has_report:
-                run = publish(run, trials)
+            ending = (experiment for experiment in wanted if experiment.goals[-1].folder == step.folder)
+            if not has_report and any(experiment.is_finished(run.steps) for experiment in ending):
+                run = write_results(run, experiments)
 
-        run_steps(goals, run.steps, computers, progress, publish_what_ends)
+        run_steps(goals, run.steps, computers, progress, on_finished)
         has_same_cases = (run.roles, run.unreadable_cases) == (earlier.roles, earlier.unreadable_cases)
         is_untouched = has_report and not (has_work or earlier.is_being_redone)
-        if is_untouched and has_same_cases and results_of(run, trials) == earlier.results:
-            publish(run, trials)
+        if is_untouched and has_same_cases and finished_results(run, experiments) == earlier.results:
+            write_results(run, experiments)
         else:
             from abdomenct.benchmarks.report import write_report  # A dry run needs no matplotlib.
 
             progress.update("Writing the report", 1)
-            publish(run, trials, write_report)
+            write_results(run, experiments, write_report)
     return read_run(run.folder)
 
 

@@ -1,4 +1,4 @@
-"""The step that scores one result's predictions."""
+"""The step that scores one experiment's predictions against the ground truth."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.evaluation.tables import scores_csv
 from abdomenct.core.files.label_values import label_values
 from abdomenct.core.files.records import read_json, write_json
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
 from abdomenct.project.pinned import PinnedCase
@@ -76,11 +76,12 @@ class ScoreLabels(Step):
         else:
             paths = {case.name: self.predictions.labels_path(run, case.name) for case in self.references}
             predicted = LabelFiles(self.predictions.name, paths, values)
-        references = {it.name: it.case.history.labels_path(it.revision) for it in self.references}
+        references = {case.name: case.case.history.labels_path(case.revision) for case in self.references}
         organs = {
             case.name: {organ for organ in self.scheme.organs if organ.name in names}
             for case, names in self.references.items()
         }
-        tolerances_mm = {it: self.tolerance_mm for it in self.scheme.organs if any(it in of for of in organs.values())}
+        scored = set[Organ]().union(*organs.values())
+        tolerances_mm = {organ: self.tolerance_mm for organ in self.scheme.organs if organ in scored}
         reference = LabelFiles("the project", references, values)
-        return Plan(self.scheme, tolerances_mm, reference, {"It": predicted}, organs, {}, {})
+        return Plan(self.scheme, tolerances_mm, reference, {"This method": predicted}, organs, {}, {})

@@ -1,4 +1,4 @@
-"""A benchmark's settings file: TOML that selects each role's cases by the columns of the cases table."""
+"""A benchmark's settings file: TOML that selects each split's cases by the columns of the cases table."""
 
 import tomllib
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Selection:
 
 @dataclass
 class Settings:
-    roles: dict[str, dict[str, list[Selection]]] = field(default_factory=dict)  # By kind, then by name.
+    splits: dict[str, dict[str, list[Selection]]] = field(default_factory=dict)  # By kind, then by name.
     rounds: int = 2
     percent_of_slices: list[float] = field(default_factory=lambda: [5, 15, 30])
     single_organs: dict[str, list[str]] | None = None  # The sources to learn each from. None: every one from each.
@@ -37,7 +37,7 @@ def settings_path(name_or_file: Path | str, benchmark: Benchmark) -> Path:
 
 
 def read_settings(files: Sequence[Path | str], benchmark: Benchmark) -> Settings:
-    """A later file replaces the roles and options that it names."""
+    """A later file replaces the splits and options that it names."""
     settings = Settings()
     for path in (settings_path(file, benchmark) for file in files):
         if not path.is_file():
@@ -55,12 +55,12 @@ def read_settings(files: Sequence[Path | str], benchmark: Benchmark) -> Settings
         if str(stated := entries.pop("benchmark", benchmark.name)).strip().lower() != benchmark.name:
             raise UsageError(f"{path} is for the benchmark '{stated}'; give settings for {benchmark.name}.")
         for key, value in entries.items():
-            if key in benchmark.roles:
-                settings.roles[key] = _named_selections(value, key, path)
+            if key in benchmark.splits:
+                settings.splits[key] = _named_selections(value, key, path)
             elif key in benchmark.options:
                 setattr(settings, key, _OPTIONS[key](value, f"{key} in {path}"))
             else:
-                known = ", ".join((*benchmark.roles, *benchmark.options))
+                known = ", ".join((*benchmark.splits, *benchmark.options))
                 raise UsageError(f"'{key}' in {path} means nothing to {benchmark.name}; choose from {known}.")
     return settings
 
@@ -85,7 +85,7 @@ def _named_selections(value: Any, kind: str, path: Path) -> dict[str, list[Selec
         raise UsageError(f'{kind} in {path} is not a table; write [{kind}], and below it lines such as source = "A".')
     is_named = isinstance(value, dict) and value and all(map(_are_tables, value.values()))
     return {
-        name.strip(): [_selection(it, f"[{kind}{name and '.'}{name}] in {path}") for it in _listed(tables)]
+        name.strip(): [_selection(table, f"[{kind}{name and '.'}{name}] in {path}") for table in _listed(tables)]
         for name, tables in (value if is_named else {"": value}).items()
     }
 
@@ -110,7 +110,7 @@ def _count(value: Any, place: str) -> int:
 
 def _percents(value: Any, place: str) -> list[float]:
     # Below 1, a share was most likely meant.
-    if not _listed(value) or any(type(it) not in (int, float) or not 1 <= it <= 100 for it in _listed(value)):
+    if not _listed(value) or any(type(item) not in (int, float) or not 1 <= item <= 100 for item in _listed(value)):
         raise UsageError(f"{place} is {value!r}; give numbers from 1 to 100, such as [5, 15, 30].")
     return list(dict.fromkeys(_listed(value)))
 

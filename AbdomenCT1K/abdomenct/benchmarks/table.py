@@ -14,13 +14,13 @@ SHOWN_METRICS = ("dsc", "nsd")
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultsTable:
     results: list[Result]  # Those that have scores.
     organs: list[str]
     statistics: dict[tuple[str, str, str], Statistics]  # By the result's name, the organ and the metric.
 
     @classmethod
-    def of(cls, run: BenchmarkRun) -> "Table":
+    def of(cls, run: BenchmarkRun) -> "ResultsTable":
         results, statistics = [result for result in run.results if result.revisions], {}
         for result in results:
             scores, patients = run.scores(result), run.patients
@@ -38,13 +38,12 @@ class Table:
 
     def csv(self) -> str:
         methods = {result.name: result.method for result in self.results}
-        rows = ([name, methods[name], *key, *astuple(it)] for (name, *key), it in self.statistics.items())
-        return csv_text(["result", "method", "organ", "metric", *(it.name for it in fields(Statistics))], rows)
+        rows = ([name, methods[name], *key, *astuple(found)] for (name, *key), found in self.statistics.items())
+        return csv_text(["result", "method", "organ", "metric", *(field.name for field in fields(Statistics))], rows)
 
     def text(self, metric: str) -> str:
         rows = [[HEADINGS[metric], "cases", *self.organs]]
         for result in self.results:
-            rows.append(
-                [result.name, str(len(result.revisions)), *(self.cell(result, it, metric) for it in self.organs)]
-            )
+            cells = (self.cell(result, organ, metric) for organ in self.organs)
+            rows.append([result.name, str(len(result.revisions)), *cells])
         return aligned(rows)

@@ -21,7 +21,7 @@ def add_commands(commands: Commands) -> None:
     add("name", metavar="NAME", choices=BENCHMARKS, help=", ".join(BENCHMARKS))
     add("project", metavar="PROJECT", help="a project, or a benchmark's folder as it was downloaded")
     add("--method", choices=METHODS, default=BASELINE, help="default: %(default)s, the paper's")
-    add("--settings", metavar="FILE|paper", action="append", default=[], help="selects the roles; may be repeated")
+    add("--settings", metavar="FILE|paper", action="append", default=[], help="selects the splits; may be repeated")
     add("--predictions", metavar="NAME=DIR", action="append", default=[], help="score your own method beside them")
     add("--rounds", type=int, metavar="N", help="of semi; default: 2")
     add("--seed", type=int, metavar="N", default=0, help="of the trainings and of drawn cases; default: 0")
@@ -31,7 +31,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(actions, "compare", "score the models of several runs on a common test set", _compare)
     parser.add_argument("project", metavar="PROJECT", help="holds the test set")
     parser.add_argument("runs", metavar="RUN", nargs="+", help="a benchmark run's folder")
-    parser.add_argument("--settings", metavar="FILE", help="with the test role; default: the test split")
+    parser.add_argument("--settings", metavar="FILE", help="with the test split; default: the project's")
     _add_run_options(parser)
 
     parser = add_command(actions, "test-set", "choose the hardest cases and random ones as a test set", _test_set)
@@ -48,7 +48,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
         "-o", "--output", metavar="DIR", required=True, help="the run's folder; give it again to resume"
     )
     parser.add_argument("--tolerance", type=float, metavar="MM", default=1.0, help="of NSD; default: 1")
-    parser.add_argument("--dry-run", action="store_true", help="only list the roles and steps, with estimates")
+    parser.add_argument("--dry-run", action="store_true", help="only list the splits and steps, with estimates")
     add_computers(parser)
 
 
@@ -103,10 +103,10 @@ def _test_set(arguments: Namespace, progress: Progress) -> bool:
 
 def _show(run: "BenchmarkRun", progress: Progress) -> bool:
     # These load numpy, which --help must not.
-    from abdomenct.benchmarks.table import SHOWN_METRICS, Table
+    from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
     from abdomenct.core.evaluation.run import REPORT_FILE
 
-    table = Table.of(run)
+    table = ResultsTable.of(run)
     for metric in SHOWN_METRICS if table.results else ():
         progress.result(table.text(metric), metric=metric)
     for result in run.results:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from abdomenct.benchmarks.catalogue import BENCHMARKS
-from abdomenct.benchmarks.table import SHOWN_METRICS, Table
+from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.progress import Progress
 from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
 from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
@@ -65,6 +65,6 @@ def _tell_status(folder: str | None, progress: Progress) -> None:
         if folder:
             for step in run.steps:
                 progress.result(f"  {step.name}: {step.status.state}. {step.status.message}".rstrip())
-            if run.benchmark and (table := Table.of(run.benchmark)).organs:
+            if run.benchmark and (table := ResultsTable.of(run.benchmark)).organs:
                 for metric in SHOWN_METRICS:
                     progress.result(table.text(metric))

@@ -1,0 +1,50 @@
+"""What a protocol is given. A step that the baseline and the improved method share has one name, and runs once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from abdomenct.benchmarks.cases import BenchmarkCase, Split
+from abdomenct.benchmarks.catalogue import IMPROVED
+from abdomenct.benchmarks.experiments import ModelUnderTest
+from abdomenct.benchmarks.label_steps import Relabel
+from abdomenct.benchmarks.settings import Settings
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.training.predict_step import Predict
+from abdomenct.training.presets import Preset
+from abdomenct.training.steps import Example, Prepare, Train
+
+
+@dataclass(frozen=True)
+class Setup:
+    all_splits: list[Split]
+    scheme: LabelScheme
+    settings: Settings
+    preset: Preset
+    seed: int
+
+    def splits(self, kind: str) -> list[Split]:
+        return [split for split in self.all_splits if split.kind == kind]
+
+    def train(
+        self,
+        title: str,
+        cases: Iterable[BenchmarkCase] = (),
+        labels: Predict | Relabel | None = None,
+        *,
+        scheme: LabelScheme | None = None,
+        configuration: str = "3d_fullres",
+        start_from: Train | None = None,
+    ) -> Train:
+        """On the ground truth of ``cases``, and on the cases of the step ``labels`` with the labels that it makes."""
+        examples = [Example(case.pinned) for case in cases]
+        examples += [Example(case.without_labels(), labels) for case in labels.cases] if labels else []
+        scheme, plans_from = scheme or self.scheme, start_from.prepared if start_from else None
+        prepared = Prepare(f"Prepare {title}", tuple(examples), scheme, self.preset, configuration, plans_from)
+        return Train(f"Train {title}", prepared, self.preset, start_from=start_from, seed=self.seed)
+
+    def test(self, title: str, model: Train, with_crf: bool = False, caveats: tuple[str, ...] = ()) -> ModelUnderTest:
+        return ModelUnderTest(title, model, model.prepared.scheme, self.splits("test"), with_crf, caveats)
+
+
+def with_method(title: str, is_improved: bool) -> str:
+    return f"{title} ({IMPROVED})" if is_improved else title
