@@ -38,7 +38,6 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         from AbdomenCT1KLib.panels.engine_box import EngineBox
         from AbdomenCT1KLib.panels.finding_bar import FindingBar
         from AbdomenCT1KLib.panels.review_box import ReviewBox
-        from AbdomenCT1KSegmentLib.logic.drafting import Drafting
         from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
         from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
@@ -47,7 +46,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.logic = AbdomenCT1KSegmentLogic()
         actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
-        self.draft_box = DraftBox(Drafting(slicer.mrmlScene), actions, self.editor_box.edit)
+        self.draft_box = DraftBox(actions, self.editor_box.edit)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
         for box in (self.case_bar, self.finding_bar, self.review_box, self.engine_box, self.draft_box):
             self.layout.addWidget(box.widget)
@@ -84,9 +83,9 @@ class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):
         """Blocks, and returns a new segmentation node. ``settings`` are the fields of ``DraftSettings``."""
         from AbdomenCT1KLib.logic.engine import DraftSettings
         from AbdomenCT1KLib.panels.settings import current_engine
-        from AbdomenCT1KSegmentLib.logic.drafting import Drafting
+        from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 
-        return Drafting(slicer.mrmlScene).start(volume_node, DraftSettings(**settings), current_engine()).result()
+        return start_draft(volume_node, DraftSettings(**settings), current_engine()).result()
 
 
 class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):

@@ -70,22 +70,22 @@ class PanelTest(unittest.TestCase):
         slicer.app.processEvents()
 
     @contextmanager
-    def answering(self, *answers, past_doubts=False):
+    def answering(self, *answers, past_checks=False):
         """Clicks these buttons in the dialogs that open. Yields a list of what the dialogs said.
 
-        ``past_doubts`` submits whatever the quick checks say, as they rightly do of dots painted anywhere.
+        ``past_checks`` submits whatever the quick checks say, as they rightly do of dots painted anywhere.
         """
         asked, waiting, timer = [], list(answers), qt.QTimer()
         self._answerers = (*self._answerers, timer)
 
         def answer():
             if self._answerers[-1] is timer and (dialog := qt.QApplication.activeModalWidget()):
-                if past_doubts and dialog.text.startswith("Before you submit"):
-                    wanted = "Submit as it is"
+                if past_checks and dialog.text.startswith("Before you submit"):
+                    wanted = "Submit anyway"
                 else:
                     asked.append(dialog.text)
                     wanted = waiting.pop(0) if waiting else None
-                buttons = [it for it in dialog.buttons() if it.text.replace("&", "") == wanted]
+                buttons = [button for button in dialog.buttons() if button.text.replace("&", "") == wanted]
                 buttons[0].click() if buttons else dialog.reject()
 
         timer.timeout.connect(answer)

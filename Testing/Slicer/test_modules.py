@@ -25,7 +25,6 @@ from AbdomenCT1KLib.panels.project_box import ProjectBox
 from AbdomenCT1KLib.panels.review_box import ReviewBox
 from AbdomenCT1KLib.panels.screening_box import ScreeningBox
 from AbdomenCT1KLib.panels.worklist_box import WorklistBox
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting
 from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
 from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
 from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
@@ -37,8 +36,15 @@ CONTROLS = (
 )
 # The engine speaks English.
 ENGINES_WORDS = {
-    *("DSC", "NSD", *HEADINGS.values(), *(it.title for it in BENCHMARKS.values()), DEFAULT_SCHEME, current_person()),
-    *(f"{method}: {text}" for it in BENCHMARKS.values() for method, text in it.methods.items()),
+    *(
+        "DSC",
+        "NSD",
+        *HEADINGS.values(),
+        *(benchmark.title for benchmark in BENCHMARKS.values()),
+        DEFAULT_SCHEME,
+        current_person(),
+    ),
+    *(f"{method}: {text}" for benchmark in BENCHMARKS.values() for method, text in benchmark.methods.items()),
     *(model.description for model in list_models()),
     *("No project folder is chosen; choose one.", "partition=gpu time=4:00:00"),
 }
@@ -68,9 +74,11 @@ def texts_in(widget):
     elif is_a(widget, "QTabWidget"):
         texts += map(widget.tabText, range(widget.count))
     elif is_a(widget, "QComboBox"):
-        texts += [widget.itemText(it) for it in range(widget.count) if widget.itemText(it) != widget.itemData(it)]
+        texts += [
+            widget.itemText(index) for index in range(widget.count) if widget.itemText(index) != widget.itemData(index)
+        ]
     elif is_a(widget, "QTableWidget"):
-        texts += [widget.horizontalHeaderItem(it).text() for it in range(widget.columnCount)]
+        texts += [widget.horizontalHeaderItem(index).text() for index in range(widget.columnCount)]
         texts += [widget.item(0, 1).text()] if widget.rowCount else []
     for child in [] if is_a(widget, *CONTROLS) else widget.children():
         texts += texts_in(child) if is_a(child, "QWidget") else []
@@ -97,9 +105,11 @@ class ModulesTest(WorkspaceTest):
             self.assertTrue(module.contributors and not module.icon.isNull())
 
     def test_every_control_has_a_tooltip(self):
-        controls = [it for name in MODULES for it in controls_in(self.open_panel(name).parent)]
+        controls = [control for name in MODULES for control in controls_in(self.open_panel(name).parent)]
         self.assertGreater(len(controls), 120)
-        self.assertEqual([(it.className(), getattr(it, "text", "")) for it in controls if not it.toolTip], [])
+        self.assertEqual(
+            [(control.className(), getattr(control, "text", "")) for control in controls if not control.toolTip], []
+        )
 
     def test_a_translation_reaches_every_word_of_the_panels(self):
         project_of(self.folder, {"007": abdomen(step=4)})
@@ -108,8 +118,8 @@ class ModulesTest(WorkspaceTest):
         actions = shared_actions()
         self.addCleanup(setattr, actions, "listeners", list(actions.listeners))
         with mock.patch("slicer.i18n.translate", lambda _context, text: f"«{text}»"):
-            boxes = [it(actions) for it in (FindingBar, ProjectBox, ReviewBox, ScreeningBox, WorklistBox, CaseBar)]
-            boxes += [Pages(), EngineBox(), DraftBox(Drafting(slicer.mrmlScene), actions, print)]
+            boxes = [box(actions) for box in (FindingBar, ProjectBox, ReviewBox, ScreeningBox, WorklistBox, CaseBar)]
+            boxes += [Pages(), EngineBox(), DraftBox(actions, print)]
             boxes += [CompletionBox(lambda: None, print)]
         self.addCleanup(boxes[-2].volume_selector.setMRMLScene, None)
         words = {

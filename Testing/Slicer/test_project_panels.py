@@ -92,7 +92,7 @@ class ProjectTest(WorkspaceTest):
             expected[name] = self.workspace.session.case.history.labels(1)
             self.paint_and_expect(expected[name], "spleen", 3, (-20, -95, 0))
             self.screenshot(f"annotating-{name}")
-            with self.answering(past_doubts=True):
+            with self.answering(past_checks=True):
                 self.bar.submit_button.click()
 
         self.open_as("reviewer")
@@ -112,7 +112,7 @@ class ProjectTest(WorkspaceTest):
         for name in CASES:
             self.assertEqual(self.bar.comment_label.text, "reviewer: The pancreas is incomplete.")
             self.paint_and_expect(expected[name], "pancreas", 4, (25, -95, 0))
-            with self.answering(past_doubts=True):
+            with self.answering(past_checks=True):
                 self.bar.submit_button.click()
 
         self.open_as("reviewer")
@@ -149,7 +149,7 @@ class ProjectTest(WorkspaceTest):
         self.editor.undo()
         self.assertTrue(np.array_equal(session.nodes.labels()[0].voxels_kji, expected.voxels_kji))
 
-    def test_an_unknown_segment_and_an_empty_organ_are_put_to_the_user(self):
+    def test_an_unknown_segment_and_an_empty_organ_raise_a_question(self):
         project = small_project(self.folder, "", "ab")
         self.open_as("annotator")
         session = self.open_row(0)
@@ -159,13 +159,13 @@ class ProjectTest(WorkspaceTest):
         with self.answering("Cancel"):
             self.bar.next_button.click()
         self.assertIs(self.workspace.session, session)
-        with self.answering("spleen", "Not annotated", "Absent", "Not annotated", past_doubts=True) as asked:
+        with self.answering("spleen", "Not annotated", "Absent", "Not annotated", past_checks=True) as asked:
             self.bar.submit_button.click()
         self.assertIn("'<b>mine</b>'", asked[0])
         self.assertEqual(project.case("a").history.latest().annotated_organs, ["kidney", "spleen"])
         self.assertEqual(project.case("a").history.labels(1).voxels_kji[3, 5, 6], 3)
 
-    def test_a_preview_loose_slices_and_an_edit_of_a_finished_case_are_put_to_the_user(self):
+    def test_a_preview_loose_slices_and_an_edit_of_a_finished_case_raise_a_question(self):
         write_volume(self.folder / "scans/a.nii", noise_scan((20, 60, 60)))
         write_volume(self.folder / "scans/b.nii", noise_scan((20, 60, 60), seed=1))
         project = init_project(self.folder / "project", Source(self.folder / "scans")).project
@@ -186,7 +186,7 @@ class ProjectTest(WorkspaceTest):
             self.bar.submit_button.click()
         self.assertIn("separate slices", asked[0])
         preview()
-        with self.answering("Apply it", "Absent", "Absent", "Absent", past_doubts=True):
+        with self.answering("Apply", "Absent", "Absent", "Absent", past_checks=True):
             self.bar.submit_button.click()
         self.assertTrue(project.case("a").history.labels(1).voxels_kji[5:16, 30, 30].all())
 
@@ -226,9 +226,15 @@ class ProjectTest(WorkspaceTest):
         self.assertEqual([table.item(row, 0).text() for row in range(table.rowCount)], ["b", "a"])
         self.open_row(0)
         for keys, name in (("Ctrl+N", "a"), ("Ctrl+P", "b")):
-            [shortcut] = [it for it in slicer.util.mainWindow().findChildren(qt.QShortcut) if it.key.toString() == keys]
+            [shortcut] = [
+                found for found in slicer.util.mainWindow().findChildren(qt.QShortcut) if found.key.toString() == keys
+            ]
             self.assertFalse(
-                [it for it in slicer.util.mainWindow().findChildren(qt.QAction) if it.shortcut.toString() == keys]
+                [
+                    found
+                    for found in slicer.util.mainWindow().findChildren(qt.QAction)
+                    if found.shortcut.toString() == keys
+                ]
             )
             shortcut.activated()
             self.assertEqual(self.workspace.session.case.name, name)
@@ -253,7 +259,7 @@ class ProjectTest(WorkspaceTest):
         self.assertGreater(float(painted[-1][0]) - float(painted[0][0]), 35)
 
         self.open_as("annotator")
-        with self.answering("Take it back"):
+        with self.answering("Restore"):
             session = self.open_row(0)
         labels_kji = session.nodes.labels()[0].voxels_kji
         lost_s = [float(painted[-1][0]) - float(at_s) for at_s, *kji in painted if not labels_kji[tuple(map(int, kji))]]

@@ -64,7 +64,7 @@ class ScreeningTest(WorkspaceTest):
         self.settled_queue()
 
         self.assertIn("Cleared", bar.reason_label.text)
-        self.assertNotIn(("crlm_1006", LIVER), [(it.case, it.organ) for it in queue.suspect])
+        self.assertNotIn(("crlm_1006", LIVER), [(listed.case, listed.organ) for listed in queue.suspect])
         self.assertEqual(session.state, "submitted")
         stored = project.case("crlm_1006").labels_on(right["crlm_1006"], 2).voxels_kji
         self.assertGreater((stored[errors["crlm_1006"].wrong_kji] == LIVER.value).mean(), 0.9)
@@ -79,12 +79,14 @@ class ScreeningTest(WorkspaceTest):
         bar.comment_edit.text = "Please fill in."
         bar.send_back_button.click()
         self.assertRegex(project.case(sent_back).history.latest().comment, r"^Please fill in\. Slice \d+: ")
-        self.assertNotIn(sent_back, [it.case for it in self.settled_queue().findings])
+        self.assertNotIn(sent_back, [listed.case for listed in self.settled_queue().findings])
 
         bar.next_button.click()
         marked = queue.opened
         bar.right_button.click()
-        self.assertNotIn((marked.case, marked.organ), [(it.case, it.organ) for it in self.settled_queue().suspect])
+        self.assertNotIn(
+            (marked.case, marked.organ), [(listed.case, listed.organ) for listed in self.settled_queue().suspect]
+        )
         self.assertTrue(bar.right_button.checked)
         self.assertEqual(project.case(marked.case).history.numbers(), [1])
 
@@ -109,12 +111,12 @@ class ScreeningTest(WorkspaceTest):
         project = project_of(self.folder, {"a": (scan, without(labels, LIVER, np.s_[70:72]))})
         self.open_as("Annotator")
         self.open_row(0)
-        with self.answering("Show me") as asked:
+        with self.answering("Show") as asked:
             self.bar.submit_button.click()
         self.assertIn("The liver is skipped on 2 axial slices.", asked[0])
         self.assertAlmostEqual(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceOffset(), 42.5, delta=2)
         self.assertEqual(project.case("a").history.numbers(), [1])
-        with self.answering("Submit as it is"):
+        with self.answering("Submit anyway"):
             self.bar.submit_button.click()
         self.assertEqual(project.case("a").history.numbers(), [1, 2])
 

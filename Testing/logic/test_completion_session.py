@@ -208,10 +208,10 @@ def test_slices_that_were_never_completed_are_noticed_and_a_restore_is_no_edit(w
     session, completing = workspace.session, watching(workspace.session)
     for k in (10, 20, 30):
         draw(session, completing, "liver", BALL & (k == K))
-    assert [organ.name for organ in SubmissionCheck(session).loose_organs()] == ["liver"]
+    assert [organ.name for organ in SubmissionCheck(session).sparse_organs()] == ["liver"]
     session.save()
     first = complete(session, completing)
-    assert SubmissionCheck(session).loose_organs() == []
+    assert SubmissionCheck(session).sparse_organs() == []
     draw(session, completing, "liver", OTHER)
     complete(session, completing)
     session.save()

@@ -12,7 +12,7 @@ from abdomenct.core.files import write_volume
 from abdomenct.inference.phantom import make_phantom
 from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, volume_from_node, volume_of
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting
+from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 from support.mrml import labels_of, load_volume
 from support.noise import grid, noise_labels, noise_scan
 from support.volumes import save_as_dicom
@@ -40,7 +40,7 @@ def test_a_draft_has_named_coloured_coded_segments_with_the_shells_voxels(scene,
     scan, expected = phantom
     volume_node = add_volume(scene, scan)
 
-    node = Drafting(scene).start(volume_node, STARTER, engine).result()
+    node = start_draft(volume_node, STARTER, engine).result()
 
     segmentation = node.GetSegmentation()
     segments = [segmentation.GetNthSegment(index) for index in range(segmentation.GetNumberOfSegments())]
@@ -61,7 +61,7 @@ def test_a_volume_that_a_transform_turns_upright_is_drafted_upright(scene, engin
     transform.SetMatrixTransformToParent(slicer.util.vtkMatrixFromArray(half_turn))
     volume_node.SetAndObserveTransformNodeID(transform.GetID())
 
-    node = Drafting(scene).start(volume_node, STARTER, engine).result()
+    node = start_draft(volume_node, STARTER, engine).result()
 
     assert node.GetParentTransformNode() is transform
     assert np.array_equal(labels_of(node, volume_node), expected.voxels_kji)
@@ -76,7 +76,7 @@ def test_a_series_that_slicer_misplaces_is_drafted_on_a_volume_read_from_its_fil
     volume_node = load_volume(scene, paths[0])
     volume_node.SetAndObserveTransformNodeID(bending_transform(scene).GetID())  # As the DICOM module would.
 
-    job = Drafting(scene).start(volume_node, STARTER, engine)
+    job = start_draft(volume_node, STARTER, engine)
     node = job.result()
 
     assert volume_of(node) is not volume_node and "differs from its files" in job.warnings[0]
@@ -88,11 +88,11 @@ def test_a_series_that_slicer_misplaces_is_drafted_on_a_volume_read_from_its_fil
 
 def test_a_bent_volume_and_a_label_map_are_refused_by_their_names(scene, engine):
     with pytest.raises(abdomenct.AbdomenCTError, match=r"^CT is (a label map|not in Hounsfield)"):
-        Drafting(scene).start(add_volume(scene, noise_labels(noise_scan())), STARTER, engine).result()
+        start_draft(add_volume(scene, noise_labels(noise_scan())), STARTER, engine).result()
     volume_node = add_volume(scene, noise_scan())
     volume_node.SetAndObserveTransformNodeID(bending_transform(scene).GetID())
     with pytest.raises(abdomenct.AbdomenCTError, match="harden"):
-        Drafting(scene).start(volume_node, STARTER, engine)
+        start_draft(volume_node, STARTER, engine)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_bent_volume_and_a_label_map_are_refused_by_their_names(scene, engine)
 )
 def test_a_draft_is_not_laid_on_a_volume_that_changed_meanwhile(scene, engine, change):
     volume_node = add_volume(scene, noise_scan(ijk_to_ras=grid("RAS")))
-    job = Drafting(scene).start(volume_node, STARTER, engine)
+    job = start_draft(volume_node, STARTER, engine)
     change(volume_node)
     with pytest.raises(abdomenct.AbdomenCTError, match="removed or changed"):
         job.result()
@@ -109,4 +109,4 @@ def test_a_draft_is_not_laid_on_a_volume_that_changed_meanwhile(scene, engine, c
 
 def test_the_engines_error_reaches_the_caller(scene, engine):
     with pytest.raises(abdomenct.AbdomenCTError, match="totalsegmentator could not be downloaded"):
-        Drafting(scene).start(add_volume(scene, noise_scan()), DraftSettings(), engine).result()
+        start_draft(add_volume(scene, noise_scan()), DraftSettings(), engine).result()

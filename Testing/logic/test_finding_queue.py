@@ -39,12 +39,12 @@ def queue(scene, tmp_path, request):
 
 
 def finding(queue, organ):
-    return next(it for it in queue.findings if it.organ == organ)
+    return next(finding for finding in queue.findings if finding.organ == organ)
 
 
 def test_taking_the_prediction_mends_one_error_and_its_finding_clears(queue):
     truth = abdomen(step=2)[1]
-    assert {it.organ for it in queue.suspect} >= {LIVER, SPLEEN}
+    assert {finding.organ for finding in queue.suspect} >= {LIVER, SPLEEN}
     session = queue.open(finding(queue, SPLEEN))
     before = session.nodes.labels()[0].aligned_to(truth).voxels_kji
 
@@ -58,7 +58,7 @@ def test_taking_the_prediction_mends_one_error_and_its_finding_clears(queue):
 
     stored = session.case.labels_on(truth, 2).voxels_kji
     np.testing.assert_array_equal(stored, np.where(truth.voxels_kji == SPLEEN.value, SPLEEN.value, before))
-    assert ([it.organ for it in queue.suspect], session.state) == ([LIVER], "submitted")
+    assert ([finding.organ for finding in queue.suspect], session.state) == ([LIVER], "submitted")
     assert (queue.opened.is_suspect, queue.opened_now.is_suspect, queue.following.organ) == (True, False, LIVER)
 
     queue.open(queue.following)
@@ -67,4 +67,4 @@ def test_taking_the_prediction_mends_one_error_and_its_finding_clears(queue):
     assert (queue.suspect, session.case.history.numbers()) == ([], [1, 2])
     queue.mark_right(False)
     queue.wait()
-    assert [it.organ for it in queue.suspect] == [LIVER]
+    assert [finding.organ for finding in queue.suspect] == [LIVER]

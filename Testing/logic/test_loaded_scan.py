@@ -13,7 +13,7 @@ from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation
 from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting
+from AbdomenCT1KSegmentLib.logic.drafting import shell_arguments, start_case_draft, start_draft, start_reading
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
 from support import dicom
 from support.mrml import load_volume
@@ -83,7 +83,7 @@ def test_a_slightly_sheared_scan_that_slicer_cannot_load_is_opened_on_a_grid_tha
     nibabel.save(image, path := tmp_path / "Case_00001_0000.nii.gz")
     with pytest.raises(AssertionError, match="Slicer cannot read"):
         load_volume(scene, path)
-    node = Drafting(scene).start_reading(path).result()
+    node = start_reading(scene, path).result()
     shown = volume_from_node(node)
     assert (node.GetName(), np.linalg.det(shown.directions_ras)) == ("Case_00001", pytest.approx(1))
     assert np.array_equal(shown.aligned_to(read_scan(path)).voxels_kji, SCAN.voxels_kji)
@@ -96,7 +96,7 @@ def test_a_wrong_nifti_is_neither_drafted_nor_completed(scene, engine, tmp_path,
     with pytest.raises(AbdomenCTError, match=cause) as in_shell:
         read_scan(path)
     completing = CompletionSession(node, add_segmentation(node, "drawn"))
-    for work in (Drafting(scene).start(node, DraftSettings("starter"), engine), completing.start()):
+    for work in (start_draft(node, DraftSettings("starter"), engine), completing.start()):
         assert (work.wait(), work.errors) == ("failed", [str(in_shell.value)])
 
 
@@ -106,7 +106,7 @@ def test_a_labelled_case_opens_but_is_not_drafted_if_the_shell_refuses_its_scan(
     workspace.open_project(init_project(tmp_path / "project", Source(path, tmp_path / "labels")).project.folder)
     with pytest.raises(AbdomenCTError, match="pixdim") as in_shell:
         read_scan(path)
-    job = Drafting(scene).start_on_case(workspace.open_case("a"), DraftSettings("starter"), engine)
+    job = start_case_draft(workspace.open_case("a"), DraftSettings("starter"), engine)
     assert (job.wait(), job.errors) == ("failed", [str(in_shell.value)])
     workspace.close()
 
@@ -119,7 +119,7 @@ def test_a_series_gives_the_shells_scan_and_a_command_that_reads_it(scene, data,
     assert dicom.same(read.scan.aligned_to(expected), expected)
     assert not read.is_on_node or np.array_equal(read.scan.voxels_kji, volume_from_node(node).voxels_kji)
     assert not (read.is_on_node and kind in ("uneven", "tilted"))
-    assert dicom.same(read_scan(Drafting.shell_arguments(node, DraftSettings())[1]), expected)
+    assert dicom.same(read_scan(shell_arguments(node, DraftSettings())[1]), expected)
 
 
 def test_compressed_slices_are_read_and_missing_ones_are_named(scene, data, tmp_path):
@@ -144,4 +144,4 @@ def test_a_volume_that_was_changed_in_slicer_is_taken_as_it_is_shown(scene, tmp_
     slicer.util.arrayFromVolumeModified(node)
     read = LoadedScan(node).read()
     assert read.is_on_node and (read.scan.voxels_kji[3] == 77).all()
-    assert str(tmp_path / "scan.nii") not in Drafting.shell_arguments(node, DraftSettings())
+    assert str(tmp_path / "scan.nii") not in shell_arguments(node, DraftSettings())

@@ -29,9 +29,9 @@ def test_every_phrase_of_the_panels_can_be_found_and_translated():
     for path in (*MODULES, *PANELS):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         for call in filter(is_translated, ast.walk(tree)):
-            assert all(isinstance(it, ast.Constant) for it in call.args), (path.name, call.lineno)
-        phrases = [it for it in plain_texts(tree) if re.search(r"[a-z] [A-Za-z]{2}|^ [a-z]+$", it)]
-        assert [it for it in phrases if not NOT_FOR_TRANSLATION.match(it)] == [], path.name
+            assert all(isinstance(argument, ast.Constant) for argument in call.args), (path.name, call.lineno)
+        phrases = [text for text in plain_texts(tree) if re.search(r"[a-z] [A-Za-z]{2}|^ [a-z]+$", text)]
+        assert [text for text in phrases if not NOT_FOR_TRANSLATION.match(text)] == [], path.name
 
 
 def test_what_slicer_runs_at_start_up_imports_only_what_it_has_loaded_itself():

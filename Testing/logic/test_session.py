@@ -188,15 +188,15 @@ def test_handing_in_converts_the_segments_once_and_saves_only_what_was_asked_abo
     session = workspace.open_case("c")
     paint(session, "liver", STROKE)
     with mock.patch.object(session.nodes, "drawing", wraps=session.nodes.drawing) as conversions:
-        hand_in = SubmissionCheck(session)
-        hand_in.doubts(leave_out=hand_in.loose_organs())
-        stored = hand_in.save(State.SUBMITTED, complete=hand_in.unsettled_organs())
+        check = SubmissionCheck(session)
+        check.findings(leave_out=check.sparse_organs())
+        stored = session.save(State.SUBMITTED, complete=check.unsettled_organs(), shown=check.shown)
     assert (conversions.call_count, stored.annotated_organs) == (1, ORGANS)
 
-    hand_in = SubmissionCheck(session)
+    check = SubmissionCheck(session)
     session.take_draft(LABELS_OF_A, session.scheme.organs, "starter")  # It arrives while a question is open.
     with pytest.raises(AbdomenCTError, match="changed meanwhile"):
-        hand_in.save(State.APPROVED)
+        session.save(State.APPROVED, shown=check.shown)
     assert session.case.history.numbers() == [1]
 
 

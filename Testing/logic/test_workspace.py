@@ -139,7 +139,8 @@ def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(workspace, en
 def test_the_engines_warning_about_a_draft_is_shown_with_that_case(workspace, project):
     project.case("case_11").history.save(edit("ann", 0, State.DRAFTED), noise_labels(noise_scan()))
     events = [
-        {"event": "warning", "message": "case_11 (1 of 1): Removed what the model found (liver)."},
+        {"event": "warning", "message": "The GPU has too little free memory."},
+        {"event": "warning", "message": "Removed what the model found (liver).", "case": "case_11"},
         {"event": "result", "message": "", "case": "case_11"},
     ]
     printing = [sys.executable, "-c", "import sys; print(sys.argv[1])", "\n".join(map(json.dumps, events))]

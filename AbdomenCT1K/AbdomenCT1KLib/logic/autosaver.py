@@ -51,12 +51,12 @@ class Autosaver:
             self._autosave.discard()
 
     def adopt(self, autosave: Autosave) -> None:
-        """Goes on in the file of work that was taken back."""
+        """Continues in the file of an autosave that was restored."""
         self.clear()
         self._autosave = autosave
 
     def clear(self) -> None:
-        """The work is in the project now."""
+        """Removes the autosave, once the work is in the project."""
         self._finish_writing()
         self._autosave.remove()
         self.problem, self._written_stamp = "", None

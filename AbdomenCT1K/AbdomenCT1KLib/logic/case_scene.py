@@ -29,7 +29,7 @@ from AbdomenCT1KLib.logic.segments import (
     write_drawing,
     write_masks,
 )
-from AbdomenCT1KLib.logic.visibility import disown_the_rest, show_only
+from AbdomenCT1KLib.logic.visibility import assign_existing_nodes, show_only
 
 
 class CaseScene:
@@ -39,7 +39,7 @@ class CaseScene:
         self.scene, self.scan, self.scheme = scene, scan, scheme
         shown, self._k_step = as_shown(scan), shown_k_step(scan)
         self._ijk_to_ras = shown.ijk_to_ras
-        disown_the_rest(scene)
+        assign_existing_nodes(scene)
         self.volume_node = add_volume(scene, shown, name)
         self.segmentation_node = add_segmentation(self.volume_node, f"{name} labels")
         self._overlay_node: Node = None
@@ -53,7 +53,7 @@ class CaseScene:
     def scan_shown_instead(self) -> str:
         """The name of a volume that has taken every view from this one, as any does when it is loaded."""
         views = nodes_of_class(self.scene, "vtkMRMLSliceCompositeNode")
-        shown = [it for view in views for it in (view.GetBackgroundVolumeID(), view.GetForegroundVolumeID()) if it]
+        shown = [key for view in views for key in (view.GetBackgroundVolumeID(), view.GetForegroundVolumeID()) if key]
         other = shown and self.volume_node.GetID() not in shown and self.scene.GetNodeByID(shown[0])
         return str(other.GetName()) if other else ""
 
@@ -67,8 +67,8 @@ class CaseScene:
         return self.on_scan(drawing.labels(self.scheme)), self._turn_slices(drawing.drawn_slices(self.scheme))
 
     def segment_id(self, organ: Organ) -> str:
-        """Of its first segment; empty if it has none."""
-        return next((it.identifier for it in self.drawing().segments if it.value_in(self.scheme) == organ.value), "")
+        """The identifier of the organ's first segment; empty if it has none."""
+        return next((segment.identifier for segment in self._segments_of(organ, self.drawing())), "")
 
     def on_scan(self, shown_kji: Array) -> Volume:
         """From the volume node's voxel order to the scan's."""
@@ -90,11 +90,10 @@ class CaseScene:
         for segment in self.drawing().segments:
             if segment.value_in(self.scheme) in values:
                 segmentation.RemoveSegment(segment.identifier)
-        drawing = Drawing.of_labels(shown_kji, [SegmentStyle.of(it) for it in self.scheme.organs if it in organs], {})
+        styles = [SegmentStyle.of(organ) for organ in self.scheme.organs if organ in organs]
+        drawing, taken = Drawing.of_labels(shown_kji, styles, {}), segmentation.GetSegmentIDs()
         # A segment that was renamed to another organ still has its first identifier.
-        segments = [
-            replace(it, identifier=_unused(it.identifier, segmentation.GetSegmentIDs())) for it in drawing.segments
-        ]
+        segments = [replace(segment, identifier=_unused(segment.identifier, taken)) for segment in drawing.segments]
         write_drawing(self.segmentation_node, replace(drawing, segments=segments), ijk_to_local(self.volume_node))
 
     def change_labels(self, labels: Volume) -> None:
@@ -104,7 +103,7 @@ class CaseScene:
         masks, without_segment = [], []
         for organ in self.scheme.organs:
             wanted = wanted_kji == organ.value
-            segments = [it for it in drawing.segments if it.value_in(self.scheme) == organ.value]
+            segments = self._segments_of(organ, drawing)
             without_segment += [organ] if not segments and wanted.any() else []
             for segment in segments:
                 before = drawing.mask(segment)
@@ -128,12 +127,15 @@ class CaseScene:
         rest = drawing.mask(now[loser.identifier]) & ~drawing.mask(now[winner.identifier])
         write_masks(self.segmentation_node, [(now[loser.identifier], rest)], self._grid_of_segments())
 
-    def show_overlay(self, name: str, labels: Volume, styles: Iterable[SegmentStyle]) -> Node:
-        """Something to look at beside the labels. It is never saved."""
+    def show_overlay(self, name: str, labels: Volume, styles: Iterable[SegmentStyle], as_outline: bool = False) -> Node:
+        """Shows other labels over the case's own. They are never saved."""
         self.hide_overlay()
         self._overlay_node = add_segmentation(self.volume_node, name)
         self._overlay_node.SetSaveWithScene(False)
-        self._overlay_node.GetDisplayNode().SetOpacity2DFill(0.9)
+        display = self._overlay_node.GetDisplayNode()
+        display.SetOpacity2DFill(0.9)
+        display.SetVisibility2DFill(not as_outline)
+        display.SetSliceIntersectionThickness(2 if as_outline else 1)
         drawing = Drawing.of_labels(labels.voxels_kji[:: self._k_step], styles, {})
         write_drawing(self._overlay_node, drawing, ijk_to_local(self.volume_node))
         return self._overlay_node
@@ -147,6 +149,9 @@ class CaseScene:
         self.hide_overlay()
         for node in (self.segmentation_node, self.volume_node):
             remove_node(node)
+
+    def _segments_of(self, organ: Organ, drawing: Drawing) -> list[Segment]:
+        return [segment for segment in drawing.segments if segment.value_in(self.scheme) == organ.value]
 
     def _grid_of_segments(self) -> Array:
         """The volume's, unless a transform was hardened on the volume alone."""
@@ -166,16 +171,14 @@ class CaseScene:
         resampled = volume.GetImageData().GetDimensions()[::-1] != self.scan.voxels_kji.shape
         if resampled or not (np.allclose(current, self._ijk_to_ras) or lies_on_grid(segments, current)):
             raise AbdomenCTError(
-                f"{name} was moved or resampled apart from its labels; open it again, and take the unsaved work back."
+                f"{name} was moved or resampled apart from its labels; open it again, and restore the unsaved work."
             )
 
     def _turn_slices(self, drawn: Mapping[str, Slices]) -> dict[str, Slices]:
         """Between the scan's voxel order and the one shown, either way."""
         order_k = range(len(self.scan.voxels_kji))[:: self._k_step]
         return {
-            name: {
-                axis: sorted(order_k[it] if axis == "k" else it for it in indices) for axis, indices in slices.items()
-            }
+            name: {axis: sorted(order_k[k] for k in at) if axis == "k" else sorted(at) for axis, at in slices.items()}
             for name, slices in drawn.items()
         }
 

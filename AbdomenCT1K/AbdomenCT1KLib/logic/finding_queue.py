@@ -1,4 +1,4 @@
-"""A reviewer's way through a screening's findings."""
+"""Reviewing a screening's findings, one after another."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -114,7 +114,7 @@ class FindingQueue:
 
     def open(self, finding: Finding) -> Session:
         """With the prediction's outline over the label."""
-        self._visited.add(_key(finding))  # One that someone else has open must not bar the way to the rest.
+        self._visited.add(_key(finding))  # One that someone else has open must not block the rest.
         session = self._workspace.session
         if session is None or session.case.name != finding.case:
             session = self._workspace.open_case(finding.case)
@@ -125,9 +125,7 @@ class FindingQueue:
         if self._predicted:
             outline = self._predicted.with_voxels((self._predicted.voxels_kji == finding.organ.value).view(np.uint8))
             style = SegmentStyle(1, f"predicted {finding.organ.name}", _PREDICTION_COLOUR)
-            display = session.nodes.show_overlay("Prediction", outline, [style]).GetDisplayNode()
-            display.SetVisibility2DFill(False)
-            display.SetSliceIntersectionThickness(2)
+            session.nodes.show_overlay("Prediction", outline, [style], as_outline=True)
         self._opened = finding, session
         return session
 
@@ -140,13 +138,11 @@ class FindingQueue:
         region = disputed_region(labels, self._predicted, finding.organ, self.place_ras)
         if not region.any():
             raise AbdomenCTError(f"The model agrees with the {finding.organ.name}'s label here; correct it by hand.")
-        # A scrap of an organ that nobody has drawn would pass for its whole label.
-        drawn = [
-            it.value for it in session.scheme.organs if it == finding.organ or (labels.voxels_kji == it.value).any()
-        ]
+        # A fragment of an organ that nobody has drawn would pass for its whole label.
+        drawn = [organ.value for organ in session.scheme.organs if organ.value in labels.voxels_kji]
         taken = self._predicted.voxels_kji[region]
         corrected_kji = labels.voxels_kji.copy()
-        corrected_kji[region] = np.where(np.isin(taken, drawn), taken, 0)
+        corrected_kji[region] = np.where(np.isin(taken, [finding.organ.value, *drawn]), taken, 0)
         session.save_undo()
         session.nodes.change_labels(labels.with_voxels(corrected_kji))
         return int(np.count_nonzero(region)) * labels.voxel_ml

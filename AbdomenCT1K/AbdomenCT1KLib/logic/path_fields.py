@@ -1,4 +1,4 @@
-"""Paths as people type or paste them."""
+"""Reading the paths that are typed or pasted into a panel's fields."""
 
 from pathlib import Path
 

@@ -1,5 +1,6 @@
 """Between the scene's nodes and the engine's volumes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,24 +16,26 @@ Node = Any  # MRML's classes carry no type information.
 Scene = Any
 
 
+def matrix_from(getter: Callable[[Any], object]) -> Array:
+    """What a VTK method such as ``GetIJKToRASMatrix`` writes into its argument."""
+    getter(matrix := vtk.vtkMatrix4x4())
+    return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
+
+
 def node_to_world(node: Node) -> Array:
     """The matrix of the transforms above a node."""
-    matrix = vtk.vtkMatrix4x4()
-    if transform := node.GetParentTransformNode():
-        if not transform.IsTransformToWorldLinear():
-            raise AbdomenCTError(
-                f"{node.GetName()} is under a transform that bends it, as an irregular DICOM series is; "
-                "harden the transform in the Data module first."
-            )
-        transform.GetMatrixTransformToWorld(matrix)
-    return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
+    transform = node.GetParentTransformNode()
+    if transform and not transform.IsTransformToWorldLinear():
+        raise AbdomenCTError(
+            f"{node.GetName()} is under a non-linear transform, as an irregular DICOM series is; "
+            "harden the transform in the Data module first."
+        )
+    return matrix_from(transform.GetMatrixTransformToWorld) if transform else np.eye(4)
 
 
 def ijk_to_local(volume_node: Node) -> Array:
     """The volume's own matrix, without the transforms above it."""
-    matrix = vtk.vtkMatrix4x4()
-    volume_node.GetIJKToRASMatrix(matrix)
-    return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
+    return matrix_from(volume_node.GetIJKToRASMatrix)
 
 
 def nodes_of_class(scene: Scene, class_name: str) -> list[Node]:
@@ -43,9 +46,9 @@ def remove_node(node: Node) -> None:
     """With its display and storage nodes, which a scene alone would leave behind."""
     if scene := node.GetScene():
         helpers = [node.GetNthDisplayNode(index) for index in range(node.GetNumberOfDisplayNodes())]
-        for it in (node, *helpers, node.GetStorageNode()):
-            if it and scene.IsNodePresent(it):
-                scene.RemoveNode(it)
+        for part in (node, *helpers, node.GetStorageNode()):
+            if part and scene.IsNodePresent(part):
+                scene.RemoveNode(part)
 
 
 def as_shown(scan: Volume) -> Volume:
@@ -60,7 +63,7 @@ def as_shown(scan: Volume) -> Volume:
 
 
 def shown_k_step(scan: Volume) -> int:
-    """-1 if its slices are shown in reverse order."""
+    """-1 if the scan's slices are shown in reverse order."""
     return 1 if np.linalg.det(scan.directions_ras) > 0 else -1
 
 
@@ -87,7 +90,7 @@ def volume_from_node(node: Node) -> Volume:
 
 
 def volume_of(segmentation_node: Node) -> Node:
-    """The one whose grid it was made on."""
+    """The volume on whose grid the segmentation was made."""
     return segmentation_node.GetNodeReference(segmentation_node.GetReferenceImageGeometryReferenceRole())
 
 

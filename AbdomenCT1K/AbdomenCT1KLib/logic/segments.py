@@ -12,7 +12,7 @@ from abdomenct.core.drawing import EMPTY_LAYER, Drawing, Layer, Segment, Slices
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array
-from AbdomenCT1KLib.logic.scene import Node
+from AbdomenCT1KLib.logic.scene import Node, matrix_from
 
 _LABELMAP = "Binary labelmap"
 _CODED_TAG = "AbdomenCT1K.Coded"
@@ -20,7 +20,7 @@ _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
 
 
 def add_segmentation(volume_node: Node, name: str) -> Node:
-    """An empty one on the volume's grid and under its transform, so that the two move together."""
+    """An empty segmentation on the volume's grid and under its transform, so that the two move together."""
     scene = volume_node.GetScene()
     taken = scene.GetFirstNodeByName(name) is not None
     node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", scene.GenerateUniqueName(name) if taken else name)
@@ -62,7 +62,7 @@ def write_drawing(node: Node, drawing: Drawing, ijk_to_ras: Array) -> None:
 
 
 def write_masks(node: Node, masks: list[tuple[Segment, Array]], ijk_to_ras: Array) -> None:
-    """Gives segments that are there new voxels, and changes no others."""
+    """Gives existing segments new voxels, and changes no others."""
     logic = slicer.vtkSlicerSegmentationsModuleLogic
     for segment, mask in masks:
         if mask.any():
@@ -98,30 +98,25 @@ def set_drawn_slices(segment: Node, slices: Slices) -> None:
 
 def edit_stamp(node: Node) -> tuple[object, ...]:
     """Differs after any edit. It is cheap enough to poll, which no missed event can fool."""
-    segmentation = node.GetSegmentation()
-    segments = [segmentation.GetNthSegment(index) for index in range(segmentation.GetNumberOfSegments())]
     return tuple(
-        (
-            it.GetName(),
-            it.GetTerminology(),
-            drawn_slices(it),
-            (image := it.GetRepresentation(_LABELMAP)) and image.GetMTime(),
-        )
-        for it in segments
+        (segment.GetName(), segment.GetTerminology(), drawn_slices(segment), image and image.GetMTime())
+        for segment, image in _segments_and_images(node)
     )
 
 
 def lies_on_grid(node: Node, ijk_to_ras: Array) -> bool:
     """Whether each voxel of the segments is one of this grid's."""
-    segmentation = node.GetSegmentation()
-    images = [segmentation.GetSegment(it).GetRepresentation(_LABELMAP) for it in segmentation.GetSegmentIDs()]
+    images = [image for _segment, image in _segments_and_images(node)]
     return all(image is None or image.IsEmpty() or _offset_ijk(image, ijk_to_ras) is not None for image in images)
 
 
+def _segments_and_images(node: Node) -> list[tuple[Node, Node]]:
+    segments = map(node.GetSegmentation().GetSegment, node.GetSegmentation().GetSegmentIDs())
+    return [(segment, segment.GetRepresentation(_LABELMAP)) for segment in segments]
+
+
 def _offset_ijk(image: Node, ijk_to_ras: Array) -> Array | None:
-    matrix = vtk.vtkMatrix4x4()
-    image.GetImageToWorldMatrix(matrix)
-    to_grid = np.linalg.solve(ijk_to_ras, slicer.util.arrayFromVTKMatrix(matrix))
+    to_grid = np.linalg.solve(ijk_to_ras, matrix_from(image.GetImageToWorldMatrix))
     offset_ijk = np.rint(to_grid[:3, 3])
     aligned = np.allclose(to_grid[:3, :3], np.eye(3), atol=1e-4) and np.allclose(to_grid[:3, 3], offset_ijk, atol=0.05)
     return offset_ijk.astype(int) if aligned else None

@@ -56,7 +56,7 @@ class ShownLabels:
 
     labels: Volume
     drawn: dict[str, Slices]
-    annotated: list[str]  # An organ counts once it is drawn. An empty or partly imported one takes a person's word.
+    annotated: list[str]  # An organ counts once it is drawn. An empty or partly imported one needs confirming.
     stamp: object
 
 
@@ -83,10 +83,6 @@ class Session:
         return self._revisions[-1] if self._revisions else None
 
     @property
-    def saved_labels(self) -> Volume:
-        return self._saved
-
-    @property
     def is_modified(self) -> bool:
         return edit_stamp(self.nodes.segmentation_node) != self._saved_stamp
 
@@ -96,7 +92,7 @@ class Session:
 
     @property
     def problem(self) -> str:
-        """What the person should know now, or nothing."""
+        """A warning to show now; empty if there is none."""
         other = self.nodes.scan_shown_instead
         wrong_scan = other and f"The views show {other}, not this case's scan; close the case, or open it again."
         return self._autosaver.problem or self._claim_problem or wrong_scan
@@ -104,7 +100,7 @@ class Session:
     @property
     def correction_asked(self) -> str:
         """The reviewer's comment, for as long as it is being worked on."""
-        verdicts = [it for it in self._revisions if it.state in (*FINISHED_STATES, State.SENT_BACK)]
+        verdicts = [revision for revision in self._revisions if revision.state in (*FINISHED_STATES, State.SENT_BACK)]
         asked = verdicts[-1] if verdicts and verdicts[-1].state == State.SENT_BACK else None
         return f"{asked.author}: {asked.comment}" if asked else ""
 
@@ -115,7 +111,7 @@ class Session:
     def shown_labels(self) -> ShownLabels:
         stamp, (labels, drawn) = edit_stamp(self.nodes.segmentation_node), self.nodes.labels()
         before = self.revision.annotated_organs if self.revision else []
-        now_ml, saved_ml = self.scheme.volumes_ml(labels), self.scheme.volumes_ml(self._saved)
+        now_ml, saved_ml = self.scheme.volumes_ml(labels), self.scheme.volumes_ml(self.saved_labels)
 
         def is_annotated(name: str) -> bool:
             has, had = now_ml[name] > 0, saved_ml[name] > 0
@@ -137,13 +133,14 @@ class Session:
         if shown.stamp != edit_stamp(self.nodes.segmentation_node):  # A draft arrived while a question was open.
             raise AbdomenCTError(f"The labels of {self.case.name} changed meanwhile; look at them, and try again.")
         labels, drawn = shown.labels, shown.drawn
-        unchanged = np.array_equal(labels.voxels_kji, self._saved.voxels_kji)
-        if unchanged and self.revision:  # Whatever was drafted or taken back in between has left no trace.
+        unchanged = np.array_equal(labels.voxels_kji, self.saved_labels.voxels_kji)
+        if unchanged and self.revision:  # Whatever was drafted or restored in between has left no trace.
             self._parent, self._model = self.revision.number, self.revision.model
         nothing_new = unchanged and drawn == (self.revision.drawn_slices if self.revision else {})
         stored = None
         if not (nothing_new and state == State.IN_PROGRESS):
-            annotated = [it.name for it in self.scheme.organs if it in complete or it.name in shown.annotated]
+            names = {*shown.annotated, *(organ.name for organ in complete)}
+            annotated = [organ.name for organ in self.scheme.organs if organ.name in names]
             revision = replace(
                 self._revision_of(labels, unchanged, annotated),
                 comment=comment.strip() or self._draft_notes,
@@ -156,10 +153,10 @@ class Session:
         return stored
 
     def keep_work(self) -> None:
-        """Saves without asking anything. Where that will not do, the work is offered back at the next opening."""
+        """Saves without asking anything. If that fails, the work goes into an autosave."""
         if not self.is_modified:
             return
-        if self.is_finished and self._set_work_aside():  # Saving would take back its approval.
+        if self.is_finished and self._set_work_aside():  # Saving would withdraw its approval.
             return
         try:
             self.save()
@@ -169,7 +166,7 @@ class Session:
 
     def discard_edits(self) -> None:
         self._autosaver.discard()
-        self._show(LoadedCase(self.case, self.nodes.scan, self._revisions, self._saved))
+        self._show(LoadedCase(self.case, self.nodes.scan, self._revisions, self.saved_labels))
 
     def take_draft(self, shown_kji: Array, organs: Collection[Organ], model: str, notes: str = "") -> None:
         """The edits that it covers are kept first, since undo reaches back only so far."""
@@ -206,7 +203,8 @@ class Session:
         """Shows the newest revision."""
         self.keep_work()
         self.save_undo()
-        self._show(LoadedCase.read(self.case, LoadedCase(self.case, self.nodes.scan, self._revisions, self._saved)))
+        earlier = LoadedCase(self.case, self.nodes.scan, self._revisions, self.saved_labels)
+        self._show(LoadedCase.read(self.case, earlier))
 
     def compare(self, earlier: int, later: int) -> Changes:
         """Lays the differences between two revisions over the views."""
@@ -238,14 +236,14 @@ class Session:
         self.nodes.remove()
 
     def _set_work_aside(self) -> bool:
-        """Whether it is now in an autosave that later edits will not replace."""
+        """Whether the work is now in an autosave that later edits will not replace."""
         written = self._autosaver.write_now()
         if written:
             self._autosaver = Autosaver(self.case, self._unsaved)
         return written
 
     def _show(self, loaded: LoadedCase) -> None:
-        self._revisions, self._saved = list(loaded.revisions), loaded.labels
+        self._revisions, self.saved_labels = list(loaded.revisions), loaded.labels
         self._parent = self.revision.number if self.revision else 0
         self._model = self.revision.model if self.revision else ""
         self._draft_fingerprint = self._draft_notes = ""
@@ -273,7 +271,7 @@ class Session:
         """Whether the voxels are just a model's, also after edits that were saved and then undone."""
         if self._draft_fingerprint and labels.fingerprint() == self._draft_fingerprint:
             return True
-        drafts = [it.number for it in self._revisions if it.origin == Origin.MODEL]
+        drafts = [revision.number for revision in self._revisions if revision.origin == Origin.MODEL]
         with suppress(AbdomenCTError, OSError):  # If the share is gone, the save is about to say so.
             return bool(drafts) and np.array_equal(
                 self.case.labels_on(labels, drafts[-1]).voxels_kji, labels.voxels_kji
@@ -289,7 +287,7 @@ class Session:
             raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
         self._revisions.append(stored)
         self._draft_notes = ""
-        self._parent, self._saved, self._seconds_spent = stored.number, labels, 0.0
+        self._parent, self.saved_labels, self._seconds_spent = stored.number, labels, 0.0
         return stored
 
     def _renew_claim(self) -> None:

@@ -1,10 +1,9 @@
-"""What is in doubt about a case that is about to be saved, submitted or approved."""
+"""The checks on a case that is about to be saved, submitted or approved."""
 
 from collections.abc import Collection
 
 from abdomenct.core.scheme import Organ
 from abdomenct.correction.completion.strokes import is_loose_slices
-from abdomenct.project.revisions import Revision, State
 from abdomenct.screening.ranking import Ranked
 from abdomenct.screening.single_case import quick_check
 from AbdomenCT1KLib.logic.session import Session
@@ -15,25 +14,22 @@ class SubmissionCheck:
 
     def __init__(self, session: Session) -> None:
         self._session, self._organs = session, session.scheme.organs
-        self._shown = session.shown_labels()
-        self._labels = self._shown.labels
+        self.shown = session.shown_labels()
+        self._labels = self.shown.labels
 
-    def loose_organs(self) -> list[Organ]:
-        """Those that were drawn on several slices and never completed."""
-        several = [it for it in self._organs if sum(map(len, self._shown.drawn.get(it.name, {}).values())) > 1]
+    def sparse_organs(self) -> list[Organ]:
+        """The organs that were drawn on several slices and never completed."""
+        several = [organ for organ in self._organs if sum(map(len, self.shown.drawn.get(organ.name, {}).values())) > 1]
         return [organ for organ in several if is_loose_slices(self._labels.voxels_kji == organ.value)]
 
     def unsettled_organs(self) -> list[Organ]:
-        """Those of which it is not known whether their label, perhaps an empty one, is complete."""
-        return [organ for organ in self._organs if organ.name not in self._shown.annotated]
+        """The organs whose label, perhaps an empty one, is not known to be complete."""
+        return [organ for organ in self._organs if organ.name not in self.shown.annotated]
 
     def is_drawn(self, organ: Organ) -> bool:
         return bool((self._labels.voxels_kji == organ.value).any())
 
-    def doubts(self, leave_out: Collection[Organ] = ()) -> list[Ranked]:
+    def findings(self, leave_out: Collection[Organ] = ()) -> list[Ranked]:
         """What the quick checks find in the annotated organs."""
-        organs = [organ for organ in self._organs if organ.name in self._shown.annotated and organ not in leave_out]
+        organs = [organ for organ in self._organs if organ.name in self.shown.annotated and organ not in leave_out]
         return quick_check(self._session.case, self._session.nodes.scan, self._labels, organs)
-
-    def save(self, state: State, comment: str = "", complete: Collection[Organ] = ()) -> Revision | None:
-        return self._session.save(state, comment, complete, self._shown)

@@ -50,7 +50,7 @@ def show_only(volume_node: Node) -> None:
     _arrange(volume_node.GetScene(), {"": _key(volume_node)})
 
 
-def disown_the_rest(scene: Scene) -> None:
+def assign_existing_nodes(scene: Scene) -> None:
     """Before a project's case is added: nothing that is there already is that case's, even on the same grid."""
     follow_views(scene)
     for node in _drawn_nodes(scene):

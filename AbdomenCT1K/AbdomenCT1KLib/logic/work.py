@@ -24,6 +24,7 @@ class AsyncJob(ABC):
         self.fraction: float | None = None
         self.results: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        self.case_warnings: dict[str, list[str]] = {}  # Those among them that are about one case.
         self.errors: list[str] = []
         self.log = ""  # What it printed beside its events.
         self.value: Any = None
@@ -56,6 +57,8 @@ class AsyncJob(ABC):
             self.results.append(event)
         else:
             (self.errors if event["event"] == "error" else self.warnings).append(event["message"])
+            if event["event"] == "warning" and "case" in event:
+                self.case_warnings.setdefault(event["case"], []).append(event["message"])
 
 
 class ThreadJob(AsyncJob):

@@ -44,7 +44,7 @@ class Workspace:
 
     @property
     def problem(self) -> str:
-        """What the person should know now, or nothing."""
+        """A warning to show now; empty if there is none."""
         if session := self.session:
             warning = self._draft_warnings.get(session.case.name, "") if session.state == State.DRAFTED else ""
             return session.problem or warning or self.drafting_problem
@@ -98,7 +98,7 @@ class Workspace:
             except ClaimedError:
                 self.refresh_case(name)
             except AbdomenCTError:
-                worklist.current = name  # A case that cannot be opened must not bar the way to the rest.
+                worklist.current = name  # A case that cannot be opened must not block the rest.
                 raise
         raise AbdomenCTError(f"The worklist shows no {'later' if direction > 0 else 'earlier'} case that is free.")
 
@@ -133,7 +133,7 @@ class Workspace:
 
     def needed_worklist(self) -> Worklist:
         if self.worklist is None:
-            raise AbdomenCTError("No project is open; open or make one in the AbdomenCT-1K module.")
+            raise AbdomenCTError("No project is open; open or create one in the AbdomenCT-1K module.")
         return self.worklist
 
     def _take_read_ahead(self, name: str) -> LoadedCase | None:
@@ -146,10 +146,8 @@ class Workspace:
         worklist = self.needed_worklist()
         upcoming = list(itertools.islice(worklist.following(), _DRAFT_AHEAD))
         if upcoming and not self._reading:
-            self._reading = (
-                upcoming[0],
-                ThreadJob(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0]))),
-            )
+            reading = ThreadJob(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))
+            self._reading = upcoming[0], reading
         unlabelled = [
             name
             for name in (worklist.current, *upcoming)
@@ -168,8 +166,7 @@ class Workspace:
         running = job.poll() == "running"
         arrived, self._drafts_seen = job.results[self._drafts_seen :], len(job.results)
         for name in [result["case"] for result in arrived if "case" in result]:
-            own = [it.partition("): ")[2] for it in job.warnings if it.startswith(f"{name} (")]  # As in "a (1 of 3): "
-            self._draft_warnings[name], session = " ".join(own), self.session
+            self._draft_warnings[name], session = " ".join(job.case_warnings.get(name, ())), self.session
             if session and session.case.name == name and not (session.revision or session.is_modified):
                 session.reload()
             self.refresh_case(name)

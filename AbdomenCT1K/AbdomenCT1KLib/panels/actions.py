@@ -20,17 +20,10 @@ from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
-from AbdomenCT1KLib.panels import dialogs
-from AbdomenCT1KLib.panels.settings import (
-    DRAFT_AHEAD,
-    PERSON,
-    PROJECT,
-    current_engine,
-    draft_settings,
-    get_setting,
-    set_setting,
-)
+from AbdomenCT1KLib.panels import dialogs, settings
+from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
+from AbdomenCT1KLib.panels.widgets import timer
 
 NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS = "Ctrl+N", "Ctrl+P", "Ctrl+Shift+S", "Ctrl+Return"
 _MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "SegmentEditor")  # Where the keys act.
@@ -43,29 +36,31 @@ class Actions:
         self.workspace.draft_ahead = _draft_ahead
         self.workspace.on_case_changed = self._notify
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
-        self.before_saving: list[Callable[[], None]] = []  # Each may put a question.
+        self.before_saving: list[Callable[[], None]] = []  # Each may ask a question.
         self.queue: FindingQueue | None = None
         self.problem = ""
         self._acting = False
         self._modified = False
-        self._timer = qt.QTimer()
-        self._timer.interval = _TICK_MS
-        self._timer.timeout.connect(self._tick)
-        self._follower, self._views_timer = ViewFollower(slicer.mrmlScene), qt.QTimer()
-        self._views_timer.timeout.connect(lambda: None if self._acting else self._follower.poll())
-        self._views_timer.start(_TICK_MS)  # Also without a project, and from whichever module a scan is loaded.
+        self._timer, self._follower = timer(_TICK_MS, self._tick), ViewFollower(slicer.mrmlScene)
+        self._views_timer = timer(_TICK_MS, lambda: None if self._acting else self._follower.poll())
+        self._views_timer.start()  # Also without a project, and from whichever module a scan is loaded.
         self._shortcuts = self._install_shortcuts()
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
         slicer.app.connect("aboutToQuit()", self.shut_down)
         slicer.app.connect("aboutToQuit()", self._views_timer.stop)
 
+    @property
+    def finding(self) -> Finding | None:
+        """The screening's finding that is open."""
+        return self.queue.opened if self.queue else None
+
     def open_project(self, folder: str) -> None:
         with self.acting():
             self._leave_case()
-            project = self.workspace.open_project(existing_project(folder), get_setting(PERSON)).project
+            project = self.workspace.open_project(existing_project(folder), get_setting(settings.PERSON)).project
             self._close_queue()
-            set_setting(PROJECT, str(project.folder))
+            set_setting(settings.PROJECT, str(project.folder))
             self._timer.start()
             for shortcut in self._shortcuts:
                 shortcut.enabled = True
@@ -113,20 +108,20 @@ class Actions:
         else:
             self._change_case(lambda: queue.open(finding))
         if queue.opened is finding:
-            jump_to(list(finding.place_ras))
+            jump_to(finding.place_ras)
 
     def open_next_finding(self) -> None:
         if finding := self.queue and self.queue.following:
             self.open_finding(finding)
 
     def settle_segments(self) -> None:
-        """Puts whatever questions it takes for the open case's segments to be labels."""
+        """Asks the user whatever is needed to turn the open case's segments into labels."""
         self._settle_panels()
         if self.workspace.session:
             dialogs.settle_segments(self.workspace.session)
 
     def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
-        """Whether it was saved as asked."""
+        """Whether the case was saved as asked."""
         with self.acting():
             return self.workspace.session is not None and self._save(self.workspace.session, state, comment)
         return False
@@ -166,10 +161,10 @@ class Actions:
 
     def _save(self, session: Session, state: State, comment: str = "") -> bool:
         self._settle_panels()
-        hand_in = dialogs.settle_segments(session)
+        check = dialogs.settle_segments(session)
         is_finished = state in (State.SUBMITTED, State.APPROVED)
-        complete = dialogs.complete_organs(hand_in, with_checks=state == State.SUBMITTED) if is_finished else []
-        stored = hand_in.save(state, comment, complete)
+        complete = dialogs.complete_organs(check, is_submission=state == State.SUBMITTED) if is_finished else []
+        stored = session.save(state, comment, complete, check.shown)
         self.workspace.refresh_case(session.case.name)
         if stored and stored.collided_with:
             message = _(
@@ -196,7 +191,7 @@ class Actions:
             try:
                 self._save(session, State.IN_PROGRESS)
             except AbdomenCTError as error:
-                dialogs.ask(str(error), [_("Go on, and keep it as unsaved work")], _("Stay"))
+                dialogs.ask(str(error), [_("Continue, and keep it as unsaved work")], _("Stay"))
 
     def _change_case(self, open_case: Callable[[], Session]) -> None:
         with self.acting():
@@ -268,4 +263,4 @@ def _show_editor() -> None:
 
 
 def _draft_ahead() -> tuple[DraftSettings, Engine] | None:
-    return (draft_settings(), current_engine()) if get_setting(DRAFT_AHEAD, "yes") == "yes" else None
+    return (draft_settings(), current_engine()) if get_setting(settings.DRAFT_AHEAD, "yes") == "yes" else None

@@ -1,4 +1,4 @@
-"""What is put to the user because it must not be guessed."""
+"""Dialogs that ask the user what must not be guessed."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ def settle_segments(session: Session) -> SubmissionCheck:
         except UnknownSegmentError as error:
             question = _("Which organ is the segment '{name}'?").format(name=error.segment.style.name)
             organs: list[Organ | None] = [*session.scheme.organs, None]
-            answer = ask(question, [organ.name if organ else _("Remove it") for organ in organs])
+            answer = ask(question, [organ.name if organ else _("Remove the segment") for organ in organs])
             session.save_undo()
             session.nodes.assign(error.segment, organs[answer])
         except OverlapError as error:
@@ -56,17 +56,18 @@ def settle_segments(session: Session) -> SubmissionCheck:
             session.nodes.settle_overlap(error.segments[answer], error.segments[1 - answer])
 
 
-def complete_organs(hand_in: SubmissionCheck, with_checks: bool) -> list[Organ]:
+def complete_organs(check: SubmissionCheck, is_submission: bool) -> list[Organ]:
     """Asks of each organ in doubt whether it is absent or whole, or just not annotated."""
-    loose = hand_in.loose_organs()
-    for organ in loose:
-        ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [_("Hand it in as it is")])
-    if with_checks:
-        _put_doubts(hand_in, leave_out=loose)
+    confirm = _("Submit anyway") if is_submission else _("Approve anyway")
+    sparse = check.sparse_organs()
+    for organ in sparse:
+        ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [confirm])
+    if is_submission:
+        _confirm_findings(check, leave_out=sparse)
     complete = []
-    for organ in hand_in.unsettled_organs():
-        if hand_in.is_drawn(organ):
-            question, answers = _("Is the label of the {organ} complete?"), [_("Complete"), _("Only a part")]
+    for organ in check.unsettled_organs():
+        if check.is_drawn(organ):
+            question, answers = _("Is the label of the {organ} complete?"), [_("Complete"), _("Partial")]
         else:
             question = _("No {organ} is drawn. Is it absent from this scan, or not annotated?")
             answers = [_("Absent"), _("Not annotated")]
@@ -75,17 +76,17 @@ def complete_organs(hand_in: SubmissionCheck, with_checks: bool) -> list[Organ]:
     return complete
 
 
-def _put_doubts(hand_in: SubmissionCheck, leave_out: list[Organ]) -> None:
-    doubts = []
+def _confirm_findings(check: SubmissionCheck, leave_out: list[Organ]) -> None:
+    findings = []
     failures: list[str] = []
-    with reported_to(failures.append):  # A fault in a check must never keep work from being handed in.
-        doubts = hand_in.doubts(leave_out)
+    with reported_to(failures.append):  # A bug in a check must never block a submission.
+        findings = check.findings(leave_out)
     if failures:
-        ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [_("Submit as it is")])
-    elif doubts:
-        question = "\n".join([_("Before you submit:"), *(doubt.reason for doubt in doubts)])
-        if ask(question, [_("Submit as it is"), _("Show me")]) == 1:
-            jump_to(list(doubts[0].place_ras))
+        ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [_("Submit anyway")])
+    elif findings:
+        question = "\n".join([_("Before you submit:"), *(finding.reason for finding in findings)])
+        if ask(question, [_("Submit anyway"), _("Show")]) == 1:
+            jump_to(findings[0].place_ras)
             raise CancelledError
 
 
@@ -102,7 +103,7 @@ def offer_unsaved_work(session: Session) -> None:
         question = _("{case} has unsaved work by {person}, from {time}.").format(
             case=session.case.name, person=autosave.person, time=f"{autosave.time:%Y-%m-%d %H:%M}"
         )
-        if ask(question, [_("Take it back"), _("Discard it")], _("Decide later")) == 0:
+        if ask(question, [_("Restore"), _("Discard")], _("Decide later")) == 0:
             session.recover(autosave)
             return
         session.discard(autosave)

@@ -1,4 +1,4 @@
-"""The engine's stored words, in the user's language."""
+"""Translated names for the states, origins and headings that the engine stores."""
 
 from slicer.i18n import tr as _
 
@@ -23,6 +23,6 @@ def origin_name(origin: Origin) -> str:
 
 
 def heading_name(heading: str) -> str:
-    """A column of the cases table keeps its own."""
+    """A column of the cases table keeps its own heading."""
     names = {"Case": _("Case"), "State": _("State"), "By": _("By"), "Saved": _("Saved"), "Note": _("Note")}
     return str(names.get(heading, heading))

@@ -9,12 +9,11 @@ from AbdomenCT1KLib.logic.path_fields import unquoted
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import ENGINE_PYTHON, current_engine, set_setting
-from AbdomenCT1KLib.panels.widgets import button, line_edit, section, text_label
+from AbdomenCT1KLib.panels.widgets import button, column, line_edit, row, section, text_label
 
 
 class EngineBox:
     def __init__(self) -> None:
-        self.widget = section(_("Engine"))
         tip = _("Download PyTorch and nnU-Net into an environment of their own, once.")
         self.setup_button = button(_("Set up engine"), tip, self._set_up)
         # A line edit and not a file dialog, which would follow a virtual environment's link to the bare Python.
@@ -25,15 +24,10 @@ class EngineBox:
         self.report_label = text_label()
         self.job_view = JobView(self.refresh)
 
-        layout = qt.QGridLayout(self.widget)
-        introduction = _("Models run in a separate Python, so Slicer's own packages never change.")
-        layout.addWidget(text_label(introduction), 0, 0, 1, 3)
-        layout.addWidget(self.setup_button, 1, 0, 1, 3)
-        layout.addWidget(qt.QLabel(_("Python:")), 2, 0)
-        layout.addWidget(self.python_edit, 2, 1)
-        layout.addWidget(self.check_button, 2, 2)
-        layout.addWidget(self.job_view.widget, 3, 0, 1, 3)
-        layout.addWidget(self.report_label, 4, 0, 1, 3)
+        introduction = text_label(_("Models run in a separate Python, so Slicer's own packages never change."))
+        python_row = row(qt.QLabel(_("Python:")), self.python_edit, self.check_button)
+        self.widget = section(_("Engine"))
+        column(introduction, self.setup_button, python_row, self.job_view.widget, self.report_label, inside=self.widget)
 
         self.python_edit.connect("textEdited(QString)", self._choose_python)
         self.widget.collapsed = current_engine().is_set_up

@@ -7,7 +7,7 @@ from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.views import jump_to
-from AbdomenCT1KLib.panels.widgets import button, line_edit, row, show_text, text_label
+from AbdomenCT1KLib.panels.widgets import button, column, line_edit, row, show_text, text_label
 
 
 class FindingBar:
@@ -26,18 +26,15 @@ class FindingBar:
         self.comment_edit = line_edit(_("Kept with Save correction and with Send back."), _("Comment, if any"))
         self.send_back_button = button(_("Send back"), _("With your comment and the finding."), self._send_back)
         self.next_button = button(_("Next finding"), _("The most suspect not yet opened."), actions.open_next_finding)
-        self.widget = qt.QGroupBox()
-        layout = qt.QVBoxLayout(self.widget)
-        layout.setContentsMargins(4, 4, 4, 4)
-        layout.addWidget(self.reason_label)
-        layout.addLayout(row(self.take_button, self.correct_button, self.right_button))
-        layout.addLayout(row(self.comment_edit, self.send_back_button, self.next_button))
+        answers = row(self.take_button, self.correct_button, self.right_button)
+        leaving = row(self.comment_edit, self.send_back_button, self.next_button)
+        self.widget = column(self.reason_label, answers, leaving, inside=qt.QGroupBox())
+        self.widget.layout().setContentsMargins(4, 4, 4, 4)
         actions.listeners.append(lambda _name: self.update())
         self.update()
 
     def update(self) -> None:
-        queue, session = self._actions.queue, self._actions.workspace.session
-        opened = queue and queue.opened
+        queue, session, opened = self._actions.queue, self._actions.workspace.session, self._actions.finding
         self.widget.visible = bool(opened)
         if opened is not self._shown:
             self._shown, self.comment_edit.text, self._taken = opened, "", ""
@@ -49,12 +46,12 @@ class FindingBar:
         elif now.is_marked_right:
             text = _("The {organ} is marked as right.").format(organ=now.organ.name)
         elif opened.is_suspect and not now.is_suspect:
-            text = _("Cleared: the {organ} no longer stands out.").format(organ=now.organ.name)
+            text = _("Cleared: the {organ} is no longer suspect.").format(organ=now.organ.name)
         else:
             text = f"{now.organ.name.capitalize()}, {now.score:.2f}: {now.reason}"
         if queue.place_ras != self._place_ras:
             self._place_ras = queue.place_ras
-            jump_to(list(queue.place_ras))
+            jump_to(queue.place_ras)
         if not session.is_modified:
             self._taken = ""
         show_text(self.reason_label, text + self._taken)
@@ -73,7 +70,7 @@ class FindingBar:
             self._actions.settle_segments()
             volume_ml = self._queue.take_prediction()
             self._taken = " " + _("Took {ml:.1f} ml from the prediction.").format(ml=volume_ml)
-            jump_to(list(self._queue.place_ras))
+            jump_to(self._queue.place_ras)
 
     def _save(self) -> None:
         self._actions.save(self._queue.state_after_correction, self.comment_edit.text)

@@ -9,7 +9,7 @@ from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
-from AbdomenCT1KLib.panels.widgets import button, show_text, text_label
+from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label, timer
 
 _POLL_MS = 25
 
@@ -21,18 +21,11 @@ class JobView:
         self.job: AsyncJob | None = None
         self._on_change, self._on_result = on_change, on_result
         self._on_end: Callable[[AsyncJob], None] = lambda _job: None
-        self.widget = qt.QWidget()
         self.progress_bar = qt.QProgressBar()
         self.cancel_button = button(_("Cancel"), _("Stop this work."), self.cancel)
         self.status_label = text_label()
-        layout = qt.QGridLayout(self.widget)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.progress_bar, 0, 0)
-        layout.addWidget(self.cancel_button, 0, 1)
-        layout.addWidget(self.status_label, 1, 0, 1, 2)
-        self._timer = qt.QTimer()
-        self._timer.interval = _POLL_MS
-        self._timer.timeout.connect(self._poll)
+        self.widget = column(row(self.progress_bar, self.cancel_button), self.status_label)
+        self._timer = timer(_POLL_MS, self._poll)
         slicer.app.connect("aboutToQuit()", self.shut_down)
         self._show_running(False)
         self.say("")
@@ -41,7 +34,7 @@ class JobView:
     def busy(self) -> bool:
         return self.job is not None
 
-    def run(self, start: Callable[[], AsyncJob], on_end: Callable[[AsyncJob], None]) -> None:
+    def run(self, start: Callable[[], AsyncJob], on_end: Callable[[AsyncJob], None] = lambda _job: None) -> None:
         with reported_to(self.show_error):
             self.job, self._on_end = start(), on_end
             self._show_running(True)
@@ -55,7 +48,7 @@ class JobView:
             self._poll()
 
     def shut_down(self) -> None:
-        """Ends the job with no word to the panel, whose project may be closed by now. A dialog would bar quitting."""
+        """Ends the job without telling the panel, whose project may be closed. A dialog would block quitting."""
         job, self.job = self.job, None
         if job:
             job.cancel()

@@ -1,6 +1,8 @@
 """Opening, making, checking, drafting and exporting a project."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import qt
 from slicer.i18n import tr as _
@@ -9,54 +11,35 @@ from abdomenct.core.scheme import DEFAULT_SCHEME
 from abdomenct.project.project import current_person
 from AbdomenCT1KLib.logic import project_jobs
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels import settings
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.settings import (
-    DRAFT_AHEAD,
-    PERSON,
-    PROJECT,
-    current_engine,
-    draft_settings,
-    get_setting,
-    set_setting,
-)
-from AbdomenCT1KLib.panels.widgets import (
-    CommandLine,
-    button,
-    check_box,
-    line_edit,
-    path_edit,
-    row,
-    section,
-    selector,
-    text_view,
-)
+from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
 
 
 class ProjectBox:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self.job_view = JobView(self.update)
-        self.folder_edit = path_edit(
+        self.folder_edit = ui.path_edit(
             _("It holds the labels and their history, but no scans."), _("An existing project, or a new folder")
         )
-        self.folder_edit.currentPath = get_setting(PROJECT)
-        self.person_edit = line_edit(
+        self.folder_edit.currentPath = get_setting(settings.PROJECT)
+        self.person_edit = ui.line_edit(
             _("Recorded with each save. It takes effect when a project is opened."), current_person()
         )
-        self.person_edit.text = get_setting(PERSON)
-        self.person_edit.connect("textChanged(QString)", lambda name: set_setting(PERSON, name))
-        self.open_button = button(_("Open"), _("Show the project's worklist."), self._open)
-        self.report_view = text_view(_("What the last work on the project found."))
+        self.person_edit.text = get_setting(settings.PERSON)
+        self.person_edit.connect("textChanged(QString)", lambda name: set_setting(settings.PERSON, name))
+        self.open_button = ui.button(_("Open"), _("Show the project's worklist."), self._open)
+        self.report_view = ui.text_view(_("The outcome of the last operation on the project."))
         self.report_view.setFixedHeight(90)
         self.report_view.visible = False
 
         self.widget = qt.QWidget()
         form = qt.QFormLayout(self.widget)
         form.setContentsMargins(0, 0, 0, 0)
-        folder_row = row(self.folder_edit, self.open_button)
-        folder_row.setStretch(0, 1)
-        form.addRow(_("Project:"), folder_row)
+        form.addRow(_("Project:"), ui.row(self.folder_edit, self.open_button, stretch=self.folder_edit))
         form.addRow(_("Your name:"), self.person_edit)
         self.adding_section, self.tools_section = self._adding_section(), self._tools_section()
         for part in (self.adding_section, self.tools_section, self.job_view.widget, self.report_view):
@@ -75,37 +58,37 @@ class ProjectBox:
         return self._actions.workspace.needed_worklist().project.folder
 
     def _adding_section(self) -> qt.QWidget:
-        self.images_edit = path_edit(
+        self.images_edit = ui.path_edit(
             _("NIfTI, NRRD, MHA or DICOM, at any depth."), _("A folder of scans, or a whole data set")
         )
-        self.labels_edit = path_edit(_("A folder of label files, named as the scans are."), _("Optional"))
-        self.table_edit = path_edit(
+        self.labels_edit = ui.path_edit(_("A folder of label files, named as the scans are."), _("Optional"))
+        self.table_edit = ui.path_edit(
             _("Its other columns, such as phase or split, join the worklist."),
             _("Optional CSV with a 'case' column"),
             folder=False,
         )
-        self.values_edit = line_edit(
+        self.values_edit = ui.line_edit(
             _("What the values in the label files mean: a list, a scheme, or ITK-SNAP's label descriptions."),
             _("If not the scheme's: 1=kidney,2=kidney"),
         )
-        self.organs_edit = line_edit(
+        self.organs_edit = ui.line_edit(
             _("The other organs then count as not annotated, and not as absent."), _("If only some: liver,spleen")
         )
-        self.scheme_selector = selector(
+        self.scheme_selector = ui.selector(
             _("The organs of a new project: a shipped scheme, or the path of your own."),
             [(name, name) for name in (DEFAULT_SCHEME, "flare22")],
         )
         self.scheme_selector.editable = True
-        self.predicted_box = check_box(
+        self.predicted_box = ui.check_box(
             _("The labels are a model's, and unchecked"),
-            _("They come in as drafts, which are neither exported nor trained on."),
+            _("They are imported as drafts, which are neither exported nor trained on."),
         )
-        self.replace_box = check_box(
+        self.replace_box = ui.check_box(
             _("Replace submitted or approved labels"),
             _("Otherwise such a case only gains new organs. Earlier revisions are always kept."),
         )
-        self.add_button = button(_("Make project, or add to it"), _("The scans stay where they are."), self._add)
-        made = section(_("New project or cases"), collapsed=bool(get_setting(PROJECT)))
+        self.add_button = ui.button(_("Create project, or add to it"), _("The scans stay where they are."), self._add)
+        made = ui.section(_("New project or cases"), collapsed=bool(get_setting(settings.PROJECT)))
         form = qt.QFormLayout(made)
         form.addRow(_("Scans:"), self.images_edit)
         form.addRow(_("Labels:"), self.labels_edit)
@@ -119,37 +102,39 @@ class ProjectBox:
         return made
 
     def _tools_section(self) -> qt.QWidget:
-        self.check_button = button(_("Check"), _("Find faults in the scans and labels."), self._check)
-        tip = _("Make the unreadable cases whole again. Let any syncing finish first. Nothing is deleted.")
-        self.repair_button = button(_("Repair"), tip, self._repair)
-        self.draft_button = button(
+        self.check_button = ui.button(_("Check"), _("Find problems in the scans and labels."), self._check)
+        tip = _("Repair the unreadable cases. Let any syncing finish first. Nothing is deleted.")
+        self.repair_button = ui.button(_("Repair"), tip, self._repair)
+        self.draft_button = ui.button(
             _("Draft all"), _("Segment every unlabelled case with the model last chosen."), self._draft
         )
-        ahead_box = check_box(
+        ahead_box = ui.check_box(
             _("Draft the next cases while I work"),
             _("The next three that are unlabelled, once the model is installed."),
-            get_setting(DRAFT_AHEAD, "yes") == "yes",
+            get_setting(settings.DRAFT_AHEAD, "yes") == "yes",
         )
-        ahead_box.connect("toggled(bool)", lambda checked: set_setting(DRAFT_AHEAD, "yes" if checked else "no"))
-        self.command = CommandLine()
-        self.output_edit = path_edit(
+        ahead_box.connect(
+            "toggled(bool)", lambda checked: set_setting(settings.DRAFT_AHEAD, "yes" if checked else "no")
+        )
+        self.command = ui.CommandLine()
+        self.output_edit = ui.path_edit(
             _("Nothing that exists is replaced."), _("A new folder; for volumes, a new .csv file")
         )
-        self.layout_selector = selector(
+        self.layout_selector = ui.selector(
             _("How the files are arranged. Volumes is a table of millilitres."),
             [(name, name) for name in project_jobs.EXPORT_LAYOUTS],
         )
-        self.approved_box = check_box(
+        self.approved_box = ui.check_box(
             _("Approved only"), _("Otherwise submitted cases are exported too. Drafts never are.")
         )
-        self.export_button = button(_("Export"), _("Write the labels for other tools."), self._export)
-        made = section(_("Check, draft and export"), collapsed=True)
+        self.export_button = ui.button(_("Export"), _("Write the labels for other tools."), self._export)
+        made = ui.section(_("Check, draft and export"), collapsed=True)
         form = qt.QFormLayout(made)
-        form.addRow(row(self.check_button, self.repair_button, self.draft_button))
+        form.addRow(ui.row(self.check_button, self.repair_button, self.draft_button))
         form.addRow(ahead_box)
         form.addRow(_("Command:"), self.command.edit)
         form.addRow(_("Export to:"), self.output_edit)
-        form.addRow(row(self.layout_selector, self.approved_box, self.export_button))
+        form.addRow(ui.row(self.layout_selector, self.approved_box, self.export_button))
         return made
 
     def _open(self) -> None:
@@ -159,9 +144,9 @@ class ProjectBox:
     def _add(self) -> None:
         folder = self.folder_edit.currentPath
 
-        def open_it(work: AsyncJob) -> None:
-            if work.state == "done":
-                self._report(work, _("Cases added: {count}.").format(count=len(work.value.new_cases)))
+        def open_project(job: AsyncJob) -> None:
+            if job.state == "done":
+                self._report(job, _("Cases added: {count}.").format(count=len(job.value.new_cases)))
                 self.adding_section.collapsed, self.replace_box.checked = True, False
                 self._actions.open_project(folder)
 
@@ -177,41 +162,36 @@ class ProjectBox:
             person=self.person_edit.text,
             replace=self.replace_box.checked,
         )
-        self.job_view.run(request.start, open_it)
+        self.job_view.run(request.start, open_project)
 
     def _check(self) -> None:
-        self.job_view.run(
-            lambda: project_jobs.start_check(self._folder),
-            lambda work: self._report(work, _("Problems found: {count}.").format(count=len(work.value or ()))),
-        )
+        self._run(lambda: project_jobs.start_check(self._folder), _("Problems found: {count}."), len)
 
     def _repair(self) -> None:
-        def show(work: AsyncJob) -> None:
-            self._report(work, work.value and _("Cases repaired: {count}.").format(count=len(work.value.cases)))
-            self._actions.refresh_worklist()
-
         person = self._actions.workspace.needed_worklist().person
-        self.job_view.run(lambda: project_jobs.start_repair(self._folder, person), show)
+        self._run(lambda: project_jobs.start_repair(self._folder, person), _("Cases repaired: {count}."))
 
     def _draft(self) -> None:
-        def show(work: AsyncJob) -> None:
-            self._report(work, "")
-            self._actions.refresh_worklist()
-
         engine = current_engine().run_by(self._actions.workspace.needed_worklist().person)
-        self.job_view.run(lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine), show)
+        self._run(lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine))
 
     def _export(self) -> None:
         choices = self.output_edit.currentPath, self.layout_selector.currentData, self.approved_box.checked
-        self.job_view.run(
-            lambda: project_jobs.start_export(self._folder, *choices),
-            lambda work: self._report(
-                work, work.value and _("Cases exported: {count}.").format(count=len(work.value.cases))
-            ),
-        )
+        self._run(lambda: project_jobs.start_export(self._folder, *choices), _("Cases exported: {count}."))
 
-    def _report(self, work: AsyncJob, summary: str) -> None:
-        done = work.state == "done"
-        lines = [*([summary, *work.errors] if done else []), *(result["message"] for result in work.results)]
-        self.report_view.plainText = "\n".join(line for line in lines if line)
+    def _run(
+        self,
+        start: Callable[[], AsyncJob],
+        summary: str = "",
+        count: Callable[[Any], int] = lambda done: len(done.cases),
+    ) -> None:
+        def show(job: AsyncJob) -> None:
+            self._report(job, summary.format(count=count(job.value)) if summary and job.state == "done" else "")
+            self._actions.refresh_worklist()
+
+        self.job_view.run(start, show)
+
+    def _report(self, job: AsyncJob, summary: str) -> None:
+        lines = [summary, *(job.errors if job.state == "done" else ()), *(result["message"] for result in job.results)]
+        self.report_view.plainText = "\n".join(filter(None, lines))
         self.report_view.visible = bool(self.report_view.plainText)

@@ -9,20 +9,10 @@ from slicer.i18n import tr as _
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.changes import revisions_to_compare
 from abdomenct.project.revisions import Revision, State
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import origin_name, state_name
 from AbdomenCT1KLib.panels.views import jump_to
-from AbdomenCT1KLib.panels.widgets import (
-    button,
-    fill_row,
-    line_edit,
-    row,
-    row_table,
-    section,
-    selected_rows,
-    show_text,
-    text_label,
-)
 
 
 class ReviewBox:
@@ -33,27 +23,26 @@ class ReviewBox:
         self._commented_case = ""
         self._is_comparing = False
         self._finding: object = None
-        self.table = row_table(_("Every save of this case, newest first. Select one or two."))
+        self.table = ui.row_table(_("Every save of this case, newest first. Select one or two."))
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
-        self.table.columnCount, self.table.maximumHeight = 6, 115
-        self.table.setHorizontalHeaderLabels(["#", _("State"), _("By"), _("Labels"), _("Saved"), _("Comment")])
+        self.table.maximumHeight = 115
         tip = _("Between two selected revisions; or else what the selected or latest edit changed.")
-        self.compare_button = button(_("Show changes"), tip, self._compare)
+        self.compare_button = ui.button(_("Show changes"), tip, self._compare)
         self.compare_button.checkable = True
-        self.restore_button = button(_("Restore"), _("Make the selected revision the newest."), self._restore)
-        self.changes_label = text_label()
-        self.comment_edit = line_edit(
+        self.restore_button = ui.button(_("Restore"), _("Make the selected revision the newest."), self._restore)
+        self.changes_label = ui.text_label()
+        self.comment_edit = ui.line_edit(
             _("Kept with your verdict, and shown above the case."), _("Comment for the annotator")
         )
-        self.approve_button = button(_("Approve"), _("With any edits of yours."), lambda: self._judge(State.APPROVED))
-        self.send_back_button = button(_("Send back"), _("Needs a comment."), lambda: self._judge(State.SENT_BACK))
+        self.approve_button = ui.button(
+            _("Approve"), _("With any edits of yours."), lambda: self._judge(State.APPROVED)
+        )
+        self.send_back_button = ui.button(_("Send back"), _("Needs a comment."), lambda: self._judge(State.SENT_BACK))
 
-        self.widget = section(_("Review"), collapsed=True)
-        layout = qt.QVBoxLayout(self.widget)
-        layout.addWidget(self.table)
-        layout.addLayout(row(self.compare_button, self.restore_button))
-        layout.addWidget(self.changes_label)
-        layout.addLayout(row(self.comment_edit, self.send_back_button, self.approve_button))
+        self.widget = ui.section(_("Review"), collapsed=True)
+        history = ui.row(self.compare_button, self.restore_button)
+        verdict = ui.row(self.comment_edit, self.send_back_button, self.approve_button)
+        ui.column(self.table, history, self.changes_label, verdict, inside=self.widget)
         self.table.connect("itemSelectionChanged()", self._on_selection)
         actions.listeners.append(lambda _name: self.update())
         self.update()
@@ -61,7 +50,7 @@ class ReviewBox:
     def update(self) -> None:
         session = self._actions.workspace.session
         self.widget.visible = session is not None
-        if (finding := self._actions.queue and self._actions.queue.opened) is not self._finding:
+        if (finding := self._actions.finding) is not self._finding:
             self._finding = finding
             self.widget.collapsed |= bool(finding)  # The finding's own bar needs the room.
         if (shown := session and (id(session), session.revision)) == self._shown:
@@ -76,14 +65,12 @@ class ReviewBox:
                 awaits_review = latest.state == State.SUBMITTED and latest.author != session.person
                 self.widget.collapsed = not ((awaits_review and not finding) or latest.collided_with)
         self.table.clearSelection()
-        self.table.rowCount = len(self._revisions)
-        for number, revision in enumerate(self._revisions):
-            fill_row(self.table, number, _cells(revision))
-        self.table.resizeColumnsToContents()
+        headings = ["#", _("State"), _("By"), _("Labels"), _("Saved"), _("Comment")]
+        ui.fill_table(self.table, headings, [_cells(revision) for revision in self._revisions])
         self._on_selection()
 
     def _on_selection(self) -> None:
-        rows = selected_rows(self.table)
+        rows = ui.selected_rows(self.table)
         self.restore_button.enabled = len(rows) == 1 and rows != [0]
         self.compare_button.enabled = len(self._revisions) > 1
         self.compare_button.checked = False
@@ -91,7 +78,7 @@ class ReviewBox:
 
     def _compare(self) -> None:
         session = self._actions.workspace.session
-        show_text(self.changes_label, "")
+        ui.show_text(self.changes_label, "")
         if session is None:
             return
         if self._is_comparing:  # Any other overlay is not this box's to remove.
@@ -99,7 +86,7 @@ class ReviewBox:
         self._is_comparing = self.compare_button.checked
         if self._is_comparing:
             with self._actions.acting():
-                earlier, later = revisions_to_compare(self._revisions, selected_rows(self.table))
+                earlier, later = revisions_to_compare(self._revisions, ui.selected_rows(self.table))
                 changes = session.compare(earlier, later)
                 amounts = [
                     _("{organ} +{added:.1f} -{removed:.1f} ml").format(organ=name, added=added, removed=removed)
@@ -107,11 +94,11 @@ class ReviewBox:
                 ]
                 legend = _("Green is added, red removed, blue relabelled.") if amounts else _("No voxel changed.")
                 heading = _("From {earlier} to {later}:").format(earlier=earlier, later=later)
-                show_text(self.changes_label, " ".join([heading, "; ".join(amounts) + "." * bool(amounts), legend]))
+                ui.show_text(self.changes_label, " ".join([heading, "; ".join(amounts) + "." * bool(amounts), legend]))
                 jump_to(changes.busiest_ras)
 
     def _restore(self) -> None:
-        self._actions.restore(self._revisions[selected_rows(self.table)[0]].number)
+        self._actions.restore(self._revisions[ui.selected_rows(self.table)[0]].number)
 
     def _judge(self, state: State) -> None:
         if self._actions.finish(state, self.comment_edit.text):

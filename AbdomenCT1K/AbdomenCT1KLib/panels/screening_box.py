@@ -12,24 +12,10 @@ from AbdomenCT1KLib.logic.path_fields import optional_path
 from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import dialogs
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings
-from AbdomenCT1KLib.panels.widgets import (
-    CommandLine,
-    button,
-    check_box,
-    fill_row,
-    on_change,
-    path_edit,
-    row,
-    row_table,
-    section,
-    selected_rows,
-    selector,
-    show_text,
-    text_label,
-)
 
 _MOST_ROWS = 500
 
@@ -41,38 +27,36 @@ class ScreeningBox:
         self._screened: ScreeningRequest | None = None
         self._listed: list[Finding] = []
         self.job_view = JobView(self.update, on_result=self._follow)
-        self.depth_selector = selector(
-            _("Checks take seconds a case. Five-fold trains five models, and finds the most."),
-            zip((_("Checks only"), _("Compare with the drafting model"), _("Five-fold")), DEPTHS, strict=True),
+        depths = _("Checks only"), _("Compare with the drafting model"), _("Five-fold cross-validation")
+        tip = _("Checks take seconds a case. Cross-validation trains five models, and finds the most.")
+        self.depth_selector = ui.selector(tip, zip(depths, DEPTHS, strict=True))
+        self.preset_selector = ui.selector(
+            _("Default: the one that this screening began with, or that suits the computer."),
+            [(_("Default preset"), ""), *((name, name) for name in PRESETS)],
         )
-        self.preset_selector = selector(
-            _("Usual: the one that this screening began with, or that suits the computer."),
-            [(_("Usual preset"), ""), *((name, name) for name in PRESETS)],
-        )
-        self.retrain_box = check_box(_("Retrain"), _("Train the folds again, on the labels as they are now."))
-        self.folder_edit = path_edit(_("For the findings. Choose an earlier screening's to go on with it."))
-        self.start_button = button(_("Screen"), _("Start, resume, or rescore what has changed."), self._start)
-        self.show_button = button(_("Show"), _("List the findings in that folder."), self._show_findings)
-        self.command = CommandLine()
-        self.count_label = text_label()
-        self.table = row_table(_("The most suspect first. Double-click one to open it."))
-        self.table.columnCount, self.table.minimumHeight = 6, 130
-        self.table.setHorizontalHeaderLabels([_("Score"), _("Case"), _("Organ"), "DSC", "NSD", _("Reason")])
-        self.all_box = check_box(_("All labels"), _("Also those that look fine or are marked as right."))
-        self.report_button = button(_("Report"), _("As of the last time Screen ran."), self._open_report)
-        self.open_button = button(_("Open finding"), _("The selected one, or else the next."), self._open)
+        self.retrain_box = ui.check_box(_("Retrain"), _("Train the folds again, on the labels as they are now."))
+        self.folder_edit = ui.path_edit(_("For the findings. Choose an earlier screening's to resume it."))
+        self.start_button = ui.button(_("Screen"), _("Start, resume, or rescore what has changed."), self._start)
+        self.show_button = ui.button(_("Show"), _("List the findings in that folder."), self._show_findings)
+        self.command = ui.CommandLine()
+        self.count_label = ui.text_label()
+        self.table = ui.row_table(_("The most suspect first. Double-click one to open it."))
+        self.table.minimumHeight = 130
+        self.all_box = ui.check_box(_("All labels"), _("Also those that look fine or are marked as right."))
+        self.report_button = ui.button(_("Report"), _("As of the last time Screen ran."), self._open_report)
+        self.open_button = ui.button(_("Open finding"), _("The selected one, or else the next."), self._open)
 
-        self.widget = section(_("Find wrong labels"), collapsed=True)
+        self.widget = ui.section(_("Find wrong labels"), collapsed=True)
         form = qt.QFormLayout(self.widget)
-        folder_row = row(self.folder_edit, self.show_button, self.start_button)
-        folder_row.setStretch(0, 1)
-        form.addRow(row(self.depth_selector, self.preset_selector, self.retrain_box))
-        form.addRow(_("Folder:"), folder_row)
+        form.addRow(ui.row(self.depth_selector, self.preset_selector, self.retrain_box))
+        form.addRow(
+            _("Folder:"), ui.row(self.folder_edit, self.show_button, self.start_button, stretch=self.folder_edit)
+        )
         form.addRow(_("Command:"), self.command.edit)
         for part in (self.job_view.widget, self.count_label, self.table):
             form.addRow(part)
-        form.addRow(row(self.all_box, self.report_button, self.open_button))
-        on_change([self.depth_selector, self.preset_selector, self.retrain_box, self.all_box], self.update)
+        form.addRow(ui.row(self.all_box, self.report_button, self.open_button))
+        ui.on_change([self.depth_selector, self.preset_selector, self.retrain_box, self.all_box], self.update)
         self.folder_edit.connect("currentPathChanged(QString)", lambda _path: self._on_folder())
         self.table.connect("cellDoubleClicked(int,int)", lambda _row, _column: self._open())
         actions.listeners.append(lambda _name: self.update())
@@ -101,27 +85,22 @@ class ScreeningBox:
             if problems := queue.screening.problems:
                 counts += " " + _("Not screened: {cases}.").format(cases=", ".join(sorted(problems)[:5]))
             reading = _("Reading the findings") if queue.is_rescoring and not queue.findings else ""
-            show_text(self.count_label, queue.problem or reading or counts, bool(queue.problem))
+            ui.show_text(self.count_label, queue.problem or reading or counts, bool(queue.problem))
             self._fill((queue.findings if self.all_box.checked else queue.suspect)[:_MOST_ROWS])
             self.report_button.enabled = (queue.screening.folder / REPORT_FILE).exists()
             self.open_button.enabled = bool(self._listed)
 
     def _on_folder(self) -> None:
-        if depth := self._project and depth_in(self._request().output):  # So that Screen goes on with it.
+        if depth := self._project and depth_in(self._request().output):  # So that Screen resumes it.
             self.depth_selector.currentIndex = DEPTHS.index(depth)
         self.update()
 
     def _fill(self, findings: list[Finding]) -> None:
-        if findings == self._listed:
-            return
-        self._listed = findings
-        self.table.clearSelection()
-        self.table.rowCount = len(findings)
-        for number, it in enumerate(findings):
-            agreement = ["" if value is None else f"{value:.2f}" for value in (it.dsc, it.nsd)]
-            reason = _("Marked as right.") if it.is_marked_right else it.reason
-            fill_row(self.table, number, [f"{it.score:.2f}", it.case, it.organ.name, *agreement, reason])
-        self.table.resizeColumnsToContents()
+        if findings != self._listed:
+            self._listed = findings
+            self.table.clearSelection()
+            headings = [_("Score"), _("Case"), _("Organ"), "DSC", "NSD", _("Reason")]
+            ui.fill_table(self.table, headings, [_cells(finding) for finding in findings])
 
     def _request(self) -> ScreeningRequest:
         assert self._project  # The box is hidden without one.
@@ -135,10 +114,11 @@ class ScreeningBox:
         def start() -> None:
             self._screened = request
             self.retrain_box.checked = False  # Pressing again must resume, not begin anew.
-            self.job_view.run(lambda: request.start(current_engine()), lambda _work: self._follow())
+            self.job_view.run(lambda: request.start(current_engine()), lambda _job: self._follow())
 
         def confirm(estimate: AsyncJob) -> None:
-            if estimate.state != "cancelled" and (costs := [it for it in estimate.results if "trainings" in it]):
+            costs = [result for result in estimate.results if "trainings" in result]
+            if estimate.state != "cancelled" and costs:
                 with self._actions.acting():
                     if costs[0]["trainings"]:
                         dialogs.ask(costs[0]["message"], [_("Start")])
@@ -157,7 +137,7 @@ class ScreeningBox:
             self._actions.open_queue(self._screened.output)
 
     def _open(self) -> None:
-        if rows := selected_rows(self.table):
+        if rows := ui.selected_rows(self.table):
             self._actions.open_finding(self._listed[rows[0]])
         else:
             self._actions.open_next_finding()
@@ -165,3 +145,9 @@ class ScreeningBox:
     def _open_report(self) -> None:
         if queue := self._actions.queue:
             qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(queue.screening.folder / REPORT_FILE)))
+
+
+def _cells(finding: Finding) -> list[str]:
+    agreement = ["" if value is None else f"{value:.2f}" for value in (finding.dsc, finding.nsd)]
+    reason = _("Marked as right.") if finding.is_marked_right else finding.reason
+    return [f"{finding.score:.2f}", finding.case, finding.organ.name, *agreement, reason]

@@ -20,8 +20,8 @@ def set_setting(key: str, value: str) -> None:
 
 
 def draft_settings() -> DraftSettings:
-    usual = DraftSettings()
-    return DraftSettings(get_setting(MODEL, usual.model), get_setting(LOCATOR), get_setting(DEVICE, usual.device))
+    default = DraftSettings()
+    return DraftSettings(get_setting(MODEL, default.model), get_setting(LOCATOR), get_setting(DEVICE, default.device))
 
 
 def current_engine() -> Engine:

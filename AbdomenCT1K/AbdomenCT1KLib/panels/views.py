@@ -1,5 +1,7 @@
 """Showing a scan and its organs in the slice and 3D views."""
 
+from collections.abc import Sequence
+
 import slicer
 
 from AbdomenCT1KLib.logic.scene import Node, centre_ras
@@ -28,7 +30,7 @@ def show_organs(volume_node: Node, segmentation_node: Node = None) -> None:
         view.cameraNode().ResetClippingRange()
 
 
-def jump_to(place_ras: list[float] | None) -> None:
+def jump_to(place_ras: Sequence[float] | None) -> None:
     for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode") if place_ras else ():
         slice_node.JumpSliceByOffsetting(*place_ras or ())
         # A view between two slices would paint on whichever rounding chooses.

@@ -1,6 +1,7 @@
 """Small pieces that the panels are made of."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import ctk
 import qt
@@ -65,7 +66,7 @@ def selector(tool_tip: str, items: Iterable[tuple[str, str]] = ()) -> qt.QComboB
 
 
 def device_selector() -> qt.QComboBox:
-    return selector(_("What runs the networks. With auto, a GPU if there is one."), [(it, it) for it in DEVICES])
+    return selector(_("What runs the networks. With auto, a GPU if there is one."), [(name, name) for name in DEVICES])
 
 
 def text_view(tool_tip: str) -> qt.QPlainTextEdit:
@@ -83,14 +84,33 @@ def more_group(title: str) -> tuple[ctk.ctkCollapsibleGroupBox, qt.QFormLayout]:
 
 def on_change(widgets: Iterable[qt.QWidget], changed: Callable[[], None]) -> None:
     for widget in widgets:
-        widget.connect(next(it for kind, it in _CHANGE_SIGNALS if isinstance(widget, kind)), lambda _value: changed())
+        signal = next(signal for kind, signal in _CHANGE_SIGNALS if isinstance(widget, kind))
+        widget.connect(signal, lambda _value: changed())
 
 
-def row(*widgets: qt.QWidget) -> qt.QHBoxLayout:
+def timer(interval_ms: int, action: Callable[[], object]) -> qt.QTimer:
+    made = qt.QTimer()
+    made.interval = interval_ms
+    made.timeout.connect(action)
+    return made
+
+
+def row(*parts: qt.QWidget, stretch: qt.QWidget = None) -> qt.QHBoxLayout:
     layout = qt.QHBoxLayout()
-    for widget in widgets:
-        layout.addWidget(widget)
+    for part in parts:
+        layout.addWidget(part, int(part is stretch))
     return layout
+
+
+def column(*parts: Any, inside: qt.QWidget = None) -> qt.QWidget:
+    """Stacks widgets and rows inside a frame, or else in a new widget with no margins."""
+    widget = qt.QWidget() if inside is None else inside
+    layout = qt.QVBoxLayout(widget)
+    if inside is None:
+        layout.setContentsMargins(0, 0, 0, 0)
+    for part in parts:
+        (layout.addLayout if isinstance(part, qt.QLayout) else layout.addWidget)(part)
+    return widget
 
 
 def section(title: str, collapsed: bool = False) -> ctk.ctkCollapsibleButton:
@@ -124,8 +144,16 @@ def row_table(tool_tip: str) -> qt.QTableWidget:
 
 
 def fill_row(table: qt.QTableWidget, number: int, cells: list[str]) -> None:
-    for column, cell in enumerate(cells):
-        table.setItem(number, column, qt.QTableWidgetItem(cell))
+    for index, cell in enumerate(cells):
+        table.setItem(number, index, qt.QTableWidgetItem(cell))
+
+
+def fill_table(table: qt.QTableWidget, headings: list[str], rows: list[list[str]]) -> None:
+    table.columnCount, table.rowCount = len(headings), len(rows)
+    table.setHorizontalHeaderLabels(headings)
+    for number, cells in enumerate(rows):
+        fill_row(table, number, cells)
+    table.resizeColumnsToContents()
 
 
 def selected_rows(table: qt.QTableWidget) -> list[int]:
@@ -138,7 +166,7 @@ class CommandLine:
         self.edit.readOnly = True
 
     def show(self, arguments: Callable[[], list[str]]) -> None:
-        """Or else what is missing."""
+        """Shows the command, or what is still missing for one."""
         text = ""
         with reported_to(self.edit.setPlaceholderText):
             text = shell_line(words) if (words := arguments()) else ""

@@ -46,10 +46,10 @@ def compare_revisions(earlier: Volume, later: Volume, scheme: LabelScheme) -> Ch
         name: (more * later.voxel_ml, less * later.voxel_ml) for name, (more, less) in counts.items() if more or less
     }
     kinds = later.with_voxels(kinds_kji)
-    return Changes(kinds, changed_ml, _busiest_ras(kinds.reoriented("RAS")))
+    return Changes(kinds, changed_ml, busiest_ras(kinds.reoriented("RAS")))
 
 
-def _busiest_ras(kinds: Volume) -> list[float] | None:
+def busiest_ras(kinds: Volume) -> list[float] | None:
     k = int(np.count_nonzero(kinds.voxels_kji, axis=(1, 2)).argmax())
     places_ji = np.argwhere(kinds.voxels_kji[k])
     if not len(places_ji):

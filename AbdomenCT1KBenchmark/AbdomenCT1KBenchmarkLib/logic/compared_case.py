@@ -13,6 +13,7 @@ from abdomenct.core.evaluation.scoring import Score, read_prediction
 from abdomenct.core.hounsfield import AIR_HU
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.project.changes import busiest_ras
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class CaseFiles:
 
 @dataclass(frozen=True)
 class ComparedCase:
-    """The three volumes share one voxel order. ``place_ras`` is where the score's organ goes most wrong."""
+    """The three volumes share one voxel order. ``place_ras`` is where the score's organ has its largest error."""
 
     score: Score
     scheme: LabelScheme
@@ -46,7 +47,7 @@ class ComparedCase:
             raise AbdomenCTError(
                 f"{files.scan_path} is not on its reference's grid: {error}; give the scan that was labelled."
             ) from error
-        organ, prediction = next(it for it in scheme.organs if it.name == score.organ), None
+        organ, prediction = next(known for known in scheme.organs if known.name == score.organ), None
         try:
             if score.case not in files.predictions.paths:
                 raise AbdomenCTError(f"{files.predictions.source} has no prediction for {score.case}.")
@@ -71,8 +72,4 @@ def _place(reference: Volume, prediction: Volume | None, organ: Organ) -> list[f
     if prediction:
         predicted_kji = prediction.reoriented("RAS").voxels_kji == organ.value
         wrong_kji = (labelled_kji != predicted_kji) & (upright.voxels_kji != NOT_ANNOTATED)
-    marked_kji = wrong_kji if wrong_kji.any() else labelled_kji
-    k = np.count_nonzero(marked_kji, axis=(1, 2)).argmax()
-    j = marked_kji[k].sum(axis=1).argmax()
-    columns = np.flatnonzero(marked_kji[k, j])
-    return list((upright.ijk_to_ras @ [columns[len(columns) // 2], j, k, 1])[:3].tolist()) if len(columns) else None
+    return busiest_ras(upright.with_voxels((wrong_kji if wrong_kji.any() else labelled_kji).view(np.uint8)))

@@ -31,7 +31,7 @@ class Results:
         locate: Callable[[str, str], Callable[[], CaseFiles]],
     ) -> None:
         self.folder, self.names, self.caveats, self._locate = folder, list(scores), caveats, locate
-        self.organs = list(dict.fromkeys(it.organ for each in scores.values() for it in each))
+        self.organs = list(dict.fromkeys(score.organ for each in scores.values() for score in each))
         self._cases: dict[str, dict[str, dict[str, Score]]] = {name: {} for name in scores}
         for name, each in scores.items():
             for score in each:
@@ -47,7 +47,7 @@ class Results:
         return self.folder / REPORT_FILE
 
     def values(self, name: str, organ: str, metric: str) -> list[float]:
-        return [getattr(it[organ].metrics, metric) for it in self._cases[name].values() if organ in it]
+        return [getattr(scores[organ].metrics, metric) for scores in self._cases[name].values() if organ in scores]
 
     def summary_rows(self, metric: str) -> list[list[str]]:
         """Each result's name, and its mean and SD for each organ."""
@@ -56,13 +56,13 @@ class Results:
     def case_rows(self, name: str, metric: str) -> list[list[str]]:
         """Each case's name and score for each organ. The case with the worst score comes first."""
         cases = self._cases[name]
-        worst_first = sorted(cases, key=lambda case: min(_goodness(it, metric) for it in cases[case].values()))
-        return [[case, *(_cell(cases[case].get(it), metric) for it in self.organs)] for case in worst_first]
+        worst_first = sorted(cases, key=lambda case: min(_goodness(score, metric) for score in cases[case].values()))
+        return [[case, *(_cell(cases[case].get(organ), metric) for organ in self.organs)] for case in worst_first]
 
     def reader(self, name: str, case: str, organ: str = "", metric: str = "dsc") -> Callable[[], ComparedCase]:
         """What reads the case, on any thread. Without a scored organ, it is opened at its worst."""
         scores, files = self._cases[name][case], self._locate(name, case)
-        chosen = scores.get(organ) or min(scores.values(), key=lambda it: _goodness(it, metric))
+        chosen = scores.get(organ) or min(scores.values(), key=lambda score: _goodness(score, metric))
         return lambda: ComparedCase.read(files(), chosen)
 
 
@@ -82,16 +82,16 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
     by_name = {result.name: result for result in run.results}
     caveats = {
         name: [
-            *it.caveats,
-            *([f"Its submission is {run.submission_path(it)}."] if it.has_submission else []),
-            *([f"To draft with it, choose the model {it.model}."] if it.model else []),
+            *result.caveats,
+            *([f"Its submission is {run.submission_path(result)}."] if result.has_submission else []),
+            *([f"To draft with it, choose the model {result.model}."] if result.model else []),
         ]
-        for name, it in by_name.items()
+        for name, result in by_name.items()
     }
     scores: dict[str, list[Score]] = {name: [] for name in by_name}
-    for name, it in by_name.items():
-        with reported_to(caveats[name].append):  # One lost file must not hide the rest, or bar resuming.
-            scores[name] = run.scores(it)
+    for name, result in by_name.items():
+        with reported_to(caveats[name].append):  # One lost file must not hide the rest, or block resuming.
+            scores[name] = run.scores(result)
 
     def locate(name: str, case_name: str) -> Callable[[], CaseFiles]:
         result, chosen = by_name[name], chosen_project()
@@ -107,7 +107,7 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
                 case.labels_on(scan, revision),
                 scan,
                 case.scan_path,
-                [] if is_latest else [f"The reference is revision {revision}, which was scored; there is a later one."],
+                [] if is_latest else [f"The ground truth is the scored revision {revision}; there is a later one."],
             )
 
         return files

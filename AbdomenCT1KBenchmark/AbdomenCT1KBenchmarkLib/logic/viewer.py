@@ -48,10 +48,8 @@ class Viewer:
         display.SetOpacity2DFill(_REFERENCE_OPACITY)
         display.SetVisibility2DOutline(False)
         if case.prediction:
-            predicted = [replace(it, name=f"predicted {it.name}") for it in styles]
-            self.prediction_node = nodes.show_overlay("Prediction", case.prediction, predicted)
-            self.prediction_node.GetDisplayNode().SetVisibility2DFill(False)
-            self.prediction_node.GetDisplayNode().SetSliceIntersectionThickness(2)
+            predicted = [replace(style, name=f"predicted {style.name}") for style in styles]
+            self.prediction_node = nodes.show_overlay("Prediction", case.prediction, predicted, as_outline=True)
             show_surfaces(self.prediction_node)
         nodes.volume_node.CreateDefaultDisplayNodes()
         for node in filter(None, (nodes.volume_node, nodes.segmentation_node, self.prediction_node)):
@@ -60,12 +58,10 @@ class Viewer:
         return nodes
 
     def set_visible(self, reference: bool, prediction: bool) -> None:
-        for node, is_visible in (
-            (self.nodes and self.nodes.segmentation_node, reference),
-            (self.prediction_node, prediction),
-        ):
-            if node:
-                node.SetDisplayVisibility(is_visible)
+        if self.nodes:
+            self.nodes.segmentation_node.SetDisplayVisibility(reference)
+        if self.prediction_node:
+            self.prediction_node.SetDisplayVisibility(prediction)
 
     def close(self) -> None:
         if self.nodes:

@@ -45,10 +45,10 @@ class ScorePlot(qt.QWidget):
             self.lines.append((organ, None))
             for name in results.names:
                 if values := results.values(name, organ, metric):
-                    self.lines.append((name, [it for it in values if math.isfinite(it)]))
+                    self.lines.append((name, [value for value in values if math.isfinite(value)]))
         self._most, self._factor = 1.0, 100
         if metric.endswith("_mm"):
-            largest = max((it for _, values in self.lines for it in values or ()), default=0)
+            largest = max((value for _, values in self.lines for value in values or ()), default=0)
             self._most, self._factor = _TICKS * math.ceil(largest / _TICKS or 1), 1
         self.minimumHeight = (len(self.lines) + 1) * self.fontMetrics().height()
         self.update()

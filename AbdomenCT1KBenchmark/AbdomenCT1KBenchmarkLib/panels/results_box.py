@@ -12,20 +12,9 @@ from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
 from AbdomenCT1KLib.logic.work import ThreadJob
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
-from AbdomenCT1KLib.panels.widgets import (
-    button,
-    check_box,
-    fill_row,
-    on_change,
-    row,
-    row_table,
-    selected_rows,
-    selector,
-    show_text,
-    text_label,
-)
 
 
 class ResultsBox:
@@ -33,15 +22,18 @@ class ResultsBox:
         self.viewer = viewer
         self.results: Results | None = None
         self.job_view = JobView(self._update_case)
-        self.title_label, self.caveat_label, self.case_label = text_label(), text_label(), text_label()
-        self.metric_selector = selector(
-            _("What the tables and the plot show."), [(text, it) for it, text in HEADINGS.items()]
+        self.title_label, self.caveat_label, self.case_label = ui.text_label(), ui.text_label(), ui.text_label()
+        self.metric_selector = ui.selector(
+            _("What the tables and the plot show."), [(text, metric) for metric, text in HEADINGS.items()]
         )
         self.metric_selector.minimumContentsLength = 8
-        self.report_button = button(_("Report"), _("Open it in the browser."), self._open_report)
-        self.summary_table = row_table(_("Mean ± SD. Choose a row to list its cases."))
+        self.report_button = ui.button(_("Report"), _("Open it in the browser."), self._open_report)
+        self.summary_table = ui.row_table(_("Mean ± SD. Choose a row to list its cases."))
         self.summary_table.minimumWidth = 6 * self.summary_table.fontMetrics().width("88.8 ± 8.88")  # Four organs.
-        self.case_table = row_table(_("Worst first. Click a score to see where that organ goes most wrong."))
+        self.case_table = ui.row_table(_("Worst first. Click a score to see where that organ has its largest error."))
+        for table in (self.summary_table, self.case_table):
+            table.horizontalHeader().stretchLastSection = False
+            table.horizontalScrollMode = qt.QAbstractItemView.ScrollPerPixel
         self.plot = ScorePlot()
         self.plot.toolTip = _("A dot for each case, and a bar at the mean.")
         scroll = qt.QScrollArea()
@@ -50,24 +42,23 @@ class ResultsBox:
         self.details = qt.QTabWidget()
         self.details.addTab(self.case_table, _("Cases"))
         self.details.addTab(scroll, _("Plot"))
-        self.reference_box = check_box(_("Reference, filled"), _("Show the labels that were scored against."), True)
-        self.prediction_box = check_box(_("Prediction, outlined"), _("Show the labels that were scored."), True)
-        self.close_button = button(_("Close case"), _("Bring back what the views showed before."), self.close_case)
+        self.reference_box = ui.check_box(
+            _("Ground truth, filled"), _("Show the labels that were scored against."), True
+        )
+        self.prediction_box = ui.check_box(_("Prediction, outlined"), _("Show the labels that were scored."), True)
+        self.close_button = ui.button(_("Close case"), _("Bring back what the views showed before."), self.close_case)
 
-        self.widget = qt.QWidget()
-        layout, heading = qt.QVBoxLayout(self.widget), row(self.title_label, self.metric_selector, self.report_button)
-        heading.setStretch(0, 1)
-        layout.addLayout(heading)
-        for part, stretch in ((self.summary_table, 1), (self.caveat_label, 0), (self.details, 2)):
-            layout.addWidget(part, stretch)
-        for part in (self.summary_table, self.details):
+        heading = ui.row(self.title_label, self.metric_selector, self.report_button, stretch=self.title_label)
+        scores = ui.column(heading, self.summary_table, self.caveat_label, self.details)
+        for part, stretch in ((self.summary_table, 1), (self.details, 2)):
+            scores.layout().setStretchFactor(part, stretch)
             part.minimumHeight = 90
             part.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
-        layout.addWidget(self.job_view.widget)
-        layout.addWidget(self.case_label)
-        layout.addLayout(row(self.reference_box, self.prediction_box, self.close_button))
-        on_change([self.metric_selector], self._fill)
-        on_change([self.reference_box, self.prediction_box], self._update_case)
+        shown = ui.row(self.reference_box, self.prediction_box, self.close_button)
+        self.widget = ui.column(scores, self.job_view.widget, self.case_label, shown, inside=qt.QWidget())
+        self.widget.layout().setStretchFactor(scores, 1)
+        ui.on_change([self.metric_selector], self._fill)
+        ui.on_change([self.reference_box, self.prediction_box], self._update_case)
         self.summary_table.connect("itemSelectionChanged()", self._fill_cases)
         self.case_table.connect("cellClicked(int,int)", self._open_case)
         self.case_table.connect("cellActivated(int,int)", self._open_case)
@@ -83,10 +74,8 @@ class ResultsBox:
                 self.close_case()
             self.summary_table.clearSelection()
             self.results = results
-            self.title_label.text, self.title_label.toolTip = (
-                results.folder.name,
-                f"<p>{html.escape(str(results.folder))}</p>",
-            )
+            self.title_label.text = results.folder.name
+            self.title_label.toolTip = f"<p>{html.escape(str(results.folder))}</p>"
             self._fill()
             self.summary_table.selectRow(results.names.index(chosen) if chosen in results.names else 0)
         self.update()
@@ -102,13 +91,13 @@ class ResultsBox:
 
     @property
     def _name(self) -> str:
-        rows = selected_rows(self.summary_table)
+        rows = ui.selected_rows(self.summary_table)
         return self.results.names[rows[0]] if self.results and rows else ""
 
     def _fill(self) -> None:
         if results := self.results:
             metric = self.metric_selector.currentData
-            _fill_table(self.summary_table, [_("Result"), *results.organs], results.summary_rows(metric))
+            ui.fill_table(self.summary_table, [_("Result"), *results.organs], results.summary_rows(metric))
             self.plot.show_scores(results, metric)
             self._fill_cases()
 
@@ -117,16 +106,14 @@ class ResultsBox:
             rows = results.case_rows(self._name, self.metric_selector.currentData) if self._name else []
             self.case_table.clearSelection()
             self.details.setTabText(0, _("Cases: {count}").format(count=len(rows)))
-            _fill_table(self.case_table, [_("Case"), *results.organs], rows)
-            show_text(self.caveat_label, " ".join(results.caveats.get(self._name, [])))
+            ui.fill_table(self.case_table, [_("Case"), *results.organs], rows)
+            ui.show_text(self.caveat_label, " ".join(results.caveats.get(self._name, [])))
 
     def _open_case(self, number: int, column: int) -> None:
         if results := self.results:
             name, case, organ = self._name, self.case_table.item(number, 0).text(), ["", *results.organs][column]
             read = results.reader(name, case, organ, self.metric_selector.currentData)
-            self.job_view.run(
-                lambda: ThreadJob(lambda _progress: read(), lambda it: self._view(name, it)), lambda _job: None
-            )
+            self.job_view.run(lambda: ThreadJob(lambda _progress: read(), lambda compared: self._view(name, compared)))
 
     def _view(self, name: str, case: ComparedCase) -> None:
         with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
@@ -136,7 +123,7 @@ class ResultsBox:
         dsc, nsd = (number(getattr(case.score.metrics, metric), metric) for metric in ("dsc", "nsd"))
         text = _("{case}, {result}: {organ} DSC {dsc}, NSD {nsd}.")
         text = text.format(case=case.score.case, result=name, organ=case.score.organ, dsc=dsc, nsd=nsd)
-        show_text(self.case_label, " ".join([text, *case.notes]), bool(case.notes))
+        ui.show_text(self.case_label, " ".join([text, *case.notes]), bool(case.notes))
 
     def _update_case(self) -> None:
         self.viewer.set_visible(self.reference_box.checked, self.prediction_box.checked)
@@ -146,13 +133,3 @@ class ResultsBox:
     def _open_report(self) -> None:
         if self.results:
             qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(self.results.report)))
-
-
-def _fill_table(table: qt.QTableWidget, headings: list[str], rows: list[list[str]]) -> None:
-    table.columnCount, table.rowCount = len(headings), len(rows)
-    table.setHorizontalHeaderLabels(headings)
-    for index, cells in enumerate(rows):
-        fill_row(table, index, cells)
-    table.horizontalHeader().stretchLastSection = False
-    table.resizeColumnsToContents()
-    table.horizontalScrollMode = qt.QAbstractItemView.ScrollPerPixel

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from abdomenct.core.drawing import Drawing, Layer, Segment
+from abdomenct.core.drawing import Drawing, Segment
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.correction.completion.editing import Change
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
@@ -19,13 +19,10 @@ def add_preview(volume_node: Node, shape_kji: tuple[int, ...], changes: list[Cha
     """A voxel that passes from one segment to another is in both parts, and shows in a blend of the colours."""
     parts = [(f"Removed from {change.segment.style.name}", REMOVED_RGB, change.removed) for change in changes]
     parts += [(f"Added to {change.segment.style.name}", ADDED_RGB, change.added) for change in changes]
-    segments: list[Segment] = []
-    layers: list[Layer] = []
-    for name, (red, green, blue), layer in parts:
-        if layer.voxels_kji.size:
-            style = SegmentStyle(1, name, (red / 255, green / 255, blue / 255), "")
-            segments.append(Segment(f"Change_{len(layers)}", style, len(layers)))
-            layers.append(replace(layer, voxels_kji=layer.voxels_kji.view(np.uint8)))
+    parts = [(name, rgb, layer) for name, rgb, layer in parts if layer.voxels_kji.size]
+    styles = [SegmentStyle(1, name, (red / 255, green / 255, blue / 255)) for name, (red, green, blue), _ in parts]
+    segments = [Segment(f"Change_{index}", style, index) for index, style in enumerate(styles)]
+    layers = [replace(layer, voxels_kji=layer.voxels_kji.view(np.uint8)) for _, _, layer in parts]
     node = add_segmentation(volume_node, "Completion preview")
     node.SetSaveWithScene(False)
     node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.

@@ -56,7 +56,7 @@ class CompletionSession:
         for identifier, segment in self._segments.items():
             if self.segmentation_node.GetSegmentation().GetSegment(identifier) is not segment:
                 self.completer.forget(identifier)
-                before = replace(before, segments=[it for it in before.segments if it.identifier != identifier])
+                before = replace(before, segments=[kept for kept in before.segments if kept.identifier != identifier])
         thickest_first = np.argsort(-self._scan.spacing_kji_mm, kind="stable").tolist()
         strokes = stroked_slices(before, after, ([] if view_axis is None else [view_axis]) + thickest_first)
         for identifier, place in strokes.items():
@@ -70,14 +70,14 @@ class CompletionSession:
         return [(axis, index) for axis, name in enumerate(AXES) for index in drawn.get(name, ())]
 
     def mark(self, identifier: str, place: SliceIndex, as_drawn: bool) -> None:
-        """Says that a slice is right as it stands, or takes that back."""
+        """Marks a slice as correct, or unmarks it."""
         self.follow()
         self.discard_preview()
         self._mark(self._drawing, identifier, place, as_drawn, is_stroke=False)
         self._remember()
 
     def start(self) -> ThreadJob:
-        """When it is done, the preview is in the scene."""
+        """When the job is done, the preview is in the scene."""
         drawing, stamp = self._begin_work()
 
         def show(changes: list[Change]) -> None:
@@ -97,7 +97,7 @@ class CompletionSession:
         return [(name, added * voxel_ml, removed * voxel_ml) for name, added, removed in counts if added or removed]
 
     def start_suggestion(self, identifier: str) -> ThreadJob:
-        """Its value is the place where drawing would help most."""
+        """The job's value is the slice where drawing would help most."""
         drawing, _ = self._begin_work()
         return self._run(lambda progress: self.completer.suggest(drawing, identifier, progress))
 
@@ -189,4 +189,4 @@ class CompletionSession:
         self._drawing, self._stamp = drawing or self._read(), edit_stamp(self.segmentation_node)
         self.completer.observe(self._drawing)
         segmentation = self.segmentation_node.GetSegmentation()
-        self._segments = {it: segmentation.GetSegment(it) for it in segmentation.GetSegmentIDs()}
+        self._segments = {key: segmentation.GetSegment(key) for key in segmentation.GetSegmentIDs()}

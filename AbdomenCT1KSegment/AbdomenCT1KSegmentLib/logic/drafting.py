@@ -12,7 +12,7 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.terminology import segment_styles
 from abdomenct.core.volume import Array
-from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR
+from abdomenct.models.catalogue import CATALOGUE
 from abdomenct.models.store import ListedModel, list_models
 from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
@@ -27,111 +27,99 @@ from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, sou
 _LABELS_FILE, _SCHEME_FILE = "labels.nii", "scheme.json"
 
 
-class Drafting:
-    """Each job's value is the segmentation node that holds the draft::
+def start_reading(scene: Scene, path: Path) -> ThreadJob:
+    """The job's value is a new volume node. Slicer's own reader refuses a grid that is even slightly sheared."""
+    return ThreadJob(
+        lambda _progress: (as_shown(read_scan(path)), case_name(path)), lambda read: add_volume(scene, *read)
+    )
 
-    segmentation_node = Drafting(scene).start(volume_node, DraftSettings("starter"), engine).result()
-    """
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+def start_draft(volume_node: Node, settings: DraftSettings, engine: Engine) -> ProcessJob:
+    """The job's value is a new segmentation node, so that a draft cannot replace a drawing."""
+    loaded = LoadedScan(volume_node)
 
-    @staticmethod
-    def models() -> list[ListedModel]:
-        """Those that are good enough to draft with."""
-        locators = {model.locator for model in CATALOGUE.values()} & CATALOGUE.keys()
-        return [model for model in list_models() if model.name not in locators]
-
-    @staticmethod
-    def locators() -> list[str]:
-        return [*(model.name for model in list_models()), NO_LOCATOR]
-
-    @staticmethod
-    def start_adding_model(typed: str, name: str, engine: Engine) -> ProcessJob:
-        """A zip or a folder. A file dialog cannot offer both, so a folder's JSON file stands for it."""
-        path = needed_path(typed, "model")
-        named = [f"--name={name.strip()}"] if name.strip() else []
-        return engine.start("models", "add", str(path.parent if path.suffix == ".json" else path), *named)
-
-    @staticmethod
-    def shell_arguments(volume_node: Node, settings: DraftSettings, session: Session | None = None) -> list[str]:
-        """The same draft from a shell, for the file that the volume came from."""
-        scan = str(session.scan_path if session else source_file(volume_node) or "scan.nii.gz")
-        return ["segment", scan, "-o", "labels.seg.nrrd", *settings.arguments]
-
-    def start_reading(self, path: Path) -> ThreadJob:
-        """Its value is a new volume node. Slicer's own reader refuses a grid that is even slightly sheared."""
-        return ThreadJob(
-            lambda _progress: (as_shown(read_scan(path)), case_name(path)), lambda read: add_volume(self._scene, *read)
-        )
-
-    def start(self, volume_node: Node, settings: DraftSettings, engine: Engine) -> ProcessJob:
-        """Into a new segmentation node, so that it cannot replace a drawing."""
-        loaded = LoadedScan(volume_node)
-
-        def take(labels_kji: Array, scheme: LabelScheme, read: CheckedScan) -> Node:
-            name, on_node = volume_node.GetName(), volume_node
-            if not read.is_on_node:
-                on_node = add_volume(self._scene, read.scan, f"{name} (from its files)")
-                job.warnings.append(
-                    f"{name} differs from its files, as when slices are tilted or unevenly spaced; "
-                    f"the draft is on a new volume, read from {loaded.path}."
-                )
-            node = add_segmentation(on_node, f"{name} ({Path(settings.model).name} draft)")
-            write_drawing(
-                node, Drawing.of_labels(labels_kji, segment_styles(scheme, labels_kji), {}), ijk_to_local(on_node)
+    def take(labels_kji: Array, scheme: LabelScheme, read: CheckedScan) -> Node:
+        name, on_node = volume_node.GetName(), volume_node
+        if not read.is_on_node:
+            on_node = add_volume(volume_node.GetScene(), read.scan, f"{name} (from its files)")
+            job.warnings.append(
+                f"{name} differs from its files, as when slices are tilted or unevenly spaced; "
+                f"the draft is on a new volume, read from {loaded.path}."
             )
-            show_surfaces(node)
-            return node
+        node = add_segmentation(on_node, f"{name} ({Path(settings.model).name} draft)")
+        drawing = Drawing.of_labels(labels_kji, segment_styles(scheme, labels_kji), {})
+        write_drawing(node, drawing, ijk_to_local(on_node))
+        show_surfaces(node)
+        return node
 
-        job = self._start(volume_node, loaded.read, settings, engine, None, take)
-        return job
+    job = _start(volume_node, loaded.read, settings, engine, None, take)
+    return job
 
-    def start_on_case(self, session: Session, settings: DraftSettings, engine: Engine) -> ProcessJob:
-        """Into the open case, in place of the organs that the model segments."""
-        shown = volume_from_node(session.nodes.volume_node)
 
-        def read() -> CheckedScan:
-            read_scan(session.scan_path)  # A labelled case opens even with a scan that no network may have.
-            return CheckedScan(shown, True)
+def start_case_draft(session: Session, settings: DraftSettings, engine: Engine) -> ProcessJob:
+    """Drafts into the open case, in place of the organs that the model segments."""
+    shown = volume_from_node(session.nodes.volume_node)
 
-        def take(labels_kji: Array, scheme: LabelScheme, _read: CheckedScan) -> Node:
-            session.take_draft(labels_kji, scheme.organs, Path(settings.model).name, job.results[-1]["notes"])
-            return session.nodes.segmentation_node
+    def read() -> CheckedScan:
+        read_scan(session.scan_path)  # A labelled case opens even with a scan that no network may have.
+        return CheckedScan(shown, True)
 
-        job: ProcessJob = self._start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
-        return job
+    def take(labels_kji: Array, scheme: LabelScheme, _read: CheckedScan) -> Node:
+        session.take_draft(labels_kji, scheme.organs, Path(settings.model).name, job.results[-1]["notes"])
+        return session.nodes.segmentation_node
 
-    def _start(
-        self,
-        volume_node: Node,
-        read: Callable[[], CheckedScan],
-        settings: DraftSettings,
-        engine: Engine,
-        scheme: LabelScheme | None,
-        take: Callable[[Array, LabelScheme, CheckedScan], Node],
-    ) -> ProcessJob:
-        state = _state_of(volume_node)
-        in_scheme = ["--scheme", _SCHEME_FILE] if scheme else []
-        command = engine.command("segment", SCAN_FILE, "-o", _LABELS_FILE, *settings.arguments, *in_scheme)
-        job, checked = ProcessJob(), list[CheckedScan]()
+    job: ProcessJob = _start(session.nodes.volume_node, read, settings, engine, session.scheme, take)
+    return job
 
-        def prepare(progress: Progress) -> None:
-            progress.update("Reading the scan")
-            checked.append(read())
-            write_volume(job.folder / SCAN_FILE, checked[0].scan)
-            if scheme:
-                write_json(job.folder / _SCHEME_FILE, scheme.to_json())
 
-        def finish() -> Node:
-            name, used = volume_node.GetName(), checked.pop()
-            if not self._scene.IsNodePresent(volume_node) or _state_of(volume_node) != state:
-                raise AbdomenCTError(f"{name} was removed or changed meanwhile; segment it again.")
-            drafted = LabelScheme.from_json(job.results[-1]["scheme"])
-            labels_kji = read_labels(job.folder / _LABELS_FILE, drafted).aligned_to(used.scan).voxels_kji
-            return take(labels_kji, drafted, used)
+def _start(
+    volume_node: Node,
+    read: Callable[[], CheckedScan],
+    settings: DraftSettings,
+    engine: Engine,
+    scheme: LabelScheme | None,
+    take: Callable[[Array, LabelScheme, CheckedScan], Node],
+) -> ProcessJob:
+    scene, state = volume_node.GetScene(), _state_of(volume_node)
+    in_scheme = ["--scheme", _SCHEME_FILE] if scheme else []
+    command = engine.command("segment", SCAN_FILE, "-o", _LABELS_FILE, *settings.arguments, *in_scheme)
+    job, checked = ProcessJob(), list[CheckedScan]()
 
-        return job.start([command], finish, prepare)
+    def prepare(progress: Progress) -> None:
+        progress.update("Reading the scan")
+        checked.append(read())
+        write_volume(job.folder / SCAN_FILE, checked[0].scan)
+        if scheme:
+            write_json(job.folder / _SCHEME_FILE, scheme.to_json())
+
+    def finish() -> Node:
+        name, used = volume_node.GetName(), checked.pop()
+        if not scene.IsNodePresent(volume_node) or _state_of(volume_node) != state:
+            raise AbdomenCTError(f"{name} was removed or changed meanwhile; segment it again.")
+        drafted = LabelScheme.from_json(job.results[-1]["scheme"])
+        labels_kji = read_labels(job.folder / _LABELS_FILE, drafted).aligned_to(used.scan).voxels_kji
+        return take(labels_kji, drafted, used)
+
+    return job.start([command], finish, prepare)
+
+
+def models() -> list[ListedModel]:
+    """All models but the locators, which are too coarse to draft with."""
+    locators = {model.locator for model in CATALOGUE.values()}
+    return [model for model in list_models() if model.name not in locators & CATALOGUE.keys()]
+
+
+def start_adding_model(typed: str, name: str, engine: Engine) -> ProcessJob:
+    """A zip or a folder. A file dialog cannot offer both, so a folder's JSON file stands for it."""
+    path = needed_path(typed, "model")
+    named = [f"--name={name.strip()}"] if name.strip() else []
+    return engine.start("models", "add", str(path.parent if path.suffix == ".json" else path), *named)
+
+
+def shell_arguments(volume_node: Node, settings: DraftSettings, session: Session | None = None) -> list[str]:
+    """The same draft from a shell, for the file that the volume came from."""
+    scan = str(session.scan_path if session else source_file(volume_node) or "scan.nii.gz")
+    return ["segment", scan, "-o", "labels.seg.nrrd", *settings.arguments]
 
 
 def _state_of(volume_node: Node) -> tuple[object, ...]:

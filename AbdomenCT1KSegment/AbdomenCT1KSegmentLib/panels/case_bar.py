@@ -1,12 +1,11 @@
 """The open case, with Save, Submit and Next at hand."""
 
-import qt
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.panels.actions import NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS, Actions
 from AbdomenCT1KLib.panels.display_names import state_name
-from AbdomenCT1KLib.panels.widgets import button, row, show_text, text_label
+from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label
 
 
 class CaseBar:
@@ -18,20 +17,13 @@ class CaseBar:
         self.previous_button = button(_("Previous"), leave.format(keys=PREVIOUS_KEYS), lambda: actions.step(-1))
         self.next_button = button(_("Next"), leave.format(keys=NEXT_KEYS), lambda: actions.step(+1))
         self.save_button = button(_("Save"), _("Add a revision ({keys}).").format(keys=SAVE_KEYS), actions.save)
-        tip = _("Hand the case in for review, and open the next ({keys}).").format(keys=SUBMIT_KEYS)
+        tip = _("Submit the case for review, and open the next ({keys}).").format(keys=SUBMIT_KEYS)
         self.submit_button = button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
-
         tip = _("Save this case and close it, as to segment a scan that is in no project.")
         self.close_button = button(_("Close"), tip, actions.close_case)
 
-        self.widget = qt.QWidget()
-        layout = qt.QVBoxLayout(self.widget)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for label in (self.case_label, self.comment_label, self.problem_label):
-            layout.addWidget(label)
-        layout.addLayout(
-            row(self.previous_button, self.save_button, self.submit_button, self.next_button, self.close_button)
-        )
+        buttons = row(self.previous_button, self.save_button, self.submit_button, self.next_button, self.close_button)
+        self.widget = column(self.case_label, self.comment_label, self.problem_label, buttons)
         actions.listeners.append(lambda _name: self.update())
         self.update()
 

@@ -11,7 +11,7 @@ from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.dialogs import ask
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.widgets import button, row
+from AbdomenCT1KLib.panels.widgets import button, column, row
 from AbdomenCT1KSegmentLib.logic.completion_preview import ADDED_RGB, REMOVED_RGB
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
 from AbdomenCT1KSegmentLib.panels.stroke_tracker import shared_tracker
@@ -41,28 +41,20 @@ class CompletionBox:
         )
         self.suggest_button = button(_("Suggest next slice"), _("Go to where drawing would help most."), self._suggest)
         self.complete_button = button(_("Complete"), _("Preview what the drawn slices add and remove."), self._complete)
-        self.apply_button = button(_("Apply"), _("Take the preview. Undo reverses it in one step."), self._apply)
+        self.apply_button = button(_("Apply"), _("Keep the preview. Undo reverses it in one step."), self._apply)
         self.discard_button = button(_("Discard"), _("Remove the preview."), self._discard)
         self.changes_label = qt.QLabel()
         self.changes_label.textFormat, self.changes_label.wordWrap = qt.Qt.RichText, True
 
-        self.widget = qt.QWidget()
-        layout = qt.QVBoxLayout(self.widget)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.slice_list)
-        layout.addLayout(row(self.mark_button, self.unmark_button, self.suggest_button))
-        layout.addLayout(row(self.complete_button, self.apply_button, self.discard_button))
-        layout.addWidget(self.changes_label)
-        layout.addWidget(self.job_view.widget)
+        marking = row(self.mark_button, self.unmark_button, self.suggest_button)
+        completing = row(self.complete_button, self.apply_button, self.discard_button)
+        self.widget = column(self.slice_list, marking, completing, self.changes_label, self.job_view.widget)
         self._tracker.listeners.append(self.update)
 
     def follow_editor(self) -> None:
         """Call when the editor's scan, segmentation or segment may have changed."""
         node, completing = self._editor_node(), None
-        volume_node, segmentation_node = (
-            (node.GetSourceVolumeNode(), node.GetSegmentationNode()) if node else (None, None)
-        )
-        if volume_node and segmentation_node:
+        if node and (volume_node := node.GetSourceVolumeNode()) and (segmentation_node := node.GetSegmentationNode()):
             with reported_to(self.job_view.show_error):
                 completing = self._tracker.completing(volume_node, segmentation_node)
         if completing is not self.completing:
@@ -75,8 +67,8 @@ class CompletionBox:
     def update(self) -> None:
         completing, idle = self.completing, not self.job_view.busy
         self.widget.enabled = completing is not None
-        for it in (self.mark_button, self.unmark_button, self.suggest_button):
-            it.enabled = idle and bool(self._segment_id)
+        can_mark = idle and bool(self._segment_id)
+        self.mark_button.enabled = self.unmark_button.enabled = self.suggest_button.enabled = can_mark
         self.complete_button.enabled = idle
         has_preview = bool(completing and completing.preview_node)
         self.apply_button.enabled = self.discard_button.enabled = self.changes_label.visible = has_preview
@@ -88,7 +80,7 @@ class CompletionBox:
     def settle_preview(self) -> None:
         """A preview looks like labels, but would not be saved."""
         if self.completing and self.completing.preview_node:
-            if ask(_("The completion is only a preview so far."), [_("Apply it"), _("Discard it")]) == 0:
+            if ask(_("The completion is only a preview so far."), [_("Apply"), _("Discard")]) == 0:
                 self.completing.apply(self._save_undo)
             self._discard()
 
@@ -116,16 +108,16 @@ class CompletionBox:
     def _suggest(self) -> None:
         if completing := self.completing:
 
-            def show(work: AsyncJob) -> None:
-                if work.state == "done":
-                    self._tracker.show(completing, work.value)
-                    self.job_view.say(_("Draw or correct {slice}.").format(slice=_describe(completing, work.value)))
+            def show(job: AsyncJob) -> None:
+                if job.state == "done":
+                    self._tracker.show(completing, job.value)
+                    self.job_view.say(_("Draw or correct {slice}.").format(slice=_describe(completing, job.value)))
 
             self.job_view.run(lambda: completing.start_suggestion(self._segment_id), show)
 
     def _complete(self) -> None:
         if self.completing:
-            self.job_view.run(self.completing.start, lambda _work: None)
+            self.job_view.run(self.completing.start)
 
     def _apply(self) -> None:
         if self.completing:

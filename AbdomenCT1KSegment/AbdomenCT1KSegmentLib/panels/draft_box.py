@@ -7,36 +7,25 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.models.catalogue import NO_LOCATOR
+from abdomenct.models.store import list_models
 from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import Node, volume_of
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, set_setting
 from AbdomenCT1KLib.panels.views import show_organs
-from AbdomenCT1KLib.panels.widgets import (
-    CommandLine,
-    button,
-    check_box,
-    device_selector,
-    line_edit,
-    more_group,
-    on_change,
-    path_edit,
-    row,
-    section,
-    selector,
-    text_label,
-)
-from AbdomenCT1KSegmentLib.logic.drafting import Drafting
+from AbdomenCT1KSegmentLib.logic import drafting
 
 
 class DraftBox:
-    def __init__(self, drafting: Drafting, actions: Actions, edit: Callable[[Node, Node], None]) -> None:
-        self._drafting, self._actions, self._edit = drafting, actions, edit
+    def __init__(self, actions: Actions, edit: Callable[[Node, Node], None]) -> None:
+        self._actions, self._edit = actions, edit
         self._session: object = None
         self._awaits_draft = False
-        self.widget = section(_("Draft"))
+        self.widget = ui.section(_("Draft"))
         self.volume_selector = slicer.qMRMLNodeComboBox()
         self.volume_selector.nodeTypes = ["vtkMRMLScalarVolumeNode"]
         self.volume_selector.showChildNodeTypes = False  # Label maps are a kind of scalar volume.
@@ -44,18 +33,18 @@ class DraftBox:
         self.volume_selector.setMRMLScene(slicer.mrmlScene)
         self.volume_selector.toolTip = _("Any loaded CT. While a project's case is open, it is that case's.")
         tip = _("A CT's file, or any slice of a DICOM series. It also opens files that Add Data cannot.")
-        self.open_button = button(_("Open..."), tip, self._browse)
-        self.model_selector = selector(_("A model that is not installed is downloaded at its first use."))
-        self.model_label = text_label()
-        self.segment_button = button(_("Segment"), _("Draft the organs. Check every label."), self._segment)
+        self.open_button = ui.button(_("Open..."), tip, self._browse)
+        self.model_selector = ui.selector(_("A model that is not installed is downloaded at its first use."))
+        self.model_label = ui.text_label()
+        self.segment_button = ui.button(_("Segment"), _("Draft the organs. Check every label."), self._segment)
         self.segment_button.minimumHeight = 32
         self.job_view = JobView(self.update)
-        self.volumes_label = text_label()
-        self.locator_selector = selector(
+        self.volumes_label = ui.text_label()
+        self.locator_selector = ui.selector(
             _("The coarse model that finds the organs, so that the model runs only there.")
         )
-        self.device_selector, self.command = device_selector(), CommandLine()
-        self.orientation_selector = selector(
+        self.device_selector, self.command = ui.device_selector(), ui.CommandLine()
+        self.orientation_selector = ui.selector(
             _("What to believe where the anatomy contradicts the scan's header. It holds for this scan only."),
             [
                 (_("check the header"), ""),
@@ -64,45 +53,38 @@ class DraftBox:
             ],
         )
         tip = _("Remove small disconnected components of the organs. Lesions always stay.")
-        self.postprocessing_box = check_box(_("Post-processing"), tip, checked=True)
+        self.postprocessing_box = ui.check_box(_("Post-processing"), tip, checked=True)
 
         tip = _("A model's zip that was downloaded elsewhere, or plans.json in the folder of one that you trained.")
-        self.new_model_edit = path_edit(tip, _("Its zip or plans.json"), folder=False)
-        self.new_name_edit = line_edit(_("What the list will call it."), _("Name, if any"))
-        self.add_model_button = button(_("Add"), _("Install a copy of the model, and choose it."), self._add_model)
+        self.new_model_edit = ui.path_edit(tip, _("Its zip or plans.json"), folder=False)
+        self.new_name_edit = ui.line_edit(_("What the list will call it."), _("Name, if any"))
+        self.add_model_button = ui.button(_("Add"), _("Install a copy of the model, and choose it."), self._add_model)
 
-        self.advanced_group, advanced_form = more_group(_("Advanced"))
+        self.advanced_group, advanced_form = ui.more_group(_("Advanced"))
         advanced_form.addRow(_("Orientation:"), self.orientation_selector)
         advanced_form.addRow("", self.postprocessing_box)
         advanced_form.addRow(_("Locator:"), self.locator_selector)
         advanced_form.addRow(_("Device:"), self.device_selector)
         advanced_form.addRow(_("Command:"), self.command.edit)
         advanced_form.addRow(_("New model:"), self.new_model_edit)
-        advanced_form.addRow("", row(self.new_name_edit, self.add_model_button))
+        advanced_form.addRow("", ui.row(self.new_name_edit, self.add_model_button))
         form = qt.QFormLayout(self.widget)
-        volume_row = row(self.volume_selector, self.open_button)
-        volume_row.setStretch(0, 1)
-        form.addRow(_("CT:"), volume_row)
+        form.addRow(_("CT:"), ui.row(self.volume_selector, self.open_button, stretch=self.volume_selector))
         form.addRow(_("Model:"), self.model_selector)
-        for part in (
-            self.model_label,
-            self.segment_button,
-            self.job_view.widget,
-            self.volumes_label,
-            self.advanced_group,
-        ):
+        for part in (self.model_label, self.segment_button, self.job_view.widget, self.volumes_label):
             form.addRow(part)
+        form.addRow(self.advanced_group)
 
         self.refresh_models()
         self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
-        on_change([self.model_selector, self.locator_selector, self.device_selector], self._on_choice)
-        on_change([self.orientation_selector, self.postprocessing_box], self.update)
+        ui.on_change([self.model_selector, self.locator_selector, self.device_selector], self._on_choice)
+        ui.on_change([self.orientation_selector, self.postprocessing_box], self.update)
         actions.listeners.append(lambda _name: self._follow_case())
         self._follow_case()
 
     @property
     def settings(self) -> DraftSettings:
-        model, locator = (it.currentData or "" for it in (self.model_selector, self.locator_selector))
+        model, locator = (box.currentData or "" for box in (self.model_selector, self.locator_selector))
         orientation, postprocessing = self.orientation_selector.currentData, self.postprocessing_box.checked
         return DraftSettings(model, locator, self.device_selector.currentText, orientation, postprocessing)
 
@@ -110,14 +92,14 @@ class DraftBox:
         chosen = draft_settings()
         self._listing = True
         self.model_selector.clear()
-        for index, model in enumerate(self._drafting.models()):
+        for index, model in enumerate(drafting.models()):
             download = _("{name} ({size} MB download)").format(name=model.name, size=model.download_mb)
             self.model_selector.addItem(model.name if model.installed else download, model.name)
             self.model_selector.setItemData(index, model.description, qt.Qt.StatusTipRole)
         self.model_selector.currentIndex = max(0, self.model_selector.findData(chosen.model))
         self.locator_selector.clear()
         self.locator_selector.addItem(_("to suit the model"), "")
-        for name in self._drafting.locators():
+        for name in (*(model.name for model in list_models()), NO_LOCATOR):
             self.locator_selector.addItem(name, name)
         self.locator_selector.currentIndex = max(0, self.locator_selector.findData(chosen.locator))
         self.device_selector.currentText = chosen.device
@@ -134,16 +116,16 @@ class DraftBox:
         self.model_label.text = (
             self.model_selector.itemData(self.model_selector.currentIndex, qt.Qt.StatusTipRole) or ""
         )
-        self.command.show(lambda: self._drafting.shell_arguments(volume_node, self.settings, session))
+        self.command.show(lambda: drafting.shell_arguments(volume_node, self.settings, session))
 
     def open_scan(self, path: str) -> None:
-        def show(work: AsyncJob) -> None:
-            if work.state == "done":
+        def show(job: AsyncJob) -> None:
+            if job.state == "done":
                 self._edit(None, None)  # The editor would bring back the last scan and its labels.
-                self.volume_selector.setCurrentNode(work.value)
-                show_organs(work.value)
+                self.volume_selector.setCurrentNode(job.value)
+                show_organs(job.value)
 
-        self.job_view.run(lambda: self._drafting.start_reading(Path(path)), show)
+        self.job_view.run(lambda: drafting.start_reading(slicer.mrmlScene, Path(path)), show)
 
     def _browse(self) -> None:
         if path := qt.QFileDialog.getOpenFileName(self.widget, _("Open a CT")):
@@ -157,7 +139,7 @@ class DraftBox:
                 self.job_view.say("\n".join([job.results[-1]["message"], *job.warnings]))
 
         chosen = self.new_model_edit.currentPath, self.new_name_edit.text
-        self.job_view.run(lambda: self._drafting.start_adding_model(*chosen, current_engine()), choose)
+        self.job_view.run(lambda: drafting.start_adding_model(*chosen, current_engine()), choose)
 
     def _on_volume_changed(self, _node: Node) -> None:
         self.volumes_label.text = ""  # They were another scan's.
@@ -182,9 +164,7 @@ class DraftBox:
             self.orientation_selector.currentIndex = 0
             if session:
                 self.volume_selector.setCurrentNode(session.nodes.volume_node)
-                self.widget.collapsed = not self._awaits_draft
-            else:
-                self.widget.collapsed = False
+            self.widget.collapsed = bool(session and session.revision)
             self.update()
 
     def _segment(self) -> None:
@@ -193,8 +173,8 @@ class DraftBox:
 
         def start() -> AsyncJob:
             if session:
-                return self._drafting.start_on_case(session, self.settings, current_engine())
-            return self._drafting.start(volume_node, self.settings, current_engine())
+                return drafting.start_case_draft(session, self.settings, current_engine())
+            return drafting.start_draft(volume_node, self.settings, current_engine())
 
         self.job_view.run(start, self._show_draft)
 

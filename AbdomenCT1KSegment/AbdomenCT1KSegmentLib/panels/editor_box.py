@@ -1,12 +1,11 @@
 """Slicer's Segment Editor, embedded, with completion beside it."""
 
-import qt
 import slicer
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.logic.scene import Node
 from AbdomenCT1KLib.panels.actions import Actions
-from AbdomenCT1KLib.panels.widgets import section
+from AbdomenCT1KLib.panels.widgets import column, section
 from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
 
 _UNDO_STEPS = 20
@@ -30,7 +29,7 @@ class EditorBox:
         self.editor.setMRMLScene(slicer.mrmlScene)
         self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)
         self.completion_section = section(_("Complete from drawn slices"), collapsed=True)
-        qt.QVBoxLayout(self.completion_section).addWidget(self.completion_box.widget)
+        column(self.completion_box.widget, inside=self.completion_section)
         for signal in _SELECTION_SIGNALS:
             self.editor.connect(signal, lambda _selected: self.completion_box.follow_editor())
         actions.listeners.append(lambda _name: self._follow_case())
@@ -69,8 +68,8 @@ class EditorBox:
         self.editor.removeViewObservations()
 
     def _follow_finding(self) -> None:
-        """So that the first stroke corrects the organ in doubt."""
-        finding, session = self._actions.queue and self._actions.queue.opened, self._actions.workspace.session
+        """So that the first stroke corrects the suspect organ."""
+        finding, session = self._actions.finding, self._actions.workspace.session
         if finding is not self._finding:
             self._finding = finding
             if finding and session:

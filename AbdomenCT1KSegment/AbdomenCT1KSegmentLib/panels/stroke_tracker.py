@@ -1,13 +1,13 @@
-"""Watches the segmentations that are being completed, also while another effect or module is in use."""
+"""Tracks the strokes on the segmentations that are being completed, also while another effect or module is in use."""
 
 import functools
 from collections.abc import Callable
 
-import qt
 import slicer
 
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.scene import Node
+from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
 
 _TICK_MS = 40
@@ -19,9 +19,7 @@ class StrokeTracker:
         self._watched: list[CompletionSession] = []
         self._left: list[CompletionSession] = []
         self._view_name = "Red"
-        self._timer = qt.QTimer()
-        self._timer.interval = _TICK_MS
-        self._timer.timeout.connect(self._tick)
+        self._timer = timer(_TICK_MS, self._tick)
         slicer.app.connect("aboutToQuit()", self._timer.stop)
 
     def completing(self, volume_node: Node, segmentation_node: Node) -> CompletionSession:
@@ -41,7 +39,7 @@ class StrokeTracker:
     def shown_place(self, completing: CompletionSession) -> SliceIndex | None:
         """The slice in the view that the mouse was last over."""
         view = slicer.mrmlScene.GetSingletonNode(self._view_name, "vtkMRMLSliceNode")
-        return _place_of(completing, view) if view else None
+        return completing.place_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS())) if view else None
 
     def show(self, completing: CompletionSession, place: SliceIndex) -> None:
         """Moves the views of that plane to the slice."""
@@ -71,10 +69,6 @@ class StrokeTracker:
     def _drop(self, completing: CompletionSession) -> None:
         completing.discard_preview()
         self._watched.remove(completing)
-
-
-def _place_of(completing: CompletionSession, view: Node) -> SliceIndex | None:
-    return completing.place_of_view(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))
 
 
 @functools.cache
