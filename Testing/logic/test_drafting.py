@@ -30,8 +30,8 @@ def phantom(tmp_path_factory):
     return scan, abdomenct.read_labels(result.output, abdomenct.load_scheme())
 
 
-def bending_transform(scene):
-    transform = scene.AddNewNodeByClass("vtkMRMLTransformNode")
+def bending_transform(scene, name="registration"):
+    transform = scene.AddNewNodeByClass("vtkMRMLTransformNode", name)
     transform.SetAndObserveTransformToParent(vtk.vtkThinPlateSplineTransform())
     return transform
 
@@ -74,7 +74,7 @@ def test_a_series_that_slicer_misplaces_is_drafted_on_a_volume_read_from_its_fil
     middle.SOPInstanceUID = pydicom.uid.generate_uid()
     middle.save_as(tmp_path / "doubled")
     volume_node = load_volume(scene, paths[0])
-    volume_node.SetAndObserveTransformNodeID(bending_transform(scene).GetID())  # As the DICOM module would.
+    volume_node.SetAndObserveTransformNodeID(bending_transform(scene, "loaded acquisition transform").GetID())
 
     job = start_draft(volume_node, STARTER, engine)
     node = job.result()
