@@ -181,5 +181,39 @@ def precision(data, tiny):
         row(name, f"{min(organ_dscs(*results)):.4f}", f"{np.abs(change).max():.4f}")
 
 
+def locator(data, model, tiny):
+    """What a locator's few tiles cost a network with real weights, on scans that the starter model has never seen."""
+    import abdomenct
+    from abdomenct.inference import locator as placing
+    from abdomenct.inference.predictor import Predictor
+    from abdomenct.inference.sliding_window import NNUNET_SIGMA
+    from abdomenct.models.loading import load_model
+    from support.volumes import organ_dscs
+
+    with Path(data, "cohort/cases.csv").open() as cases:
+        named = [("cohort", case["case"]) for case in csv.DictReader(cases) if case["split"] == "test"]
+    for group in ("more", "people"):
+        named += [(group, path.name.removesuffix(".nii.gz")) for path in sorted(Path(data, group, "labels").iterdir())]
+    pairs = [(f"{group}/images/{name}_0000", f"{group}/labels/{name}") for group, name in named]
+    pairs += [(f"full/{name}_ct", f"full/{name}_model") for name in ("hcc_011", "ircad_17")]
+    pairs = [pair for pair in pairs if "hcc_005_unenhanced" not in pair[0]]  # Its reference lacks most of the pancreas.
+    whole, located = Predictor(load_model(model), "cpu"), Predictor(load_model(model), "cpu", load_model("starter"))
+    ways = {
+        "The whole scan": (whole, 0, NNUNET_SIGMA),
+        "The fewest tiles": (located, 0, NNUNET_SIGMA),
+        "With a locator": (located, placing._THIN_MM, placing._SIGMA),
+    }
+    scores = {name: [] for name in ways}
+    for scan_name, reference_name in pairs[: 1 if tiny == "True" else None]:
+        scan = abdomenct.read_scan(Path(data, f"{scan_name}.nii.gz"))
+        reference = abdomenct.read_labels(Path(data, f"{reference_name}.nii.gz"), abdomenct.load_scheme())
+        for name, (predictor, placing._THIN_MM, placing._SIGMA) in ways.items():
+            scores[name].append(organ_dscs(predictor.predict(scan).voxels_kji, reference.aligned_to(scan).voxels_kji))
+    table(f"Mean DSC of {model}", "", "Liver", "Kidney", "Spleen", "Pancreas", "Its largest loss", "Its largest gain")
+    for name, dscs in scores.items():
+        gains = np.subtract(dscs, scores["The whole scan"])[:, -1]
+        row(name, *(f"{dsc:.3f}" for dsc in (*np.mean(dscs, axis=0), max(0, -gains.min()), max(0, gains.max()))))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -19,7 +19,6 @@ from measuring import measure, row, table
 HERE = Path(__file__).resolve().parent
 FOLDER_CASES = ("hcc_011", "ircad_17", "kits_00000")
 FOLDER_SIZES = (3, 12)  # The start and the last scan's writing overlap nothing, which weighs on a short folder.
-FLOAT32 = {"ABDOMENCT_PRECISION": "float32"}  # Replayed answers would pass the trial of bfloat16 unearned.
 OUR_HEADINGS = ("Time", "CPU time", "Peak memory", "Tiles")
 
 
@@ -47,7 +46,7 @@ class Bench:
         return measure("-m", "abdomenct", "segment", self.scan, "-o", self.scratch / "ours.nii.gz", *arguments)
 
     def replayed(self, scans, references, device="cpu", **variables):
-        run = child("replay", scans, references, self.scratch / "replayed", device, **FLOAT32 | variables)
+        run = child("replay", scans, references, self.scratch / "replayed", device, **variables)
         return run, json.loads(run.last_line)
 
 
@@ -135,12 +134,18 @@ def precision(bench):
     subprocess.run([sys.executable, HERE / "segment_runs.py", "precision", bench.data, str(bench.tiny)], check=True)
 
 
+def locator(bench):
+    arguments = bench.data, bench.student, str(bench.tiny)
+    subprocess.run([sys.executable, HERE / "segment_runs.py", "locator", *arguments], check=True)
+
+
 def script(name, *options):
     return lambda bench: subprocess.run([sys.executable, HERE / name, bench.data, *options], check=True)
 
 
 JOBS = {
     "segment": segment,
+    "locator": locator,
     "growth": growth,
     "folder": folder,
     "limit": limit,
@@ -159,7 +164,7 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; default: all but the last")
     parser.add_argument("--data", type=Path, default=usual_data, help="the folder of test data")
     parser.add_argument("--tiny", action="store_true", help="a small network and small scans, to try this script")
-    parser.add_argument("--student", default="starter", help="a distilled model; the starter has the same network")
+    parser.add_argument("--student", default="starter", help="a small model with real weights, such as a distilled one")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"there is no job {min(unknown)}; choose from {', '.join(JOBS)}")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from abdomenct import Volume, load_scheme
-from abdomenct.inference import predictor
+from abdomenct.inference import locator, predictor
 from abdomenct.inference.network_grid import NetworkGrid
 from abdomenct.inference.tiling import rim_of, tiles_covering, tiles_over
 from abdomenct.models.model import Model
@@ -38,21 +38,24 @@ def exact_model(name, orientation="LPS", transpose=(0, 1, 2), spacing_mm=5.0):
     return Model(name, None, record, Plans.parse(plans, "3d_fullres"), list(record.scheme.organs), [])
 
 
-def segment(monkeypatch, truth, located, **axes):
-    """The labels, and the number of tiles that the model ran on. A voxel's digits are the two networks' answers."""
-    tiles = []
+def segment(monkeypatch, truth, located, blind_rim=0, **axes):
+    """The labels, and the number of tiles that the model ran on. A voxel's digits are the two networks' answers.
+
+    The model misses the pancreas within ``blind_rim`` voxels of a tile's edge.
+    """
+    tiles, is_rim = [], np.pad(np.zeros([16 - 2 * blind_rim] * 3, bool), blind_rim, constant_values=True)
 
     def network(digit):
         return -np.abs(digit - np.arange(5).reshape(-1, 1, 1, 1))
 
     networks = {
-        "model": lambda tile: tiles.append(tile) or network(tile % 10),
+        "model": lambda tile: tiles.append(tile) or network(np.where(is_rim & (tile % 10 == 4), 0, tile % 10)),
         "locator": lambda it: network(it // 10 - 1),
     }
     monkeypatch.setattr(predictor, "_open_network", lambda model, *_: networks[model.name])
     scan = Volume(truth + 10 + (0 if located is None else 10 * located), grid("LPS", (5, 5, 5)))
-    locator = None if located is None else exact_model("locator")
-    return predictor.Predictor(exact_model("model", **axes), "cpu", locator).predict(scan).voxels_kji, len(tiles)
+    coarse = None if located is None else exact_model("locator")
+    return predictor.Predictor(exact_model("model", **axes), "cpu", coarse).predict(scan).voxels_kji, len(tiles)
 
 
 def test_a_good_locator_saves_most_tiles(monkeypatch):
@@ -61,6 +64,23 @@ def test_a_good_locator_saves_most_tiles(monkeypatch):
     assert np.array_equal(whole, truth)
     assert np.array_equal(located, truth)
     assert few_tiles < all_tiles / 20
+
+
+@pytest.mark.parametrize(
+    ("pancreas", "is_located"), [(np.s_[70:73, 17:20, 20:26], True), (np.s_[74:77, 12:15, 21:27], False)]
+)
+def test_a_thin_organ_where_tiles_meet_gets_a_tile_of_its_own(monkeypatch, pancreas, is_located):
+    truth = abdomen()
+    truth[72:82, 21:31, 22:32] = 3
+    truth[60:68, 22:30, 8:16] = truth[60:68, 22:30, 24:32] = 2
+    truth[PANCREAS], truth[pancreas] = 0, 4
+    located = truth * (is_located | (truth != 4))
+    labels, tiles = segment(monkeypatch, truth, located, blind_rim=3)
+    assert np.array_equal(labels, truth)
+    assert tiles < 25
+
+    monkeypatch.setattr(locator, "_THIN_MM", 0)
+    assert not np.array_equal(segment(monkeypatch, truth, located, blind_rim=3)[0], truth)
 
 
 def test_the_region_widens_along_an_organ_that_the_locator_cut_short(monkeypatch):

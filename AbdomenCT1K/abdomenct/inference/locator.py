@@ -7,13 +7,13 @@ from scipy import ndimage
 
 from abdomenct.core.patches import Patch
 from abdomenct.core.progress import Progress
-from abdomenct.core.resampling import grown_box, whole_box
+from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.scheme import Organ, load_scheme
 from abdomenct.core.volume import Array
 from abdomenct.inference.network_grid import BODY_HU, NetworkGrid
 from abdomenct.inference.postprocessing import count_whole_organs, remove_small_components
 from abdomenct.inference.sliding_window import SlidingWindowAccumulator
-from abdomenct.inference.tiling import rim_of, tiles_covering
+from abdomenct.inference.tiling import nearly_coincide, rim_of, tiles_covering
 from abdomenct.models.model import Model
 
 _LATTICE_MM = 6.0  # Tiles are placed by a sample of the grid.
@@ -21,6 +21,9 @@ _EDGE_MM = 6.0  # A network is unsure at a tile's edge, so an organ that stops t
 _SKIN_MM = 12.0  # What is thinner than twice this is a table, a blanket or a tube.
 # How far from the other organs a displaced one is sought: a kidney or spleen in the pelvis, or a kidney in the chest.
 _BELOW_MM, _ABOVE_MM = 250.0, 100.0
+_THIN_MM = 5.0  # Volume over the voxels' surface. A pancreas has 3 to 4, and a kidney or a spleen about 6.
+# With few tiles, nnU-Net's narrower weighting leaves most voxels to one tile, and so averages no error away.
+_SIGMA = 1 / 4
 _ABDOMINAL_SCHEME = "flare22"
 
 
@@ -42,18 +45,57 @@ def locate(mosaic: SlidingWindowAccumulator, locator: Model, progress: Progress)
 
 
 def segment_around(located: Located, mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
-    lattice = _lattice(mosaic)
-    organs = _points(mosaic.grid.carried_over(located.labels, located.grid, lattice), lattice)
-    if not len(organs):
-        _cover(mosaic, _body(mosaic), progress, "The locator found nothing, so segmenting the whole scan")
-        _widen(mosaic, model, progress.part(1, 1))
-        return
-    _cover(mosaic, organs, progress.part(0, 0.9), "Segmenting")
+    mosaic.weigh_tiles(_SIGMA)
+    grid, lattice = mosaic.grid, _lattice(mosaic)
+    rough = grid.carried_over(located.labels, located.grid, lattice)
+    if rough.any():
+        tiles = tiles_covering(_points(rough, lattice), mosaic.tile_shape, grid.shape)
+        thin = _thin_organs(located.labels, located.grid.spacing_mm, located.organs)
+        tiles += _centred_on([_points(rough == organ.value, lattice) for organ in thin], mosaic, tiles)
+        mosaic.add(sorted(tiles, key=lambda tile: tile[0].start), progress.part(0, 0.9), "Segmenting")
+    else:
+        _cover(mosaic, _body(mosaic), progress.part(0, 0.9), "The locator found nothing, so segmenting the whole scan")
     labels = _widen(mosaic, model, progress.part(0.9, 0.95))
-    rest = _where_else(labels, located, mosaic, model)
-    if len(rest):
+    if rough.any() and len(rest := _where_else(labels, located, mosaic, model)):
         _cover(mosaic, rest, progress.part(0.95, 1), "Searching for a missing organ")
-        _widen(mosaic, model, progress.part(1, 1))
+        labels = _widen(mosaic, model, progress.part(1, 1))
+    _refine_thin_organs(labels, mosaic, model, progress.part(1, 1))
+
+
+def _refine_thin_organs(labels: Patch, mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
+    """For those that the locator missed, misplaced or does not know."""
+    # A false positive would draw the tile away.
+    remove_small_components(labels.values, mosaic.grid.spacing_mm, model.record.scheme)
+    corner = np.array([part.start for part in labels.box])
+    thin = _thin_organs(labels.values, mosaic.grid.spacing_mm, model.organs)
+    organs = [np.argwhere(labels.values == organ.value) + corner for organ in thin]
+    if tiles := _centred_on(organs, mosaic, mosaic.tiles):
+        mosaic.add(tiles, progress, "Refining small organs")
+        _widen(mosaic, model, progress)
+
+
+def _thin_organs(labels: Array, spacing_mm: Array, organs: list[Organ]) -> list[Organ]:
+    thin = []
+    for organ in organs:
+        if box := bounding_box(labels == organ.value):
+            mask = np.pad(labels[box] == organ.value, 1)
+            face_counts = [np.count_nonzero(np.diff(mask, axis=axis)) for axis in range(3)]
+            if np.count_nonzero(mask) / (face_counts / spacing_mm).sum() < _THIN_MM:
+                thin.append(organ)
+    return thin
+
+
+def _centred_on(organs: list[Array], mosaic: SlidingWindowAccumulator, placed: list[Box]) -> list[Box]:
+    """The further tiles that put each organ, given as points, in a tile's middle.
+
+    A thin organ is mostly boundary, so it gains the most from another prediction to average. The pancreas lies among
+    the other organs, where the fewest tiles that cover them all have only their edges.
+    """
+    tiles: list[Box] = []
+    for points in organs:
+        others, wanted = [*placed, *tiles], tiles_covering(points, mosaic.tile_shape, mosaic.grid.shape)
+        tiles += [tile for tile in wanted if not any(nearly_coincide(tile, other) for other in others)]
+    return tiles
 
 
 def _widen(mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> Patch:

@@ -14,6 +14,7 @@ from abdomenct.core.resampling import Box
 from abdomenct.inference.network_grid import NetworkGrid
 
 Network = Callable[[Held], Held]  # One tile to the logits of the background and of each organ.
+NNUNET_SIGMA = 1 / 8
 
 
 class SlidingWindowAccumulator:
@@ -26,13 +27,17 @@ class SlidingWindowAccumulator:
         self.memory = memory
         self.tile_shape = (1, *patch)[-3:]  # A 2D network's tile is one slice thick.
         self.covered = np.zeros(grid.shape, bool)
+        self.tiles: list[Box] = []
         self._patch = patch
         self._network = network
         self._box: Box | None = None
         self._sums = memory.zeros((1 + organ_count, 0, 0, 0))  # The weights, then each organ's weighted margin.
-        # nnU-Net's weighting: a network is least sure at a tile's edge.
-        bells = [np.exp(-0.5 * ((np.arange(size) - size // 2) / (size / 8)) ** 2) for size in self.tile_shape]
-        self._tile_weights = memory.floats(functools.reduce(np.multiply.outer, bells))
+        self.weigh_tiles(NNUNET_SIGMA)
+
+    def weigh_tiles(self, sigma: float) -> None:
+        """By a Gaussian, since a network is least sure at a tile's edge. ``sigma`` is a share of the tile."""
+        bells = [np.exp(-0.5 * ((np.arange(size) - size // 2) / (size * sigma)) ** 2) for size in self.tile_shape]
+        self._tile_weights = self.memory.floats(functools.reduce(np.multiply.outer, bells))
 
     def add(self, tiles: list[Box], progress: Progress, message: str) -> None:
         box = self._hold(tiles)
@@ -48,6 +53,7 @@ class SlidingWindowAccumulator:
                 sums[0] += weights
                 sums[1:] += (logits[1:] - logits[0]) * weights
                 self.covered[tile] = True
+                self.tiles.append(tile)
         if not self.memory.library.isfinite(self._sums.sum()):  # Asked once, since asking makes a GPU wait.
             raise AbdomenCTError("The network's output is not finite; choose the device cpu, or another model.")
 

@@ -7,7 +7,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from abdomenct.core.patches import absolute
+from abdomenct.core.patches import absolute, shape_of
 from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.volume import Array
 
@@ -32,6 +32,12 @@ def tiles_over(box: Box, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...
 
 def rim_of(tile_shape: tuple[int, ...]) -> Array:
     return np.array([int(_RIM * size) for size in tile_shape])
+
+
+def nearly_coincide(tile: Box, other: Box) -> bool:
+    """Whether two tiles lie at most a rim apart, and so show a network the same surroundings."""
+    apart = [abs(part.start - theirs.start) for part, theirs in zip(tile, other, strict=True)]
+    return bool((apart <= rim_of(shape_of(tile))).all())
 
 
 def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple[int, ...]) -> list[Box]:
