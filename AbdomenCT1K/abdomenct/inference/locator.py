@@ -23,7 +23,7 @@ _SKIN_MM = 12.0  # What is thinner than twice this is a table, a blanket or a tu
 _BELOW_MM, _ABOVE_MM = 250.0, 100.0
 _THIN_MM = 5.0  # Volume over the voxels' surface. A pancreas has 3 to 4, and a kidney or a spleen about 6.
 # With few tiles, nnU-Net's narrower weighting leaves most voxels to one tile, and so averages no error away.
-_SIGMA = 1 / 4
+_SIGMA = 1 / 6
 _ABDOMINAL_SCHEME = "flare22"
 
 
