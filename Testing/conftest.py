@@ -1,10 +1,12 @@
 import os
+import warnings
 from pathlib import Path
 
 import pytest
 import submitit  # noqa: F401 - Imported later, it closes absl's log handler, and with it pytest's captured stream.
 
 from abdomenct.cli.main import main
+from abdomenct.core.errors import AbdomenCTWarning
 
 os.environ["ITK_GLOBAL_DEFAULT_THREADER"] = "Platform"  # ITK's thread pool can crash MRML at exit.
 
@@ -34,7 +36,8 @@ def run(capsys):
     def run_command(*arguments):
         capsys.readouterr()
         try:
-            status = main([str(argument) for argument in arguments])
+            with warnings.catch_warnings(action="error", category=AbdomenCTWarning):  # One would bypass the printer.
+                status = main([str(argument) for argument in arguments])
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()

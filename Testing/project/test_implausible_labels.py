@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import abdomenct
 from abdomenct import AbdomenCTWarning, Source, Volume, load_scheme, read_labels, read_scan
@@ -96,3 +97,12 @@ def test_an_evaluation_names_the_mistake_behind_its_scores(patient, tmp_path, sp
     evaluation = abdomenct.evaluate(*folders, report=False, progress=abdomenct.Progress(heard.append))
     assert [cause in warning for warning in evaluation.warnings] == ([True] if cause else [])
     assert evaluation.warnings == [event.message for event in heard if event.kind == "warning"]
+
+
+def test_labels_that_are_merely_poor_import_as_finished_and_the_check_finds_them(patient, tmp_path):
+    scan, labels = patient
+    leaking_kji = np.where(ndimage.binary_dilation(labels.voxels_kji == 3, iterations=3), 3, labels.voxels_kji == 1)
+    source = data_set(tmp_path, scan, labels.with_voxels(leaking_kji.astype(np.uint8)))
+    project = abdomenct.init_project(tmp_path / "project", Source(**source)).project
+    assert project.case("a").history.latest().state == "submitted"
+    assert [problem.kind for problem in abdomenct.check_project(project.folder)] == ["labels off their scan"]

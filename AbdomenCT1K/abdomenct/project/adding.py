@@ -111,7 +111,7 @@ def _implausibility(case: Case, labels: Volume) -> str:
     with suppress(GeometryError):  # Labels on another grid are for the project's check to report.
         scan = (stored := guide_of(case.scan_path)()) and stored.aligned_to(labels)
     doubt = check_labels(labels, scheme, scan, case.has_confirmed_header)
-    return doubt.message if doubt else ""
+    return doubt.message if doubt and doubt.is_simple_mistake else ""
 
 
 class _Adding:

@@ -14,7 +14,7 @@ __all__ = ["case_name", "find_cases", "is_one_scan", "name_without_ending", "vol
 
 def is_one_scan(path: Path) -> bool:
     """Whether a path is a file or one DICOM folder, and not a folder of cases."""
-    return not path.is_dir() or volume_paths(path) == [path]
+    return not path.is_dir() or take_inventory(path).scans == [path]
 
 
 def volume_paths(folder: Path, progress: Progress = NO_LISTENER) -> list[Path]:

@@ -27,6 +27,7 @@ _LEAST_GAIN = 14.0  # By which a mistake must lower the misfit.
 class Implausible:
     kind: Literal["labels off their scan", "wrong orientation", "other label values"]
     message: str
+    is_simple_mistake: bool = True  # Otherwise the labels may be merely poor.
 
 
 def check_labels(
@@ -34,8 +35,17 @@ def check_labels(
 ) -> Implausible | None:
     """``scan`` is on the labels' grid. With ``trust_header``, someone has confirmed the header's directions."""
     coarse, coarse_scan = sampled(labels), scan and sampled(scan)
-    if coarse_scan and (message := _off_their_scan(coarse, coarse_scan, scheme)):
+    if coarse_scan and (message := _flipped_against_scan(coarse, coarse_scan)):
         return Implausible("labels off their scan", message)
+    mistake = _anatomical_mistake(labels, coarse, coarse_scan, scheme, trust_header)
+    if coarse_scan and (message := _on_other_tissue(coarse, coarse_scan, scheme)):
+        return Implausible("labels off their scan", message, mistake is not None)
+    return mistake
+
+
+def _anatomical_mistake(
+    labels: Volume, coarse: Volume, coarse_scan: Volume | None, scheme: LabelScheme, trust_header: bool
+) -> Implausible | None:
     organs = LabelledOrgans(coarse, scheme, coarse_scan)
     # A few drawn slices do not show an organ's size or shape.
     if not organs.moments or is_sparse(coarse.voxels_kji) or organs.as_named.misfit < _ORDINARY_MISFIT:
@@ -70,7 +80,7 @@ def are_evidently_sound(labels: Volume, scheme: LabelScheme) -> bool:
     return len(organs.moments) >= ENOUGH_ORGANS and organs.as_named.misfit < _ORDINARY_MISFIT
 
 
-def _off_their_scan(labels: Volume, scan: Volume, scheme: LabelScheme) -> str:
+def _flipped_against_scan(labels: Volume, scan: Volume) -> str:
     """Matching headers do not prove that labels belong to a scan."""
     labels_kji, scan_hu = labels.voxels_kji, scan.voxels_kji
     if not is_sparse(labels_kji) and 0 < edge_contrast(scan_hu, labels_kji) < _OFF_EDGES:
@@ -81,9 +91,13 @@ def _off_their_scan(labels: Volume, scan: Volume, scheme: LabelScheme) -> str:
                     f"The labels follow the scan's edges only with {describe_turn(turn)}, so they were saved in "
                     "another voxel order than their header's; save them again on the scan's grid."
                 )
+    return ""
+
+
+def _on_other_tissue(labels: Volume, scan: Volume, scheme: LabelScheme) -> str:
     misplaced = []
     for organ in filter(known_name, scheme.organs):
-        organ_hu = scan_hu[labels_kji == organ.value]
+        organ_hu = scan.voxels_kji[labels.voxels_kji == organ.value]
         share = np.mean((organ_hu < _SOLID_ORGAN_HU[0]) | (organ_hu > _SOLID_ORGAN_HU[1])) if organ_hu.size else 0
         if share > _MOST_FOREIGN_SHARE:
             misplaced.append(f"{share:.0%} of the {organ.name}")
