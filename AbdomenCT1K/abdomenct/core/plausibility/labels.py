@@ -56,7 +56,9 @@ def _anatomical_mistake(
     if has_sure_shape and reoriented.fits and reoriented.misfit < min(enough, renamed.misfit + _ORDINARY_MISFIT):
         if trust_header:
             return None
-        causes = "its header is wrong" if scan else "the header is wrong or the labels are flipped against their scan"
+        causes = (
+            "its header is wrong" if coarse_scan else "the header is wrong or the labels are flipped against their scan"
+        )
         if is_mirror(reoriented.turn):
             causes += ", or the patient has situs inversus"
         return Implausible(
