@@ -44,7 +44,7 @@ def stock_classes(folder, scan):
 @pytest.fixture(autouse=True)
 def without_cleanup(monkeypatch):
     """Random weights draw nothing but islands."""
-    monkeypatch.setattr(prediction, "remove_small_components", lambda *_: None)
+    monkeypatch.setattr(prediction, "remove_small_components", lambda *_: [])
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -15,7 +15,6 @@ import torch
 from scipy import ndimage
 
 from abdomenct import Volume, add_model, list_models
-from abdomenct.inference import prediction
 from abdomenct.models.loading import load_model
 from abdomenct.models.nnunet.network import load_network
 from abdomenct.models.nnunet.v1_pickle import read_pickle
@@ -96,9 +95,6 @@ def test_real_plans_read_as_pickle_reads_them(data, name):
 def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
     run, plans, tmp_path, monkeypatch, dimensions, transpose
 ):
-    monkeypatch.setattr(
-        prediction, "remove_small_components", lambda *_: None
-    )  # Random weights draw nothing but islands.
     plans = shrunk(plans if dimensions == 3 else as_2d(plans), transpose_forward=transpose)
     folder, [network] = write_v1_model(tmp_path, SEMI, plans)
     stage = plans["plans_per_stage"][dimensions - 2]
@@ -125,7 +121,7 @@ def test_segment_gives_v1s_labels_whichever_way_the_scan_is_stored(
 
     assert run("models", "add", folder)[0] == 0
     turned = save_with_nibabel(tmp_path / "turned.nii.gz", scan.reoriented("IPL"))
-    options = ("--model", SEMI, "--locator", "none", "--device", "cpu")
+    options = ("--model", SEMI, "--locator", "none", "--device", "cpu", "--no-postprocessing")
     assert run("segment", turned, "-o", tmp_path / "labels.nii.gz", *options)[0] == 0
 
     labels = np.asarray(nibabel.load(tmp_path / "labels.nii.gz").dataobj).T

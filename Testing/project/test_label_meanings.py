@@ -224,9 +224,10 @@ def test_one_organ_on_a_draft_does_not_pass_the_rest_as_finished(project):
 
 def test_labels_that_were_added_with_the_wrong_values_are_put_right(project):
     put(a=KIDNEY)
-    project()
-    assert project("--label-values", "1=kidney")[0] == 1
-    assert project("--label-values", "1=kidney", "--replace")[0] == 0
+    assert "the liver's label is like the" in project()[-1]
+    assert latest().state == "in progress"
+    assert project("--label-values", "1=kidney")[0] == 0
+    assert latest().state == "submitted"
     assert np.array_equal(stored(), 2 * KIDNEY) and latest().annotated_organs == ["kidney"]
 
 

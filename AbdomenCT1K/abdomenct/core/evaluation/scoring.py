@@ -137,6 +137,8 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
 
     try:
         reference, spoken_of = read_reference(plan, case, warn_about("the reference"))
+        if doubt := check_labels(reference, plan.scheme):
+            warn_about("the reference")(doubt.message)
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -154,8 +156,6 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
         warn_about("the reference")(decision)
     if message := placeholder_spacing(reference):
         warn_about("the reference")(message)
-    if doubt := check_labels(reference, plan.scheme):
-        warn_about("the reference")(doubt.message)
     tolerances_mm = {organ: mm for organ, mm in plan.tolerances_mm.items() if organ in annotated.organs}
     if is_sparse(reference.voxels_kji):
         scores.partly_annotated.append(case)
