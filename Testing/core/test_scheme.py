@@ -3,6 +3,7 @@ import json
 import pytest
 
 from abdomenct import UsageError, load_scheme
+from abdomenct.core.scheme import Organ
 from abdomenct.core.terminology import organ_of_entry, terminology_entry
 
 
@@ -42,7 +43,13 @@ def test_each_organ_is_found_again_by_its_terminology():
         ({"colour_rgb": [0.5, 0, 0]}, "colour"),
         ({"color": 1}, "color"),
         ({"nsd_tolerance_mm": "N/A"}, "not a number"),
-        ({"name": None}, "no usable name"),
+        ({"name": "-"}, "no usable name"),
+        ({"name": None}, "'name' of entry 2 of 'organs' is missing"),
+        ({"colour_rgb": None}, "'colour_rgb' of entry 2 of 'organs' is missing"),
+        ({"colour_rgb": "#ff0000"}, "'colour_rgb' of entry 2 of 'organs' is not a list"),
+        ({"colour_rgb": [1, 2]}, "is not a list of 3"),
+        ({"synonyms": [1]}, "entry 1 of 'synonyms' of entry 2 of 'organs' is not text"),
+        ({"paired": "yes"}, "is not true or false"),
     ],
 )
 def test_a_faulty_scheme_is_refused_with_its_cause(tmp_path, change, cause):
@@ -57,3 +64,9 @@ def test_a_faulty_scheme_is_refused_with_its_cause(tmp_path, change, cause):
     path.write_text(json.dumps({"name": "mine", "organs": [organs[0], organs[1] | change]}))
     with pytest.raises(UsageError, match=cause):
         load_scheme(path)
+
+
+def test_a_scheme_may_be_typed_loosely(tmp_path):
+    organ = {"value": 1, "name": "aorta", "colour_rgb": [1.0, 2, 3], "snomed_code": 15825003, "side": None}
+    (tmp_path / "mine.json").write_text(json.dumps({"name": "mine", "remark": "Ours", "organs": [organ]}))
+    assert load_scheme(tmp_path / "mine.json").organs == (Organ(1, "aorta", (1, 2, 3), "15825003"),)

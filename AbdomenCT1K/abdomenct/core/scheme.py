@@ -1,7 +1,6 @@
 """The label scheme: which value, name, colour and code each organ has."""
 
 import functools
-import json
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.label_descriptions import LabelDescription, is_label_descriptions, read_label_descriptions
+from abdomenct.core.typed_json import from_json, parse_json
 from abdomenct.core.volume import Array, Volume
 
 DEFAULT_SCHEME = "abdomenct1k"
@@ -89,22 +89,16 @@ class Organ:
     smallest_ml: float = 0.0  # A whole organ is never smaller.
 
     def __post_init__(self) -> None:
-        if type(self.value) is not int or not 0 < self.value < NOT_ANNOTATED:
+        if not 0 < self.value < NOT_ANNOTATED:
             raise ValueError(f"the value of {self.name} is not a whole number from 1 to 254")
-        if not isinstance(self.name, str) or not name_key(self.name) or not self.name.isprintable():
+        if not name_key(self.name) or not self.name.isprintable():
             raise ValueError(f"organ {self.value} has no usable name")
-        if len(self.colour_rgb) != 3 or any(part not in range(256) for part in self.colour_rgb):
+        if any(part not in range(256) for part in self.colour_rgb):
             raise ValueError(f"the colour of {self.name} is not three whole numbers from 0 to 255")
         if self.side and self.side not in SIDE_CODES:
             raise ValueError(f"the side of {self.name} is neither left nor right")
-        if isinstance(self.synonyms, str) or not isinstance(self.paired, bool):
-            raise ValueError(f"for {self.name}, synonyms must be a list and paired true or false")
-        sizes = (self.nsd_tolerance_mm, self.smallest_ml)
-        if not all(isinstance(size, int | float) and 0 <= size < 1e4 for size in sizes) or not self.nsd_tolerance_mm:
+        if not (0 < self.nsd_tolerance_mm < 1e4 and 0 <= self.smallest_ml < 1e4):
             raise ValueError(f"the tolerance or smallest volume of {self.name} is not a number in range")
-        object.__setattr__(self, "colour_rgb", tuple(self.colour_rgb))
-        object.__setattr__(self, "synonyms", tuple(self.synonyms))
-        object.__setattr__(self, "snomed_code", str(self.snomed_code))
 
     @property
     def colour_fractions(self) -> tuple[float, float, float]:
@@ -203,8 +197,14 @@ class LabelScheme:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "LabelScheme":
-        return cls(content["name"], tuple(Organ(**organ) for organ in content["organs"]))
+    def from_json(cls, content: Any) -> "LabelScheme":
+        """People write these files, so remarks beside the organs and a SNOMED code without quotes both pass."""
+        if isinstance(content, dict):
+            content = {key: value for key, value in content.items() if key in ("name", "organs")}
+            for organ in content["organs"] if isinstance(content.get("organs"), list) else ():
+                if isinstance(organ, dict) and type(organ.get("snomed_code")) is int:
+                    organ["snomed_code"] = str(organ["snomed_code"])
+        return from_json(cls, content)
 
 
 def load_scheme(name_or_file: str | Path = DEFAULT_SCHEME) -> LabelScheme:
@@ -217,17 +217,16 @@ def load_scheme(name_or_file: str | Path = DEFAULT_SCHEME) -> LabelScheme:
         raise UsageError(f"{name_or_file} is not a label scheme; name {names}, or a JSON or ITK-SNAP file.")
     try:
         if is_label_descriptions(path):
-            described = [it for it in read_label_descriptions(path) if it.name.lower() != "not annotated"]
+            described = [label for label in read_label_descriptions(path) if label.name.lower() != "not annotated"]
             return LabelScheme(path.stem, tuple(map(_described_organ, described)))
-        return LabelScheme.from_json(json.loads(path.read_bytes()))
-    except (KeyError, TypeError, ValueError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise UsageError(f"{path} is not a valid label scheme ({cause}); see docs/formats.md.") from error
+        return LabelScheme.from_json(parse_json(path.read_bytes()))
+    except ValueError as error:
+        raise UsageError(f"{path} is not a valid label scheme: {error}; see docs/formats.md.") from error
 
 
 @functools.cache
 def _shipped() -> dict[str, LabelScheme]:
-    return {path.stem: LabelScheme.from_json(json.loads(path.read_bytes())) for path in sorted(_SHIPPED.glob("*.json"))}
+    return {path.stem: LabelScheme.from_json(parse_json(path.read_bytes())) for path in sorted(_SHIPPED.glob("*.json"))}
 
 
 def _described_organ(described: LabelDescription) -> Organ:

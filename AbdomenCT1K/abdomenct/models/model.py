@@ -2,19 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.errors import UsageError
 from abdomenct.core.files import read_volume
 from abdomenct.core.files.scan_identity import file_sha256
 from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme, name_key
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.models.nnunet.folder import NnUNetFolder
-from abdomenct.models.nnunet.plans import Plans, UnsupportedPlansError
+from abdomenct.models.nnunet.plans import Plans, reading_plans
 from abdomenct.models.record import RECORD_FILE, ModelRecord
 
 _BACKGROUND = "background"
@@ -183,13 +183,5 @@ def _stated_classes(folder: NnUNetFolder, scheme: LabelScheme, stated: Mapping[s
     return mapped
 
 
-@contextmanager
-def _reading(folder: NnUNetFolder) -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedPlansError as error:
-        raise AbdomenCTError(f"{folder.path} cannot be run: {error}; choose another model.") from error
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise AbdomenCTError(
-            f"{folder.path} has a plans.json or dataset.json that is incomplete ({error!r}); copy the model again."
-        ) from error
+def _reading(folder: NnUNetFolder) -> AbstractContextManager[None]:
+    return reading_plans(f"{folder.path} cannot be run", f"{folder.path} has an incomplete plans.json or dataset.json")

@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import parse_record, read_record, write_record
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import directions_of
 
@@ -35,8 +34,5 @@ class ModelRecord:
 
     @classmethod
     def read(cls, folder: Path) -> "ModelRecord":
-        stored = read_record(folder / RECORD_FILE, FORMAT_VERSION)
-        try:
-            return cls(scheme=LabelScheme.from_json(stored.pop("scheme")), **stored)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise AbdomenCTError(f"{folder / RECORD_FILE} is damaged ({error}); add the model again.") from error
+        path = folder / RECORD_FILE
+        return parse_record(cls, read_record(path, FORMAT_VERSION), path, "add the model again")

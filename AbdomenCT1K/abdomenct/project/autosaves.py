@@ -74,7 +74,7 @@ class Autosave:
                 layers = [
                     Layer(tuple(corner), stored[f"arr_{index}"]) for index, corner in enumerate(header["corners_kji"])
                 ]
-            segments = [Segment(style=SegmentStyle(**it.pop("style")), **it) for it in header["segments"]]
+            segments = [Segment(style=SegmentStyle(**entry.pop("style")), **entry) for entry in header["segments"]]
             return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
         except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise AbdomenCTError(f"The unsaved work in {self.path} is damaged; discard it.") from error

@@ -16,7 +16,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.names import legible
-from abdomenct.core.files.records import NewerFormatError, fits, read_json, read_record
+from abdomenct.core.files.records import NewerFormatError, parse_record, read_cache, read_json, read_record
 
 CASE_FILE, BACKUP_FILE = "case.json", "case-backup.json"
 FINGERPRINT_FILE, DIGESTS_FILE, PATIENT_FILE = _CACHES = "fingerprint.json", "digests.json", "patient.json"
@@ -27,7 +27,12 @@ VERDICT_FORMAT_VERSION = 1
 _OWN_NAMES = {CASE_FILE, BACKUP_FILE, *_CACHES, REVISIONS, CLAIMS, VERDICTS, SET_ASIDE}
 # Like hidden files, these appear wherever a file browser or a NAS has looked.
 _LITTER = {"thumbs.db", "desktop.ini", "icon\r", "@eadir"}
-_CASE_FIELDS = {"scan_relative": str, "scan_absolute": str, "scan_bytes": int, "columns": dict[str, str]}
+_CASE_FIELDS: dict[str, Any] = {
+    "scan_relative": str,
+    "scan_absolute": str,
+    "scan_bytes": int,
+    "columns": dict[str, str],
+}
 _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _NIFTI_HEADER_BYTES = 352
 
@@ -94,8 +99,8 @@ def check_name(folder: Path) -> None:
 
 def read_case_record(path: str) -> dict[str, Any]:
     stored = read_json(path)
-    if not all(fits(stored.get(name), kind) for name, kind in _CASE_FIELDS.items()):
-        raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
+    for name, kind in _CASE_FIELDS.items():
+        parse_record(kind, stored.get(name), path)
     return stored
 
 
@@ -103,9 +108,8 @@ def last_saved(folder: Path, names: list[str]) -> int:
     """The highest revision that the case is known to have had. Up to release 0.3.0, only a cache may tell."""
     numbers = [int(match[1]) for name in names if (match := SAVED.fullmatch(name))]
     if not numbers and DIGESTS_FILE in names:
-        with suppress(AbdomenCTError, OSError):
-            keys = read_json(folder / DIGESTS_FILE)
-            numbers = [int(match[1]) for key in keys if (match := re.fullmatch(r"revision ([0-9]{1,6})", key))]
+        keys = read_cache(folder / DIGESTS_FILE, dict[str, Any]) or {}
+        numbers = [int(match[1]) for key in keys if (match := re.fullmatch(r"revision ([0-9]{1,6})", key))]
     return max(numbers, default=0)
 
 

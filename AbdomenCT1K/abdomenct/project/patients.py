@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import fits, read_json
+from abdomenct.core.files.records import read_cache
 from abdomenct.core.patients.columns import hashed
 from abdomenct.core.patients.dicom import BY_ID
 from abdomenct.core.patients.grouping import Keys, Patients, find_patients
@@ -52,10 +52,7 @@ def exported_group(patients: Patients, case: Case) -> str:
 
 def _remembered(case: Case, found: Keys | None) -> Keys:
     """A scan that is away, or was converted since, still belongs to its patient."""
-    known: Keys = {}
-    with suppress(AbdomenCTError, OSError):
-        known = stored if fits(stored := read_json(case.folder / PATIENT_FILE), dict[str, str]) else {}
+    known = read_cache(case.folder / PATIENT_FILE, dict[str, str]) or {}
     if found is not None and found != known:
-        with suppress(OSError):  # The project may be read-only.
-            case.project.write(case.folder / PATIENT_FILE, found)
+        case.project.write_cache(case.folder / PATIENT_FILE, found)
     return known if found is None else found

@@ -1,13 +1,12 @@
 """A case as it stood when a run was planned, so that later edits cannot change what a step reads."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import read_json
+from abdomenct.core.files.records import read_cache
 from abdomenct.core.files.scan_identity import file_stamp, volume_digest
 from abdomenct.core.volume import Volume
 from abdomenct.project.damage import DIGESTS_FILE
@@ -62,11 +61,8 @@ def _scan_digest(case: Case) -> str:
 
 
 def _remembered(case: Case, key: str, read: Callable[[], Volume]) -> str:
-    cache, digests = case.folder / DIGESTS_FILE, {}
-    with suppress(AbdomenCTError, OSError):
-        digests = read_json(cache)
-    if not isinstance(digests.get(key), str):
+    digests = read_cache(case.folder / DIGESTS_FILE, dict[str, str]) or {}
+    if key not in digests:
         digests[key] = volume_digest(read())
-        with suppress(OSError):  # The project may be read-only.
-            case.project.write(cache, digests)
-    return str(digests[key])
+        case.project.write_cache(case.folder / DIGESTS_FILE, digests)
+    return digests[key]

@@ -13,7 +13,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import read_labelled_scan, read_scan
 from abdomenct.core.files.atomic import atomic_folder, check_still_there
 from abdomenct.core.files.names import composed
-from abdomenct.core.files.records import PROJECT_FILE, fits, read_json, read_record, write_json
+from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_cache, read_record, write_json
 from abdomenct.core.files.scan_identity import file_stamp, size_bytes, spot_checksum
 from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import Progress
@@ -41,6 +41,18 @@ def _failing_one_case() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class _ProjectRecord:
+    id: str
+    scheme: LabelScheme
+
+
+@dataclass(frozen=True)
+class _Fingerprint:
+    fingerprint: str
+    stamp: Any = None  # The scan's ``file_stamp`` when it was read.
+
+
+@dataclass(frozen=True)
 class Project:
     folder: Path
     identifier: str
@@ -50,6 +62,11 @@ class Project:
         """One of its JSON files. Making the folders of a share that has vanished would draw saves to the local disk."""
         check_still_there(self.folder / PROJECT_FILE)
         write_json(path, content)
+
+    def write_cache(self, path: Path, content: dict[str, Any]) -> None:
+        """A file that the work can do without, as it must in a read-only project."""
+        with suppress(OSError):
+            self.write(path, content)
 
     def case(self, name: str) -> "Case":
         if name and not name.startswith(".") and Path(name).name == name and Case(self, name).exists:
@@ -144,8 +161,8 @@ class Case:
         except AbdomenCTError:
             if self._is_as_added(path):
                 return True
-            known = self._remembered().get("fingerprint")
-            return known is not None and self._read(path).fingerprint() == known
+            known = self._remembered()
+            return known is not None and self._read(path).fingerprint() == known.fingerprint
         if here.samefile(path) and self._is_as_added(path):
             return True
         return self._read(path).fingerprint() == self.scan_fingerprint()
@@ -178,17 +195,16 @@ class Case:
     def scan_fingerprint(self, scan: Volume | None = None) -> str:
         """Remembered while the file stays as it is, since it takes reading the scan."""
         path, remembered, stamp = self.scan_path, self._remembered(), file_stamp(self.scan_path)
-        if remembered.get("stamp") == stamp:
-            return str(remembered["fingerprint"])
+        if remembered and remembered.stamp == stamp:
+            return remembered.fingerprint
         fingerprint = (scan or self._read(path)).fingerprint()
-        same = remembered["fingerprint"] == fingerprint if remembered else self._is_as_added(path)
+        same = remembered.fingerprint == fingerprint if remembered else self._is_as_added(path)
         if not same and self.history.last_number():
             raise AbdomenCTError(
                 f"{path} has changed since {self.name} was labelled; put the old scan back, and add the new one "
                 "under another name."
             )
-        with suppress(OSError):  # The project may be read-only.
-            self.project.write(self.folder / FINGERPRINT_FILE, {"stamp": stamp, "fingerprint": fingerprint})
+        self.project.write_cache(self.folder / FINGERPRINT_FILE, {"stamp": stamp, "fingerprint": fingerprint})
         return fingerprint
 
     def store(self, scan_path: Path, columns: dict[str, str]) -> "Case":
@@ -215,8 +231,8 @@ class Case:
 
     def _is_scan_without_record(self, path: Path) -> bool:
         """A name proves nothing, and neither does a grid: another patient's scan may have both."""
-        if known := self._remembered().get("fingerprint"):
-            return bool(self._read(path).fingerprint() == known)
+        if known := self._remembered():
+            return self._read(path).fingerprint() == known.fingerprint
         if not (last := self.history.last_number()):
             return True
         raise DamagedCaseError(
@@ -228,12 +244,8 @@ class Case:
     def _read(self, path: Path) -> Volume:
         return read_labelled_scan(path) if self.history.numbers() else read_scan(path)
 
-    def _remembered(self) -> dict[str, Any]:
-        with suppress(AbdomenCTError, OSError):
-            remembered = read_json(self.folder / FINGERPRINT_FILE)
-            if fits(remembered.get("fingerprint"), str):
-                return remembered
-        return {}
+    def _remembered(self) -> _Fingerprint | None:
+        return read_cache(self.folder / FINGERPRINT_FILE, _Fingerprint)
 
     def _is_as_added(self, path: Path) -> bool:
         """Uncompressed scans of one size abound. A case from release 0.1.0 has nothing else to go by."""
@@ -257,9 +269,5 @@ def open_project(folder: Path | str) -> Project:
     if not (folder / PROJECT_FILE).is_file():
         raise UsageError(f"{folder} is not a project; make one with 'abdomenct project init'.")
     stored = read_record(folder / PROJECT_FILE, FORMAT_VERSION)
-    try:
-        if not fits(stored["id"], str):
-            raise TypeError("its id is not text")
-        return Project(folder.resolve(), stored["id"], LabelScheme.from_json(stored["scheme"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise AbdomenCTError(f"{folder / PROJECT_FILE} is damaged ({error}); restore it from a good copy.") from error
+    record = parse_record(_ProjectRecord, {key: stored.get(key) for key in ("id", "scheme")}, folder / PROJECT_FILE)
+    return Project(folder.resolve(), record.id, record.scheme)

@@ -7,7 +7,7 @@ system, network shares included, so two writers can never take the same number a
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -16,8 +16,9 @@ from typing import Literal
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_labels, write_labels
 from abdomenct.core.files.atomic import folder_aside, sync_folder
-from abdomenct.core.files.records import fits, read_json, write_json
+from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.typed_json import from_json
 from abdomenct.core.volume import Volume
 from abdomenct.project import damage
 from abdomenct.project.damage import DamagedCaseError, Fault, faults_reading, names_in, unexpected
@@ -80,9 +81,6 @@ class Revision:
         state = State.DRAFTED if self.origin == Origin.MODEL else State.IN_PROGRESS
         source = self.origin, self.annotated_organs, parent, self.model, self.model_fingerprint
         return Revision(author, state, *source, comment=comment, drawn_slices=self.drawn_slices)
-
-
-_FIELD_TYPES = {member.name: member.type for member in fields(Revision)}
 
 
 class OvertakenError(AbdomenCTError):
@@ -235,8 +233,7 @@ class History:
         stored = read_json(path)
         with suppress(KeyError, OverflowError, TypeError, ValueError):
             datetime.fromisoformat(stored["time"]).astimezone()
-            revision = Revision(state=State(stored.pop("state")), origin=Origin(stored.pop("origin")), **stored)
-            if revision.number == number and all(fits(value, _FIELD_TYPES[name]) for name, value in stored.items()):
+            if (revision := from_json(Revision, stored)).number == number:
                 return revision
         raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
 

@@ -3,12 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.names import legible
-from abdomenct.core.files.records import fits, read_json
+from abdomenct.core.files.records import read_cache
 from abdomenct.project.project import Project
 
 _FOLDER = "unimported"
@@ -45,9 +43,8 @@ def unimported(project: Project) -> list[dict[str, str]]:
 
 
 def _read(path: Path) -> dict[str, str]:
-    with suppress(AbdomenCTError, OSError):
-        if fits(note := read_json(path), dict[str, str]) and all(key in note for key in _KEYS):
-            return note
+    if (note := read_cache(path, dict[str, str])) and note.keys() >= set(_KEYS):
+        return note
     return {
         "case": path.stem,
         "kind": "damaged note",

@@ -3,13 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import legible
-from abdomenct.core.files.records import fits, read_json
+from abdomenct.core.files.records import read_cache
 from abdomenct.project.autosaves import cases_with_autosaves
 from abdomenct.project.project import Case, Project
 from abdomenct.project.revisions import UNREADABLE, Depth
@@ -26,20 +25,25 @@ class View:
     descending: bool = False
 
 
+@dataclass(frozen=True)
+class _Position:
+    """Where a person stopped."""
+
+    case: str
+    view: View
+    person: str = ""
+
+
 class Worklist:
     """It reads every case when made or refreshed. Moving through it reads none."""
 
     def __init__(self, project: Project, person: str) -> None:
         self.project = project
         self.person = person
-        self.current = ""  # The case that is open, or was last.
-        self.view = View()
-        self._place_file = project.folder / "people" / f"{hashlib.sha256(person.encode()).hexdigest()[:16]}.json"
-        with suppress(AbdomenCTError, KeyError, OSError, TypeError):
-            stored = read_json(self._place_file)
-            view = View(**stored["view"])
-            if fits(stored["case"], str) and all(fits(getattr(view, part.name), part.type) for part in fields(View)):
-                self.current, self.view = stored["case"], view
+        self._position_file = project.folder / "people" / f"{hashlib.sha256(person.encode()).hexdigest()[:16]}.json"
+        position = read_cache(self._position_file, _Position) or _Position("", View())
+        self.current = position.case  # The case that is open, or was last.
+        self.view = position.view
         self.refresh()
 
     def refresh(self) -> None:
@@ -73,8 +77,7 @@ class Worklist:
 
     def move_to(self, name: str) -> None:
         self.current = name
-        with suppress(OSError):  # Losing one's place is no reason to stop work.
-            self.project.write(self._place_file, {"person": self.person, "case": name, "view": asdict(self.view)})
+        self.project.write_cache(self._position_file, asdict(_Position(name, self.view, self.person)))
 
     def _row(self, case: Case, has_unsaved_work: bool, depth: Depth) -> Row:
         row = dict.fromkeys(HEADINGS, "") | {"Case": case.name, "State": "unlabelled"}

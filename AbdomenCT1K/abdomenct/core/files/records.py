@@ -1,12 +1,13 @@
 """The versioned JSON files that projects, models and runs are stored in."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
-from types import GenericAlias
-from typing import Any
+from typing import Any, TypeVar
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.typed_json import FieldError, from_json, parse_json
 
 
 class NewerFormatError(AbdomenCTError):
@@ -14,14 +15,15 @@ class NewerFormatError(AbdomenCTError):
 
 
 PROJECT_FILE = "project.json"
+_Value = TypeVar("_Value")
 
 
 def read_json(path: Path | str) -> dict[str, Any]:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - The worklist reads thousands, by their text paths.
-            content = json.loads(file.read())
-    except (ValueError, RecursionError) as error:
-        raise AbdomenCTError(f"{path} is not valid JSON ({error}); restore it from a good copy.") from error
+            content = parse_json(file.read())
+    except FieldError as error:
+        raise AbdomenCTError(f"{path} {error.problem}; restore it from a good copy.") from error
     if not isinstance(content, dict):
         raise AbdomenCTError(f"{path} does not hold a JSON object; restore it from a good copy.")
     return content
@@ -34,12 +36,21 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value that was read from JSON is of a type such as ``float`` or ``dict[str, list[int]]``."""
-    if type(kind) is not GenericAlias:
-        return type(value) is kind or (kind is float and type(value) is int)
-    parts = value.values() if type(value) is dict else value
-    return type(value) is kind.__origin__ and all(fits(part, kind.__args__[-1]) for part in parts)
+def parse_record(
+    kind: type[_Value], stored: Any, path: Path | str, remedy: str = "restore it from a good copy", **given: Any
+) -> _Value:
+    """``from_json``, for what was read from ``path``."""
+    try:
+        return from_json(kind, stored, **given)
+    except ValueError as error:
+        raise AbdomenCTError(f"{path} is damaged: {error}; {remedy}.") from error
+
+
+def read_cache(path: Path, kind: type[_Value]) -> _Value | None:
+    """For a file that the work can do without: None if it is absent or damaged."""
+    with suppress(AbdomenCTError, OSError):
+        return parse_record(kind, read_json(path), path)
+    return None
 
 
 def read_record(path: Path | str, format_version: int) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.nnunet.folder import NnUNetFolder
+from abdomenct.models.nnunet.plans import UnsupportedPlansError, reading_plans
 
 _ARCHITECTURES = ("PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet")
 _LAYER_COUNTS = ("n_stages", "n_conv_per_stage", "n_blocks_per_stage", "n_conv_per_stage_decoder")
@@ -50,7 +51,8 @@ def trained_configuration(folder: NnUNetFolder) -> str:
 
 def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path: Path) -> torch.nn.Module:
     checkpoint = load_checkpoint(checkpoint_path)
-    try:
+    cannot_be_built = f"{folder.path / 'plans.json'} describes a network that cannot be built"
+    with reading_plans(cannot_be_built, cannot_be_built):
         with warnings.catch_warnings(action="ignore"):  # nnU-Net announces that it converts old plans.
             manager = PlansManager({"label_manager": "LabelManager"} | copy.deepcopy(folder.plans))
             architecture = manager.get_configuration(configuration_name).configuration["architecture"]
@@ -58,7 +60,7 @@ def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path:
         if checkpoint.get("trainer_name") == "nnUNetTrainerBN":
             settings["norm_op"] = f"torch.nn.BatchNorm{len(settings['strides'][0])}d"
         if any(np.max(settings.get(name, 0)) > len(checkpoint["network_weights"]) for name in _LAYER_COUNTS):
-            raise ValueError("it has more layers than there are weights")
+            raise UnsupportedPlansError("it has more layers than there are weights")
         with torch.device("meta"):  # It takes no memory, however wide the plans claim it to be.
             # nnU-Net imports and calls whatever the plans name, so each name is checked first.
             network: torch.nn.Module = get_network_from_plans(
@@ -70,11 +72,6 @@ def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path:
                 allow_init=False,
                 deep_supervision=False,
             )
-    except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise AbdomenCTError(
-            f"{folder.path / 'plans.json'} describes a network that cannot be built ({error}); "
-            "choose a model with one of nnU-Net's own U-Nets."
-        ) from error
     weights: dict[str, Any] = checkpoint["network_weights"]
     try:
         network.load_state_dict(
@@ -95,7 +92,7 @@ def smallest_tile(network: Any) -> list[int]:
 def _checked_architecture(name: str) -> str:
     short_name = name.rpartition(".")[2]
     if not name.startswith("dynamic_network_architectures.") or short_name not in _ARCHITECTURES:
-        raise ValueError(f"{name} is not a known network")
+        raise UnsupportedPlansError(f"{name} is not a known network")
     module = "residual_unet" if short_name == "ResidualUNet" else "unet"
     return f"dynamic_network_architectures.architectures.{module}.{short_name}"
 
@@ -106,5 +103,5 @@ def _checked_layer(name: str | None) -> str | None:
     short_name = name.rpartition(".")[2]
     layer = getattr(torch.nn, short_name, None)
     if not (name.startswith("torch.nn.") and isinstance(layer, type) and issubclass(layer, torch.nn.Module)):
-        raise ValueError(f"{name} is not one of torch's layers")
+        raise UnsupportedPlansError(f"{name} is not one of torch's layers")
     return f"torch.nn.{short_name}"

@@ -1,11 +1,14 @@
 """How a model's plans prepare a scan. Read without nnU-Net, so that a converted model needs no torch."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from abdomenct.core.errors import AbdomenCTError, is_out_of_memory
 from abdomenct.core.volume import Array
 
 _ANISOTROPY_LIMIT = 3
@@ -14,6 +17,20 @@ _MAX_PATCH_VOXELS = 512**3  # Far more than any GPU trains on.
 
 class UnsupportedPlansError(ValueError):
     """The message is a clause about the model."""
+
+
+@contextmanager
+def reading_plans(unsupported: str, malformed: str) -> Iterator[None]:
+    """Turns errors into sentences that begin with one of these clauses. Python's own words would mean nothing."""
+    try:
+        yield
+    except UnsupportedPlansError as error:
+        raise AbdomenCTError(f"{unsupported}: {error}; choose another model.") from error
+    except (AssertionError, AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        cause = f"{error} is missing" if isinstance(error, KeyError) else "a field is unknown or has a wrong value"
+        raise AbdomenCTError(f"{malformed}: {cause}; copy the model again.") from error
 
 
 @dataclass(frozen=True)

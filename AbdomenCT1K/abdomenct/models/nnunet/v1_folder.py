@@ -1,8 +1,7 @@
 """The files of a trained nnU-Net v1 model, and their conversion to a v2 folder."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -12,7 +11,7 @@ from abdomenct.core.files.records import write_json
 from abdomenct.core.progress import Progress
 from abdomenct.models.archive import V1_CHECKPOINT
 from abdomenct.models.nnunet.folder import NnUNetFolder
-from abdomenct.models.nnunet.plans import UnsupportedPlansError
+from abdomenct.models.nnunet.plans import UnsupportedPlansError, reading_plans
 from abdomenct.models.nnunet.v1_paper import paper_classes, paper_orientation
 from abdomenct.models.nnunet.v1_pickle import read_pickle
 from abdomenct.models.nnunet.v1_plans import convert_plans
@@ -53,7 +52,7 @@ class V1Folder:
         if not settings.is_file():
             raise AbdomenCTError(f"{settings} is missing, and it says what was trained; copy it beside the weights.")
         training = read_pickle(settings)
-        with _reading(settings):
+        with reading_plans(f"{settings} cannot be converted", f"{settings} is not a complete record of a v1 training"):
             plans, count = training["plans"], training["plans"]["num_classes"]
             if not 0 < count <= _MAX_CLASSES:
                 raise UnsupportedPlansError(f"it claims {count} classes")
@@ -102,15 +101,3 @@ def _stored_classes(plans: dict[str, Any], count: int, trained_as: str) -> list[
     names = [stored.get(str(value)) for value in range(1, count + 1)]
     usable = {name for name in names if isinstance(name, str) and name.isprintable()} - {"background", "ignore", ""}
     return names if len(usable) == count else None
-
-
-@contextmanager
-def _reading(settings: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedPlansError as error:
-        raise AbdomenCTError(f"{settings} cannot be converted: {error}; choose another model.") from error
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise AbdomenCTError(
-            f"{settings} is not a complete record of an nnU-Net v1 training ({error!r}); copy the model again."
-        ) from error
