@@ -128,9 +128,9 @@ def test_each_encoding_gives_the_scan_unless_it_is_cut_short(tmp_path, images, c
                 read_scan(path.parent)
 
 
-@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEGLSLossless], ids=lambda it: it.keyword)
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEGLSLossless], ids=lambda syntax: syntax.keyword)
 def test_slices_that_are_shown_inverted_keep_their_values(tmp_path, images, clean, syntax):
-    save(tmp_path, [_compressed(it, syntax) for it in changed(images, PhotometricInterpretation="MONOCHROME1")])
+    save(tmp_path, [_compressed(image, syntax) for image in changed(images, PhotometricInterpretation="MONOCHROME1")])
     assert same(read_scan(tmp_path), clean)
 
 
@@ -349,7 +349,7 @@ def test_uneven_slices_are_kept_on_their_finest_step(tmp_path, images, clean):
         ),
         (lambda images: changed(images, Modality="MR"), "MR images, not CT"),
         (lambda images: changed(images, PixelSpacing=[0, 0]), "damaged"),
-        (lambda images: [another_series([it], n)[0] for n, it in enumerate(images, 1)], "series UID of its own"),
+        (lambda images: [another_series([image], n)[0] for n, image in enumerate(images, 1)], "series UID of its own"),
         (lambda images: changed(images, ImagePositionPatient=[0, 0, 0]), "all lie at one position"),
         (lambda images: images[:1], "no stack of DICOM slices"),
     ],

@@ -65,7 +65,7 @@ def test_the_real_segmentation_equals_the_file_that_it_was_made_from(data):
     ],
 )
 def test_each_kind_comes_on_the_grid_of_its_scan(tmp_path, images, series, kind, syntax):
-    masks = [(it, mask * 0.4 + 0.3 if kind == "FRACTIONAL" else mask) for it, mask in organs()]
+    masks = [(described, mask * 0.4 + 0.3 if kind == "FRACTIONAL" else mask) for described, mask in organs()]
     path = save_seg(tmp_path / "SEG", images, masks, kind, transfer_syntax_uid=syntax)
     expected = read_scan(series).with_voxels(LABELS_KJI)
     assert same(read_annotation(path, SCHEME, series)[0], expected)

@@ -99,7 +99,9 @@ def test_every_command_finds_the_same_cases(data_set):
     scans, labels = {row[0]: row[1] for row in rows}, {row[0]: row[2] for row in rows if row[2:]}
     put(" ".join(scans.values()), " ".join(labels.values()))
     layout = layout_of()
-    assert under_root(layout.scans) == under_root(find_cases(ROOT)) == {n: it.rstrip("/") for n, it in scans.items()}
+    assert (
+        under_root(layout.scans) == under_root(find_cases(ROOT)) == {n: path.rstrip("/") for n, path in scans.items()}
+    )
     assert under_root(layout.label_maps) == under_root(case_files(ROOT)) == labels
     assert not (layout.strays or layout.left_out or layout.rivals or layout.passed_over)
 

@@ -53,7 +53,7 @@ def imported(run):
 @pytest.mark.parametrize("way", ["the scheme's values", "stated values", "masks"])
 def test_float_labels_are_whole_numbers_even_after_scaling(imported, stored_type, way):
     floats = LABELS.voxels_kji.T.astype(np.float32)
-    files = {f"a_{it.name}": floats == it.value for it in SCHEME.organs} if way == "masks" else {"a": floats}
+    files = {f"a_{organ.name}": floats == organ.value for organ in SCHEME.organs} if way == "masks" else {"a": floats}
     for name, voxels in files.items():
         # To store floats in an integer type, nibabel scales them to fill it.
         background = np.nan if stored_type is np.float32 else 0
@@ -136,7 +136,7 @@ def test_itk_snaps_descriptions_are_a_scheme(imported):
     Path("snap.txt").write_text(DESCRIPTIONS, encoding="utf-8-sig", newline="\r\n")
     assert np.array_equal(imported("--scheme", "snap.txt"), LABELS.voxels_kji)
     organs = open_project("project").scheme.organs
-    assert [(it.value, it.name, it.colour_rgb, it.side, it.snomed_code) for it in organs] == [
+    assert [(organ.value, organ.name, organ.colour_rgb, organ.side, organ.snomed_code) for organ in organs] == [
         (1, "Spleen", (255, 0, 0), "", "78961009"),
         (2, "Kidney_R", (0, 255, 0), "right", "64033007"),
         (3, "left kidney", (0, 0, 255), "left", "64033007"),

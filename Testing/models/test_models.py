@@ -277,7 +277,9 @@ def claim_size(path, ending, size):
 def flip_a_middle_byte(path):
     """Of the largest member, where nothing but the CRC can show it."""
     with zipfile.ZipFile(path) as source:
-        member = source.read(max(source.infolist(), key=lambda it: it.file_size * ("data.pkl" not in it.filename)))
+        member = source.read(
+            max(source.infolist(), key=lambda info: info.file_size * ("data.pkl" not in info.filename))
+        )
     content = bytearray(path.read_bytes())
     content[content.index(member) + len(member) // 8 * 4] ^= 1
     path.write_bytes(content)

@@ -239,7 +239,7 @@ def test_a_scan_replaced_under_its_labels_is_refused(run, tmp_path):
             tmp_path / f"images/{name}_0000.nii.gz",
             SCAN.with_voxels(noise_scan(seed=ord(name)).voxels_kji.astype(np.int32)),
         )
-    assert {it.case for it in check_project(project.folder) if it.kind == "changed scan"} == {"a", "b"}
+    assert {problem.case for problem in check_project(project.folder) if problem.kind == "changed scan"} == {"a", "b"}
     assert "has changed" in run("project", "add", project.folder, "--images", tmp_path / "images")[2]
 
 
@@ -408,7 +408,7 @@ def test_a_mask_of_0_and_255_is_not_added_as_unannotated(tmp_path):
 
 def test_a_lesion_named_by_an_adjective_is_part_of_its_organ(tmp_path):
     masks = {"pancreas": mask(1), "pancreatic_lesion": mask(2), "pancreatic_duct": mask(3)}
-    put(tmp_path / "data/a", {"ct.nii": None} | {f"segmentations/{name}.nii": it for name, it in masks.items()})
+    put(tmp_path / "data/a", {"ct.nii": None} | {f"segmentations/{name}.nii": voxels for name, voxels in masks.items()})
     assert np.array_equal(labels_of(init(tmp_path), "a"), 4 * mask(1, 2).voxels_kji)
 
 

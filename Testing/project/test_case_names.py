@@ -34,7 +34,9 @@ def test_a_scan_finds_its_labels_and_its_row(scan, other, pattern):
     write_volume(path := Path("labels", pattern.format(other)), LABELS.with_voxels(LABELS.voxels_kji % 2))
     path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
     project = init([scan], f"case,patient\n{other},{MACOS}\n", "labels")
-    assert [(it.name, it.columns, it.history.numbers()) for it in project.cases()] == [(scan, {"patient": TYPED}, [1])]
+    assert [(case.name, case.columns, case.history.numbers()) for case in project.cases()] == [
+        (scan, {"patient": TYPED}, [1])
+    ]
 
 
 def test_scans_that_come_back_from_macos_are_the_same_cases():
@@ -54,7 +56,10 @@ def test_evaluate_pairs_files_and_rows(run):
     Path("cases.csv").write_text(f"case,annotated_organs\n{TYPED},liver\n7,spleen\n", encoding="utf-8")
     assert run("evaluate", "truth", "model", "-o", "out", "--cases", "cases.csv", "--no-report", "--workers", 1)[0] == 0
     rows = csv.DictReader(Path("out/scores.csv").read_text(encoding="utf-8").splitlines())
-    assert {(it["case"], it["organ"], float(it["dsc"])) for it in rows} == {("007", "spleen", 1), (MACOS, "liver", 1)}
+    assert {(row["case"], row["organ"], float(row["dsc"])) for row in rows} == {
+        ("007", "spleen", 1),
+        (MACOS, "liver", 1),
+    }
 
 
 def test_ids_that_a_spreadsheet_stripped_of_zeros_find_their_cases():

@@ -80,7 +80,9 @@ def test_eight_processes_on_one_case_lose_nothing(project, tmp_path):
         process.join()
     history = project.case("c").history
     assert assert_all_whole(history, receipts) == 160
-    assert all(it.collided_with == (it.number - 1 if it.parent < it.number - 1 else 0) for it in history.all())
+    assert all(
+        saved.collided_with == (saved.number - 1 if saved.parent < saved.number - 1 else 0) for saved in history.all()
+    )
 
 
 @needs_fork

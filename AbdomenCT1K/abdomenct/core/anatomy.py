@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from abdomenct.core.scheme import LabelScheme, Organ, load_scheme
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, load_scheme
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,12 @@ NEIGHBOURS = {
     "gallbladder": Anatomy(28, 68, 52, -85, -135, (0, 40), (9, 11, 10), (0.3, -0.2, -0.2)),
     "stomach": Anatomy(380, -48, 42, -20, -140, (-1000, 400), (30, 27, 27), (0.4, -0.4, -0.5)),
 }
+
+
+def solid_organ(name: str) -> str:
+    """The key of ``ANATOMY`` that a name means, or nothing. A lesion is not its organ."""
+    known = None if is_lesion(name) else load_scheme().find(name)
+    return known.name if known else ""
 
 
 def anatomy_of(organ: Organ) -> Anatomy | None:

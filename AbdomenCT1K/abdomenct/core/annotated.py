@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from abdomenct.core.anatomy import ANATOMY
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.cases_table import read_cases_table
@@ -19,8 +20,6 @@ COLUMN = "annotated_organs"
 
 _REMOVABLE = ("spleen", "gallbladder")  # Surgeons often remove these, or one organ of a pair.
 _ORGANS_PER_REMOVED = 3  # Labels with fewer are more likely those of a data set of a few organs.
-# The usual lower and upper end of each organ, from the dome of the liver.
-_LEVELS_MM = {"liver": (-160, 0), "kidney": (-190, -75), "spleen": (-120, -20), "pancreas": (-150, -70)}
 
 
 @dataclass(frozen=True)
@@ -122,19 +121,20 @@ def _beyond_the_scan(labels: Volume, present: set[Organ], missing: set[Organ]) -
     upright = labels.reoriented("RAS")
     step_mm, last = upright.spacing_kji_mm[0], len(upright.voxels_kji) - 1
     domes_mm, cut_ends = [], set()
-    for organ in (organ for organ in present if _key(organ) in _LEVELS_MM):
-        ends = np.flatnonzero((upright.voxels_kji == organ.value).any(axis=(1, 2)))[[0, -1]].tolist()
-        cut_ends |= {0, last}.intersection(ends)
-        levels = zip(ends, _LEVELS_MM[_key(organ)], strict=True)
-        domes_mm += [end * step_mm - level_mm for end, level_mm in levels if 0 < end < last]
+    for organ in present:
+        if anatomy := ANATOMY.get(_key(organ)):
+            ends = np.flatnonzero((upright.voxels_kji == organ.value).any(axis=(1, 2)))[[0, -1]].tolist()
+            cut_ends |= {0, last}.intersection(ends)
+            levels = zip(ends, (anatomy.bottom_mm, anatomy.top_mm), strict=True)
+            domes_mm += [end * step_mm - level_mm for end, level_mm in levels if 0 < end < last]
     if not domes_mm:
         return set()
     lowest_mm, highest_mm = np.array([0, last * step_mm]) - np.median(domes_mm)
     return {
         organ
         for organ in missing
-        if (levels_mm := _LEVELS_MM.get(_key(organ)))
-        and ((0 in cut_ends and levels_mm[1] < lowest_mm) or (last in cut_ends and levels_mm[0] > highest_mm))
+        if (anatomy := ANATOMY.get(_key(organ)))
+        and ((0 in cut_ends and anatomy.top_mm < lowest_mm) or (last in cut_ends and anatomy.bottom_mm > highest_mm))
     }
 
 

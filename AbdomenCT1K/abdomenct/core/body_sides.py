@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from abdomenct.core.anatomy import ANATOMY, NEIGHBOURS
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.resampling import bounding_box
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import SIDE_CODES, LabelScheme
 from abdomenct.core.volume import Array, Volume
 
 # The case's CT or, as uint8, other labels of it in the scheme. A function is called only if a single organ needs it.
@@ -18,10 +19,11 @@ _PAIR_APART_MM = 60.0  # No two parts of one kidney have their centres this far 
 _WIDEST_SINGLE_MM = 110.0
 _SUBSTANTIAL_SHARE = 0.2
 _ISTHMUS_REACH_MM = 20.0
-# How far to the right of the midline an organ's centre usually lies.
+# How far right of the midline an organ's median lies. The liver's is not its centroid, which the left lobe pulls left.
 _OFFSETS_MM = {
-    "liver": 75, "spleen": -95, "pancreas": -10, "stomach": -45, "aorta": -10, "inferior vena cava": 25,
-    "right kidney": 70, "left kidney": -70,
+    "liver": 75, "aorta": -10, "inferior vena cava": 25, "stomach": NEIGHBOURS["stomach"].right_mm,
+    **{name: ANATOMY[name].right_mm for name in ("spleen", "pancreas")},
+    **{f"{side} kidney": ANATOMY["kidney"].on_side(side).right_mm for side in SIDE_CODES},
 }  # fmt: skip
 
 

@@ -85,7 +85,7 @@ class Drawing:
         """In the scheme's values. It raises for anything that would take a guess."""
         labels_kji = np.zeros(self.shape_kji, np.uint8)
         # Whatever is drawn over unannotated voxels annotates them, so those go underneath.
-        for segment in sorted(self.segments, key=lambda it: it.value_in(scheme) != NOT_ANNOTATED):
+        for segment in sorted(self.segments, key=lambda segment: segment.value_in(scheme) != NOT_ANNOTATED):
             layer, value = self.layers[segment.layer], segment.value_in(scheme)
             mask, beneath = layer.voxels_kji == segment.style.value, labels_kji[layer.box]
             if not mask.any():
@@ -111,7 +111,9 @@ class Drawing:
     def _overlap(self, segment: Segment, scheme: LabelScheme) -> OverlapError:
         mask_kji = self.mask(segment)
         rivals = [
-            it for it in self.segments if it.value_in(scheme) not in (None, NOT_ANNOTATED, segment.value_in(scheme))
+            other
+            for other in self.segments
+            if other.value_in(scheme) not in (None, NOT_ANNOTATED, segment.value_in(scheme))
         ]
         counts = [int(np.count_nonzero(self.mask(rival) & mask_kji)) for rival in rivals]
         return OverlapError(rivals[int(np.argmax(counts))], segment, max(counts))

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from abdomenct.core.anatomy import solid_organ
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme
 from abdomenct.core.volume import Array, Volume
@@ -13,21 +14,6 @@ _ANY_STRUCTURE = 0.4, 0.3  # The liver touches up to 0.35 of a real portal vein.
 _SOLID_ORGAN = 0.35, 0.6  # It touches up to 0.2 of a real kidney.
 _NEIGHBOUR = 0.9, 0.6  # The gallbladder, the vena cava and an adrenal gland can lie deep in its grooves.
 _SPECKLE_VOXELS = 4
-_SAMPLE_MM = 2.0
-_LARGE_VOXELS = 4_000_000
-
-
-def sampled(volume: Volume) -> Volume:
-    """A large volume at about 2 mm, which is enough to see where things lie."""
-    if volume.voxels_kji.size < _LARGE_VOXELS:
-        return volume
-    k, j, i = np.rint(_SAMPLE_MM / volume.spacing_kji_mm).clip(1, 3).astype(int)
-    return Volume(np.ascontiguousarray(volume.voxels_kji[::k, ::j, ::i]), volume.ijk_to_ras * (i, j, k, 1))
-
-
-def is_solid_organ(name: str) -> bool:
-    """Whether it is a liver, kidney, spleen or pancreas, none of which belongs inside another organ."""
-    return bool(load_scheme().find(name)) and not is_lesion(name)
 
 
 def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme) -> Organ | None:
@@ -39,7 +25,7 @@ def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme)
     if not around.any():
         return None
     is_neighbour = load_scheme("flare22").find(name) and not is_lesion(name)
-    contact, share = _SOLID_ORGAN if is_solid_organ(name) else _NEIGHBOUR if is_neighbour else _ANY_STRUCTURE
+    contact, share = _SOLID_ORGAN if solid_organ(name) else _NEIGHBOUR if is_neighbour else _ANY_STRUCTURE
     components, count = ndimage.label(mask[box] & (around == 0))
     sizes = np.bincount(components[components > 0], minlength=count + 1)
     if not count or sizes.sum() < _SPECKLE_VOXELS * count:
@@ -51,7 +37,7 @@ def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme)
         return None
     host = scheme.organs[int(with_organs[enclosed.argmax()].argmax())]
     # Of two organs that touch widely, only the smaller is inside the other.
-    is_larger = is_solid_organ(name) and sizes.sum() > np.count_nonzero(labels.voxels_kji == host.value)
+    is_larger = solid_organ(name) and sizes.sum() > np.count_nonzero(labels.voxels_kji == host.value)
     return None if is_larger else host
 
 

@@ -1,12 +1,19 @@
 """Telling a CT from the things that get passed for one. A network would label those too."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.plausibility.voxel_size import check_length_unit
 from abdomenct.core.volume import Array, Volume
 
+Content = Literal["scan", "labels"] | None
 AIR_HU = -1024
+_FAT_HU = -50  # Even a tight crop of a CT has lower values. Labels may use -1 for what to ignore.
+_FEW_VALUES, _MOST_VALUES = 32, 200
+_FLAT_SHARE = 0.8
 _SAMPLED_SLICES = 16
 _PADDING_BELOW_HU = -1200  # Scanners fill the corners outside their field of view with -2000 or -3024.
 
@@ -33,12 +40,22 @@ def checked_ct(volume: Volume, name: str) -> Volume:
 
 
 def is_label_map(volume: Volume) -> bool:
-    """Labels have few values, none negative, and most voxels equal their neighbour."""
     sample = volume.voxels_kji[:: max(1, len(volume.voxels_kji) // _SAMPLED_SLICES)]
-    if not sample.min() >= 0:
-        return False
-    value_count = len(np.unique(sample))
-    return bool(value_count < 16 or (value_count < 200 and np.mean(sample[..., 1:] == sample[..., :-1]) > 0.8))
+    return bool(sample.min() >= 0) and content_of_voxels([sample.ravel()]) == "labels"
+
+
+def content_of_voxels(blocks: Iterable[Array]) -> Content:
+    """From flat blocks of a volume. Labels are a few whole numbers, or more if most voxels equal their neighbour."""
+    values: set[float] = set()
+    for block in map(np.nan_to_num, blocks):
+        if block.min() < _FAT_HU:
+            return "scan"
+        runs = block[np.append(True, block[1:] != block[:-1])]
+        values |= set(np.unique(runs.round(1)).tolist())
+        most = _MOST_VALUES if runs.size < (1 - _FLAT_SHARE) * block.size else _FEW_VALUES
+        if len(values) > most or any(value % 1 for value in values):
+            return None
+    return "labels" if values else None
 
 
 def with_air_for_nan(volume: Volume) -> Volume:

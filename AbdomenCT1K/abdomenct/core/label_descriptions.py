@@ -39,7 +39,7 @@ def read_label_descriptions(path: Path) -> list[LabelDescription]:
             raise UsageError(f"Line {number} of {path} describes no new label; export the file from ITK-SNAP again.")
         value, red, green, blue = map(int, row.groups()[:4])
         by_value[value] = LabelDescription(value, row[5].strip(), (red, green, blue))
-    named = [it for it in by_value.values() if it.value and it.name not in ("", f"Label {it.value}")]
+    named = [label for label in by_value.values() if label.value and label.name not in ("", f"Label {label.value}")]
     if not named:
         raise UsageError(f"{path} names no label; give each its organ's name in ITK-SNAP's label editor.")
     return named

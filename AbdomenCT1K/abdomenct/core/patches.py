@@ -53,7 +53,10 @@ def overlap(first: Box, second: Box) -> Box | None:
 
 def union(boxes: Iterable[Box | None]) -> Box | None:
     along_axes = zip(*filter(None, boxes), strict=True)
-    return tuple(slice(min(it.start for it in parts), max(it.stop for it in parts)) for parts in along_axes) or None
+    return (
+        tuple(slice(min(part.start for part in parts), max(part.stop for part in parts)) for parts in along_axes)
+        or None
+    )
 
 
 def relative(box: Box, outer: Box) -> Box:

@@ -84,7 +84,7 @@ def add_model(
             unpack_model(path, unpacked)
         with _naming(path, unpacked, converted):
             source = _choose(unpacked if path.is_file() else path, task)
-            published = next((it for it in CATALOGUE.values() if it.dataset == source.path.parent.name), None)
+            published = next((model for model in CATALOGUE.values() if model.dataset == source.path.parent.name), None)
             name = name or (published.name if published else _default_name(path, source))
             if name == STARTER or model_folder(name).exists():
                 raise UsageError(f"A model named '{name}' is installed already; remove it or give another --name.")

@@ -74,7 +74,12 @@ class Model:
     def fingerprint(self) -> str:
         """Changes with anything that would change the labels."""
         record = self.record
-        settings = [record.configuration, record.orientation, self.channel_groups, [it.value for it in self.organs]]
+        settings = [
+            record.configuration,
+            record.orientation,
+            self.channel_groups,
+            [organ.value for organ in self.organs],
+        ]
         return hashlib.sha256(json.dumps(settings).encode() + b"".join(map(file_sha256, self.folder.files))).hexdigest()
 
     @property

@@ -51,7 +51,9 @@ def converted_folder(model: Path) -> Path:
 
 
 def list_models() -> list[ListedModel]:
-    models = [ListedModel(name, it.description, is_installed(name), it.size_mb) for name, it in CATALOGUE.items()]
+    models = [
+        ListedModel(name, model.description, is_installed(name), model.size_mb) for name, model in CATALOGUE.items()
+    ]
     added = sorted(path.name for path in home_folder().glob("models/*") if is_installed(path.name))
     for name in (STARTER, *(name for name in added if name not in CATALOGUE)):
         try:

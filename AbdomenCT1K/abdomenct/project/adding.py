@@ -216,7 +216,7 @@ class _Adding:
                 for decision in annotated.decisions(f"--organs or the table's {COLUMN}", self._project.scheme.organs):
                     warn(decision)
             forget_unimported(self._project, case.name)
-        elif case.name in self._layout.lesions or case.name in self._layout.other_masks:
+        elif case.name in self._layout.other_masks:
             warn("It has only masks that name no organ of the scheme, which are left out.")
         if case.name in self._layout.rivals:
             self._leave_out(case, self._layout.rivals[case.name])

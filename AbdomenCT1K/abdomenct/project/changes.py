@@ -27,7 +27,9 @@ def revisions_to_compare(newest_first: list[Revision], chosen: list[int]) -> tup
     if len(chosen) > 1:
         return newest_first[chosen[-1]].number, newest_first[chosen[0]].number
     later, *before = newest_first[min(chosen[0] if chosen else 0, len(newest_first) - 2) :]
-    starts = (it for it in before if it.author != later.author or not it.is_a_persons or it.state != State.IN_PROGRESS)
+    starts = (
+        old for old in before if old.author != later.author or not old.is_a_persons or old.state != State.IN_PROGRESS
+    )
     return later.collided_with or next(starts, before[-1]).number, later.number
 
 

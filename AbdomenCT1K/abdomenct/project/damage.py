@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.names import legible
+from abdomenct.core.errors import AbdomenCTError, legible
 from abdomenct.core.files.records import NewerFormatError, parse_record, read_cache, read_json, read_record
 
 CASE_FILE, BACKUP_FILE = "case.json", "case-backup.json"
@@ -44,8 +43,8 @@ class Fault:
     revision: int = 0  # The one that it makes unusable, if any.
 
     def __str__(self) -> str:
-        mend = "add the case's scan again" if self.path.name == CASE_FILE else "let any syncing finish"
-        return f"{self.path} {self.cause}; {mend}, restore the case from a backup, or run 'abdomenct project repair'."
+        remedy = "add the case's scan again" if self.path.name == CASE_FILE else "let any syncing finish"
+        return f"{self.path} {self.cause}; {remedy}, restore the case from a backup, or run 'abdomenct project repair'."
 
 
 class DamagedCaseError(AbdomenCTError):

@@ -61,7 +61,7 @@ def export_project(
     if not (chosen or exported.failed):
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
     if layout == "nnunet":
-        warn_of_odd_splits([it.case for it in chosen], progress)
+        warn_of_odd_splits([labelled.case for labelled in chosen], progress)
     patients = project_patients(cases, progress.part(0, 0))
     for _, message in split_conflicts([labelled.case for labelled in chosen], patients):
         progress.warn(message)

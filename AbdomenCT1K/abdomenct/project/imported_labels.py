@@ -38,9 +38,8 @@ class LabelReader:
         return labels, annotated_organs(labels, spoken_of, is_label_map, self.exported_organs.get(case))
 
     def _masks(self, case: str) -> dict[Path, str]:
-        layout = self.layout
-        others = (*layout.lesions.get(case, ()), *layout.other_masks.get(case, ()))
-        return layout.masks.get(case, {}) | {path: case_name(path).removeprefix(f"{case}_") for path in others}
+        others = {path: case_name(path).removeprefix(f"{case}_") for path in self.layout.other_masks.get(case, ())}
+        return self.layout.masks.get(case, {}) | others
 
 
 def label_reader(

@@ -1,6 +1,5 @@
 """A data set's scans, each with its labels, as a project takes them."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,9 +26,8 @@ class Layout:
     scans: dict[str, Path]
     splits: dict[str, str]
     label_maps: dict[str, Path] = field(default_factory=dict)
-    masks: dict[str, dict[Path, str]] = field(default_factory=lambda: defaultdict(dict))  # With what each shows.
-    lesions: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # Masks that name no organ.
-    other_masks: dict[str, list[Path]] = field(default_factory=dict)  # Of structures that the scheme does not know.
+    masks: dict[str, dict[Path, str]] = field(default_factory=dict)  # With what each shows.
+    other_masks: dict[str, list[Path]] = field(default_factory=dict)  # Of lesions and structures that name no organ.
     drafts: set[str] = field(default_factory=set)  # Cases whose labels lie where a tool keeps unchecked output.
     left_out: dict[Path, str] = field(default_factory=dict)  # Any other input that is not used, with the reason.
     strays: dict[str, Path] = field(default_factory=dict)  # Labels that belong to no scan.
@@ -44,7 +42,7 @@ class Layout:
         return {path: reason for path, reason in self.left_out.items() if reason in (*UNREAD, _UNNAMED)}
 
     def prefix_names(self, prefix: str) -> None:
-        for part in ("scans", "splits", "label_maps", "masks", "lesions", "other_masks", "strays", "rivals"):
+        for part in ("scans", "splits", "label_maps", "masks", "other_masks", "strays", "rivals"):
             setattr(self, part, {prefix + name: value for name, value in getattr(self, part).items()})
         self.drafts = {prefix + name for name in self.drafts}
 
@@ -130,7 +128,7 @@ def _take_labels(layout: Layout, case: str, found: CaseLabels) -> None:
     if found.masks:
         layout.masks[case] = {mask.path: mask.shows for mask in found.masks}
     if found.lesions:
-        layout.lesions[case] = [mask.path for mask in found.lesions]
+        layout.other_masks[case] = [mask.path for mask in found.lesions]
     if found.rivals:
         layout.rivals[case] = found.rivals
     if found.is_draft:

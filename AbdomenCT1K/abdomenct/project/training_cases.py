@@ -82,9 +82,9 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
     has_split = any(split_of(case) for case in cases)
     whole = whole_cases(cases, progress)
     finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
-    if partial := [it.case.name for it in finished if not it.is_whole]:
+    if partial := [labelled.case.name for labelled in finished if not labelled.is_whole]:
         progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
-    chosen = [it for it in finished if it.is_whole]
+    chosen = [labelled for labelled in finished if labelled.is_whole]
     if not chosen and len(whole) < len(cases):
         raise AbdomenCTError(f"{project.folder} has no whole case left to train on; fix the errors above.")
     if not chosen:
@@ -92,7 +92,7 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
         raise UsageError(
             f"{project.folder} has no submitted or approved case with every organ{which}; add or label some."
         )
-    trained = {it.case.name for it in chosen}
+    trained = {labelled.case.name for labelled in chosen}
     tested = {case.name for case in cases if is_held_out(case)}
     if not tested:
         return chosen

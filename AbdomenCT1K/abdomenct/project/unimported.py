@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from abdomenct.core.files.names import legible
+from abdomenct.core.errors import legible
 from abdomenct.core.files.records import read_cache
 from abdomenct.project.project import Project
 

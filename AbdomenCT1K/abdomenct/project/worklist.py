@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.files.names import legible
+from abdomenct.core.errors import AbdomenCTError, describe, legible
 from abdomenct.core.files.records import read_cache
 from abdomenct.project.autosaves import cases_with_autosaves
 from abdomenct.project.project import Case, Project

@@ -25,6 +25,7 @@ from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 
 SCORES_FILE, REPORT_FILE, RECORD_FILE = "scores.csv", "report.html", "evaluation.json"
+_FILES = ("problems.csv", SCORES_FILE, "summary.csv", "comparison.csv", "flare21.csv", REPORT_FILE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Evaluation(WithWarnings):
 
     def statistics(self, organ: str, metric: str, method: str | None = None) -> Statistics:
         """Over all cases, of the first method unless another is named."""
-        overall = {(it.organ, it.metric, it.method): it.statistics for it in self.summaries if not it.by}
+        overall = {(row.organ, row.metric, row.method): row.statistics for row in self.summaries if not row.by}
         return overall[organ, metric, method or next(iter(self.plan.methods))]
 
     def caveats(self) -> list[str]:
@@ -93,20 +94,10 @@ def run_evaluation(
     workers = worker_count(workers)
     if flare21 and (len(plan.methods) > 1 or set(plan.tolerances_mm.values()) != {PAPER_TOLERANCE_MM}):
         raise UsageError("FLARE21's table holds one method at 1 mm; give one PREDICTION and no other --tolerance.")
-    # Each file, whether this run writes it, and how.
-    files: dict[str, tuple[bool, Callable[[Evaluation], str]]] = {
-        "problems.csv": (True, lambda it: tables.problems_csv(it.problems)),
-        SCORES_FILE: (True, lambda it: tables.scores_csv(it.scores)),
-        "summary.csv": (True, lambda it: tables.summary_csv(it.summaries)),
-        "comparison.csv": (len(plan.methods) > 1, lambda it: tables.comparison_csv(it.comparisons)),
-        "flare21.csv": (flare21, lambda it: tables.flare21_csv(plan, it.scores)),
-    }
-    wanted = {name: make for name, (is_wanted, make) in files.items() if is_wanted}
-    if report:
-        wanted[REPORT_FILE] = lambda it: report(it, progress.part(0.85, 1))
-    folder = ResultsFolder(Path(output, RECORD_FILE), [*files, REPORT_FILE], overwrite)
+    optional = {"comparison.csv": len(plan.methods) > 1, "flare21.csv": flare21, REPORT_FILE: report}
+    wanted = [name for name in _FILES if optional.get(name, True)]
+    folder = ResultsFolder(Path(output, RECORD_FILE), _FILES, overwrite)
     folder.check(wanted)
-
     scored = score_cases(plan, workers, progress.part(0, 0.85 if report else 1))
     if not scored.rows:
         raise AbdomenCTError(
@@ -116,8 +107,15 @@ def run_evaluation(
     evaluation = Evaluation(
         plan, scored.rows, scored.problems, scored.partly_annotated, summaries, comparisons, scored.warnings
     )
-    texts = {name: make(evaluation) for name, make in wanted.items()}
-    folder.write(texts, _settings(plan) | {"caveats": evaluation.caveats()})
+    texts = {
+        "problems.csv": tables.problems_csv(scored.problems),
+        SCORES_FILE: tables.scores_csv(scored.rows),
+        "summary.csv": tables.summary_csv(summaries),
+        "comparison.csv": tables.comparison_csv(comparisons),
+        "flare21.csv": tables.flare21_csv(plan, scored.rows),
+        REPORT_FILE: report(evaluation, progress.part(0.85, 1)) if report else "",
+    }
+    folder.write({name: texts[name] for name in wanted}, _settings(plan) | {"caveats": evaluation.caveats()})
     for caveat in evaluation.caveats():
         progress.warn(caveat)
     return evaluation
@@ -130,5 +128,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
         "nsd_tolerances_mm": {organ.name: mm for organ, mm in plan.tolerances_mm.items()},
         "patients": plan.patients.basis,
         "reference": {"source": plan.reference.source, "labels": plan.reference.values.name},
-        "methods": {name: {"source": it.source, "labels": it.values.name} for name, it in plan.methods.items()},
+        "methods": {
+            name: {"source": files.source, "labels": files.values.name} for name, files in plan.methods.items()
+        },
     }

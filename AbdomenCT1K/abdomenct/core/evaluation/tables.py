@@ -42,13 +42,14 @@ def read_scores(path: Path) -> list[Score]:
 
 
 def summary_csv(summaries: Sequence[Summary]) -> str:
-    rows = ([it.method, it.by, it.group, it.organ, it.metric, *astuple(it.statistics)] for it in summaries)
+    rows = ([row.method, row.by, row.group, row.organ, row.metric, *astuple(row.statistics)] for row in summaries)
     return csv_text(["method", "by", "group", "organ", "metric", *_STATISTIC_HEADINGS], rows)
 
 
 def comparison_csv(comparisons: Sequence[Comparison]) -> str:
     rows = (
-        [it.method, it.baseline, it.organ, it.metric, *astuple(it.difference), it.p, it.p_holm] for it in comparisons
+        [row.method, row.baseline, row.organ, row.metric, *astuple(row.difference), row.p, row.p_holm]
+        for row in comparisons
     )
     return csv_text(["method", "baseline", "organ", "metric", *_STATISTIC_HEADINGS, "p", "p_holm"], rows)
 

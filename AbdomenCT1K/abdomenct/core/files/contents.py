@@ -7,7 +7,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,15 +17,11 @@ from abdomenct.core.files import dicom, itk, nifti
 from abdomenct.core.files.dicom.headers import read_header
 from abdomenct.core.files.dicom.pixels import read_hounsfield
 from abdomenct.core.files.names import volume_ending
+from abdomenct.core.hounsfield import Content, content_of_voxels
 from abdomenct.core.volume import Array
-
-Content = Literal["scan", "labels"] | None
 
 _BLOCK_VOXELS = 2**15
 _SAMPLED_BLOCKS = 32
-_FAT_HU = -50  # Even a tight crop of a CT has lower values. Labels may use -1 for what to ignore.
-_FEW_VALUES, _MOST_VALUES = 32, 200
-_FLAT_SHARE = 0.8
 _LABEL_COMPRESSION = 30  # A CT's noise packs to a half or a fifth, and labels to about a hundredth.
 
 
@@ -56,21 +52,12 @@ def _content_of_file(path: Path, _version: tuple[int, ...]) -> Content:
 
 
 def _judge(blocks: Iterable[Array]) -> Content:
-    values: set[float] = set()
     try:
-        for block in map(np.nan_to_num, blocks):
-            if block.min() < _FAT_HU:
-                return "scan"
-            runs = block[np.append(True, block[1:] != block[:-1])]
-            values |= set(np.unique(runs.round(1)).tolist())
-            most = _MOST_VALUES if runs.size < (1 - _FLAT_SHARE) * block.size else _FEW_VALUES
-            if len(values) > most or any(value % 1 for value in values):
-                return None
+        return content_of_voxels(blocks)
     except Exception as error:  # Reading the case says what is wrong with it.
         if is_out_of_memory(error):
             raise
         return None
-    return "labels" if values else None
 
 
 def _nifti_blocks(path: Path) -> Iterator[Array]:

@@ -9,17 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from abdomenct.core.enclosure import enclosing_organ, is_solid_organ, sampled
+from abdomenct.core.anatomy import solid_organ
+from abdomenct.core.enclosure import enclosing_organ
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import guide_of, has_segments, read_annotation, read_label_map, reading
 from abdomenct.core.files.discovery.inventory import take_inventory
 from abdomenct.core.files.discovery.labels import LabelSorter
 from abdomenct.core.files.merging import Structure, Warn, ignore, with_structures
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme, name_key
 from abdomenct.core.volume import Array, GeometryError, Volume
 
 _BACKGROUND = "background"
+_LARGE_VOXELS = 4_000_000
 # Task "total" of TotalSegmentator 2. Its other classes are no organs of the shipped schemes.
 _TOTALSEGMENTATOR = dict.fromkeys(range(1, 118), _BACKGROUND) | {
     1: "spleen", 2: "right kidney", 3: "left kidney", 4: "gallbladder", 5: "liver", 6: "stomach", 7: "pancreas",
@@ -79,7 +82,7 @@ class LabelValues:
                 f"organ's mask, give its label values, such as {NOT_ANNOTATED}={self.scheme.organs[0].name}."
             )
         if self.names != _TOTALSEGMENTATOR:  # None of its classes lies inside an organ.
-            self._check_values_inside(path, sampled(stored).voxels_kji, sampled(labels), warn, trusted)
+            self._check_values_inside(path, _coarse(stored).voxels_kji, _coarse(labels), warn, trusted)
         return labels, self.organs
 
     def read_masks(
@@ -92,7 +95,7 @@ class LabelValues:
             base = grid.with_voxels(np.zeros(grid.voxels_kji.shape, np.uint8))
         with reading(next(iter(known or masks)).parent):
             labels = with_structures(base, _structures(known, base), self.scheme, guide_of(scan), warn)
-        sample = sampled(labels)
+        sample = _coarse(labels)
         for path, name in masks.items():
             if path not in known and self._meaning_of_mask(name) != _BACKGROUND:
                 self._check_mask_inside(path, name, labels, sample)
@@ -138,7 +141,7 @@ class LabelValues:
         masks = {value: mask for value in names if (mask := stored_kji == value).any()}
         for value, mask in masks.items():
             name, organs = names[value], scheme.organs_of(names[value])
-            if organs and not is_solid_organ(name):
+            if organs and not solid_organ(name):
                 continue
             others = labels.with_voxels(labels.voxels_kji * ~mask) if organs else labels
             host = enclosing_organ(name, mask, others, scheme)
@@ -164,7 +167,7 @@ class LabelValues:
                 return
         else:
             with suppress(AbdomenCTError):  # What is no mask on this grid, such as a scan, leaves no hole in it.
-                host = enclosing_organ(name, sampled(_read_on(labels, path)).voxels_kji != 0, sample, self.scheme)
+                host = enclosing_organ(name, _coarse(_read_on(labels, path)).voxels_kji != 0, sample, self.scheme)
             if host is None:
                 return
         found = (
@@ -174,6 +177,11 @@ class LabelValues:
         )
         choices = f"{_as_list({name: host.name if host else 'ORGAN'})} to add it, or {_as_list({name: _BACKGROUND})}"
         raise AbdomenCTError(f"{path} {found}; give {self.option} {choices}.")
+
+
+def _coarse(volume: Volume) -> Volume:
+    """2 mm are enough to see what lies inside what."""
+    return volume if volume.voxels_kji.size < _LARGE_VOXELS else sampled(volume, 2.0)
 
 
 def _structures(masks: Mapping[Path, str], grid: Volume) -> Iterator[Structure]:

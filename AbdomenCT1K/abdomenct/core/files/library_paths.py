@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from abdomenct.core.files.names import legible
+from abdomenct.core.errors import legible
 
 
 @contextmanager

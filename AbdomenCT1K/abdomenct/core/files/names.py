@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from abdomenct.core.errors import UsageError
-from abdomenct.core.errors import legible as legible
+from abdomenct.core.errors import UsageError, legible
 
 Value = TypeVar("Value")
 

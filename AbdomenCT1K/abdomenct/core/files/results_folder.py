@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
+from abdomenct.core.errors import AbdomenCTError, UsageError, legible, vanished
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.files.names import legible
 from abdomenct.core.files.records import NewerFormatError, read_record, write_record
 from abdomenct.core.files.swapping import swapping_files
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from abdomenct.core.files.names import legible
+from abdomenct.core.errors import legible
 
 # Apostrophes that were there already get one more, so that ``plain_text`` restores every cell. The escapes are the
 # full-width signs, which East Asian spreadsheets take for the same.

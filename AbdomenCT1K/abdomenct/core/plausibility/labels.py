@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans, known_name
+from abdomenct.core.anatomy import solid_organ
+from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans
 from abdomenct.core.plausibility.sampling import edge_contrast, sampled
 from abdomenct.core.plausibility.turns import TURNS, describe_turn, is_mirror, turned
 from abdomenct.core.scheme import LabelScheme, is_sparse
@@ -52,7 +53,7 @@ def _anatomical_mistake(
         return None
     enough = organs.as_named.misfit - _LEAST_GAIN
     renamed, reoriented = organs.best_renamed(), organs.best_turned()
-    has_sure_shape = any(known_name(organ) != "pancreas" for organ in organs.moments)
+    has_sure_shape = any(solid_organ(organ.name) != "pancreas" for organ in organs.moments)
     if has_sure_shape and reoriented.fits and reoriented.misfit < min(enough, renamed.misfit + _ORDINARY_MISFIT):
         if trust_header:
             return None
@@ -98,7 +99,7 @@ def _flipped_against_scan(labels: Volume, scan: Volume) -> str:
 
 def _on_other_tissue(labels: Volume, scan: Volume, scheme: LabelScheme) -> str:
     misplaced = []
-    for organ in filter(known_name, scheme.organs):
+    for organ in (organ for organ in scheme.organs if solid_organ(organ.name)):
         organ_hu = scan.voxels_kji[labels.voxels_kji == organ.value]
         share = np.mean((organ_hu < _SOLID_ORGAN_HU[0]) | (organ_hu > _SOLID_ORGAN_HU[1])) if organ_hu.size else 0
         if share > _MOST_FOREIGN_SHARE:

@@ -45,7 +45,7 @@ def clear_if_no_abdomen(labels: Volume, scan: Volume, scheme: LabelScheme) -> st
     if not mask_kji.any():
         return ""
 
-    view = _View(scan.with_voxels(mask_kji).reoriented("RAS"), scan.reoriented("RAS"))
+    view = _AxialSlices(scan.with_voxels(mask_kji).reoriented("RAS"), scan.reoriented("RAS"))
     if landmarks_ml >= _LANDMARKS_ML * view.size_ratio:
         return ""
     if view.is_in_a_skull():  # A brain can be split into a liver and a spleen of the right sizes and sides.
@@ -68,25 +68,25 @@ def _are_plausible(labels: Volume, scheme: LabelScheme) -> bool:
     return len(organs.moments) > 1 and organs.as_named.fits
 
 
-class _View:
-    """The axial slices through the largest piece that was found, in RAS order."""
+class _AxialSlices:
+    """The axial slices through the largest connected component that was found, in RAS order."""
 
     def __init__(self, mask: Volume, scan: Volume) -> None:
         self._scan = scan
         self._found_ml = np.count_nonzero(mask.voxels_kji) * mask.voxel_ml
-        piece_kji = largest_component(mask.voxels_kji)
-        box = bounding_box(piece_kji)
+        component_kji = largest_component(mask.voxels_kji)
+        box = bounding_box(component_kji)
         assert box
         self._box = box
         slices = _sample(box[0].start, box[0].stop)
-        self._piece, self._hu = piece_kji[slices], scan.voxels_kji[slices]
+        self._component, self._hu = component_kji[slices], scan.voxels_kji[slices]
         self._body_count = np.count_nonzero(self._hu > _AIR_BELOW_HU)
         area_mm2 = self._body_count / len(slices) * np.prod(scan.spacing_kji_mm[1:])
         self.size_ratio = min(1.0, float(area_mm2 / _ADULT_MM2) ** 1.5)
 
     def is_in_a_skull(self) -> bool:
         """Ribs run aslant, so they close no ring in an axial slice."""
-        return bool(_enclosed(self._hu > _BONE_ABOVE_HU)[self._piece].mean() > 0.5)
+        return bool(_enclosed(self._hu > _BONE_ABOVE_HU)[self._component].mean() > 0.5)
 
     def is_in_a_phantom(self) -> bool:
         """A newborn may have no fat to see, but has a spine. A crop of an organ may have neither, but no air around."""
@@ -106,7 +106,7 @@ class _View:
         if min(map(np.count_nonzero, sides)) <= _LEAST_HIP_BONE * self._body_count:
             return False
         above_hu = self._scan.voxels_kji[_sample(self._box[0].start, len(self._scan.voxels_kji))]
-        # The largest piece leaves out the table, which is hollow.
+        # The largest connected component leaves out the table, which is hollow.
         trunks = np.array([largest_component(axial_hu > _AIR_BELOW_HU) for axial_hu in above_hu])
         return bool((_enclosed(trunks).sum(axis=(1, 2)) <= _LEAST_LUNG * trunks.sum(axis=(1, 2))).all())
 

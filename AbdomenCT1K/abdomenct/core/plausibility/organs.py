@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from abdomenct.core.anatomy import ANATOMY, NEIGHBOURS
+from abdomenct.core.anatomy import ANATOMY, NEIGHBOURS, solid_organ
 from abdomenct.core.plausibility.atlas import Moments, misfits
 from abdomenct.core.plausibility.sampling import body_centre_mm, landmark_votes
 from abdomenct.core.plausibility.turns import FLIPS, TURNS, UNTURNED
-from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, load_scheme
+from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
 
 _LEFT_KIDNEY, _RIGHT_KIDNEY = (Moments.usual(ANATOMY["kidney"].on_side(side)) for side in ("left", "right"))
@@ -27,7 +27,7 @@ _WORST = 30.0  # One ruined label must not outweigh the others.
 
 
 @dataclass(frozen=True)
-class Reading:
+class Hypothesis:
     """One way to understand the labels: what each shows, in a body that lies as ``turn`` says."""
 
     names: dict[Organ, str]
@@ -52,7 +52,7 @@ class LabelledOrgans:
         self.moments = {
             organ: moments
             for organ in scheme.organs
-            if known_name(organ) and (moments := Moments.of(labels, organ.value))
+            if solid_organ(organ.name) and (moments := Moments.of(labels, organ.value))
         }
         self._centre_mm, self._votes = np.full(3, np.nan), np.zeros(3)
         if scan and 0 < len(self.moments) < ENOUGH_ORGANS:
@@ -60,17 +60,17 @@ class LabelledOrgans:
             self._centre_mm, self._votes = body_centre_mm(scan), landmark_votes(scan, level_mm)
 
     @cached_property
-    def as_named(self) -> Reading:
+    def as_named(self) -> Hypothesis:
         return self._best([_names_of(organ) for organ in self.moments], UNTURNED)
 
-    def best_turned(self) -> Reading:
+    def best_turned(self) -> Hypothesis:
         # Sides are left open: in situs inversus the right kidney is still on the right.
         choices = [_names_of(organ, any_side=True) for organ in self.moments]
-        readings = [self._best(choices, turn) for turn in (TURNS if len(choices) > 1 else FLIPS)[1:]]
+        hypotheses = [self._best(choices, turn) for turn in (TURNS if len(choices) > 1 else FLIPS)[1:]]
         # Headers are flipped more often than their axes are exchanged, and along one axis more often than along two.
-        return min(readings, key=lambda reading: reading.misfit + 2 * (3 - np.trace(reading.turn)))
+        return min(hypotheses, key=lambda hypothesis: hypothesis.misfit + 2 * (3 - np.trace(hypothesis.turn)))
 
-    def best_renamed(self) -> Reading:
+    def best_renamed(self) -> Hypothesis:
         choices = []
         for organ, moments in self.moments.items():
             alone = {name: misfits([moments], [usual], self._centre_mm)[0] for name, usual in _USUAL.items()}
@@ -79,22 +79,22 @@ class LabelledOrgans:
             choices.append(tuple(dict.fromkeys([*_names_of(organ), *others])))
         return self._best(choices, UNTURNED)
 
-    def misnamed_in(self, reading: Reading) -> dict[Organ, str]:
-        """The labels that are unlike their own organ and like the one that the reading takes them for."""
-        scores = zip(reading.names.items(), reading.misfits, self.as_named.misfits, strict=True)
+    def misnamed_in(self, hypothesis: Hypothesis) -> dict[Organ, str]:
+        """The labels that are unlike their own organ and like the one that the hypothesis takes them for."""
+        scores = zip(hypothesis.names.items(), hypothesis.misfits, self.as_named.misfits, strict=True)
         return {
             organ: name
             for (organ, name), misfit, as_named in scores
             if name not in _names_of(organ) and misfit < _FITS < as_named
         }
 
-    def _best(self, choices: list[tuple[str, ...]], turn: Array) -> Reading:
+    def _best(self, choices: list[tuple[str, ...]], turn: Array) -> Hypothesis:
         structures = [moments.turned(turn) for moments in self.moments.values()]
         axes = np.abs(turn).argmax(axis=1)
         centre_mm = turn.sum(axis=1) * self._centre_mm[axes]
         combinations = list(itertools.product(*choices))
-        readings = (
-            Reading(
+        hypotheses = (
+            Hypothesis(
                 dict(zip(self.moments, names, strict=True)),
                 turn,
                 misfits(structures, [_USUAL[name] for name in names], centre_mm),
@@ -102,16 +102,10 @@ class LabelledOrgans:
             )
             for names in [names for names in combinations if len(set(names)) == len(names)] or combinations
         )
-        return min(readings, key=lambda reading: reading.misfit)
-
-
-def known_name(organ: Organ) -> str:
-    """Which of the four organs a scheme's label is, if any."""
-    known = None if is_lesion(organ.name) else load_scheme().find(organ.name)
-    return known.name if known else ""
+        return min(hypotheses, key=lambda hypothesis: hypothesis.misfit)
 
 
 def _names_of(organ: Organ, any_side: bool = False) -> tuple[str, ...]:
-    if known_name(organ) != "kidney":
-        return (known_name(organ),)
+    if solid_organ(organ.name) != "kidney":
+        return (solid_organ(organ.name),)
     return (f"{organ.side} kidney",) if organ.side and not any_side else _KIDNEYS

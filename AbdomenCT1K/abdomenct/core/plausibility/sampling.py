@@ -15,10 +15,10 @@ _LUNG_SHARE = 0.15  # Of an axial slice of the body. Gas in the bowel seldom tak
 _LEAST_BORDER_VOXELS = 200
 
 
-def sampled(volume: Volume) -> Volume:
+def sampled(volume: Volume, step_mm: float = _LATTICE_MM) -> Volume:
     """In RAS order. The lattice is symmetric, so that flipping it is as good as flipping the volume."""
     turned = volume.reoriented("RAS")
-    strides = np.maximum(1, np.round(_LATTICE_MM / turned.spacing_kji_mm)).astype(int)
+    strides = np.maximum(1, np.round(step_mm / turned.spacing_kji_mm)).astype(int)
     starts = (np.array(turned.voxels_kji.shape) - 1) % strides // 2
     lattice = tuple(slice(start, None, stride) for start, stride in zip(starts, strides, strict=True))
     return Volume(

@@ -9,7 +9,7 @@ from abdomenct.core.volume import Array, Volume, directions_of
 HEADER, AUTO = "header", "auto"  # What a user may state in place of an orientation's code.
 UNTURNED, MIRRORED = np.eye(3), np.diag([-1.0, 1, 1])
 # The commonest errors come first.
-FLIPS = [np.diag(signs) for signs in sorted(itertools.product((1.0, -1.0), repeat=3), key=lambda it: (-sum(it), it))]
+FLIPS = [*map(np.diag, sorted(itertools.product((1.0, -1.0), repeat=3), key=lambda signs: (-sum(signs), signs)))]
 TURNS = [flip @ np.eye(3)[list(order)] for order in itertools.permutations(range(3)) for flip in FLIPS]
 _SIDES = ("left and right", "front and back", "head and feet")
 

@@ -25,7 +25,9 @@ def v2_folders(start: Path) -> list[Path]:
 def v1_folders(start: Path) -> list[Path]:
     """Those that hold finished folds. A fold that stands alone, or is ``start`` itself, counts as one."""
     folds = [file.parent for depth in range(_V1_DEPTH + 1) for file in start.glob("*/" * depth + V1_CHECKPOINT)]
-    return sorted({it.parent if it != start and re.fullmatch(r"all|fold_\d+", it.name) else it for it in folds})
+    return sorted(
+        {fold.parent if fold != start and re.fullmatch(r"all|fold_\d+", fold.name) else fold for fold in folds}
+    )
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def scans_by_segmentation(labels: Sequence[Path], scans: Mapping[str, Path]) -> 
     for name, scan in scans.items() if drawn_on else ():
         if scan.is_dir() or is_dicom_file(scan):
             with suppress(UnreadableError, OSError):
-                uids = {it.instance_uid for it in stack_at(scan).slices}
+                uids = {found.instance_uid for found in stack_at(scan).slices}
                 for path in (path for path, sources in drawn_on.items() if not uids.isdisjoint(sources)):
                     found[path].append(name)
     return {path: names[0] for path, names in found.items() if len(names) == 1}
@@ -157,7 +157,7 @@ def is_automatic_segmentation(path: Path) -> bool:
     if not is_segmentation(path):
         return False
     with parsing(path):
-        return any(it.get("SegmentAlgorithmType") == "AUTOMATIC" for it in read_dataset(path).SegmentSequence)
+        return any(segment.get("SegmentAlgorithmType") == "AUTOMATIC" for segment in read_dataset(path).SegmentSequence)
 
 
 def source_uids(segmentation: pydicom.Dataset) -> set[str]:

@@ -31,7 +31,7 @@ class Grid:
         """Linear between pixels and slices, with air where a tilted slice does not reach."""
         if self.corners_ijk is None:
             return np.stack(slices_ji)
-        voxels_kji = np.empty(self.shape_kji, np.result_type(np.int16, *{it.dtype for it in slices_ji}))
+        voxels_kji = np.empty(self.shape_kji, np.result_type(np.int16, *{pixels.dtype for pixels in slices_ji}))
         for k, place in enumerate(self._places_among_slices()):
             above_air_ji = np.zeros(self.shape_kji[1:], np.float32)
             for index, weight_k in _neighbours(place):

@@ -40,7 +40,9 @@ def read_identity(path: Path) -> Identity | None:
         with suppress(AbdomenCTError, UnreadableError, OSError), parsing(file):
             dataset = read_dataset(file)
             values = (dataset.get(keyword) for keyword in _KEYWORDS)
-            patient_id, issuer, name, born, sex, age, *study = ("" if it is None else str(it).strip() for it in values)
+            patient_id, issuer, name, born, sex, age, *study = (
+                "" if value is None else str(value).strip() for value in values
+            )
             # Anonymisers put 1900 or earlier for a birth date, and 0 for an age.
             born = born if re.fullmatch(r"\d{8}", born) and born > "1901" else ""
             years = age[:-1].lstrip("0") if re.fullmatch(r"\d+Y", age) else ""

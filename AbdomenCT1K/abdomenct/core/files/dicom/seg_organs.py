@@ -45,7 +45,7 @@ def read_segment(description: pydicom.Dataset, scheme: LabelScheme) -> Segment:
         name = f"{side} {name}"
     entry = _entry(code, side)
     value = value_of_segment(name, entry, scheme)
-    is_other_structure = code and not scheme.find(name) and all(code != it.snomed_code for it in scheme.organs)
+    is_other_structure = code and not scheme.find(name) and all(code != organ.snomed_code for organ in scheme.organs)
     is_background = is_other_structure or kind.get("CodeValue") == _BACKGROUND
     if value is None and is_background and not scheme.is_unplaced_lesion(name):
         value = 0

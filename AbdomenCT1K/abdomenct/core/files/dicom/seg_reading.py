@@ -47,7 +47,7 @@ class Segmentation:
     ) -> tuple[Volume, set[Organ]]:
         """The labels on the scan's grid, and the organs that have a segment."""
         with parsing(self.path):
-            segments = {int(it.SegmentNumber): read_segment(it, scheme) for it in self.dataset.SegmentSequence}
+            segments = {int(item.SegmentNumber): read_segment(item, scheme) for item in self.dataset.SegmentSequence}
 
             def paint(slices: Sequence[Plane]) -> Array:
                 return self._paint(slices, segments, scheme, scan.read if isinstance(scan, Series) else scan, warn)

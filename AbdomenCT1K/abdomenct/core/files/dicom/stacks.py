@@ -114,7 +114,7 @@ def stacks_of(slices: Iterable[Slice]) -> list[Stack]:
     alike: dict[tuple[str, tuple[int, int]], list[list[Slice]]] = defaultdict(list)
     for found in slices:
         groups = alike[found.series_key, found.size_ji]
-        group = next((it for it in groups if np.abs(it[0].axes_lps_mm - found.axes_lps_mm).max() < 2e-3), None)
+        group = next((other for other in groups if np.abs(other[0].axes_lps_mm - found.axes_lps_mm).max() < 2e-3), None)
         if group is None:
             groups.append(group := [])
         group.append(found)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import dicom, itk
-from abdomenct.core.files.contents import Content, content_of, content_of_series
+from abdomenct.core.files.contents import content_of, content_of_series
 from abdomenct.core.files.dicom.finding import DAMAGED
 from abdomenct.core.files.dicom.headers import STRUCTURE_SET
 from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
+from abdomenct.core.hounsfield import Content
 from abdomenct.core.progress import Progress
 
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")

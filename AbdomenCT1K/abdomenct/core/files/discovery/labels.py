@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from abdomenct.core.errors import legible
 from abdomenct.core.files import dicom
 from abdomenct.core.files.discovery import words
 from abdomenct.core.files.discovery.naming import case_name, name_folders, repeated
-from abdomenct.core.files.names import CHANNEL, folded, legible, spellings_of, volume_ending
+from abdomenct.core.files.names import CHANNEL, folded, spellings_of, volume_ending
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, is_lesion
 
 Kind = Literal["label map", "organ", "organ's lesion", "lesion", "other"]
 
 
-class _Place(NamedTuple):
+class _Match(NamedTuple):
     case: str
     shows: str
     is_named_for_case: bool
@@ -101,30 +102,30 @@ class LabelSorter:
     ) -> dict[str, list[LabelFile]]:
         """The files of each scan that has any, from the surest sign of belonging to the least sure."""
         index = _ScanIndex(scans, scans_root)
-        places = {path: _Place(case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
-        uncertain: dict[Path, _Place] = {}  # Near a scan, but named for nothing that is known.
-        for path in (path for path in paths if path not in places):
-            if place := index.by_name(path):
-                (uncertain if self._file(path, *place[1:]).kind == "other" else places)[path] = place
+        matches = {path: _Match(case, "", True) for path, case in dicom.scans_by_segmentation(paths, scans).items()}
+        uncertain: dict[Path, _Match] = {}  # Near a scan, but named for nothing that is known.
+        for path in (path for path in paths if path not in matches):
+            if match := index.by_name(path):
+                (uncertain if self._file(path, *match[1:]).kind == "other" else matches)[path] = match
             elif case := index.own_folders.get(_home(path)):
                 is_known = self._kind_of(case_name(path))[0] != "other"
-                (places if is_known else uncertain)[path] = _Place(case, case_name(path), False)
-        places |= self._by_number([path for path in paths if path not in places], places.values(), index, progress)
+                (matches if is_known else uncertain)[path] = _Match(case, case_name(path), False)
+        matches |= self._by_number([path for path in paths if path not in matches], matches.values(), index, progress)
         # A folder is a lone scan's own by chance, if that scan's labels carry its name.
-        is_by_chance = len(scans) == 1 and any(place.is_named_for_case for place in places.values())
-        for path, place in uncertain.items():
+        is_by_chance = len(scans) == 1 and any(match.is_named_for_case for match in matches.values())
+        for path, match in uncertain.items():
             if not _has_segments(path) and (not is_by_chance or index.by_name(path)):
-                places.setdefault(path, place)
+                matches.setdefault(path, match)
         files = defaultdict(list)
-        for path in (path for path in paths if path in places):
-            files[places[path].case].append(self._file(path, *places[path][1:]))
+        for path in (path for path in paths if path in matches):
+            files[matches[path].case].append(self._file(path, *matches[path][1:]))
         return files
 
     def _by_number(
-        self, paths: list[Path], placed: Iterable[_Place], index: "_ScanIndex", progress: Progress
-    ) -> dict[Path, _Place]:
+        self, paths: list[Path], matched: Iterable[_Match], index: "_ScanIndex", progress: Progress
+    ) -> dict[Path, _Match]:
         """Only for scans that have no labels yet."""
-        claimed, root, own_names = {place.case for place in placed}, _absolute(self._root), {}
+        claimed, root, own_names = {match.case for match in matched}, _absolute(self._root), {}
         for path in paths:
             name, home = case_name(path), _home(path)
             is_in_a_case = self._kind_of(name)[0] != "other" and home != root and CHANNEL not in path.name
@@ -134,7 +135,7 @@ class LabelSorter:
         if not claimed and not pairs:
             pairs = words.paired_by_number(names, index.scans, progress)
         return {
-            path: _Place(case, shows, False)
+            path: _Match(case, shows, False)
             for path, (name, shows) in own_names.items()
             # In one scan's folder, label_1 is not the first patient's.
             if (case := pairs.get(name)) and case not in claimed and index.own_folders.get(_home(path), case) == case
@@ -193,15 +194,15 @@ class _ScanIndex:
         files = ((path, name) for name, path in scans.items() if volume_ending(path))
         self._with_folder = _unambiguous((folded(_with_folder(path)), name) for path, name in files) | self._cases
 
-    def by_name(self, path: Path) -> _Place | None:
+    def by_name(self, path: Path) -> _Match | None:
         """By the file's name, or by that of a folder around it."""
         name = case_name(path)
         if named := _case_and_suffix(self._spellings.get(folded(name), name), self._cases):
-            return _Place(*named, True)
+            return _Match(*named, True)
         if named := _case_and_suffix(_with_folder(path), self._with_folder, len(_home(path).name)):
-            return _Place(*named, False)
+            return _Match(*named, False)
         above = self._cases.get(folded(legible(path.absolute().parent.parent.name)))
-        return _Place(above, name, False) if above else None
+        return _Match(above, name, False) if above else None
 
 
 def _with_folder(path: Path) -> str:
@@ -231,10 +232,9 @@ def _own_folders(scans: Mapping[str, Path], root: Path) -> dict[Path, str]:
     """The folders, up to the root, that hold one scan and no other."""
     top = _absolute(root)
     top = top.parent if root in scans.values() else top
-    places = {name: _absolute(path) for name, path in scans.items()}
     return _unambiguous(
         (folder, name)
-        for name, path in places.items()
+        for name, path in zip(scans, map(_absolute, scans.values()), strict=True)
         for folder in (path, *path.parents)
         if folder.is_relative_to(top)
     )

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from abdomenct.core.errors import UsageError
+from abdomenct.core.errors import UsageError, legible
 from abdomenct.core.files import dicom
 from abdomenct.core.files.discovery.words import SCAN_NAMES
-from abdomenct.core.files.names import CHANNEL, folded, legible, name_without_ending, volume_ending
+from abdomenct.core.files.names import CHANNEL, folded, name_without_ending, volume_ending
 
 
 def case_name(path: Path) -> str:
