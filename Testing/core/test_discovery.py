@@ -142,7 +142,7 @@ def test_ircad_has_its_masks_as_dicom_series():
     layout, case = layout_of(), "3Dircadb1.1_PATIENT_DICOM"
     assert list(layout.scans) == list(find_cases(ROOT)) == [case, "3Dircadb1.2_PATIENT_DICOM"]
     assert {load_scheme().find(name).name for name in layout.masks[case].values()} == {"liver", "kidney"}
-    assert (layout.label_maps, layout.other_masks) == ({}, {case: [ROOT / masks[3]]})
+    assert (layout.label_maps, layout.other_masks) == ({}, {case: [ROOT / masks[2], ROOT / masks[3]]})
     assert under_root(case_files(ROOT)) == {case: "3Dircadb1.1/MASKS_DICOM"}
 
 
