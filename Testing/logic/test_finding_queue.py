@@ -6,7 +6,7 @@ import pytest
 from abdomenct import AbdomenCTError, write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.project.pinned import pin
-from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, Prediction, Screening
+from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, Screening, StoredPrediction
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.screening import ScreeningRequest
@@ -25,7 +25,7 @@ def queue(scene, tmp_path, request):
     write_labels(tmp_path / "out/a.nii", labels, SCHEME)
     write_log_odds(tmp_path / "out/a.npz", {})
     screening = Screening(tmp_path / "out", project)
-    predictions = {"a": Prediction("a.nii", "a.npz", pin(project.case("a")).scan_digest)}
+    predictions = {"a": StoredPrediction("a.nii", "a.npz", pin(project.case("a")).scan_digest)}
     names = [organ.name for organ in SCHEME.organs]
     screening.save(replace(screening.record, depth=FIVE_FOLD, predicted_organs=names, predictions=predictions))
     workspace = Workspace(scene)

@@ -11,17 +11,17 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.project.revisions import State
 from abdomenct.screening import folder as screening_module
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.measurements import measure_case
-from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
-from abdomenct.screening.single_case import quick_check
-from abdomenct.screening.verdicts import mark_right, take_back
+from abdomenct.screening.measurements import MeasuredCase, measure_case
+from abdomenct.screening.ranking import SUSPECT_SCORE, rank
+from abdomenct.screening.single_case import check_case
+from abdomenct.screening.verdicts import mark_right, unmark_right
 from support.planting import plant_one, points_into
 from support.projects import edit, small_project
 from support.screening import KIDNEY, LIVER, PANCREAS, SCHEME, SPLEEN, abdomen, project_of, without
 
 
 def suspects(scan, labels, scheme=SCHEME):
-    ranked = rank([Measured("a", "", measure_case(scan, labels, scheme, scheme.organs))], scheme)
+    ranked = rank([MeasuredCase("a", "", measure_case(scan, labels, scheme, scheme.organs))], scheme)
     return {it.organ: it for it in ranked if it.score >= SUSPECT_SCORE}
 
 
@@ -43,7 +43,7 @@ def real(data):
         (KIDNEY, "missing", "t kidney is labelled"),
         (KIDNEY, "skipped", "skipped on 2 axial slices"),
         (LIVER, "hole", "has a hole"),
-        (PANCREAS, "island", "An island"),
+        (PANCREAS, "island", "A separate component"),
         (SPLEEN, "cut", "ends flat"),
         (SPLEEN, "mirrored", "mirrored"),
         (LIVER, "swapped", "may be swapped"),
@@ -66,7 +66,7 @@ def test_good_labels_at_full_resolution_raise_no_question(data, tmp_path, name, 
     scan = read_scan(data / f"full/{name}_ct.nii.gz")
     labels = read_labels(data / f"full/{name}_{kind}.nii.gz", SCHEME).aligned_to(scan)
     case = project_of(tmp_path, {"a": abdomen(step=3)}).case("a")
-    assert quick_check(case, scan, labels, organs) == []
+    assert check_case(case, scan, labels, organs) == []
 
 
 @pytest.mark.parametrize("kept", [np.s_[:62], np.s_[45:], np.s_[30:70], np.s_[72:]])
@@ -97,15 +97,15 @@ def test_dabs_and_dropped_slices_anywhere_are_scored(seed):
         voxels[tuple(map(slice, corner, corner + size))] = random.integers(1, 5)
     spacing_mm = [*random.uniform(0.5, 3, 2), random.uniform(0.5, 6), 1]
     scan, labels = (Volume(it.voxels_kji, np.diag(spacing_mm)) for it in (scan, labels))
-    ranked = rank([Measured("a", "", measure_case(scan, labels, SCHEME, SCHEME.organs))], SCHEME)
+    ranked = rank([MeasuredCase("a", "", measure_case(scan, labels, SCHEME, SCHEME.organs))], SCHEME)
     assert [0 <= it.score < 1 and np.isfinite(it.place_ras).all() for it in ranked] == [True] * 4
 
 
 def test_a_label_that_is_too_small_all_round_stands_out_beside_other_cases(real):
     wrong, _ = plant_one("a", *real, LIVER, "shrunken", 2, np.random.default_rng(3), SCHEME)
     right, shrunken = (measure_case(real[0], labels, SCHEME, [LIVER]) for labels in (real[1], wrong))
-    first = rank([Measured(str(index), "", right if index else shrunken) for index in range(12)], SCHEME)[0]
-    assert (first.case, "goes on outside" in first.reason) == ("0", True)
+    first = rank([MeasuredCase(str(index), "", right if index else shrunken) for index in range(12)], SCHEME)[0]
+    assert (first.case, "continues outside" in first.reason) == ("0", True)
 
 
 def test_a_missing_kidney_is_pointed_at_although_the_other_holds_some_fat():
@@ -125,7 +125,7 @@ def test_an_unknown_organ_is_only_missed_where_most_cases_have_it():
     scheme, (scan, labels) = LabelScheme("own", (Organ(3, "stent", (1, 1, 1)),)), abdomen(step=3)
     has, lacks = (measure_case(scan, it, scheme, scheme.organs) for it in (labels, without(labels, SPLEEN, np.s_[:])))
     for count, is_suspect in ((1, True), (20, False)):
-        cases = [Measured(str(index), "", lacks if index < count else has) for index in range(30)]
+        cases = [MeasuredCase(str(index), "", lacks if index < count else has) for index in range(30)]
         assert (rank(cases, scheme)[0].score >= SUSPECT_SCORE) == is_suspect
 
 
@@ -141,11 +141,11 @@ def test_attenuation_is_judged_within_a_phase():
     def measured(name, phase, enhancement_hu):
         scan, labels = abdomen(step=2)
         scan = scan.with_voxels(scan.voxels_kji + (labels.voxels_kji == SPLEEN.value) * np.int16(enhancement_hu))
-        return Measured(name, phase, measure_case(scan, labels, SCHEME, [SPLEEN]))
+        return MeasuredCase(name, phase, measure_case(scan, labels, SCHEME, [SPLEEN]))
 
     bright, dark = measured("", "portal", 60), measured("", "unenhanced", -85)
-    peers = [Measured(f"{it.phase}{index}", it.phase, it.organs) for it in (bright, dark) for index in range(30)]
-    first, second, *_ = rank([*peers, Measured("odd", "portal", dark.organs)], SCHEME)
+    peers = [MeasuredCase(f"{it.phase}{index}", it.phase, it.organs) for it in (bright, dark) for index in range(30)]
+    first, second, *_ = rank([*peers, MeasuredCase("odd", "portal", dark.organs)], SCHEME)
     assert (first.case, first.kind) == ("odd", "attenuation")
     assert "unusually dark" in first.reason
     assert second.score < SUSPECT_SCORE
@@ -208,7 +208,7 @@ def test_a_verdict_on_a_vanished_share_fails_and_does_not_rebuild_it(tmp_path):
     with pytest.raises(FileNotFoundError):
         mark_right(case, SPLEEN, "digest", "reviewer")
     with pytest.raises(FileNotFoundError):
-        take_back(case, SPLEEN, "digest")
+        unmark_right(case, SPLEEN, "digest")
     assert not project.folder.exists()
 
 

@@ -25,8 +25,8 @@ def test_no_case_is_predicted_by_a_fold_that_trains_on_its_patient(seed):
     cases = [PinnedCase(Path(), name, f"{random.random()}", 1, "labels") for name in patient_of]
     patients = [[name for name in patient_of if patient_of[name] == it] for it in set(patient_of.values())]
 
-    begun = Folds.deal(cases[:20], patients, PRESETS["cpu"]).covering(cases[:25], patients, {})
-    later = Folds.from_json(json.loads(json.dumps(begun.to_json())), Path()).covering(cases, patients, {})
+    begun = Folds.assign(cases[:20], patients, PRESETS["cpu"]).predicting(cases[:25], patients, {})
+    later = Folds.from_json(json.loads(json.dumps(begun.to_json())), Path()).predicting(cases, patients, {})
 
     steps = later.predictions(SCHEME)
     assert steps.keys() == patient_of.keys()
@@ -39,16 +39,16 @@ def test_too_few_patients_and_patients_joined_later_are_refused():
     cases = [PinnedCase(Path(), name, name, 1, "labels") for name in "abcde"]
     joined = [["a", "b"], ["c"], ["d"], ["e"]]
     with pytest.raises(UsageError, match="there are 4"):
-        Folds.deal(cases, joined, PRESETS["cpu"])
+        Folds.assign(cases, joined, PRESETS["cpu"])
     with pytest.raises(UsageError, match=r"a and b are now one patient's.*--retrain"):
-        Folds.deal(cases, [[name] for name in "abcde"], PRESETS["cpu"]).covering(cases, joined, {})
+        Folds.assign(cases, [[name] for name in "abcde"], PRESETS["cpu"]).predicting(cases, joined, {})
 
 
 def test_a_patient_stays_known_when_the_case_that_trained_is_gone():
     cases = [PinnedCase(Path(), name, name, 1, "labels") for name in "abcdef"]
-    begun = Folds.deal(cases[:5], [[name] for name in "abcde"], PRESETS["cpu"])
-    begun = begun.covering(cases[:5], [[name] for name in "abcde"], {"c": "P  7"})
-    later = Folds.from_json(begun.to_json(), Path()).covering(cases[5:], [["f"]], {"f": "p\N{NO-BREAK SPACE}7"})
+    begun = Folds.assign(cases[:5], [[name] for name in "abcde"], PRESETS["cpu"])
+    begun = begun.predicting(cases[:5], [[name] for name in "abcde"], {"c": "P  7"})
+    later = Folds.from_json(begun.to_json(), Path()).predicting(cases[5:], [["f"]], {"f": "p\N{NO-BREAK SPACE}7"})
     assert "c" not in later.predictions(SCHEME)["f"].model.only
 
 
@@ -127,19 +127,19 @@ def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, m
     assert json.loads((output / "screening.json").read_text())["folds"] == retraining
 
 
-def test_folds_that_cannot_begin_for_a_lost_scan_are_dealt_anew_without_it(tmp_path):
+def test_folds_that_cannot_begin_for_a_lost_scan_are_assigned_anew_without_it(tmp_path):
     project = project_of(tmp_path, {name: abdomen(seed, step=4) for seed, name in enumerate("abcdef")})
 
     def stop(event):
         if "A first list" in event.message:
             raise KeyboardInterrupt
 
-    def dealt():
+    def assigned():
         with pytest.raises(KeyboardInterrupt):
             abdomenct.screen(project.folder, tmp_path / "out", device="cpu", jobs=1, progress=Progress(stop))
         folds = json.loads((tmp_path / "out/screening.json").read_text())["folds"]
         return "".join(sorted(case["name"] for held in folds["held_out"] for case in held))
 
-    assert dealt() == "abcdef"
+    assert assigned() == "abcdef"
     (tmp_path / "images/c.nii").unlink()
-    assert dealt() == "abdef"
+    assert assigned() == "abdef"

@@ -14,8 +14,8 @@ from abdomenct.inference.torch_network import TorchNetwork
 from abdomenct.models.store import model_folder
 from abdomenct.screening.disputed_region import disputed_region
 from abdomenct.screening.findings import OWN_DRAFT, SAME_PATIENT, TRAINED_ON
-from abdomenct.screening.measurements import measure_case
-from abdomenct.screening.ranking import SUSPECT_SCORE, Measured, rank
+from abdomenct.screening.measurements import MeasuredCase, measure_case
+from abdomenct.screening.ranking import SUSPECT_SCORE, rank
 from support.planting import plant_one, points_into
 from support.screening import LIVER, SCHEME, abdomen, project_of
 
@@ -82,7 +82,7 @@ def test_a_bulky_error_counts_although_the_attenuation_sides_with_the_label(is_s
     log_odds = {1: Patch(whole_box(region.shape), np.where(predicted.voxels_kji == 1, 9, -9).astype(np.float32))}
 
     measured = measure_case(scan, label, SCHEME, [LIVER], Probabilities(predicted, log_odds), [LIVER])
-    (ranked,) = rank([Measured("a", "", measured)], SCHEME)
+    (ranked,) = rank([MeasuredCase("a", "", measured)], SCHEME)
 
     assert (ranked.kind, ranked.score > SUSPECT_SCORE) == ("taken in" if is_spill else "left out", True)
     assert f"{region.sum() * scan.voxel_ml:.0f} ml" in ranked.reason

@@ -13,7 +13,7 @@ from abdomenct.project.revisions import State
 from abdomenct.screening.disputed_region import disputed_region
 from abdomenct.screening.findings import Finding
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.verdicts import label_digest, mark_right, take_back
+from abdomenct.screening.verdicts import label_digest, mark_right, unmark_right
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.logic.workspace import Workspace
@@ -159,7 +159,7 @@ class FindingQueue:
         if is_right:
             mark_right(session.case, finding.organ, shown, session.person)
         else:
-            take_back(session.case, finding.organ, shown)
+            unmark_right(session.case, finding.organ, shown)
         self.rescore(finding.case)
 
     def send_back_comment(self, words: str) -> str:

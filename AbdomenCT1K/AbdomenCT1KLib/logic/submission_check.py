@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from abdomenct.core.scheme import Organ
 from abdomenct.correction.completion.strokes import is_loose_slices
-from abdomenct.screening.ranking import Ranked
-from abdomenct.screening.single_case import quick_check
+from abdomenct.screening.ranking import RankedLabel
+from abdomenct.screening.single_case import check_case
 from AbdomenCT1KLib.logic.session import Session
 
 
@@ -29,7 +29,7 @@ class SubmissionCheck:
     def is_drawn(self, organ: Organ) -> bool:
         return bool((self._labels.voxels_kji == organ.value).any())
 
-    def findings(self, leave_out: Collection[Organ] = ()) -> list[Ranked]:
+    def findings(self, leave_out: Collection[Organ] = ()) -> list[RankedLabel]:
         """What the quick checks find in the annotated organs."""
         organs = [organ for organ in self._organs if organ.name in self.shown.annotated and organ not in leave_out]
-        return quick_check(self._session.case, self._session.nodes.scan, self._labels, organs)
+        return check_case(self._session.case, self._session.nodes.scan, self._labels, organs)

@@ -32,7 +32,7 @@ class Anatomy:
         correlations = towards * right_anterior, towards * right_superior, anterior_superior
         return replace(self, volume_ml=self.volume_ml / 2, right_mm=towards * self.right_mm, correlations=correlations)
 
-    def traits(self) -> dict[str, Prior]:
+    def priors(self) -> dict[str, Prior]:
         return {
             "volume": Prior(math.log(self.volume_ml), 0.35),
             "right": Prior(self.right_mm, 16),

@@ -1,4 +1,4 @@
-"""Holes in an organ's label, and islands beside it."""
+"""Checks on a label's connected components: holes in the organ, and stray components beside it."""
 
 import math
 
@@ -11,43 +11,42 @@ from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import SUSPECT, CheckResult, ml_text
 
-FAT_HU = -20  # Below it lie fat and gas, which no organ's label should hold and a hole rightly may.
-_PLAIN_HOLE_ML = 0.3
-_PLAIN_ISLAND_ML = 0.3
-_MOST_PIECES = 6
+FAT_HU = -20  # Below it lie fat and gas, which do not belong in an organ's label, and may fill a true hole.
+_SUSPECT_HOLE_ML, _SUSPECT_STRAY_ML = 0.3, 0.3
+_MOST_COMPONENTS = 6
 _SPLIT_SHARE = 0.1
 
 
-def hole_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
+def check_holes(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
     outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
     enclosed = ((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1] & (crop.hu > FAT_HU)
     if not enclosed.any():
         return None
-    pieces, order = components_by_size(enclosed)
-    hole = pieces == order[0]
-    # A liver's label often leaves out a bit of a vein.
-    strength = SUSPECT + math.log2(crop.ml(hole) / (_PLAIN_HOLE_ML + crop.ml(mask) / 2000))
-    return CheckResult(
-        "hole", strength, f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}.", crop.interior_point(hole)
-    )
+    components, order = components_by_size(enclosed)
+    hole = components == order[0]
+    # A liver's label often leaves out part of a vein.
+    strength = SUSPECT + math.log2(crop.ml(hole) / (_SUSPECT_HOLE_ML + crop.ml(mask) / 2000))
+    reason = f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}."
+    return CheckResult("hole", strength, reason, crop.interior_point(hole))
 
 
-def island_sign(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
-    pieces, order = components_by_size(mask, touching_at_corners=True)
+def check_components(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
+    components, order = components_by_size(mask, touching_at_corners=True)
     if len(order) <= organ.count:
         return None
-    body = np.isin(pieces, order[: organ.count])
-    apart_mm, signs = crop.depth_mm(~body), []
-    for number in order[organ.count : _MOST_PIECES]:
-        island = pieces == number
-        gap_mm = float(apart_mm[island].min())
-        if crop.touches_scan_edge(island) and crop.touches_scan_edge(body) and gap_mm < 60:
+    body = np.isin(components, order[: organ.count])
+    apart_mm, results = crop.depth_mm(~body), []
+    for number in order[organ.count : _MOST_COMPONENTS]:
+        stray = components == number
+        stray_ml, gap_mm = crop.ml(stray), float(apart_mm[stray].min())
+        if crop.touches_scan_edge(stray) and crop.touches_scan_edge(body) and gap_mm < 60:
             continue  # They may join beyond the scan.
-        strength = SUSPECT - 1 + 0.6 * math.log2(crop.ml(island) / _PLAIN_ISLAND_ML) + 1.5 * math.log2(gap_mm / 15)
-        reason = f"An island of {ml_text(crop.ml(island))} lies {gap_mm:.0f} mm from the rest of the {organ.name}."
-        # So much, so near, is the organ's own: what is wrong is the gap.
-        is_split = gap_mm < 40 and crop.ml(island) > _SPLIT_SHARE * crop.ml(mask) / organ.count
-        gap = apart_mm + crop.depth_mm(~island) <= gap_mm + crop.spacing_mm.min() / 2 if is_split else island
-        place = crop.interior_point(gap & ~mask if is_split and (gap & ~mask).any() else island)
-        signs.append(CheckResult("split" if is_split else "island", strength, reason, place))
-    return max(signs, key=lambda sign: sign.strength, default=None)
+        strength = SUSPECT - 1 + 0.6 * math.log2(stray_ml / _SUSPECT_STRAY_ML) + 1.5 * math.log2(gap_mm / 15)
+        reason = f"A separate component of {ml_text(stray_ml)} lies {gap_mm:.0f} mm from the rest of the {organ.name}."
+        kind, shown = "island", stray
+        # A large component this close is part of the organ, so the error is the gap between them.
+        if gap_mm < 40 and stray_ml > _SPLIT_SHARE * crop.ml(mask) / organ.count:
+            gap = ~mask & (apart_mm + crop.depth_mm(~stray) <= gap_mm + crop.spacing_mm.min() / 2)
+            kind, shown = "split", gap if gap.any() else stray
+        results.append(CheckResult(kind, strength, reason, crop.interior_point(shown)))
+    return max(results, key=lambda result: result.strength, default=None)

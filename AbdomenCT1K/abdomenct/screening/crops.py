@@ -1,4 +1,4 @@
-"""A case as the checks see it: in RAS voxel order, and cut down to one organ."""
+"""The grids that the checks work on: a case in RAS voxel order, its downsampled copy, and a crop around one organ."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from abdomenct.core.connected_components import largest_component
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.volume import Array, Volume
-from abdomenct.screening.features import Place, place_of
+from abdomenct.screening.features import PointRas, point_at
 
 _COARSE_MM = 2.4  # Errors worth a reviewer's time are larger, and the checks then cost the same on any scan.
 _BODY_HU = -300
@@ -45,16 +45,15 @@ class Crop:
         """How far each voxel of the mask is from the nearest that is not in it. The box's edge is no border."""
         return np.asarray(ndimage.distance_transform_edt(mask, self.spacing_mm))
 
-    def interior_point(self, mask: Array) -> Place:
+    def interior_point(self, mask: Array) -> PointRas:
         """The deepest point of a region; among equals, the most central."""
         box = bounding_box(mask)
         assert box
         depth_mm = self.depth_mm(np.pad(mask[box], 1))[1:-1, 1:-1, 1:-1]
         deepest = np.argwhere(depth_mm >= 0.9 * depth_mm.max())
         central = deepest[np.linalg.norm((deepest - deepest.mean(axis=0)) * self.spacing_mm, axis=1).argmin()]
-        return place_of(
-            self.scan, central + [inner.start + outer.start for inner, outer in zip(box, self.box, strict=True)]
-        )
+        offset_kji = [inner.start + outer.start for inner, outer in zip(box, self.box, strict=True)]
+        return point_at(self.scan, central + offset_kji)
 
     def touches_scan_edge(self, mask: Array) -> bool:
         return any(
@@ -63,12 +62,12 @@ class Crop:
         )
 
 
-class CaseView:
+class CaseGrids:
     def __init__(self, scan: Volume, labels: Volume) -> None:
         self.scan, self.labels_kji = scan.reoriented("RAS"), labels.reoriented("RAS").voxels_kji
         self._steps_kji = np.maximum(1, np.rint(_COARSE_MM / self.scan.spacing_kji_mm)).astype(int)
         self._every = tuple(slice(None, None, step) for step in self._steps_kji)
-        self.coarse_scan = self._averaged(self.scan)
+        self.coarse_scan = self._downsampled(self.scan)
         self.coarse_labels_kji = self.coarse(labels)
 
     def coarse(self, volume: Volume) -> Array:
@@ -82,15 +81,15 @@ class CaseView:
         return self.coarse(whole).astype(np.float32)
 
     @cached_property
-    def body_centre_ras(self) -> Place:
+    def body_centre_ras(self) -> PointRas:
         """At the level of the labels."""
         levels = np.asarray(self.coarse_labels_kji.any(axis=(1, 2)))
         body_ji = (self.coarse_scan.voxels_kji[levels if levels.any() else slice(None)] > _BODY_HU).mean(axis=0)
         trunk_ji = largest_component(ndimage.binary_opening(body_ji > 0.5, iterations=2))  # Not the table or an arm.
         centre_ji = np.argwhere(trunk_ji).mean(axis=0) if trunk_ji.any() else np.array(body_ji.shape) / 2
-        return place_of(self.coarse_scan, np.array([levels.nonzero()[0].mean() if levels.any() else 0, *centre_ji]))
+        return point_at(self.coarse_scan, np.array([levels.nonzero()[0].mean() if levels.any() else 0, *centre_ji]))
 
-    def _averaged(self, scan: Volume) -> Volume:
+    def _downsampled(self, scan: Volume) -> Volume:
         slices_hu, in_plane = scan.voxels_kji[self._every[0]], self._every[1:]
-        voxels = [ndimage.uniform_filter(it, self._steps_kji[1:], np.float32)[in_plane] for it in slices_hu]
+        voxels = [ndimage.uniform_filter(hu, self._steps_kji[1:], np.float32)[in_plane] for hu in slices_hu]
         return Volume(np.stack(voxels), scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1]))

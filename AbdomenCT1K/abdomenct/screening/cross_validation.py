@@ -1,4 +1,4 @@
-"""Five-fold screening's steps. They are fixed when it begins, so that corrections never start a training."""
+"""The folds of five-fold cross-validation. They are fixed when it begins, so corrections never start a training."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -35,22 +35,22 @@ class Folds:
     is_retraining: bool = False
 
     @classmethod
-    def deal(cls, cases: list[PinnedCase], patients: list[list[str]], preset: Preset) -> "Folds":
+    def assign(cls, cases: list[PinnedCase], patients: list[list[str]], preset: Preset) -> "Folds":
         by_name = {case.name: case for case in cases}
         groups = [group for names in patients if (group := [by_name[name] for name in names if name in by_name])]
         if len(groups) < FOLD_COUNT:
             raise UsageError(
-                f"Five folds need five patients with finished labels of every organ, and there are {len(groups)}; "
-                "use --checks-only or --model."
+                "Five-fold cross-validation needs five patients with finished labels of every organ, and there are "
+                f"{len(groups)}; use --checks-only or --model."
             )
         # By digest and not by name, which would put one hospital's cases in a row.
         groups.sort(key=lambda group: min(case.scan_digest for case in group))
         return cls(preset, tuple(map(tuple, deal_to_folds(groups, FOLD_COUNT))))
 
-    def covering(
+    def predicting(
         self, cases: list[PinnedCase], patients: list[list[str]], patient_ids: Mapping[str, str], salt: str = ""
     ) -> "Folds":
-        """With a prediction for each of the cases, by a model that saw none of its patient's scans.
+        """With a prediction for each of the cases, by a model that trained on none of its patient's scans.
 
         A patient is known by a case's name, by a scan and by an id, since any of them may have gone since training.
         """
@@ -60,36 +60,38 @@ class Folds:
         def keys_of(name: str, stored: Mapping[str, str]) -> set[tuple[str, str]]:
             return {("name", name), *(("id", key) for key in stored_keys(stored.get(name, ""), salt))}
 
-        blind_to: dict[tuple[str, str], set[int]] = defaultdict(set)
+        held_out_in: dict[tuple[str, str], set[int]] = defaultdict(set)
         for case, fold in trained:
             if case.name in patient_ids and keys_of(case.name, patient_ids) != keys_of(case.name, ids):
                 ids[case.name] = patient_ids[case.name]
             for key in (*keys_of(case.name, ids), ("scan", case.scan_digest)):
-                blind_to[key].add(fold)
+                held_out_in[key].add(fold)
         predicted = {(case.name, case.scan_digest): batch.fold for batch in self.batches for case in batch.cases}
         by_name = {case.name: case for case in cases}
         waiting: list[list[PinnedCase]] = [[] for _ in self.held_out]
         for names in patients:
             scans = [by_name[name] for name in names if name in by_name]
             keys = [key for name in names for key in keys_of(name, patient_ids)]
-            blind = {fold for key in (*keys, *(("scan", it.scan_digest) for it in scans)) for fold in blind_to[key]}
-            if len(blind) > 1 and scans:
+            unseen_by = {
+                fold for key in (*keys, *(("scan", case.scan_digest) for case in scans)) for fold in held_out_in[key]
+            }
+            if len(unseen_by) > 1 and scans:
                 raise UsageError(
                     f"{' and '.join(names)} are now one patient's, so every fold's model has seen that patient; "
                     "give --retrain."
                 )
             for case in scans:
                 earlier = predicted.get((case.name, case.scan_digest))
-                if earlier is None or not blind <= {earlier}:
-                    (waiting[min(blind)] if blind else min(waiting, key=len)).append(case.without_labels())
+                if earlier is None or not unseen_by <= {earlier}:
+                    (waiting[min(unseen_by)] if unseen_by else min(waiting, key=len)).append(case.without_labels())
         added = (Batch(fold, tuple(cases)) for fold, cases in enumerate(waiting) if cases)
         return replace(self, batches=(*self.batches, *added), patient_ids=ids)
 
     def trainings(self, scheme: LabelScheme) -> list[Train]:
-        everything = [case for held in self.held_out for case in held]
-        prepared = Prepare("Prepare the cases", tuple(map(Example, everything)), scheme, self.preset)
+        cases = [case for held in self.held_out for case in held]
+        prepared = Prepare("Prepare the cases", tuple(map(Example, cases)), scheme, self.preset)
         return [
-            Train(f"Train fold {fold}", prepared, self.preset, tuple(it.name for it in everything if it not in held))
+            Train(f"Train fold {fold}", prepared, self.preset, tuple(case.name for case in cases if case not in held))
             for fold, held in enumerate(self.held_out, 1)
         ]
 
@@ -97,19 +99,15 @@ class Folds:
         """The step that predicts each case."""
         trainings = self.trainings(scheme)
         steps = [
-            Predict(f"Predict fold {it.fold + 1}", scheme, trainings[it.fold], it.cases, with_log_odds=True)
-            for it in self.batches
+            Predict(f"Predict fold {batch.fold + 1}", scheme, trainings[batch.fold], batch.cases, with_log_odds=True)
+            for batch in self.batches
         ]
         return {case.name: step for step in steps for case in step.cases}
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "preset": asdict(self.preset),
-            "patient_ids": self.patient_ids,
-            "is_retraining": self.is_retraining,
-            "held_out": [[case.to_json() for case in held] for held in self.held_out],
-            "batches": [{"fold": it.fold, "cases": [case.to_json() for case in it.cases]} for it in self.batches],
-        }
+        held_out = [[case.to_json() for case in held] for held in self.held_out]
+        batches = [{"fold": batch.fold, "cases": [case.to_json() for case in batch.cases]} for batch in self.batches]
+        return asdict(replace(self, held_out=(), batches=())) | {"held_out": held_out, "batches": batches}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], project: Path) -> "Folds":

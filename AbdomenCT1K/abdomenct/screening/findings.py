@@ -1,10 +1,10 @@
-"""A finding, and the table of them."""
+"""A finding, which is one label's score with its reason and place, and findings.csv."""
 
 from dataclasses import dataclass
 
 from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.scheme import Organ
-from abdomenct.screening.features import Place
+from abdomenct.screening.features import PointRas
 from abdomenct.screening.ranking import SUSPECT_SCORE
 
 TRAINED_ON, SAME_PATIENT, OWN_DRAFT = "trained on this scan", "trained on this patient", "drafted this label"
@@ -20,7 +20,7 @@ class Finding:
     cause: str
     slice: int  # From 0, along the scan file's axial axis.
     voxel_ijk: tuple[int, int, int]
-    place_ras: Place
+    place_ras: PointRas
     dsc: float | None
     nsd: float | None
     seen_by_model: str
@@ -39,19 +39,10 @@ class Finding:
 
 
 def findings_csv(findings: list[Finding]) -> str:
-    rows = (
-        (
-            it.case,
-            it.organ.name,
-            it.score,
-            it.reason,
-            it.slice,
-            it.dsc,
-            it.nsd,
-            it.kind,
-            *it.voxel_ijk,
-            it.seen_by_model,
-        )
-        for it in findings
-    )
-    return csv_text(_HEADINGS, rows)
+    return csv_text(_HEADINGS, map(_row, findings))
+
+
+def _row(finding: Finding) -> list[object]:
+    cells = vars(finding) | dict(zip("ijk", finding.voxel_ijk, strict=True))
+    cells |= {"organ": finding.organ.name, "reason": finding.reason}
+    return [cells[heading] for heading in _HEADINGS]

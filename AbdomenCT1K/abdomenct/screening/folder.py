@@ -25,8 +25,8 @@ from abdomenct.project.project import Case, Project
 from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.findings import OWN_DRAFT, Finding, findings_csv
-from abdomenct.screening.measurements import Measures, measure_case
-from abdomenct.screening.ranking import Measured, Ranked, rank
+from abdomenct.screening.measurements import MeasuredCase, OrganMeasurements, measure_case
+from abdomenct.screening.ranking import RankedLabel, rank
 from abdomenct.screening.verdicts import is_marked_right
 
 FORMAT_VERSION = 1
@@ -34,11 +34,11 @@ RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "rep
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
 _MEASURES_VERSION = 1  # Raise it when a check changes, and every case is measured again.
 
-Report = Callable[[list[Finding], Progress], str]
+RenderReport = Callable[[list[Finding], Progress], str]
 
 
 @dataclass(frozen=True)
-class Prediction:
+class StoredPrediction:
     labels: str  # Paths under the screening's folder.
     log_odds: str
     scan_digest: str
@@ -46,22 +46,21 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Record:
+class ScreeningRecord:
     project_id: str
     depth: str = CHECKS_ONLY
     model: str = ""
     fingerprints: list[str] = field(default_factory=list)  # Of the model, then of its locator.
     predicted_organs: list[str] = field(default_factory=list)
-    predictions: dict[str, Prediction] = field(default_factory=dict)
+    predictions: dict[str, StoredPrediction] = field(default_factory=dict)
     folds: dict[str, Any] | None = None  # Kept through runs at other depths, since they cost five trainings.
 
 
 @dataclass(frozen=True)
-class _Screened:
+class _ScreenedCase:
     case: Case
-    revision: Revision
     pinned: PinnedCase
-    measured: Measured
+    measured: MeasuredCase
     seen: str
     ijk_to_ras: list[list[float]]
     shape_kji: list[int]
@@ -74,7 +73,7 @@ class Screening:
     def __init__(self, folder: Path | str, project: Project) -> None:
         self.folder, self.project = Path(folder), project
         self.problems: dict[str, str] = {}  # Why a case could not be screened.
-        self._screened: dict[str, _Screened] = {}
+        self._screened: dict[str, _ScreenedCase] = {}
         if self.folder.is_file():
             raise UsageError(f"{folder} is a file, but a folder is needed there; name a folder.")
         self.record = self._read_record()
@@ -100,16 +99,16 @@ class Screening:
         """Before a write. The folder often lies in the project, and would rebuild a share that has vanished."""
         (self.project.folder / PROJECT_FILE).stat()
 
-    def save(self, record: Record) -> None:
+    def save(self, record: ScreeningRecord) -> None:
         self.require_project()
         write_record(self.folder / RECORD_FILE, FORMAT_VERSION, asdict(record))
         self.record = record
 
     def run_checks(
-        self, progress: Progress = NO_LISTENER, overwrite: bool = False, report: Report | None = None
+        self, progress: Progress = NO_LISTENER, overwrite: bool = False, report: RenderReport | None = None
     ) -> None:
         """A whole screening with no model."""
-        record = Record(self.project.identifier, folds=self._read_record().folds)
+        record = ScreeningRecord(self.project.identifier, folds=self._read_record().folds)
         if not self.has_begun:
             self.save(record)
         self.update(progress=progress.part(0, 0.8), record=record)
@@ -120,7 +119,7 @@ class Screening:
         if not (self._screened or self.problems):
             raise UsageError(f"{self.project.folder} has no finished labels or drafts to screen; add or label some.")
 
-    def write(self, overwrite: bool, report: Report | None, progress: Progress = NO_LISTENER) -> None:
+    def write(self, overwrite: bool, report: RenderReport | None, progress: Progress = NO_LISTENER) -> None:
         """The list and the report replace the earlier ones together, and the record follows."""
         findings = self.open_findings()
         files = {FINDINGS_FILE: findings_csv(findings)} | ({REPORT_FILE: report(findings, progress)} if report else {})
@@ -129,9 +128,9 @@ class Screening:
         self.save(self.record)
 
     def update(
-        self, names: list[str] | None = None, progress: Progress = NO_LISTENER, record: Record | None = None
+        self, names: list[str] | None = None, progress: Progress = NO_LISTENER, record: ScreeningRecord | None = None
     ) -> None:
-        """Looks at the named cases again, or at all, with the predictions of ``record`` or else the stored ones."""
+        """Screens the named cases, or all, with the predictions of ``record`` or else the stored ones."""
         self.record = record or self._read_record()
         cases = self.project.cases() if names is None else [self.project.case(name) for name in names]
         screened, problems = dict(self._screened), dict(self.problems)  # A panel may be reading the old ones.
@@ -148,48 +147,46 @@ class Screening:
     def findings(self) -> list[Finding]:
         """One for each screened case and organ, the most suspect first."""
         screened = self._screened
-        ranked = rank([it.measured for it in screened.values()], self.project.scheme)
-        return [self._finding(it, screened[it.case]) for it in ranked]
+        ranked = rank([case.measured for case in screened.values()], self.project.scheme)
+        return [self._finding(label, screened[label.case]) for label in ranked]
 
     def open_findings(self) -> list[Finding]:
         return [finding for finding in self.findings() if not finding.is_marked_right]
 
     def predicted_labels(self, case: Case, scan: Volume) -> Volume | None:
         prediction = self.prediction_of(pin(case)) if case.name in self.record.predictions else None
-        return (
-            read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan) if prediction else None
-        )
+        return prediction and read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan)
 
-    def _read_record(self) -> Record:
+    def _read_record(self) -> ScreeningRecord:
         path = self.folder / RECORD_FILE
         if not path.exists():
-            return Record(self.project.identifier)
+            return ScreeningRecord(self.project.identifier)
         stored = read_record(path, FORMAT_VERSION)
         try:
-            predictions = {name: Prediction(**it) for name, it in stored.pop("predictions").items()}
-            record = Record(predictions=predictions, **stored)
+            predictions = {name: StoredPrediction(**paths) for name, paths in stored.pop("predictions").items()}
+            record = ScreeningRecord(predictions=predictions, **stored)
         except (AttributeError, KeyError, TypeError) as error:
             raise AbdomenCTError(f"{path} is damaged ({error}); restore it from a good copy.") from error
         if record.project_id != self.project.identifier:
             raise UsageError(f"{self.folder} holds the screening of another project; choose another folder.")
         return record
 
-    def prediction_of(self, case: PinnedCase) -> Prediction | None:
-        """The case's, if it is still there and is of this scan."""
+    def prediction_of(self, case: PinnedCase) -> StoredPrediction | None:
+        """None if its files are gone or the case's scan has changed."""
         prediction = self.record.predictions.get(case.name)
         if prediction is None or prediction.scan_digest != case.scan_digest:
             return None
-        is_there = all((self.folder / it).exists() for it in (prediction.labels, prediction.log_odds))
+        is_there = all((self.folder / path).exists() for path in (prediction.labels, prediction.log_odds))
         return prediction if is_there else None
 
-    def _screen(self, case: Case) -> _Screened | str | None:
+    def _screen(self, case: Case) -> _ScreenedCase | str | None:
         try:
             revision = revision_to_screen(case)
             return self._screen_revision(case, revision) if revision else None
         except Exception as error:
             return describe(error)
 
-    def _screen_revision(self, case: Case, revision: Revision) -> _Screened:
+    def _screen_revision(self, case: Case, revision: Revision) -> _ScreenedCase:
         pinned, cache = pin(case, revision.number), self.folder / "steps" / "measures" / f"{case.name}.json"
         prediction = self.prediction_of(pinned)
         key = [_MEASURES_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
@@ -200,21 +197,21 @@ class Screening:
             stored = self._measure(case, revision, prediction) | {"key": key}
             with suppress(PermissionError):  # A reviewer may only be able to read the folder.
                 self.project.write(cache, stored)
-        organs = {name: Measures.from_json(it) for name, it in stored["organs"].items()}
+        organs = {name: OrganMeasurements.from_json(own) for name, own in stored["organs"].items()}
         seen = prediction.seen if prediction else ""
         same_model = self.record.depth == ONE_MODEL and (
             revision.model_fingerprint == self.record.fingerprints[0] or revision.model == self.record.model
         )
         seen = OWN_DRAFT if prediction and same_model and revision.origin == Origin.MODEL else seen
-        seen_organs = frozenset(name for name, it in organs.items() if seen or _is_the_prediction(it))
-        measured = Measured(case.name, cell_key(case.columns.get("phase", "")), organs, seen_organs)
-        return _Screened(case, revision, pinned, measured, seen, **stored["grid"])
+        seen_organs = frozenset(name for name, own in organs.items() if seen or _is_the_prediction(own))
+        measured = MeasuredCase(case.name, cell_key(case.columns.get("phase", "")), organs, seen_organs)
+        return _ScreenedCase(case, pinned, measured, seen, **stored["grid"])
 
-    def _measure(self, case: Case, revision: Revision, prediction: Prediction | None) -> dict[str, Any]:
+    def _measure(self, case: Case, revision: Revision, prediction: StoredPrediction | None) -> dict[str, Any]:
         scan, scheme = case.read_scan(), self.project.scheme
         labels = case.labels_on(scan, revision.number)
         if is_sparse(labels.voxels_kji):
-            raise AbdomenCTError(f"It has voxels marked as not annotated ({NOT_ANNOTATED}); complete its labels.")
+            raise AbdomenCTError(f"Its labels have voxels marked as not annotated ({NOT_ANNOTATED}); complete them.")
         organs, predicted_organs = (
             [organ for organ in scheme.organs if organ.name in names]
             for names in (revision.annotated_organs, self.record.predicted_organs)
@@ -226,12 +223,12 @@ class Screening:
         measured = measure_case(scan, labels, scheme, organs, probabilities, predicted_organs)
         grid = {"ijk_to_ras": scan.ijk_to_ras.tolist(), "shape_kji": list(scan.voxels_kji.shape)}
         return {
-            "organs": {name: asdict(it) for name, it in measured.items()},
+            "organs": {name: own.to_json() for name, own in measured.items()},
             "grid": grid | {"axial_axis": plane_axis(scan, "axial")},
         }
 
-    def _finding(self, ranked: Ranked, screened: _Screened) -> Finding:
-        measures = screened.measured.organs[ranked.organ]
+    def _finding(self, ranked: RankedLabel, screened: _ScreenedCase) -> Finding:
+        measurements = screened.measured.organs[ranked.organ]
         (organ,) = (organ for organ in self.project.scheme.organs if organ.name == ranked.organ)
         voxel_kji = np.rint(voxel_at(screened.ijk_to_ras, ranked.place_ras))
         k, j, i = voxel_kji.clip(0, np.subtract(screened.shape_kji, 1)).astype(int).tolist()
@@ -245,12 +242,12 @@ class Screening:
             (k, j, i)[screened.axial_axis],
             (i, j, k),
             (right, anterior, superior),
-            measures.dsc,
-            measures.nsd,
+            measurements.dsc,
+            measurements.nsd,
             screened.seen or (OWN_DRAFT if ranked.organ in screened.measured.seen_organs else ""),
-            screened.revision.number,
-            measures.digest,
-            is_marked_right(screened.case, organ, measures.digest),
+            screened.pinned.revision,
+            measurements.digest,
+            is_marked_right(screened.case, organ, measurements.digest),
         )
 
 
@@ -259,11 +256,11 @@ def revision_to_screen(case: Case) -> Revision | None:
     latest = case.history.latest()
     if latest is None or latest.state != State.IN_PROGRESS:
         return latest if latest and latest.state != State.SENT_BACK else None
-    settled = [it.state for it in case.history.all() if it.state != State.IN_PROGRESS]
+    settled = [saved.state for saved in case.history.all() if saved.state != State.IN_PROGRESS]
     was_held_back = latest.from_file and latest.comment  # By the plausibility check.
     return latest if was_held_back or (settled and settled[-1] != State.SENT_BACK) else None
 
 
-def _is_the_prediction(measures: Measures) -> bool:
-    """No person's outline comes this close, so the organ was drafted by this model, whatever its revision says."""
-    return "volume" in measures.traits and (measures.dsc or 0) > 0.998
+def _is_the_prediction(measurements: OrganMeasurements) -> bool:
+    """No person's contour comes this close, so the organ was drafted by this model, whatever its revision says."""
+    return measurements.is_labelled and (measurements.dsc or 0) > 0.998

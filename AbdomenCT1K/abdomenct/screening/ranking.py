@@ -1,208 +1,90 @@
-"""From each case's measures to one list. An organ is only ever compared with the same organ in other cases."""
+"""Combining each label's check results into one score, reason and place, and ranking the labels by that score."""
 
 import math
-import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from abdomenct.core.anatomy import Prior, anatomy_of
-from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.screening.features import SUSPECT, CheckResult, Place
-from abdomenct.screening.measurements import Measures
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.screening.features import SUSPECT, CheckResult, PointRas
+from abdomenct.screening.measurements import MeasuredCase
+from abdomenct.screening.priors import DISAGREEMENTS, OrganPriors
 
 SUSPECT_SCORE = 0.5
-_DISAGREEMENTS = ("left out", "taken in", "bulk left out", "bulk taken in")
-_LEAST_PEERS = 5
-_PRIOR_WEIGHT = 3  # What is usual in general counts as this many of the project's cases.
-
-
-@dataclass(frozen=True)
-class _Rule:
-    least_spread: float
-    weight: float = 1.0  # Patients differ in earnest, so an odd volume or place says less than an odd outline.
-    both_ways: bool = False
-    by_phase: bool = False
-
-
-_RULES = {
-    "volume": _Rule(0.25, 0.8, both_ways=True),
-    "right": _Rule(13, 0.9, both_ways=True),
-    "anterior": _Rule(13, 0.9, both_ways=True),
-    "level": _Rule(18, 0.8, both_ways=True),
-    "attenuation": _Rule(22, 0.7, both_ways=True, by_phase=True),
-    "foreign tissue": _Rule(0.55, by_phase=True),
-    "open border": _Rule(0.4, by_phase=True),
-    "left out": _Rule(0.5),
-    "taken in": _Rule(0.5),
-    "bulk left out": _Rule(0.8, 0.8),
-    "bulk taken in": _Rule(0.8, 0.8),
-}
-# How much better or worse than its strength says each sign knows the place. A missing organ's is only a guess.
-_AIM = dict.fromkeys(_DISAGREEMENTS, 1.5) | {"foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5}
+# Added to a check's strength in choosing the place to show, by how well it localises. A missing organ's is a guess.
+_PLACE_BONUS = {"foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5, "left out": 1.5, "taken in": 1.5}
+# What follows from the strongest check is not reported beside it.
 _IMPLIED = {
     "skipped slices": ("split", "island", "open border"),
     "hole": ("open border",),
     "cut flat": ("open border",),
 }
-_USUAL_OUTLINE = {
-    "foreign tissue": Prior(math.log(0.01), 0.85),
-    "open border": Prior(math.log(0.045), 0.55),
-    "left out": Prior(math.log(0.005), 0.8),
-    "taken in": Prior(math.log(0.005), 0.8),
-    "bulk left out": Prior(0, 1),
-    "bulk taken in": Prior(0, 1),
-}
 
 
 @dataclass(frozen=True)
-class Measured:
-    case: str
-    phase: str
-    organs: dict[str, Measures]
-    seen_organs: frozenset[str] = frozenset()  # Those where the model's agreement proves nothing.
-
-
-@dataclass(frozen=True)
-class Ranked:
+class RankedLabel:
     case: str
     organ: str
     score: float
     kind: str
     reason: str
-    place_ras: Place
+    place_ras: PointRas
 
 
-def rank(cases: list[Measured], scheme: LabelScheme) -> list[Ranked]:
-    """Every measured organ, the most suspect first."""
-    norms = {organ.name: _Norms(organ, cases) for organ in scheme.organs}
-    ranked = []
+def rank(cases: list[MeasuredCase], scheme: LabelScheme) -> list[RankedLabel]:
+    """Every measured label, the most suspect first. An organ is only compared with the same organ in other cases."""
+    priors, ranked = {organ.name: OrganPriors(organ, cases) for organ in scheme.organs}, []
     for case in cases:
-        unusual = {name: list(norms[name].signs(measures, case.phase)) for name, measures in case.organs.items()}
-        for name, measures in case.organs.items():
-            signs = [
-                *norms[name].own_signs(measures),
-                *_allowing_for_a_hard_scan(name, unusual),
-                *_mix_ups(name, case, norms),
-            ]
-            ranked.append(_summed_up(case.case, name, measures, signs))
-    return sorted(ranked, key=lambda it: (-it.score, it.case, it.organ))
+        checks = {name: list(priors[name].check_results(own, case.phase)) for name, own in case.organs.items()}
+        for name in case.organs:
+            ranked.append(_combined(case, name, [*_discounted(name, checks), *_mix_ups(name, case, priors)]))
+    return sorted(ranked, key=lambda label: (-label.score, label.case, label.organ))
 
 
-class _Norms:
-    def __init__(self, organ: Organ, cases: list[Measured]) -> None:
-        self.organ = organ
-        anatomy = anatomy_of(organ)
-        priors = _USUAL_OUTLINE | (anatomy.traits() if anatomy else {})
-        values: dict[tuple[str, str | None], list[float]] = defaultdict(list)
-        for case in cases:
-            measures = case.organs.get(organ.name)
-            for name, trait in measures.traits.items() if measures else ():
-                is_partial = name == "volume" and measures and measures.is_cut
-                if not is_partial and not (name in _DISAGREEMENTS and organ.name in case.seen_organs):
-                    values[name, None].append(trait.value)
-                    values[name, case.phase].append(trait.value)
-        present = ["volume" in case.organs[organ.name].traits for case in cases if organ.name in case.organs]
-        self._usually_present = float(np.mean(present)) ** 2 if len(present) >= _LEAST_PEERS and not anatomy else 1.0
-        self._overall = {name: _usual(values[name, None], priors.get(name), rule) for name, rule in _RULES.items()}
-        self._in_phase = {
-            (name, phase): _usual(of_phase, priors.get(name), _RULES[name])
-            for (name, phase), of_phase in values.items()
-            if phase is not None and (_RULES[name].by_phase or len(of_phase) >= 4 * _LEAST_PEERS)
-        }
-
-    def own_signs(self, measures: Measures) -> list[CheckResult]:
-        """An organ of which nothing is known is only as missing as the other cases have it."""
-        return [
-            replace(it, strength=it.strength * self._usually_present) if it.kind == "missing" else it
-            for it in measures.signs
-        ]
-
-    def deviation(self, name: str, value: float, phase: str) -> float:
-        usual = self._in_phase.get((name, phase), self._overall[name])
-        return (value - usual.centre) / usual.spread if usual else 0.0
-
-    def signs(self, measures: Measures, phase: str) -> Iterable[CheckResult]:
-        for name, trait in measures.traits.items():
-            rule, deviation = _RULES[name], self.deviation(name, trait.value, phase)
-            if name == "volume" and measures.is_cut:
-                deviation = max(deviation, 0)
-            reason = re.sub(r"\{(\w+)\|(\w+)\}", r"\2" if deviation > 0 else r"\1", trait.reason)
-            yield CheckResult(
-                name, rule.weight * (abs(deviation) if rule.both_ways else deviation), reason, trait.place_ras
-            )
-
-    def misplacement(self, measures: Measures, phase: str, mirrored: bool = False) -> float:
-        """How badly a label fits this organ's size and place."""
-        values = {name: it.value for name, it in measures.traits.items() if name in ("right", "anterior", "volume")}
-        if "right" not in values:
-            return math.nan
-        if self.organ.paired or mirrored:
-            values["right"] = abs(values["right"]) if self.organ.paired else -values["right"]
-        return math.hypot(*(self.deviation(name, value, phase) for name, value in values.items()))
-
-
-def _usual(values: list[float], prior: Prior | None, rule: _Rule) -> Prior | None:
-    """By median and median deviation, which the errors among the cases hardly move."""
-    if len(values) < _LEAST_PEERS:
-        return prior
-    centre = float(np.median(values))
-    spread = 1.4826 * float(np.median(np.abs(np.subtract(values, centre))))
-    if prior:
-        own = len(values) / (len(values) + _PRIOR_WEIGHT)
-        centre, spread = own * centre + (1 - own) * prior.centre, own * spread + (1 - own) * prior.spread
-    return Prior(centre, max(spread, rule.least_spread))
-
-
-def _allowing_for_a_hard_scan(name: str, unusual: dict[str, list[CheckResult]]) -> list[CheckResult]:
-    """Where the model is at odds with every organ, it is more likely the model that is out of its depth."""
+def _discounted(organ: str, checks: dict[str, list[CheckResult]]) -> Iterator[CheckResult]:
+    """An organ's checks. Its disagreements count less where the model disagrees with the scan's other organs too."""
     others = [
         max(strengths)
-        for other, signs in unusual.items()
-        if other != name and (strengths := [sign.strength for sign in signs if sign.kind in _DISAGREEMENTS])
+        for other, theirs in checks.items()
+        if other != organ and (strengths := [check.strength for check in theirs if check.kind in DISAGREEMENTS])
     ]
-    allowance = float(np.clip(0.6 * (np.median(others) - 0.7), 0, 1.5)) if len(others) > 2 else 0.0
-    return [replace(it, strength=it.strength - allowance) if it.kind in _DISAGREEMENTS else it for it in unusual[name]]
+    discount = float(np.clip(0.6 * (np.median(others) - 0.7), 0, 1.5)) if len(others) > 2 else 0.0
+    for check in checks[organ]:
+        # A region's bulk and its attenuation are two measures of one disagreement, so they get one kind.
+        kind = check.kind.removeprefix("bulk ")
+        yield replace(check, kind=kind, strength=check.strength - discount) if kind in DISAGREEMENTS else check
 
 
-def _mix_ups(name: str, case: Measured, norms: dict[str, _Norms]) -> list[CheckResult]:
+def _mix_ups(name: str, case: MeasuredCase, priors: dict[str, OrganPriors]) -> Iterator[CheckResult]:
     """Names the cause, where a label fits far better mirrored or as another organ."""
-    measures, signs = case.organs[name], []
-    misplacement = norms[name].misplacement(measures, case.phase)
-    if not misplacement > SUSPECT:
-        return []
-    if (mirrored := norms[name].misplacement(measures, case.phase, mirrored=True)) < misplacement - 2:
+    own = case.organs[name]
+    if not (distance := priors[name].distance(own, case.phase)) > SUSPECT:
+        return
+    if (mirrored := priors[name].distance(own, case.phase, mirrored=True)) < distance - 2:
         reason = f"The {name} lies on the wrong side; its label may be mirrored."
-        signs.append(CheckResult("mirrored", SUSPECT + misplacement - mirrored, reason))
+        yield CheckResult("mirrored", SUSPECT + distance - mirrored, reason)
     for other, theirs in case.organs.items():
-        before = misplacement + norms[other].misplacement(theirs, case.phase)
-        after = norms[other].misplacement(measures, case.phase) + norms[name].misplacement(theirs, case.phase)
+        before = distance + priors[other].distance(theirs, case.phase)
+        after = priors[other].distance(own, case.phase) + priors[name].distance(theirs, case.phase)
         if after < before - SUSPECT and after < 0.6 * before:
-            signs.append(
-                CheckResult("swapped", SUSPECT + before - after, f"The {name} and the {other} may be swapped.")
-            )
-    return signs
+            yield CheckResult("swapped", SUSPECT + before - after, f"The {name} and the {other} may be swapped.")
 
 
-def _summed_up(case: str, organ: str, measures: Measures, signs: list[CheckResult]) -> Ranked:
-    # A region's bulk and its attenuation are two views of one disagreement, so only the stronger counts.
-    weakest_first = sorted(
-        (replace(it, kind=it.kind.removeprefix("bulk ")) for it in signs), key=lambda it: it.strength
-    )
-    signs = sorted({it.kind: it for it in weakest_first}.values(), key=lambda it: -it.strength) or [
-        CheckResult("", 0, "")
-    ]
-    first = signs[0]
-    strength = first.strength + sum(0.25 * max(0, sign.strength - 1) for sign in signs[1:3])
-    eased = math.log1p(math.exp(min(strength, 100)))  # Keeps the order of the labels that look fine.
-    score = eased / (eased + math.log1p(math.exp(SUSPECT)))
-    telling = [it for it in signs if it.strength >= SUSPECT or it.kind in _DISAGREEMENTS or first.strength < SUSPECT]
-    placed = [sign for sign in telling if sign.place_ras] or [sign for sign in signs if sign.place_ras]
-    place = max(placed, key=lambda it: it.strength + _AIM.get(it.kind, 0)).place_ras if placed else None
+def _combined(case: MeasuredCase, organ: str, checks: list[CheckResult]) -> RankedLabel:
+    """Of each kind only the strongest check counts. The first sets the score, and the next two add a little."""
+    strongest = {check.kind: check for check in sorted(checks, key=lambda check: check.strength)}
+    first, *others = checks = sorted(strongest.values(), key=lambda check: -check.strength) or [CheckResult("", 0, "")]
+    strength = first.strength + sum(0.25 * max(0, check.strength - 1) for check in others[:2])
+    softplus = math.log1p(math.exp(min(strength, 100)))  # Unlike clipping at 0, it keeps the order of good labels.
+    score = softplus / (softplus + math.log1p(math.exp(SUSPECT)))
+    placed = [check for check in checks if check.place_ras]
+    if first.strength >= SUSPECT:
+        placed = [check for check in placed if check.strength >= SUSPECT or check.kind in DISAGREEMENTS] or placed
+    best = max(placed, key=lambda check: check.strength + _PLACE_BONUS.get(check.kind, 0), default=first)
+    place_ras = best.place_ras or case.organs[organ].centre_ras
     if score < SUSPECT_SCORE:
-        return Ranked(case, organ, score, "", "Nothing stands out.", place or measures.centre_ras)
-    told = [it for it in signs[1:] if it.strength >= SUSPECT and it.kind not in _IMPLIED.get(first.kind, ())]
-    reason = " ".join(sign.reason for sign in (first, *told[:1]))
-    return Ranked(case, organ, score, first.kind, reason, place or measures.centre_ras)
+        return RankedLabel(case.name, organ, score, "", "Nothing stands out.", place_ras)
+    also = [check for check in others if check.strength >= SUSPECT and check.kind not in _IMPLIED.get(first.kind, ())]
+    reason = " ".join(check.reason for check in (first, *also[:1]))
+    return RankedLabel(case.name, organ, score, first.kind, reason, place_ras)

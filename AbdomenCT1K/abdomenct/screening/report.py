@@ -1,7 +1,6 @@
 """Screening's report: a picture for each finding."""
 
 import hashlib
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -20,27 +19,28 @@ from abdomenct.screening.folder import Screening
 _LEAST_SHOWN = 24  # Below the suspect ones, enough to see where the errors end.
 
 
-class ScreeningPage:
-    """Keeps its pictures, since each takes reading a scan and the page is written again after every change."""
+class ScreeningReport:
+    """Caches its pictures, since each takes reading a scan and the page is written again after every change."""
 
     def __init__(self, screening: Screening) -> None:
-        self._screening = screening
-        self.patient_basis = ""  # On what the folds, or the patients that a model has seen, rest.
+        self.screening = screening
+        self.patient_basis = ""  # How the cases were grouped into patients, where that matters.
 
     def html(self, findings: list[Finding], progress: Progress = NO_LISTENER) -> str:
         suspect_count = sum(finding.is_suspect for finding in findings)
         shown = findings[: max(suspect_count, _LEAST_SHOWN)]
-        new = sorted((it for it in shown if not self._path(it).exists()), key=lambda it: it.case)
-        for index, (name, of_case) in enumerate(itertools.groupby(new, lambda it: it.case)):
-            progress.update(f"Drawing {name}", index / len({it.case for it in new}))
+        paths = {finding: self._path(finding) for finding in shown}
+        new = [finding for finding in shown if not paths[finding].exists()]
+        for index, name in enumerate(names := sorted({finding.case for finding in new})):
+            progress.update(f"Drawing {name}", index / len(names))
             try:
-                self._draw(list(of_case))
+                self._draw([finding for finding in new if finding.case == name])
             except Exception as error:
                 progress.warn(f"{name} has no picture: {describe(error)}")
         return render(
             "screening.html",
-            screening=self._screening,
-            shown=[(it, self._path(it).exists() and self._path(it).read_text(encoding="ascii")) for it in shown],
+            screening=self.screening,
+            shown=[(finding, path.exists() and path.read_text(encoding="ascii")) for finding, path in paths.items()],
             patient_basis=self.patient_basis,
             count=len(findings),
             suspect_count=suspect_count,
@@ -48,9 +48,9 @@ class ScreeningPage:
         )
 
     def _draw(self, findings: list[Finding]) -> None:
-        case = self._screening.project.case(findings[0].case)
+        case = self.screening.project.case(findings[0].case)
         scan = case.read_scan_to_show().reoriented(DISPLAY_ORIENTATION)
-        labels, predicted = case.labels_on(scan, findings[0].revision), self._screening.predicted_labels(case, scan)
+        labels, predicted = case.labels_on(scan, findings[0].revision), self.screening.predicted_labels(case, scan)
         row_mm, column_mm = scan.spacing_kji_mm[1:]
         for finding in findings:
             k, row, column = np.rint(voxel_at(scan.ijk_to_ras, finding.place_ras)).astype(int).tolist()
@@ -59,12 +59,10 @@ class ScreeningPage:
             prediction = predicted.voxels_kji[k] == finding.organ.value if predicted else nothing
             axial = AxialSlice(finding.slice, (row_mm, column_mm), scan.voxels_kji[k], label, prediction, nothing)
             picture = figures.slice_picture(axial, (row, column))
-            self._screening.require_project()
+            self.screening.require_project()
             with atomic_file(self._path(finding)) as partial:
                 partial.write_text(picture, encoding="ascii")
 
     def _path(self, finding: Finding) -> Path:
         shows = finding.case, finding.organ.value, finding.label_digest, finding.voxel_ijk, finding.dsc
-        return (
-            self._screening.folder / "steps/pictures" / f"{hashlib.sha256(repr(shows).encode()).hexdigest()[:24]}.uri"
-        )
+        return self.screening.folder / f"steps/pictures/{hashlib.sha256(repr(shows).encode()).hexdigest()[:24]}.uri"

@@ -1,4 +1,4 @@
-"""Screening a project, at any of the three depths."""
+"""Screening a project: by the checks alone, against an existing model, or by five-fold cross-validation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,8 +13,8 @@ from abdomenct.jobs.step import Step
 from abdomenct.project.project import open_project
 from abdomenct.screening.findings import Finding
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.prediction_steps import Plan, plan_folds, plan_one_model
-from abdomenct.screening.report import ScreeningPage
+from abdomenct.screening.prediction_steps import PredictionPlan, plan_cross_validation, plan_one_model
+from abdomenct.screening.report import ScreeningReport
 from abdomenct.training.predict_step import Predict
 
 
@@ -53,11 +53,11 @@ def screen(
     if locator and not model:
         raise UsageError("A locator serves an existing model; give --model too.")
     screening = Screening(output, open_project(project))
-    page, run = ScreeningPage(screening), RunFolder(screening.folder.resolve())
+    report, run = ScreeningReport(screening), RunFolder(screening.folder.resolve())
     computers = None if checks_only else ExecutionConfig.choose(device, jobs, slurm, progress)
     with holding(run):
         if computers is None:
-            screening.run_checks(progress, overwrite, page.html)
+            screening.run_checks(progress, overwrite, report.html)
         else:
             # A case that cannot be read is found now, and not hours later by a training.
             screening.update(progress=progress.part(0, 0.03))
@@ -65,49 +65,44 @@ def screen(
             if model:
                 plan = plan_one_model(screening, model, locator, progress.part(0.03, 0.05))
             else:
-                plan = plan_folds(screening, preset, epochs, retrain, computers.device)
+                plan = plan_cross_validation(screening, preset, epochs, retrain, computers.device)
             if plan.patients:
                 plan.patients.show(progress)
-                page.patient_basis = plan.patients.basis
-            _state_cost(unfinished(plan.goals, run), computers, progress)
+                report.patient_basis = plan.patients.basis
+            _show_estimate(unfinished(plan.goals, run), computers, progress)
             if not dry_run:
-                _carry_out(plan, screening, run, page, computers, overwrite, progress.part(0.05, 1))
+                _run_plan(plan, report, computers, overwrite, progress.part(0.05, 1))
     for name, problem in screening.problems.items():
         progress.error(f"{name} is not screened. {problem}", case=name)
     return ScreeningResult(screening.open_findings(), screening.problems)
 
 
-def _state_cost(steps: list[Step], computers: ExecutionConfig, progress: Progress) -> None:
+def _show_estimate(steps: list[Step], computers: ExecutionConfig, progress: Progress) -> None:
     trainings, cost = sum(step.kind == "train" for step in steps), total_cost(steps, computers)
     text = f"Steps to run: {len(steps)}, of which trainings: {trainings}. They take {cost_text(cost)}."
     sizes = {"steps": len(steps), "trainings": trainings, "seconds": cost.seconds, "disk_mb": cost.disk_mb}
     progress.result(text if steps else "Nothing needs training or predicting.", **sizes)
 
 
-def _carry_out(
-    plan: Plan,
-    screening: Screening,
-    run: RunFolder,
-    page: ScreeningPage,
-    computers: ExecutionConfig,
-    overwrite: bool,
-    progress: Progress,
+def _run_plan(
+    plan: PredictionPlan, report: ScreeningReport, computers: ExecutionConfig, overwrite: bool, progress: Progress
 ) -> None:
+    screening, run = report.screening, RunFolder(report.screening.folder.resolve())
     is_written, earlier = False, screening.record
 
-    def publish(progress: Progress = NO_LISTENER) -> None:
+    def write_findings(progress: Progress = NO_LISTENER) -> None:
         """An earlier list stays until the new one has a prediction for each case that it had one for."""
         nonlocal is_written
         is_written, record = False, plan.record_so_far(run)
         screening.update(progress=progress.part(0, 0.5), record=record)
         if (earlier.predictions.keys() - record.predictions.keys()).isdisjoint(screening.case_names):
-            screening.write(overwrite, page.html, progress.part(0.5, 1))
+            screening.write(overwrite, report.html, progress.part(0.5, 1))
             is_written = True
 
     def on_finished(step: Step) -> None:
         if isinstance(step, Predict):
             try:
-                publish()
+                write_findings()
             except (AbdomenCTError, OSError) as error:  # A list that is open in a spreadsheet must not end a training.
                 progress.warn(describe(error))
             names = {case.name for case in step.cases}
@@ -116,7 +111,7 @@ def _carry_out(
 
     # The folds are fixed from now on, whichever list is shown.
     screening.save(replace(earlier, folds=plan.record.folds) if screening.has_begun else plan.record)
-    publish(progress.part(0, 0.02))
+    write_findings(progress.part(0, 0.02))
     if unfinished(plan.goals, run):
         progress.result(
             f"A first list is in {screening.folder}; it improves as predictions arrive."
@@ -128,9 +123,9 @@ def _carry_out(
     except AbdomenCTError:
         if not run.plan.exists():  # Writing would make a vanished folder anew.
             raise
-        publish()
+        write_findings()
         # A case that is named as not screened must not fail the others.
         if screening.unpredicted_count or not screening.problems:
             raise
     if not is_written:
-        publish()
+        write_findings()

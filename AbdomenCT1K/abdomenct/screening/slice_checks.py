@@ -1,4 +1,4 @@
-"""The marks that drawing slice by slice leaves: slices skipped, and an organ that ends before its tissue does."""
+"""Checks for the errors of drawing slice by slice: skipped slices, and a label that ends before its organ does."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
-from abdomenct.screening.features import SUSPECT, CheckResult, place_of
+from abdomenct.screening.features import SUSPECT, CheckResult, point_at
 
 _PLANES = ("axial", "coronal", "sagittal")
 _DROP = 0.3  # From one slice to the next. Only at its ends does an organ shrink so fast.
@@ -16,16 +16,13 @@ _LEAST_FACE_MM2 = 60.0
 _BEYOND_MM = 4.0
 
 
-def slice_signs(crop: Crop, mask: Array, name: str) -> list[CheckResult]:
+def check_slices(crop: Crop, mask: Array, name: str) -> list[CheckResult]:
     """For one organ, or one of a pair."""
-    signs: list[CheckResult] = []
-    for axis in range(3):
-        stack = _Stack(crop, mask, axis, name)
-        signs += filter(None, (stack.skipped(), stack.cut(+1), stack.cut(-1)))
-    return signs
+    stacks = (_SliceStack(crop, mask, axis, name) for axis in range(3))
+    return [result for stack in stacks for result in (stack.skipped(), stack.cut(+1), stack.cut(-1)) if result]
 
 
-class _Stack:
+class _SliceStack:
     def __init__(self, crop: Crop, mask: Array, axis: int, name: str) -> None:
         self._crop, self._axis, self._name = crop, axis, name
         self._slices = np.moveaxis(mask, axis, 0)
@@ -50,10 +47,10 @@ class _Stack:
         count = sum(after - before - 1 for mm2, before, after, _ in gaps if mm2 >= _LEAST_FACE_MM2 / 2)
         reason = f"The {self._name} is skipped on {count} {_PLANES[self._axis]} slice{'s' if count > 1 else ''}."
         strength = SUSPECT + 1.5 * math.log2(area_mm2 / _LEAST_FACE_MM2)
-        return self._sign("skipped slices", strength, reason, (before + after) // 2, between)
+        return self._result("skipped slices", strength, reason, (before + after) // 2, between)
 
     def cut(self, direction: int) -> CheckResult | None:
-        """A real end is small, and has another tissue behind it."""
+        """An organ's true last slice is small, and has other tissue beyond it."""
         filled = np.flatnonzero(self._areas_mm2)
         last = int(filled[-1] if direction > 0 else filled[0])
         beyond = last + direction * max(1, round(_BEYOND_MM / self._thickness_mm))
@@ -62,19 +59,19 @@ class _Stack:
         within = filled[np.abs(filled - (2 * last - beyond)).argmin()]
         face, inner_hu = self._slices[last], self._hu[within][self._slices[within]]
         low_hu, high_hu = np.percentile(inner_hu, (10, 90))
-        goes_on = face & (self._hu[beyond] >= low_hu - 5) & (self._hu[beyond] <= high_hu + 5)
+        continues = face & (self._hu[beyond] >= low_hu - 5) & (self._hu[beyond] <= high_hu + 5)
         largest_mm2 = float(self._areas_mm2.max())
-        # A ball's last slice can be this large.
+        # A sphere's last slice can be this large.
         natural_mm2 = 2 * math.pi * math.sqrt(largest_mm2 / math.pi) * self._thickness_mm
-        ratio = np.count_nonzero(goes_on) * self._pixel_mm2 / (natural_mm2 + 0.06 * largest_mm2 + _LEAST_FACE_MM2)
+        ratio = np.count_nonzero(continues) * self._pixel_mm2 / (natural_mm2 + 0.06 * largest_mm2 + _LEAST_FACE_MM2)
         if ratio < 0.2:
             return None
-        reason = f"The {self._name} ends flat on a {_PLANES[self._axis]} slice, though its tissue seems to go on."
+        reason = f"The {self._name} ends flat in the {_PLANES[self._axis]} plane, though similar tissue continues."
         strength = SUSPECT + 2.5 * math.log2(ratio / 0.6)
-        return self._sign("cut flat", strength, reason.replace("a axial", "an axial"), last + direction, goes_on)
+        return self._result("cut flat", strength, reason, last + direction, continues)
 
-    def _sign(self, kind: str, strength: float, reason: str, index: int, area: Array) -> CheckResult:
-        places = np.argwhere(largest_component(area))
-        central = places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()]
+    def _result(self, kind: str, strength: float, reason: str, index: int, area: Array) -> CheckResult:
+        pixels = np.argwhere(largest_component(area))
+        central = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
         voxel_kji = np.insert(central, self._axis, index) + [part.start for part in self._crop.box]
-        return CheckResult(kind, strength, reason, place_of(self._crop.scan, voxel_kji))
+        return CheckResult(kind, strength, reason, point_at(self._crop.scan, voxel_kji))

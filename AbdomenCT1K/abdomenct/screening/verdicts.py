@@ -1,4 +1,4 @@
-"""A reviewer's word that a label is right. It is kept with the case, and holds for exactly those voxels."""
+"""A reviewer's verdict that a label is right. It is kept with the case, and holds for exactly those voxels."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ def mark_right(case: Case, organ: Organ, digest: str, person: str) -> None:
     write_record(path, VERDICT_FORMAT_VERSION, {"organ": organ.name, "author": person, "time": time})
 
 
-def take_back(case: Case, organ: Organ, digest: str) -> None:
+def unmark_right(case: Case, organ: Organ, digest: str) -> None:
     case.folder.stat()  # On a share that has vanished, the verdict would only seem to be gone.
     _path(case, organ, digest).unlink(missing_ok=True)
 
