@@ -154,8 +154,9 @@ class Screening:
         return [finding for finding in self.findings() if not finding.is_marked_right]
 
     def predicted_labels(self, case: Case, scan: Volume) -> Volume | None:
-        prediction = self.prediction_of(pin(case)) if case.name in self.record.predictions else None
-        return prediction and read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan)
+        if case.name in self.record.predictions and (prediction := self.prediction_of(pin(case))):
+            return read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan)
+        return None
 
     def _read_record(self) -> ScreeningRecord:
         path = self.folder / RECORD_FILE

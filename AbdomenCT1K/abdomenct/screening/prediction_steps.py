@@ -61,7 +61,7 @@ def plan_one_model(
             kept[case.name] = prediction
         else:
             waiting.append(case)
-    steps = {}
+    steps: dict[str, Predict] = {}
     for start in range(0, len(waiting), _CASES_A_STEP):
         batch = tuple(waiting[start : start + _CASES_A_STEP])
         step = Predict(f"Predict from {batch[0].name} on", project.scheme, existing, batch, with_log_odds=True)
