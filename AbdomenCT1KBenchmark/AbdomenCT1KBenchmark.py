@@ -59,6 +59,7 @@ class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):
         import tempfile
         from pathlib import Path
 
+        from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
         from AbdomenCT1KBenchmarkLib.logic.self_test import half_overlapping_livers
         from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
         from AbdomenCT1KLib.logic.engine import Engine
@@ -66,8 +67,8 @@ class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):
         viewer = Viewer(slicer.mrmlScene)
         with tempfile.TemporaryDirectory() as scratch:
             request = half_overlapping_livers(Path(scratch))
-            request.start(Engine("", {})).result()
-            results = request.results([])
+            start_evaluation(request, Engine("", {})).result()
+            results = evaluation_results(request, [])
             self.assertEqual(results.case_rows("prediction", "dsc"), [["cube", "50.0"]])
             nodes = viewer.show(results.reader("prediction", "cube")())
         try:

@@ -81,7 +81,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):
     def segment(self, volume_node: Any, **settings: Any) -> Any:
         """Blocks, and returns a new segmentation node. ``settings`` are the fields of ``DraftSettings``."""
-        from AbdomenCT1KLib.logic.engine import DraftSettings
+        from abdomenct.inference.requests import DraftSettings
         from AbdomenCT1KLib.panels.settings import current_engine
         from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 

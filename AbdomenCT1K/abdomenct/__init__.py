@@ -1,61 +1,64 @@
-"""Build and test abdominal CT organ segmentation.
+"""Build and test abdominal CT organ segmentation. docs/python.md describes the API.
 
-Each operation of the ``abdomenct`` command is a function here. They are imported on first use, because Slicer loads
-this package without torch.
+Type checkers and editors follow the imports below. At run time each is made on first use, because Slicer loads this
+package without torch, and ``abdomenct --help`` must be instant.
 """
 
 import importlib
-from typing import Any
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 __version__ = "0.4.0"
 
-_MODULE_OF = {
-    "AbdomenCTError": "core.errors",
-    "AbdomenCTWarning": "core.errors",
-    "UsageError": "core.errors",
-    "Progress": "core.progress",
-    "Volume": "core.volume",
-    "load_scheme": "core.scheme",
-    "read_scan": "core.files",
-    "read_labels": "core.files",
-    "write_labels": "core.files",
-    "Source": "project.adding",
-    "init_project": "project.adding",
-    "add_cases": "project.adding",
-    "open_project": "project.project",
-    "check_project": "project.checking",
-    "repair_project": "project.repairing",
-    "project_status": "project.status",
-    "export_project": "project.exporting",
-    "draft_project": "inference.draft_project",
-    "Method": "core.evaluation.plan",
-    "list_models": "models.store",
-    "remove_model": "models.store",
-    "add_model": "models.loading",
-    "download_model": "models.loading",
-    "segment": "inference.segment",
-    "refine": "correction.refine",
-    "Completer": "correction.completion.completer",
-    "make_sparse": "correction.completion.sparse",
-    "screen": "screening.run",
-    "train": "training.train",
-    "evaluate": "reports.evaluate",
-    "run_benchmark": "benchmarks.run",
-    "compare_benchmarks": "benchmarks.comparison",
-    "build_test_set": "benchmarks.hard_cases",
-    "read_run": "benchmarks.record",
-    "demo": "inference.demo",
-    "doctor": "inference.doctor",
-}
-__all__ = list(_MODULE_OF)
+if TYPE_CHECKING:
+    from abdomenct.benchmarks.comparison import compare_benchmarks as compare_benchmarks
+    from abdomenct.benchmarks.hard_cases import build_test_set as build_test_set
+    from abdomenct.benchmarks.record import read_run as read_run
+    from abdomenct.benchmarks.run import run_benchmark as run_benchmark
+    from abdomenct.core.errors import AbdomenCTError as AbdomenCTError
+    from abdomenct.core.errors import AbdomenCTWarning as AbdomenCTWarning
+    from abdomenct.core.errors import UsageError as UsageError
+    from abdomenct.core.evaluation.plan import Method as Method
+    from abdomenct.core.files import read_labels as read_labels
+    from abdomenct.core.files import read_scan as read_scan
+    from abdomenct.core.files import write_labels as write_labels
+    from abdomenct.core.progress import Progress as Progress
+    from abdomenct.core.scheme import load_scheme as load_scheme
+    from abdomenct.core.volume import Volume as Volume
+    from abdomenct.correction.completion.completer import Completer as Completer
+    from abdomenct.correction.completion.sparse import make_sparse as make_sparse
+    from abdomenct.correction.refine import refine as refine
+    from abdomenct.inference.demo import demo as demo
+    from abdomenct.inference.doctor import doctor as doctor
+    from abdomenct.inference.draft_project import draft_project as draft_project
+    from abdomenct.inference.segment import segment as segment
+    from abdomenct.models.loading import add_model as add_model
+    from abdomenct.models.loading import download_model as download_model
+    from abdomenct.models.store import list_models as list_models
+    from abdomenct.models.store import remove_model as remove_model
+    from abdomenct.project.adding import Source as Source
+    from abdomenct.project.adding import add_cases as add_cases
+    from abdomenct.project.adding import init_project as init_project
+    from abdomenct.project.checking import check_project as check_project
+    from abdomenct.project.exporting import export_project as export_project
+    from abdomenct.project.project import open_project as open_project
+    from abdomenct.project.repairing import repair_project as repair_project
+    from abdomenct.project.status import project_status as project_status
+    from abdomenct.reports.evaluate import evaluate as evaluate
+    from abdomenct.screening.run import screen as screen
+    from abdomenct.training.train import train as train
+else:
+    # Read from this file, as Scientific Python's lazy loader reads a stub, so that there is one list of public names.
+    _IMPORTS = re.findall(r"from (abdomenct\S+) import \(?\s*(\w+) as", Path(__file__).read_text(encoding="utf-8"))
+    _MODULE_OF = {name: module for module, name in _IMPORTS}
+    __all__ = list(_MODULE_OF)
 
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'abdomenct' has no attribute '{name}'")
+        return getattr(importlib.import_module(_MODULE_OF[name]), name)
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'abdomenct' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"abdomenct.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    """For completion in a shell or a notebook."""
-    return [*globals(), *__all__]
+    def __dir__():
+        """For completion in a shell or a notebook."""
+        return [*globals(), *__all__]

@@ -153,7 +153,7 @@ class BenchmarkBesideOpenCaseTest(WorkspaceTest):
 
         pages = self.open_panel(MODULE).pages
         form, results = pages.evaluation, pages.results
-        folders = {"reference": "labels", "prediction": run.folder / "predicted", "scans": "images"}
+        folders = {"reference": "labels", "predictions": run.folder / "predicted", "scans": "images"}
         for name, folder in folders.items():
             form.edits[name].currentPath = str(self.folder / folder)
         form.words["organs"].text = "liver,spleen"

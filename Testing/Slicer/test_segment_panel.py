@@ -73,7 +73,7 @@ class SegmentPanelTest(PanelTest):
         [node] = slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
         self.assertGreater(np.mean(labels_of(node, volume_node)[::-1][reference.voxels_kji == 2] == 2), 0.9)
         self.box.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, scan))
-        self.assertEqual(self.box.settings.orientation, "")
+        self.assertIsNone(self.box.settings.orientation)
 
     def test_cancel_ends_the_engine_and_adds_nothing(self):
         job = self.start_on_phantom()

@@ -10,14 +10,14 @@ import vtk
 import abdomenct
 from abdomenct.core.files import write_volume
 from abdomenct.inference.phantom import make_phantom
-from AbdomenCT1KLib.logic.engine import DraftSettings
+from abdomenct.inference.requests import DraftSettings
 from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, volume_from_node, volume_of
 from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 from support.mrml import labels_of, load_volume
 from support.noise import grid, noise_labels, noise_scan
 from support.volumes import save_as_dicom
 
-STARTER = DraftSettings("starter", device="cpu")
+STARTER = DraftSettings(model="starter", device="cpu")
 
 
 @pytest.fixture(scope="module")

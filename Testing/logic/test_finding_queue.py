@@ -6,10 +6,11 @@ import pytest
 from abdomenct import AbdomenCTError, write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.project.pinned import pin
-from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, Screening, StoredPrediction
+from abdomenct.screening.folder import FIVE_FOLD, Screening, StoredPrediction
+from abdomenct.screening.requests import ScreenRequest
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
-from AbdomenCT1KLib.logic.screening import ScreeningRequest
+from AbdomenCT1KLib.logic.screening import start_screening
 from AbdomenCT1KLib.logic.workspace import Workspace
 from support.screening import KIDNEY, LIVER, SCHEME, SPLEEN, abdomen, project_of, without
 
@@ -21,7 +22,7 @@ def queue(scene, tmp_path, request):
     wrong = without(labels, LIVER, np.s_[35:37])
     wrong.voxels_kji[labels.voxels_kji == SPLEEN.value] = KIDNEY.value
     project = project_of(tmp_path, {"a": (scan, wrong)}, orientation=request.param)
-    ScreeningRequest(project.folder, tmp_path / "out", CHECKS_ONLY).start(Engine("", {})).result()
+    start_screening(ScreenRequest(project.folder, tmp_path / "out", checks_only=True), Engine("", {})).result()
     write_labels(tmp_path / "out/a.nii", labels, SCHEME)
     write_log_odds(tmp_path / "out/a.npz", {})
     screening = Screening(tmp_path / "out", project)

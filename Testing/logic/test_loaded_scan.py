@@ -8,7 +8,7 @@ import slicer.util
 
 from abdomenct import AbdomenCTError, Source, init_project, read_scan
 from abdomenct.core.files import write_volume
-from AbdomenCT1KLib.logic.engine import DraftSettings
+from abdomenct.inference.requests import DraftSettings
 from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation
 from AbdomenCT1KLib.logic.workspace import Workspace
@@ -96,7 +96,7 @@ def test_a_wrong_nifti_is_neither_drafted_nor_completed(scene, engine, tmp_path,
     with pytest.raises(AbdomenCTError, match=cause) as in_shell:
         read_scan(path)
     completing = CompletionSession(node, add_segmentation(node, "drawn"))
-    for work in (start_draft(node, DraftSettings("starter"), engine), completing.start()):
+    for work in (start_draft(node, DraftSettings(model="starter"), engine), completing.start()):
         assert (work.wait(), work.errors) == ("failed", [str(in_shell.value)])
 
 
@@ -106,7 +106,7 @@ def test_a_labelled_case_opens_but_is_not_drafted_if_the_shell_refuses_its_scan(
     workspace.open_project(init_project(tmp_path / "project", Source(path, tmp_path / "labels")).project.folder)
     with pytest.raises(AbdomenCTError, match="pixdim") as in_shell:
         read_scan(path)
-    job = start_case_draft(workspace.open_case("a"), DraftSettings("starter"), engine)
+    job = start_case_draft(workspace.open_case("a"), DraftSettings(model="starter"), engine)
     assert (job.wait(), job.errors) == ("failed", [str(in_shell.value)])
     workspace.close()
 

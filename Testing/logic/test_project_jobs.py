@@ -5,7 +5,8 @@ import pytest
 
 from abdomenct import AbdomenCTError
 from abdomenct.core.files import write_volume
-from AbdomenCT1KLib.logic.project_jobs import AddingRequest, existing_project, start_export
+from abdomenct.project.requests import InitProjectRequest
+from AbdomenCT1KLib.logic.project_jobs import existing_project, start_adding, start_export
 from AbdomenCT1KLib.logic.workspace import Workspace
 from support.noise import noise_labels, noise_scan
 from support.projects import small_project
@@ -31,7 +32,8 @@ def test_pasted_paths_float_labels_itk_snaps_names_and_a_spreadsheets_table_open
     (tmp_path / "cases.csv").write_text("Our study;\n\nCASE;phase\n007;portal\n008;late\n", encoding="utf-8-sig")
     typed = [f' "{tmp_path / name}" ' for name in ("project", "my scans", "labels", "cases.csv", "snap.txt")]
 
-    work = AddingRequest(*typed, organs="liver,kidney,spleen", person=" Ann ").start()
+    paths = dict(zip(("folder", "images", "labels", "cases", "label_values"), typed, strict=True))
+    work = start_adding(InitProjectRequest(**paths, organs="liver,kidney,spleen", scheme=" "), person=" Ann ")
     work.result()
 
     assert len(work.errors) == 1 and "008.nii" in work.errors[0] and "cut short" in work.errors[0]
@@ -48,8 +50,8 @@ def test_an_empty_field_never_stands_for_the_folder_that_slicer_was_started_in(t
     monkeypatch.chdir(project)
     for start in (
         lambda: existing_project(" "),
-        AddingRequest("", "images").start,
-        AddingRequest("new", "").start,
+        lambda: start_adding(InitProjectRequest("", images="images")),
+        lambda: start_adding(InitProjectRequest("new", images="")),
         lambda: start_export(project, "", "abdomenct1k", approved_only=False),
     ):
         with pytest.raises(AbdomenCTError, match="is chosen"):

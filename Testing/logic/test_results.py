@@ -8,8 +8,10 @@ from abdomenct import AbdomenCTError
 from abdomenct.cli.main import build_parser
 from abdomenct.core.files import write_volume
 from abdomenct.project.revisions import State
+from abdomenct.reports.requests import EvaluateRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
-from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
+from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, has_scored, start_evaluation
+from AbdomenCT1KBenchmarkLib.logic.requests import completed
 from AbdomenCT1KBenchmarkLib.logic.results import benchmark_results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KLib.logic.engine import Engine
@@ -90,9 +92,11 @@ def test_two_folders_are_scored_without_an_engine_though_a_prediction_is_missing
     write_volume(run.folder / "predicted/b.nii.gz", swapped.with_voxels(np.uint8([0, 5, 0, 1])[swapped.voxels_kji]))
     folders = str(tmp_path / "labels"), str(run.folder / "predicted")
     work = start_command(["evaluate", *folders, "--organs=liver", "--prediction-labels=totalsegmentator"], NO_ENGINE)
-    request = EvaluationRequest(*folders, organs="liver", prediction_labels="totalsegmentator")
-    assert work.wait() == "failed" and request.has_scored(work)
-    results = request.results(work.warnings)
+    request = completed(
+        EvaluateRequest(folders[0], [folders[1]], "", organs=["liver"], prediction_labels=["totalsegmentator"])
+    )
+    assert work.wait() == "failed" and has_scored(work)
+    results = evaluation_results(request, work.warnings)
     assert results.case_rows("predicted", "dsc") == [["a", "0.0"], ["b", "66.7"]]
     assert "no usable prediction for 1 of 2" in results.caveats["predicted"][0]
     missing, renumbered = (results.reader("predicted", name)() for name in "ab")
@@ -109,9 +113,9 @@ def test_a_cases_table_says_what_is_scored_and_a_broken_scan_costs_only_the_pict
     scan_path = next((tmp_path / "images").glob("a*"))
     scan_path.write_bytes(scan_path.read_bytes()[:-100])
     folders = str(tmp_path / "labels"), str(run.folder / "predicted")
-    request = EvaluationRequest(*folders, scans=str(scan_path.parent), cases=f'"{table}"')
-    request.start(NO_ENGINE).result()
-    results = request.results([])
+    request = completed(EvaluateRequest(folders[0], [folders[1]], "", scans=str(scan_path.parent), cases=f'"{table}"'))
+    start_evaluation(request, NO_ENGINE).result()
+    results = evaluation_results(request, [])
     assert results.case_rows("predicted", "dsc") == [["a", "100.0", ""], ["b", "", "100.0"]]
     assert build_parser().parse_args(request.arguments).cases == str(table)
     case = results.reader("predicted", "a")()

@@ -5,19 +5,16 @@ import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
 
 from abdomenct import AbdomenCTError
-from abdomenct.cli.arguments import computers
-from abdomenct.cli.main import build_parser
 from abdomenct.jobs.run_folder import RunFolder
 from AbdomenCT1KBenchmarkLib.logic import keeper
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.launch import Launch, Report, known_runs
-from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, TrainingRequest, start_run
+from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KBenchmarkLib.logic.watching import Watcher, look_at
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import Command
@@ -55,29 +52,6 @@ def sight_of(watcher):
     wait_until(watcher.tick)
     assert not watcher.trouble
     return watcher.sight
-
-
-def test_the_engine_reads_a_request_as_it_was_meant(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    slurm = '--partition=gpu comment="two words" exclusive'
-    request = BenchmarkRequest(
-        "semi", '"-my study"', "", "improved", "cpu", 3, ["paper", "a.toml"], ["v=2"], 1, 7, 1.5, "cuda", 4, slurm
-    )
-    read = build_parser().parse_args([*request.arguments, "--progress", "json"])
-    assert (Path(read.project), Path(read.output)) == (tmp_path / "-my study", tmp_path / "-my study/benchmarks/semi")
-    assert (read.name, read.method, read.preset, read.epochs, read.rounds) == ("semi", "improved", "cpu", 3, 1)
-    assert (read.settings, read.predictions) == (["paper", str(tmp_path / "a.toml")], [f"v-2={tmp_path / 'v=2'}"])
-    options = {"partition": "gpu", "comment": "two words", "exclusive": ""}
-    assert (read.seed, read.tolerance, computers(read)) == (7, 1.5, {"device": "cuda", "jobs": 4, "slurm": options})
-    for slurm, wanted in ((None, None), ("", {})):
-        assert (
-            computers(build_parser().parse_args(BenchmarkRequest("full", "p", slurm=slurm).arguments))["slurm"]
-            == wanted
-        )
-
-    (tmp_path / "teacher").mkdir()
-    read = build_parser().parse_args(TrainingRequest("p", "m", teacher="teacher").arguments)
-    assert (Path(read.output), Path(read.teacher), read.preset) == (tmp_path / "m", tmp_path / "teacher", None)
 
 
 def test_a_training_is_found_again_and_cancelled_through_files_alone(tmp_path, engine):

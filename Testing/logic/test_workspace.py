@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from abdomenct import AbdomenCTError
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import View, Worklist
 from AbdomenCT1KLib.logic import session as session_module
-from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from AbdomenCT1KLib.logic.scene import add_volume
 from AbdomenCT1KLib.logic.work import ThreadJob
@@ -124,7 +124,7 @@ def test_changing_case_leaves_no_node_behind(workspace, scene):
 
 
 def test_an_unlabelled_case_is_drafted_in_the_background_and_shown(workspace, engine):
-    workspace.draft_ahead = lambda: (DraftSettings("starter", device="cpu"), engine)
+    workspace.draft_ahead = lambda: (DraftSettings(model="starter", device="cpu"), engine)
     session = workspace.open_case("case_11")
     while session.revision is None and not workspace.drafting_problem:
         workspace.tick()

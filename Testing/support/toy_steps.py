@@ -7,17 +7,20 @@ import signal
 import subprocess
 import sys
 import time
-from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
 
 import psutil
 
-from abdomenct.cli import arguments, main
+from abdomenct.cli import main
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.progress import NO_LISTENER
+from abdomenct.core.request import Argument
+from abdomenct.jobs.requests import ExecutionOptions
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.jobs.step import Cost, Step
 
@@ -144,22 +147,22 @@ def command(goals, run, *options):
             process.kill()
 
 
-def _run_toys(given, progress):
-    with open(given.goals, "rb") as file:  # noqa: PTH123
-        go(*pickle.load(file), ExecutionConfig.choose(**arguments.computers(given)), progress)
+@dataclass(frozen=True)
+class _ToysRequest(ExecutionOptions):
+    """Run toy steps."""
+
+    command = "toys"
+    goals: Annotated[Path | str, Argument("FILE", "the pickled steps and their run")]
+
+
+def _run_toys(request: _ToysRequest, progress):
+    execution = ExecutionConfig.choose(request.device, request.jobs, request.slurm)
+    go(*pickle.loads(Path(request.goals).read_bytes()), execution, progress)
     return True
-
-
-def _parser():
-    parser = ArgumentParser()
-    toys = arguments.add_command(parser.add_subparsers(), "toys", "run toy steps", _run_toys)
-    toys.add_argument("goals")
-    arguments.add_computers(toys)
-    return parser
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # The tests may run in the background, or under nohup.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    main.build_parser = _parser
+    main.HANDLERS.append(_run_toys)
     sys.exit(main.main())

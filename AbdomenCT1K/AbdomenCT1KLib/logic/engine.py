@@ -12,39 +12,9 @@ from pathlib import Path
 import abdomenct
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
-from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL
-from abdomenct.models.store import is_installed
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
 
 _PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]
-
-
-@dataclass(frozen=True)
-class DraftSettings:
-    model: str = DEFAULT_MODEL  # A name or a folder.
-    locator: str = ""  # Empty for the one that suits the model.
-    device: str = "auto"
-    orientation: str = ""  # Empty to have the header checked.
-    postprocessing: bool = True
-
-    @property
-    def arguments(self) -> list[str]:
-        locator = ["--locator", name_or_absolute(self.locator)] if self.locator else []
-        stated = ["--orientation", self.orientation] if self.orientation else []
-        kept = [] if self.postprocessing else ["--no-postprocessing"]
-        return ["--model", name_or_absolute(self.model), *locator, "--device", self.device, *stated, *kept]
-
-    @property
-    def is_installed(self) -> bool:
-        """Whether drafting would download nothing."""
-        usual_locator = CATALOGUE[self.model].locator if self.model in CATALOGUE else ""
-        return all(is_installed(name) for name in (self.model, self.locator or usual_locator) if name in CATALOGUE)
-
-
-def name_or_absolute(model: str) -> str:
-    # The engine runs in a scratch folder, where a relative path would point nowhere.
-    is_folder = Path(model).is_dir() and not (model in CATALOGUE or is_installed(model))
-    return str(Path(model).absolute()) if is_folder else model
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,13 @@
 """Reading the paths that are typed or pasted into a panel's fields."""
 
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.request import Request
+
+_Request = TypeVar("_Request", bound=Request)
 
 
 def unquoted(text: str) -> str:
@@ -25,8 +30,14 @@ def needed_path(text: str, what: str) -> Path:
     raise UsageError(f"No {what} is chosen; choose one.")
 
 
-def file_or_words(text: str) -> str | None:
-    """For a field that takes a file as well as a name or a list."""
-    if not text.strip():
-        return None
-    return str(path) if "=" not in text and (path := typed_path(text)).is_file() else text.strip()
+def from_form(request: _Request) -> _Request:
+    """For a request that holds texts as they were typed. What is empty takes its default, and paths become absolute."""
+    cleaned: dict[str, Any] = {}
+    for field in fields(request):
+        value = getattr(request, field.name)
+        empty = "" if field.default is MISSING else field.default
+        if isinstance(value, str):
+            cleaned[field.name] = unquoted(value) or empty
+        elif isinstance(value, list):
+            cleaned[field.name] = [text for item in value if (text := unquoted(str(item)))] or empty
+    return replace(request, **cleaned).absolute()

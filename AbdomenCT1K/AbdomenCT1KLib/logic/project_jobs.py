@@ -1,26 +1,26 @@
 """The long operations on a whole project."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.records import PROJECT_FILE
-from abdomenct.project.adding import Source, add_cases, init_project
+from abdomenct.inference.requests import DraftProjectRequest, DraftSettings
+from abdomenct.project.adding import add_cases, init_project
 from abdomenct.project.checking import check_project
 from abdomenct.project.exporting import LAYOUTS, export_project
 from abdomenct.project.repairing import repair_project
-from abdomenct.project.revisions import State
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from abdomenct.project.requests import InitProjectRequest
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
-from AbdomenCT1KLib.logic.path_fields import file_or_words, needed_path, optional_path
+from AbdomenCT1KLib.logic.path_fields import from_form, needed_path
 from AbdomenCT1KLib.logic.work import ThreadJob
 
 EXPORT_LAYOUTS = list(LAYOUTS)
 
 
 def draft_arguments(folder: Path, settings: DraftSettings, cases: Sequence[str] = ()) -> list[str]:
-    return ["project", "draft", str(folder.absolute()), *settings.arguments, *(f"--case={name}" for name in cases)]
+    return DraftProjectRequest(folder, cases or None, **vars(settings)).absolute().arguments
 
 
 def start_drafting(folder: Path, settings: DraftSettings, engine: Engine, cases: Sequence[str] = ()) -> ProcessJob:
@@ -35,37 +35,15 @@ def existing_project(typed: str) -> Path:
     return folder
 
 
-@dataclass(frozen=True)
-class AddingRequest:
-    """The fields are those of ``abdomenct project init``, as typed. What is empty is left to it."""
-
-    project: str
-    images: str
-    labels: str = ""
-    cases: str = ""
-    label_values: str = ""
-    organs: str = ""
-    scheme: str = ""
-    are_drafts: bool = False
-    person: str = ""
-    replace: bool = False
-
-    def start(self) -> ThreadJob:
-        """Makes the project if it is not one yet."""
-        folder = needed_path(self.project, "project folder")
-        source = Source(
-            needed_path(self.images, "folder of scans"),
-            labels=optional_path(self.labels),
-            cases=optional_path(self.cases),
-            label_values=file_or_words(self.label_values),
-            organs=self.organs.strip() or None,
-            state=State.DRAFTED if self.are_drafts else State.SUBMITTED,
-            person=self.person.strip(),
-            replace=self.replace,
-        )
-        if (folder / PROJECT_FILE).exists():
-            return ThreadJob(lambda progress: add_cases(folder, source, progress))
-        return ThreadJob(lambda progress: init_project(folder, source, file_or_words(self.scheme), progress))
+def start_adding(typed: InitProjectRequest, person: str = "", replace: bool = False) -> ThreadJob:
+    """Makes the project if it is not one yet."""
+    folder = needed_path(str(typed.folder), "project folder")
+    needed_path(str(typed.images), "folder of scans")
+    request = from_form(typed)
+    source = request.source(replace, person.strip())
+    if (folder / PROJECT_FILE).exists():
+        return ThreadJob(lambda progress: add_cases(folder, source, progress))
+    return ThreadJob(lambda progress: init_project(folder, source, request.scheme, progress))
 
 
 def start_check(folder: Path) -> ThreadJob:

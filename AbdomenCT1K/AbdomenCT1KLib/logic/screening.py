@@ -1,17 +1,18 @@
 """Starting a screening of the open project."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import Progress
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.project import open_project
 from abdomenct.screening.folder import CHECKS_ONLY, FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
-from AbdomenCT1KLib.logic.job import ProcessJob
+from abdomenct.screening.requests import ScreenRequest
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 DEPTHS = (CHECKS_ONLY, ONE_MODEL, FIVE_FOLD)
@@ -24,42 +25,28 @@ def depth_in(folder: Path) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class ScreeningRequest:
-    project: Path
-    output: Path
-    depth: str = FIVE_FOLD
-    settings: DraftSettings = DraftSettings()  # noqa: RUF009 - It is frozen.
-    preset: str = ""  # Empty for the one that the screening began with, or that suits the computer.
-    epochs: int = 0
-    retrain: bool = False
+def at_depth(request: ScreenRequest, depth: str, settings: DraftSettings) -> ScreenRequest:
+    """Keeps those of the panel's choices that apply at this depth."""
+    untrained = ScreenRequest(request.project, request.output)
+    if depth == CHECKS_ONLY:
+        return replace(untrained, checks_only=True)
+    if depth == ONE_MODEL:
+        return replace(untrained, model=settings.model, locator=settings.locator, device=settings.device).absolute()
+    return replace(request, device=settings.device)
 
-    @property
-    def arguments(self) -> list[str]:
-        arguments = ["screen", str(self.project.absolute()), "-o", str(self.output.absolute())]
-        if self.depth != FIVE_FOLD:
-            return [*arguments, *(self.settings.arguments if self.depth == ONE_MODEL else ["--checks-only"])]
-        training = [f"--{name}={value}" for name, value in (("preset", self.preset), ("epochs", self.epochs)) if value]
-        return [*arguments, *training, *(["--retrain"] if self.retrain else []), "--device", self.settings.device]
 
-    @property
-    def has_begun(self) -> bool:
-        return (self.output / RECORD_FILE).exists()
+def start_screening(request: ScreenRequest, engine: Engine) -> AsyncJob:
+    """The checks need no engine; without one they write no report."""
+    only_checks = ScreenRequest(request.project, request.output, checks_only=True, device=request.device)
+    if request == only_checks and not engine.is_set_up:
+        return ThreadJob(lambda progress: _run_checks(Path(request.project), Path(request.output), progress))
+    return engine.start(*request.absolute().arguments)
 
-    def start(self, engine: Engine) -> AsyncJob:
-        """The checks need no engine; without one they write no report."""
-        if self.depth == CHECKS_ONLY and not engine.is_set_up:
-            return ThreadJob(self._check)
-        return engine.start(*self.arguments)
 
-    def start_estimate(self, engine: Engine) -> ProcessJob:
-        """Its one result says what the screening would cost."""
-        return engine.start(*self.arguments, "--dry-run")
-
-    def _check(self, progress: Progress) -> None:
-        if RunFolder(self.output).is_running:
-            raise AbdomenCTError(f"Another run is at work in {self.output}; wait for it or choose another folder.")
-        screening = Screening(self.output, open_project(self.project))
-        screening.run_checks(progress)
-        for name, problem in screening.problems.items():
-            progress.warn(f"{name} is not screened. {problem}")
+def _run_checks(project: Path, output: Path, progress: Progress) -> None:
+    if RunFolder(output).is_running:
+        raise AbdomenCTError(f"Another run is at work in {output}; wait for it or choose another folder.")
+    screening = Screening(output, open_project(project))
+    screening.run_checks(progress)
+    for name, problem in screening.problems.items():
+        progress.warn(f"{name} is not screened. {problem}")

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.claims import ClaimedError
 from abdomenct.project.project import current_person, open_project
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import Worklist
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.project_jobs import start_drafting
 from AbdomenCT1KLib.logic.scene import Scene

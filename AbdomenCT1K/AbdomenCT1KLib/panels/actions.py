@@ -11,9 +11,10 @@ import slicer
 from slicer.i18n import tr as _
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.revisions import State
 from abdomenct.screening.findings import Finding
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project

@@ -6,19 +6,23 @@ from collections.abc import Callable
 
 import slicer
 
+from abdomenct.core.errors import UsageError, describe
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels.settings import current_engine
 
 _POLL_S = 0.01
 
 
-def run_and_exit(start: Callable[[], AsyncJob]) -> None:
+def run_and_exit(start: Callable[[list[str], Engine], AsyncJob]) -> None:
     status = 1
     try:
-        status = _follow(start())
-    except SystemExit:  # argparse has said what is wrong.
-        status = 2
+        status = _follow(start(sys.argv[1:], current_engine()))
+    except SystemExit as stop:  # argparse has printed the help, or said what is wrong.
+        status = 2 if stop.code else 0
     except Exception as error:
-        sys.stderr.write(f"Error: {error}\n")
+        sys.stderr.write(f"Error: {describe(error)}\n")
+        status = 2 if isinstance(error, UsageError) else 1
     finally:
         slicer.util.exit(status)  # Slicer never ends by itself, not even after an error.
 

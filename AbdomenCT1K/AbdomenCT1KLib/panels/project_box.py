@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 
 from abdomenct.core.scheme import DEFAULT_SCHEME
 from abdomenct.project.project import current_person
+from abdomenct.project.requests import InitProjectRequest
 from AbdomenCT1KLib.logic import project_jobs
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import settings
@@ -150,19 +151,18 @@ class ProjectBox:
                 self.adding_section.collapsed, self.replace_box.checked = True, False
                 self._actions.open_project(folder)
 
-        request = project_jobs.AddingRequest(
+        request = InitProjectRequest(
             folder,
-            self.images_edit.currentPath,
-            self.labels_edit.currentPath,
-            self.table_edit.currentPath,
+            images=self.images_edit.currentPath,
+            labels=self.labels_edit.currentPath,
+            cases=self.table_edit.currentPath,
             label_values=self.values_edit.text,
             organs=self.organs_edit.text,
             scheme=self.scheme_selector.currentText,
-            are_drafts=self.predicted_box.checked,
-            person=self.person_edit.text,
-            replace=self.replace_box.checked,
+            state="drafted" if self.predicted_box.checked else "submitted",
         )
-        self.job_view.run(request.start, open_project)
+        person, replace = self.person_edit.text, self.replace_box.checked
+        self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project)
 
     def _check(self) -> None:
         self._run(lambda: project_jobs.start_check(self._folder), _("Problems found: {count}."), len)

@@ -1,5 +1,6 @@
 """Starting and watching a screening, and its list of findings."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import qt
@@ -7,9 +8,10 @@ from slicer.i18n import tr as _
 
 from abdomenct.screening.findings import Finding
 from abdomenct.screening.folder import FIVE_FOLD, REPORT_FILE
+from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.logic.path_fields import optional_path
-from AbdomenCT1KLib.logic.screening import DEPTHS, ScreeningRequest, depth_in
+from AbdomenCT1KLib.logic.screening import DEPTHS, at_depth, depth_in, start_screening
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import dialogs
 from AbdomenCT1KLib.panels import widgets as ui
@@ -24,7 +26,7 @@ class ScreeningBox:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self._project: Path | None = None
-        self._screened: ScreeningRequest | None = None
+        self._screened: ScreenRequest | None = None
         self._listed: list[Finding] = []
         self.job_view = JobView(self.update, on_result=self._follow)
         depths = _("Checks only"), _("Compare with the drafting model"), _("Five-fold cross-validation")
@@ -70,10 +72,9 @@ class ScreeningBox:
         if worklist.project.folder != self._project:
             self._project = worklist.project.folder
             self.folder_edit.currentPath = str(self._project / "screening")
-        request = self._request()
-        self.command.show(lambda: request.arguments)
+        self.command.show(lambda: self._request().arguments)
         self.start_button.enabled = self.depth_selector.enabled = not self.job_view.busy
-        self.preset_selector.visible = self.retrain_box.visible = request.depth == FIVE_FOLD
+        self.preset_selector.visible = self.retrain_box.visible = self.depth_selector.currentData == FIVE_FOLD
         for part in (self.table, self.all_box, self.report_button, self.open_button, self.count_label):
             part.visible = queue is not None
         if queue:
@@ -91,7 +92,7 @@ class ScreeningBox:
             self.open_button.enabled = bool(self._listed)
 
     def _on_folder(self) -> None:
-        if depth := self._project and depth_in(self._request().output):  # So that Screen resumes it.
+        if depth := self._project and depth_in(Path(self._request().output)):  # So that Screen resumes it.
             self.depth_selector.currentIndex = DEPTHS.index(depth)
         self.update()
 
@@ -102,11 +103,12 @@ class ScreeningBox:
             headings = [_("Score"), _("Case"), _("Organ"), "DSC", "NSD", _("Reason")]
             ui.fill_table(self.table, headings, [_cells(finding) for finding in findings])
 
-    def _request(self) -> ScreeningRequest:
+    def _request(self) -> ScreenRequest:
         assert self._project  # The box is hidden without one.
-        depth, preset = self.depth_selector.currentData, self.preset_selector.currentData
+        depth, preset = self.depth_selector.currentData, self.preset_selector.currentData or None
         output = optional_path(self.folder_edit.currentPath) or self._project / "screening"
-        return ScreeningRequest(self._project, output, depth, draft_settings(), preset, 0, self.retrain_box.checked)
+        request = ScreenRequest(self._project, output, preset=preset, retrain=self.retrain_box.checked)
+        return at_depth(request, depth, draft_settings())
 
     def _start(self) -> None:
         request = self._request()
@@ -114,7 +116,7 @@ class ScreeningBox:
         def start() -> None:
             self._screened = request
             self.retrain_box.checked = False  # Pressing again must resume, not begin anew.
-            self.job_view.run(lambda: request.start(current_engine()), lambda _job: self._follow())
+            self.job_view.run(lambda: start_screening(request, current_engine()), lambda _job: self._follow())
 
         def confirm(estimate: AsyncJob) -> None:
             costs = [result for result in estimate.results if "trainings" in result]
@@ -124,17 +126,17 @@ class ScreeningBox:
                         dialogs.ask(costs[0]["message"], [_("Start")])
                     start()
 
-        if request.depth == FIVE_FOLD:
-            self.job_view.run(lambda: request.start_estimate(current_engine()), confirm)
+        if self.depth_selector.currentData == FIVE_FOLD:
+            self.job_view.run(lambda: start_screening(replace(request, dry_run=True), current_engine()), confirm)
         else:
             start()
 
     def _show_findings(self) -> None:
-        self._actions.open_queue(self._request().output)
+        self._actions.open_queue(Path(self._request().output))
 
     def _follow(self) -> None:
-        if self._screened and self._screened.project == self._project and self._screened.has_begun:
-            self._actions.open_queue(self._screened.output)
+        if self._screened and self._screened.project == self._project and depth_in(Path(self._screened.output)):
+            self._actions.open_queue(Path(self._screened.output))
 
     def _open(self) -> None:
         if rows := ui.selected_rows(self.table):

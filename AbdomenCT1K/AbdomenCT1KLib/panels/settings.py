@@ -5,7 +5,8 @@ import os
 import qt
 import slicer
 
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from abdomenct.inference.requests import DraftSettings
+from AbdomenCT1KLib.logic.engine import Engine
 
 ENGINE_PYTHON, MODEL, LOCATOR, DEVICE = "EnginePython", "Model", "Locator", "Device"
 PROJECT, PERSON, DRAFT_AHEAD = "Project", "Person", "DraftAhead"
@@ -20,8 +21,8 @@ def set_setting(key: str, value: str) -> None:
 
 
 def draft_settings() -> DraftSettings:
-    default = DraftSettings()
-    return DraftSettings(get_setting(MODEL, default.model), get_setting(LOCATOR), get_setting(DEVICE, default.device))
+    model, device = get_setting(MODEL, str(DraftSettings.model)), get_setting(DEVICE, DraftSettings.device)
+    return DraftSettings(model=model, locator=get_setting(LOCATOR) or None, device=device)
 
 
 def current_engine() -> Engine:

@@ -1,20 +1,42 @@
-"""The entry point. It imports nothing heavy, so that ``--help`` is instant."""
+"""The entry point. It imports nothing heavy, so that ``--help`` is instant.
+
+To add a command:
+
+1. Write its function in the feature's package, and import it in ``abdomenct/__init__.py``.
+2. Declare its options as a ``Request`` in that package's ``requests.py``.
+3. Write a handler in this package that calls the function and shows the result, and list it in ``HANDLERS``.
+"""
 
 import argparse
 import contextlib
 import os
 import signal
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import abdomenct
-from abdomenct.cli import benchmark, evaluate, models, project, refine, running, screen
+from abdomenct.cli import benchmark, commands, evaluate, models, project
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
+from abdomenct.core.request import Request
 from abdomenct.jobs import parent_watchdog
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
+
+# In the order of --help. Each is annotated with the request that it takes, and returns whether all the work was done.
+HANDLERS: list[Callable[[Any, Progress], bool]] = [
+    *(commands.demo, commands.doctor, commands.segment, commands.refine, evaluate.evaluate, commands.train),
+    *(models.list_models, models.download, models.add, models.remove),
+    *(project.init, project.add, project.check, project.show_status, project.repair, project.draft, project.export),
+    *(commands.screen, benchmark.run, benchmark.compare, benchmark.build_test_set),
+]
+_GROUPS = {
+    "models": "list, download, add and remove models",
+    "project": "make, check, draft and export an annotation project",
+    "benchmark": "run the paper's benchmarks, and compare them",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,15 +49,26 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="abdomenct", description="Segment the liver, kidneys, spleen and pancreas in CT.")
     parser.add_argument("--version", action="version", version=f"abdomenct {abdomenct.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (running, refine, evaluate, models, project, screen, benchmark):
-        group.add_commands(commands)
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    for handler in HANDLERS:
+        kind: type[Request] = next(iter(handler.__annotations__.values()))
+        group, _, name = kind.command.rpartition(" ")
+        if group not in groups:
+            parent = groups[""].add_parser(group, help=_GROUPS[group])
+            groups[group] = parent.add_subparsers(required=True, metavar="ACTION")
+        summary = kind.__doc__ or ""
+        command = groups[group].add_parser(name, help=summary[:1].lower() + summary[1:-1], description=summary)
+        kind.add_options(command)
+        command.add_argument(
+            "--progress", choices=PRINTERS, default="text", help="json: one event a line; none: only results"
+        )
+        command.set_defaults(kind=kind, handler=handler)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
-    printer, kinds = PRINTERS[arguments.progress](), set()
+    parsed = build_parser().parse_args(argv)
+    printer, kinds = PRINTERS[parsed.progress](), set()
 
     def listen(event: Event) -> None:
         kinds.add(event.kind)
@@ -51,7 +84,8 @@ def main(argv: list[str] | None = None) -> int:
     )
     try:
         with tied, contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
-            return EXIT_DONE if arguments.run(arguments, progress) and "error" not in kinds else EXIT_FAILED
+            is_done = parsed.handler(parsed.kind.from_parsed(parsed), progress)
+            return EXIT_DONE if is_done and "error" not in kinds else EXIT_FAILED
     except KeyboardInterrupt:
         progress.error("Stopped; run the same command again to go on.")
         return EXIT_FAILED

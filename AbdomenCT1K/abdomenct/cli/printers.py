@@ -3,14 +3,18 @@
 import io
 import json
 import math
-import shutil
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from abdomenct.core.progress import Event, Progress
+
+if TYPE_CHECKING:
+    from abdomenct.inference.case_result import CaseResult
 
 _LOG_INTERVAL_S = 5
 
@@ -24,42 +28,51 @@ class JsonPrinter:
 
 
 class TextPrinter:
-    """Results go to standard output, the rest to standard error. A terminal gets one line that updates itself."""
+    """Results go to standard output, the rest to standard error. A terminal gets a progress bar."""
 
     def __init__(self, show_progress: bool = True) -> None:
         self._stdout = sys.stdout
         if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding lacks most of the world's letters.
             sys.stdout.reconfigure(errors="backslashreplace")
         self._show_progress = show_progress
-        self._line_width = 0
+        # The doctor must run where packages are missing.
+        self._bar = _progress_bar() if show_progress and sys.stderr.isatty() and find_spec("tqdm") else None
         self._logged_at_s = -math.inf
 
     def __call__(self, event: Event) -> None:
         if event.kind == "progress":
             if self._show_progress:
-                self._update(f"[{event.fraction or 0:4.0%}] {event.message}")
+                self._update(event.message, event.fraction or 0)
             return
-        self._replace_line("")
+        if self._bar is not None:
+            self._bar.clear()
         if event.kind == "result":
             print(event.message, file=self._stdout, flush=True)
             self._logged_at_s = -math.inf
         else:
             print(f"{event.kind.capitalize()}: {event.message}", file=sys.stderr)
 
-    def _update(self, line: str) -> None:
-        if sys.stderr.isatty():
-            self._replace_line(line[: shutil.get_terminal_size().columns - 1])
+    def _update(self, message: str, fraction: float) -> None:
+        if self._bar is not None:
+            self._bar.n = min(fraction, 1)
+            self._bar.set_description_str(message)
         elif time.monotonic() - self._logged_at_s >= _LOG_INTERVAL_S:
             self._logged_at_s = time.monotonic()
-            print(line, file=sys.stderr)
-
-    def _replace_line(self, line: str) -> None:
-        if line or self._line_width:
-            print(f"\r{line:{self._line_width}}\r", end="", file=sys.stderr, flush=True)
-        self._line_width = len(line)
+            print(f"[{fraction:4.0%}] {message}", file=sys.stderr)
 
 
-def summarise_cases(results: Sequence[Any], progress: Progress) -> bool:
+def _progress_bar() -> Any:
+    from tqdm import tqdm
+
+    # Training starts worker processes. tqdm's own lock would fix how they start, and a fork must meet no thread.
+    tqdm.set_lock(threading.RLock())
+    tqdm.monitor_interval = 0
+    bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:15}| {elapsed} {desc}", leave=False, dynamic_ncols=True)
+    bar.clear()  # A command may have no progress to show.
+    return bar
+
+
+def summarise_cases(results: Sequence["CaseResult"], progress: Progress) -> bool:
     """Counts the cases by status and names those that failed. True if none did."""
     counts = Counter(result.status for result in results)
     failed = ", ".join(result.case for result in results if result.status == "failed")

@@ -22,6 +22,7 @@ _MODULES_OF_PACKAGE = {
     "filelock": "filelock",
     "jinja2": "jinja2",
     "submitit": "submitit",
+    "tqdm": "tqdm",
     "torch": "torch",
     "torchvision": "torchvision",
     "batchgeneratorsv2": "batchgeneratorsv2",

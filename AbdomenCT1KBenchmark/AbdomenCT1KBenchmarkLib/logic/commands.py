@@ -1,61 +1,57 @@
 """Batch mode's commands. Each does what a button of the panel does."""
 
 from argparse import ArgumentParser
-from dataclasses import fields
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from abdomenct.benchmarks.catalogue import BENCHMARKS
+from abdomenct.benchmarks.requests import BenchmarkRequest
 from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.progress import Progress
-from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
+from abdomenct.reports.requests import EvaluateRequest
+from abdomenct.training.requests import TrainRequest
+from AbdomenCT1KBenchmarkLib.logic.evaluating import start_evaluation
 from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
-from AbdomenCT1KBenchmarkLib.logic.starting import BenchmarkRequest, TrainingRequest, start_run
+from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
+from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KBenchmarkLib.logic.watching import Following, look_at
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
-_REQUESTS: dict[str, Any] = {"run": BenchmarkRequest, "train": TrainingRequest, "evaluate": EvaluationRequest}
+_REQUESTS: dict[str, Any] = {"run": BenchmarkRequest, "train": TrainRequest, "evaluate": EvaluateRequest}
 
 
 def start_command(argv: list[str], engine: Engine) -> AsyncJob:
-    given = {name: value for name, value in vars(_parser().parse_args(argv)).items() if value is not None}
-    action, detach, dry_run = given.pop("action"), given.pop("detach", False), given.pop("dry_run", False)
-    if action == "status":
-        return ThreadJob(lambda progress: _tell_status(given.get("folder"), progress))
-    if action == "cancel":
-        return ThreadJob(lambda _progress: look_at(given["folder"]).cancel())
-    if action == "resume":
-        starting = look_at(given["folder"]).resume(engine)
+    parsed = _parser().parse_args(argv)
+    if parsed.action == "status":
+        return ThreadJob(lambda progress: _tell_status(parsed.folder, progress))
+    if parsed.action == "cancel":
+        return ThreadJob(lambda _progress: look_at(parsed.folder).cancel())
+    if parsed.action == "resume":
+        starting = look_at(parsed.folder).resume(engine)
     else:
-        request = _REQUESTS[action](**given)
-        if action == "evaluate" or dry_run:
-            work: AsyncJob = request.start_plan(engine) if dry_run else request.start(engine)
-            return work
-        starting = start_run(request.folder, request.arguments, engine)
-    return starting if detach else Following(starting)
+        request = completed(_REQUESTS[parsed.action].from_parsed(parsed))
+        if parsed.action == "evaluate":
+            return start_evaluation(request, engine)
+        if len(getattr(parsed, "slurm", None) or ()) == 1:  # It may be one text with all the options, as in the panel.
+            request = replace(request, slurm=sbatch_options(parsed.slurm[0]))
+        if getattr(request, "dry_run", False):
+            return engine.start(*request.arguments)
+        starting = start_run(Path(request.output), request.arguments, engine)
+    return starting if parsed.detach else Following(starting)
 
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="batch.py")
     actions = parser.add_subparsers(dest="action", required=True)
-    parsers = {name: actions.add_parser(name) for name in (*_REQUESTS, "resume", "cancel", "status")}
-    special: dict[str, dict[str, Any]] = {
-        "name": {"choices": BENCHMARKS},
-        "settings": {"action": "append"},
-        "predictions": {"action": "append"},
-        "slurm": {"nargs": "?", "const": ""},
-    }
-    for name, request in _REQUESTS.items():
-        for field in fields(request):
-            is_needed = field.name in ("name", "project", "reference", "prediction")
-            flags = [field.name] if is_needed else [f"--{field.name.replace('_', '-')}"]
-            how = special.get(field.name, {"type": field.type})
-            parsers[name].add_argument(*(["-o"] if field.name == "output" else []), *flags, **how)
-    for name in ("resume", "cancel", "status"):
-        parsers[name].add_argument("folder", nargs="?" if name == "status" else None)
-    for name in ("run", "train", "resume"):
-        parsers[name].add_argument("--detach", action="store_true")
-    parsers["run"].add_argument("--dry-run", action="store_true")
+    for name in (*_REQUESTS, "resume", "cancel", "status"):
+        action = actions.add_parser(name)
+        if name in _REQUESTS:
+            _REQUESTS[name].add_options(action, optional=["output"])
+        else:
+            action.add_argument("folder", nargs="?" if name == "status" else None)
+        if name in ("run", "train", "resume"):
+            action.add_argument("--detach", action="store_true", help="exit at once; the run goes on")
     return parser
 
 

@@ -6,9 +6,12 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.core.scheme import DEFAULT_SCHEME
-from AbdomenCT1KBenchmarkLib.logic.evaluating import EvaluationRequest
+from abdomenct.reports.requests import EvaluateRequest
+from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, has_scored, start_evaluation
+from AbdomenCT1KBenchmarkLib.logic.requests import completed
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
@@ -22,7 +25,7 @@ class EvaluationForm:
         values_tip = _("What the values mean: totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney.")
         self.edits = {
             "reference": path_edit(_("A folder of label files.")),
-            "prediction": path_edit(_("A folder of label files, named as the references are.")),
+            "predictions": path_edit(_("A folder of label files, named as the references are.")),
             "scans": path_edit(_("To see the labels on their scans."), _("Optional")),
             "cases": path_edit(
                 _("Its column annotated_organs says which organs each reference has."),
@@ -56,20 +59,21 @@ class EvaluationForm:
         on_change([*self.edits.values(), *self.words.values(), self.tolerance_box], self.update)
 
     @property
-    def request(self) -> EvaluationRequest:
-        paths = {name: edit.currentPath for name, edit in self.edits.items()}
-        words = {name: edit.text for name, edit in self.words.items()}
-        return EvaluationRequest(**paths, **words, tolerance=self.tolerance_box.value)
+    def request(self) -> EvaluateRequest:
+        typed = {name: edit.currentPath for name, edit in self.edits.items()}
+        typed |= {name: edit.text for name, edit in self.words.items()}
+        typed |= {name: [typed[name]] for name in ("predictions", "organs", "prediction_labels")}
+        return completed(EvaluateRequest(**typed, tolerance=self.tolerance_box.value))
 
     def update(self) -> None:
         self.start_button.enabled = not self.job_view.busy
         self.command.show(lambda: self.request.arguments)
 
     def _start(self) -> None:
-        request = self.request
+        def show(job: AsyncJob) -> None:
+            if has_scored(job):
+                self._show(evaluation_results(request, job.warnings))
 
-        def show(work: AsyncJob) -> None:
-            if request.has_scored(work):
-                self._show(request.results(work.warnings))
-
-        self.job_view.run(lambda: request.start(current_engine()), show)
+        with reported_to(self.job_view.show_error):
+            request = self.request
+            self.job_view.run(lambda: start_evaluation(request, current_engine()), show)

@@ -15,12 +15,12 @@ def count_box(tool_tip: str, name: str, when_zero: str = "") -> qt.QSpinBox:
 
 
 def preset_selector() -> qt.QComboBox:
-    tool_tip = _("Usual: quick with a CUDA GPU, otherwise cpu.")
-    return selector(tool_tip, [(_("Prior"), ""), *((name, name) for name in PRESETS)])
+    tool_tip = _("Default: quick with a CUDA GPU, otherwise cpu.")
+    return selector(tool_tip, [(_("Default"), ""), *((name, name) for name in PRESETS)])
 
 
 def epochs_box() -> qt.QSpinBox:
-    return count_box(_("In place of the preset's number of epochs."), _("Epochs:"), _("Usual epochs"))
+    return count_box(_("In place of the preset's number of epochs."), _("Epochs:"), _("Default epochs"))
 
 
 def tolerance_box() -> qt.QDoubleSpinBox:

@@ -7,7 +7,9 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.models.store import list_models
-from AbdomenCT1KBenchmarkLib.logic.starting import TrainingRequest, start_run
+from abdomenct.training.requests import TrainRequest
+from AbdomenCT1KBenchmarkLib.logic.requests import completed
+from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
@@ -40,15 +42,16 @@ class TrainingForm:
         on_change(chosen, self.update)
 
     @property
-    def request(self) -> TrainingRequest:
-        return TrainingRequest(
+    def request(self) -> TrainRequest:
+        typed = TrainRequest(
             self._project(),
             self.output_edit.currentPath,
             self.preset_selector.currentData,
-            self.epochs_box.value,
-            self.teacher_selector.currentText.strip(),
+            self.epochs_box.value or None,
+            self.teacher_selector.currentText,
             self.device_selector.currentData,
         )
+        return completed(typed)
 
     def list_teachers(self) -> None:
         typed = self.teacher_selector.currentText
@@ -61,8 +64,7 @@ class TrainingForm:
         self.command.show(lambda: self.request.arguments)
 
     def _start(self) -> None:
-        request = self.request
         self.job_view.run(
-            lambda: start_run(request.folder, request.arguments, current_engine()),
+            lambda: start_run(Path(self.request.output), self.request.arguments, current_engine()),
             lambda job: self._watch(job.value) if job.value else None,
         )

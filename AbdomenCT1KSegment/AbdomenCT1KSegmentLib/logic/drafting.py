@@ -12,9 +12,11 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.terminology import segment_styles
 from abdomenct.core.volume import Array
+from abdomenct.inference.requests import DraftSettings, SegmentRequest
 from abdomenct.models.catalogue import CATALOGUE
+from abdomenct.models.requests import AddModelRequest
 from abdomenct.models.store import ListedModel, list_models
-from AbdomenCT1KLib.logic.engine import DraftSettings, Engine
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.path_fields import needed_path
 from AbdomenCT1KLib.logic.scene import Node, Scene, add_volume, as_shown, ijk_to_local, show_surfaces, volume_from_node
@@ -81,8 +83,8 @@ def _start(
     take: Callable[[Array, LabelScheme, CheckedScan], Node],
 ) -> ProcessJob:
     scene, state = volume_node.GetScene(), _state_of(volume_node)
-    in_scheme = ["--scheme", _SCHEME_FILE] if scheme else []
-    command = engine.command("segment", SCAN_FILE, "-o", _LABELS_FILE, *settings.arguments, *in_scheme)
+    request = SegmentRequest(SCAN_FILE, _LABELS_FILE, _SCHEME_FILE if scheme else None, **vars(settings.absolute()))
+    command = engine.command(*request.arguments)
     job, checked = ProcessJob(), list[CheckedScan]()
 
     def prepare(progress: Progress) -> None:
@@ -112,14 +114,14 @@ def models() -> list[ListedModel]:
 def start_adding_model(typed: str, name: str, engine: Engine) -> ProcessJob:
     """A zip or a folder. A file dialog cannot offer both, so a folder's JSON file stands for it."""
     path = needed_path(typed, "model")
-    named = [f"--name={name.strip()}"] if name.strip() else []
-    return engine.start("models", "add", str(path.parent if path.suffix == ".json" else path), *named)
+    request = AddModelRequest(path.parent if path.suffix == ".json" else path, name=name.strip() or None)
+    return engine.start(*request.arguments)
 
 
 def shell_arguments(volume_node: Node, settings: DraftSettings, session: Session | None = None) -> list[str]:
     """The same draft from a shell, for the file that the volume came from."""
     scan = str(session.scan_path if session else source_file(volume_node) or "scan.nii.gz")
-    return ["segment", scan, "-o", "labels.seg.nrrd", *settings.arguments]
+    return SegmentRequest(scan, "labels.seg.nrrd", **vars(settings.absolute())).arguments
 
 
 def _state_of(volume_node: Node) -> tuple[object, ...]:

@@ -7,9 +7,9 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.store import list_models
-from AbdomenCT1KLib.logic.engine import DraftSettings
 from AbdomenCT1KLib.logic.scene import Node, volume_of
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import widgets as ui
@@ -84,9 +84,13 @@ class DraftBox:
 
     @property
     def settings(self) -> DraftSettings:
-        model, locator = (box.currentData or "" for box in (self.model_selector, self.locator_selector))
-        orientation, postprocessing = self.orientation_selector.currentData, self.postprocessing_box.checked
-        return DraftSettings(model, locator, self.device_selector.currentText, orientation, postprocessing)
+        return DraftSettings(
+            model=self.model_selector.currentData or "",
+            locator=self.locator_selector.currentData or None,
+            device=self.device_selector.currentText,
+            orientation=self.orientation_selector.currentData or None,
+            postprocessing=self.postprocessing_box.checked,
+        )
 
     def refresh_models(self) -> None:
         chosen = draft_settings()
@@ -101,7 +105,7 @@ class DraftBox:
         self.locator_selector.addItem(_("to suit the model"), "")
         for name in (*(model.name for model in list_models()), NO_LOCATOR):
             self.locator_selector.addItem(name, name)
-        self.locator_selector.currentIndex = max(0, self.locator_selector.findData(chosen.locator))
+        self.locator_selector.currentIndex = max(0, self.locator_selector.findData(chosen.locator or ""))
         self.device_selector.currentText = chosen.device
         self._listing = False
         self.update()
@@ -150,7 +154,7 @@ class DraftBox:
         if not self._listing:
             chosen = self.settings
             for key, value in ((MODEL, chosen.model), (LOCATOR, chosen.locator), (DEVICE, chosen.device)):
-                set_setting(key, value)
+                set_setting(key, str(value or ""))
             self.update()
 
     def _follow_case(self) -> None:

@@ -1,0 +1,29 @@
+"""The options of the commands that correct labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from abdomenct.core.request import Argument, Option, Request, Scheme
+from abdomenct.jobs.requests import Device
+from abdomenct.models.requests import is_model_folder
+
+
+@dataclass(frozen=True)
+class RefineRequest(Request):
+    """Complete a few drawn slices, or correct a draft with them."""
+
+    command = "refine"
+    scan: Annotated[Path | str, Argument("SCAN", "a NIfTI, NRRD or MHA file, or a DICOM folder")]
+    output: Annotated[Path | str, Option("OUTPUT", "a .nii.gz or .seg.nrrd file")]
+    labels: Annotated[Path | str | None, Option("SPARSE", "drawn slices or scribbles; 255 is not annotated")] = None
+    draft: Annotated[Path | str | None, Option("LABELS", "whole labels to start from")] = None
+    model: Annotated[
+        Path | str | None, Option("NAME_OR_FOLDER", "start from its probabilities instead", is_path=is_model_folder)
+    ] = None
+    crf: Annotated[str, Option("NAME", "band, none, paper (needs pydensecrf2) or paper-fast")] = "band"
+    organs: Annotated[Sequence[str] | None, Option("ORGAN,...", "the only ones that were annotated in SPARSE")] = None
+    scheme: Scheme = None
+    overwrite: Annotated[bool, Option("", "replace an output that was edited or made elsewhere")] = False
+    device: Device = "auto"

@@ -1,0 +1,89 @@
+"""The options of ``abdomenct project``. Those of ``project draft`` are with inference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import abdomenct
+from abdomenct.core.request import Argument, Option, Request, Scheme, is_file
+
+if TYPE_CHECKING:
+    from abdomenct.project.adding import Source
+
+ProjectFolder = Annotated[Path | str, Argument("DIR", "the project's folder")]
+Cases = Annotated[Sequence[str] | None, Option("NAME", "only this case; may be repeated", "--case")]
+_STATES = ("drafted", "in-progress", "submitted", "approved", "sent-back")
+_LAYOUTS = ("abdomenct1k", "nnunet", "seg-nrrd", "dicom-seg", "volumes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Request):
+    images: Annotated[Path | str, Option("DIR", "a folder of scans, or a whole data set")]
+    labels: Annotated[Path | str | None, Option("DIR", "label files named like their scans")] = None
+    cases: Annotated[Path | str | None, Option("CSV", "a table with a 'case' column, and any others")] = None
+    label_values: Annotated[
+        Path | str | None, Option("LABELS", "such as totalsegmentator or 1=kidney,2=kidney", is_path=is_file)
+    ] = None
+    organs: Annotated[str | None, Option("ORGAN,...", "the annotated organs, or all; default: inferred")] = None
+    state: Annotated[str, Option("", "of the imported labels", choices=_STATES[:4])] = "submitted"
+
+    def source(self, replace: bool = False, person: str = "") -> "Source":
+        values, state = str(self.label_values) if self.label_values else None, self.state.replace("-", " ")
+        return abdomenct.Source(self.images, self.labels, self.cases, values, self.organs, state, "", person, replace)
+
+
+@dataclass(frozen=True)
+class InitProjectRequest(SourceOptions):
+    """Make a project; the scans stay where they are."""
+
+    command = "project init"
+    folder: ProjectFolder
+    scheme: Scheme = None
+
+
+@dataclass(frozen=True)
+class AddCasesRequest(SourceOptions):
+    """Add cases, labels or columns, or find moved scans again."""
+
+    command = "project add"
+    folder: ProjectFolder
+    replace: Annotated[bool, Option("", "let changed labels follow submitted or approved ones")] = False
+
+
+@dataclass(frozen=True)
+class CheckProjectRequest(Request):
+    """Find faults in the scans and labels."""
+
+    command = "project check"
+    folder: ProjectFolder
+
+
+class ProjectStatusRequest(CheckProjectRequest):
+    """Count the cases by state and person."""
+
+    command = "project status"
+
+
+@dataclass(frozen=True)
+class RepairProjectRequest(Request):
+    """Make damaged cases whole again; nothing is deleted."""
+
+    command = "project repair"
+    folder: ProjectFolder
+    cases: Cases = None
+
+
+@dataclass(frozen=True)
+class ExportProjectRequest(Request):
+    """Write the labels for other tools."""
+
+    command = "project export"
+    folder: ProjectFolder
+    output: Annotated[Path | str, Option("OUTPUT", "a new folder; for volumes, a new .csv file")]
+    layout: Annotated[str, Option("", "what is written", "--format", _LAYOUTS)] = _LAYOUTS[0]
+    states: Annotated[Sequence[str], Option("", "default: submitted and approved", "--state", _STATES)] = _STATES[2:4]
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return vars(self) | {"states": tuple(state.replace("-", " ") for state in self.states)}

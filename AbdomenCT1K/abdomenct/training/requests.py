@@ -1,0 +1,28 @@
+"""The options of ``abdomenct train``, and those of every command that trains."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from abdomenct.core.request import Argument, Option, Request
+from abdomenct.jobs.requests import Device
+from abdomenct.models.requests import is_model_folder
+from abdomenct.training.presets import PRESETS
+
+Preset = Annotated[str | None, Option("", "default: quick with a CUDA GPU, otherwise cpu", choices=PRESETS)]
+Epochs = Annotated[int | None, Option("N", "in place of the preset's number")]
+
+
+@dataclass(frozen=True)
+class TrainRequest(Request):
+    """Train an nnU-Net model on a project, or resume its training."""
+
+    command = "train"
+    project: Annotated[Path | str, Argument("PROJECT", "the project's folder")]
+    output: Annotated[Path | str, Option("MODEL", "the model's folder")]
+    preset: Preset = None
+    epochs: Epochs = None
+    teacher: Annotated[
+        Path | str | None, Option("MODEL", "learn its labels, on scans labelled or not", is_path=is_model_folder)
+    ] = None
+    device: Device = "auto"

@@ -1,0 +1,37 @@
+"""What this module's forms and batch mode add to the engine's requests."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from abdomenct.benchmarks.requests import BenchmarkRequest
+from abdomenct.core.errors import UsageError
+from abdomenct.reports.requests import EvaluateRequest
+from abdomenct.training.requests import TrainRequest
+from AbdomenCT1KLib.logic.path_fields import from_form, needed_path, unquoted
+
+_Request = TypeVar("_Request", BenchmarkRequest, TrainRequest, EvaluateRequest)
+
+
+def completed(typed: _Request) -> _Request:
+    """Ready for the engine. With no output folder, the results go into the project or beside the prediction."""
+    if isinstance(typed, BenchmarkRequest) and not all(unquoted(str(file)) for file in typed.settings):
+        raise UsageError("No settings file is chosen; choose one.")
+    request = from_form(typed)
+    if isinstance(request, EvaluateRequest):
+        if not (request.reference and request.predictions):
+            raise UsageError("Scoring takes a reference and a prediction; choose both.")
+        default = Path(f"{request.predictions[0]}-evaluation")
+    else:
+        project = needed_path(str(request.project), "project folder")
+        default = project / "benchmarks" / request.name if isinstance(request, BenchmarkRequest) else project / "model"
+    return replace(request, output=request.output or default)
+
+
+def sbatch_options(text: str) -> dict[str, str]:
+    """From one text such as "partition=gpu time=4:00:00", which may be pasted from a job script."""
+    try:
+        return dict(word.lstrip("-").partition("=")[::2] for word in shlex.split(text))
+    except ValueError as error:
+        raise UsageError(f"Slurm's options cannot be read ({error}); write them as in partition=gpu.") from error
