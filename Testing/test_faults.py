@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -70,7 +71,8 @@ def test_a_read_only_or_full_disk_is_named_leaves_nothing_and_the_next_run_succe
         assert outcomes[f"{name}, mended"][0] == 0, outcomes[f"{name}, mended"]
     for name in ("models", "convert", "train"):
         status, errors, files = outcomes[f"{name}, nearly full"]
-        assert (status, f"Error: {disk}" in errors, "free disk space" in errors) == (1, True, True), errors
+        names_disk = re.search(rf"Error: (The step '\w+' failed\. )?{re.escape(str(disk))}", errors)
+        assert (status, bool(names_disk), "free disk space" in errors) == (1, True, True), errors
         assert "abdomenct-model.json" not in files
 
 

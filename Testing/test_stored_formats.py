@@ -110,9 +110,9 @@ def test_an_evaluation_is_taken_up_again_with_the_same_scores(run):
 
 
 def test_an_unfinished_training_goes_on(run, monkeypatch):
-    # Its preprocessed scans are not kept, so the fitting itself is left out.
+    # Its checkpoint is not kept, so the fitting itself is left out.
     fitted = []
-    monkeypatch.setattr(Fitting, "run", lambda fitting, *_: fitted.append(fitting))
+    monkeypatch.setattr(Fitting, "run", lambda fitting, *_: fitted.append(fitting) or [])
     command = ("train", "project", "-o", "unfinished", "--preset", "cpu", "--device", "cpu", "--epochs")
     assert "other settings (--preset cpu --epochs 1)" in run(*command, 2)[2]
     plans = content(f"{RUN}/plans.json")

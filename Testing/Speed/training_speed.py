@@ -1,4 +1,4 @@
-"""What preprocessing and augmentation cost beside nnU-Net's and beside the network, in seconds of one core.
+"""What preprocessing and augmentation cost beside the network, in seconds of one core.
 
 python Testing/Speed/training_speed.py DATA
 """
@@ -15,8 +15,6 @@ os.environ |= {"OMP_NUM_THREADS": "1", "nnUNet_n_proc_DA": "0"}
 import numpy as np
 import torch
 from measuring import row, table
-from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
-from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 import abdomenct
@@ -30,10 +28,6 @@ from abdomenct.training.presets import PRESETS
 SCHEME, NO_LISTENER, CONFIGURATION = abdomenct.load_scheme(), abdomenct.Progress(), "3d_fullres"
 BATCHES = 30
 CORNER_VOXELS = 64  # The large network takes minutes on a whole batch.
-
-
-class StockAugmentation(Trainer):
-    get_training_transforms = staticmethod(nnUNetTrainer.get_training_transforms)
 
 
 def core_s(work, times=1):
@@ -84,16 +78,12 @@ def measure(preset, scan_path, labels_path, folder):
     workspace, store = Workspace(folder), folder / "store"
     with workspace.active():
         plans, dataset = plan(workspace, [read], SCHEME, preset, CONFIGURATION, NO_LISTENER)
-        ours_s = core_s(lambda: preprocess([read], SCHEME, plans, dataset, store, NO_LISTENER))
-        manager = PlansManager(plans)
-        configuration = manager.get_configuration(CONFIGURATION)
-        arguments = [str(scan_path)], str(labels_path), manager, configuration, dataset
-        theirs_s = core_s(lambda: DefaultPreprocessor(False).run_case_save(str(folder / "theirs"), *arguments))
+        preprocessing_s = core_s(lambda: preprocess([read], SCHEME, plans, dataset, store, NO_LISTENER))
+        configuration = PlansManager(plans).get_configuration(CONFIGURATION)
         write_json(workspace.preprocessed / "dataset_fingerprint.json", {})
         augmenting_s, step_s = costs_s(SmallTrainer if preset.small_network else Trainer, augmentation_s, network_s)
-        (stock_s,) = costs_s(StockAugmentation, augmentation_s)
     batch = "\N{MULTIPLICATION SIGN}".join(map(str, (configuration.batch_size, *configuration.patch_size)))
-    times = (f"{it:.2f}" for it in (ours_s, theirs_s, augmenting_s, stock_s, step_s))
+    times = (f"{seconds:.2f}" for seconds in (preprocessing_s, augmenting_s, step_s))
     return f"`{preset.name}`", batch, *times
 
 
@@ -104,6 +94,6 @@ if __name__ == "__main__":
             rows.append(
                 measure(PRESETS[name], full / "hcc_011_ct.nii.gz", full / "hcc_011_model.nii.gz", Path(scratch))
             )
-    table("Training", "", "A batch", "Preprocessing", "nnU-Net's", "Augmenting a batch", "nnU-Net's", "The network")
+    table("Training", "", "A batch", "Preprocessing", "Augmenting a batch", "The network")
     for cells in rows:
         row(*cells)

@@ -107,5 +107,5 @@ def test_unasked_only_several_gpus_split_the_work(monkeypatch, gpus, device, cas
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
     monkeypatch.setattr(drafting, "installed_gpu", lambda: "cuda")
     monkeypatch.setattr(running, "choose_device", lambda *_: "cuda")
-    computers = drafting.split_execution(cases, device, None, None, Progress())
-    assert (computers and computers.at_once) == at_once
+    execution = drafting.split_execution(cases, device, None, None, Progress())
+    assert (execution and execution.at_once) == at_once

@@ -119,9 +119,9 @@ def test_a_file_cancels_jobs_that_have_lost_their_command(slurm, folder):
 
 
 def test_only_steps_that_use_a_gpu_ask_for_one(slurm, folder):
-    computers, events = on_slurm("auto", hold="", time="2:00:00", **{"cpu:partition": "short", "cpu:time": "5"}), []
-    assert computers.device == "cuda"
-    with going([GpuToy("train"), A], folder, computers, Progress(events.append)) as future:
+    execution, events = on_slurm("auto", hold="", time="2:00:00", **{"cpu:partition": "short", "cpu:time": "5"}), []
+    assert execution.device == "cuda"
+    with going([GpuToy("train"), A], folder, execution, Progress(events.append)) as future:
         wait_until(lambda: any("(Slurm: JobHeldUser)" in event.message for event in events))
         assert slurm.jobs("%b %c %P %l") == ["gres:gpu:1 8 main 2:00:00", "N/A 4 short 5:00"]
         folder.cancel()

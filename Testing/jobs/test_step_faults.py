@@ -64,11 +64,11 @@ def test_a_killed_command_takes_even_a_stuck_worker_and_its_children_along(folde
     assert_recovers(folder)
 
 
-@pytest.mark.parametrize(("computers", "order"), [(HERE, "wait"), (PROCESSES, "hang")])
-def test_a_second_command_is_refused_and_a_file_cancels_the_first(folder, computers, order):
+@pytest.mark.parametrize(("execution", "order"), [(HERE, "wait"), (PROCESSES, "hang")])
+def test_a_second_command_is_refused_and_a_file_cancels_the_first(folder, execution, order):
     folder.cancel()
     A.order(folder, order)
-    with going([B], folder, computers) as future:
+    with going([B], folder, execution) as future:
         begun(folder)
         with pytest.raises(AbdomenCTError, match="Another run is at work"):
             go([B], folder, HERE)
@@ -79,10 +79,10 @@ def test_a_second_command_is_refused_and_a_file_cancels_the_first(folder, comput
     assert_recovers(folder)
 
 
-@pytest.mark.parametrize("computers", [HERE, PROCESSES])
-def test_a_vanished_folder(folder, computers):
+@pytest.mark.parametrize("execution", [HERE, PROCESSES])
+def test_a_vanished_folder(folder, execution):
     A.order(folder, "wait")
-    with going([B], folder, computers) as future:
+    with going([B], folder, execution) as future:
         begun(folder)
         folder.path.rename(folder.path.with_name("elsewhere"))
         with pytest.raises(AbdomenCTError, match="was removed or disconnected during the run"):

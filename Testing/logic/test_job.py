@@ -59,8 +59,8 @@ def test_the_engine_ends_and_the_copy_of_the_scan_goes_when_slicer_crashes(tmp_p
     script = f"""
 import os, sys, time
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.job import Job
-job = Job()
+from AbdomenCT1KLib.logic.job import ProcessJob
+job = ProcessJob()
 (job.folder / "scan.nii").touch()
 job.start([Engine(sys.executable, os.environ).command("screen", {str(project)!r}, "-o", {str(tmp_path)!r})])
 time.sleep(60)

@@ -1,25 +1,31 @@
 """Starting, finding, cancelling and resuming runs. Testing/Slicer does the same with real trainings."""
 
+import contextvars
+import json
 import os
+import shutil
 import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 
 from abdomenct import AbdomenCTError
+from abdomenct.jobs.detached_runner import supervise
+from abdomenct.jobs.launch import Launch, LaunchRecord, known_runs
+from abdomenct.jobs.requests import CURRENT_REQUEST
 from abdomenct.jobs.run_folder import RunFolder
-from AbdomenCT1KBenchmarkLib.logic import keeper
+from abdomenct.jobs.runner import ExecutionConfig
+from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
-from AbdomenCT1KBenchmarkLib.logic.launch import Launch, Report, known_runs
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
-from AbdomenCT1KBenchmarkLib.logic.watching import Watcher, look_at
+from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, look_at
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.job import Command
 from support.scored_runs import scored_run
-from support.toy_steps import Toy, command_line, wait_until
+from support.toy_steps import Toy, command_line, go, going, wait_until
 
 WORKING = """
 import json, os, time
@@ -31,15 +37,15 @@ time.sleep(60)
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
 
 @contextmanager
-def kept(output, line, arguments=("train", "study")):
+def supervised(output, line, arguments=("train", "study")):
     launch = Launch.of(output)
     launch.begin(list(arguments))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(keeper.keep, launch, Command(line, environment))
+        future = pool.submit(supervise, launch, line)
         try:
             yield launch
         finally:
@@ -47,22 +53,22 @@ def kept(output, line, arguments=("train", "study")):
             future.result()
 
 
-def sight_of(watcher):
-    watcher.hurry()
+def snapshot_of(watcher):
+    watcher.refresh_soon()
     wait_until(watcher.tick)
-    assert not watcher.trouble
-    return watcher.sight
+    assert not watcher.error
+    return watcher.snapshot
 
 
 def test_a_training_is_found_again_and_cancelled_through_files_alone(tmp_path, engine):
-    with kept(tmp_path / "model", [sys.executable, "-c", WORKING]):
+    with supervised(tmp_path / "model", [sys.executable, "-c", WORKING]):
         (found,) = known_runs()
-        run = wait_until(lambda: (it := look_at(found)).status.fraction == 0.25 and it)
+        run = wait_until(lambda: (seen := look_at(found)).status.fraction == 0.25 and seen)
         assert (run.is_running, run.can_resume) == (True, False)
         with pytest.raises(AbdomenCTError, match="at work"):
             start_run(found, ["train"], engine)
         start_command(["cancel", str(found)], engine).result()
-        stopped = wait_until(lambda: not (it := look_at(found)).is_running and it)
+        stopped = wait_until(lambda: not (seen := look_at(found)).is_running and seen)
     assert not psutil.pid_exists(int(run.status.message))
     assert (stopped.status.state, stopped.can_resume, stopped.resume_arguments) == ("stopped", True, ["train", "study"])
     assert not found.exists()  # A training refuses a folder with anything in it.
@@ -70,28 +76,28 @@ def test_a_training_is_found_again_and_cancelled_through_files_alone(tmp_path, e
 
 def test_a_benchmarks_steps_and_logs_are_watched_and_it_stops_itself(tmp_path):
     _, record = scored_run(tmp_path)
-    first, run, watcher = Toy("first"), RunFolder(record.folder), Watcher()
+    first, run, watcher = Toy("first"), RunFolder(record.folder), RunWatcher()
     second = Toy("second", (first,))
     second.order(run, "wait")
-    with kept(run.path, command_line([second], run, "--device=cpu", "--jobs=1", "--progress=json")) as launch:
+    with supervised(run.path, command_line([second], run, "--device=cpu", "--jobs=1", "--progress=json")) as launch:
         watcher.watch(run.path)
-        wait_until(lambda: "second: Held" in sight_of(watcher).log)
-        seen = watcher.sight.run
-        assert [(it.name, it.status.state) for it in seen.steps] == [("first", "done"), ("second", "running")]
+        wait_until(lambda: "second: Held" in snapshot_of(watcher).log and watcher.snapshot.run.status.fraction > 0.5)
+        seen = watcher.snapshot.run
+        assert [(step.name, step.status.state) for step in seen.steps] == [("first", "done"), ("second", "running")]
         assert seen.status.fraction == 0.75
         watcher.choose_step(seen.steps[0])
-        assert sight_of(watcher).log.endswith("Finished\n")
+        assert snapshot_of(watcher).log.endswith("Finished\n")
         seen.cancel()
         wait_until(lambda: not launch.is_running)
-    assert launch.report.exit_code == 1  # It was not killed, which would leave its jobs in Slurm's queue.
-    stopped = sight_of(watcher).run
+    assert launch.record.exit_code == 1  # It was not killed, which would leave its jobs in Slurm's queue.
+    stopped = snapshot_of(watcher).run
     assert (stopped.status.state, stopped.steps[1].status.state) == ("stopped", "stopped")
 
 
 def test_a_refused_start_says_why_and_leaves_the_command_that_resumes(tmp_path, engine):
     launch = Launch.of(tmp_path / "model")
     launch.begin(["train", "study", "--epochs=3"])
-    launch.end(Report(["train", "study", "--epochs=3"], state="cancelled"))
+    launch.write(LaunchRecord(arguments=["train", "study", "--epochs=3"], state="cancelled"))
     following = start_command(
         ["run", "full", str(tmp_path / "no study"), "-o", str(launch.output), "--rounds=2"], engine
     )
@@ -121,7 +127,7 @@ def test_a_run_whose_computer_was_restarted_is_stopped_and_resumes_as_recorded(t
 def test_a_failure_is_forgotten_once_a_shell_has_finished_the_run(tmp_path):
     _, record = scored_run(tmp_path)
     launch = Launch.of(record.folder)
-    launch.end(Report(["benchmark"], state="failed", errors=["No memory."], exit_code=1))
+    launch.write(LaunchRecord(arguments=["benchmark"], state="failed", errors=["No memory."], exit_code=1))
     assert look_at(record.folder).status.message == "No memory."
     os.utime(record.folder / "benchmark.json", (0, 0))
     (record.folder / "report.html").touch()
@@ -130,12 +136,70 @@ def test_a_failure_is_forgotten_once_a_shell_has_finished_the_run(tmp_path):
 
 def test_a_run_from_elsewhere_joins_the_list_and_lost_scores_do_not_bar_resuming(tmp_path):
     _, record = scored_run(tmp_path)
-    watcher, scores = Watcher(), record.scores_path(record.results[0])
-    with pytest.raises(AbdomenCTError, match="holds no benchmark run"):
+    watcher, scores = RunWatcher(), record.scores_path(record.results[0])
+    with pytest.raises(AbdomenCTError, match="holds no run"):
         watcher.watch(tmp_path)
     scores.rename(tmp_path / "aside")
     watcher.watch(record.folder)
-    sight = sight_of(watcher)
-    assert known_runs() == [record.folder] and sight.run.can_resume and str(scores) in sight.results.caveats["mine"][0]
+    snapshot = snapshot_of(watcher)
+    assert (
+        known_runs() == [record.folder]
+        and snapshot.run.can_resume
+        and str(scores) in snapshot.results.caveats["mine"][0]
+    )
     (tmp_path / "aside").rename(scores)
-    assert sight_of(watcher).results.organs == ["liver", "spleen"]
+    assert snapshot_of(watcher).results.organs == ["liver", "spleen"]
+
+
+@pytest.mark.parametrize("inside", ["", "training-in-progress", ".drafting-0123456789"])
+def test_any_run_from_a_shell_is_watched_cancelled_and_resumable(tmp_path, inside):
+    output, here, watcher = tmp_path / "output", ExecutionConfig.choose("cpu", 1), RunWatcher()
+    run, first = RunFolder(output / inside), Toy("first")
+    second = Toy("second", (first,))
+    second.order(run, "wait")
+    with going([second], run, here) as future:
+        wait_until(lambda: second.attempts(run))
+        watcher.watch(output)
+        seen = snapshot_of(watcher).run
+        assert (seen.is_running, [step.status.state for step in seen.steps]) == (True, ["done", "running"])
+        assert "a warning" in watcher.snapshot.log and known_runs() == [output]
+        seen.cancel()
+        assert isinstance(future.exception(), KeyboardInterrupt)
+    assert (look_at(output).status.state, look_at(output).can_resume) == ("stopped", False)  # Python started it.
+
+    second.order(run, "fail")
+    command = contextvars.copy_context()
+    command.run(CURRENT_REQUEST.set, TrainRequest("study", output))
+    with pytest.raises(AbdomenCTError):
+        command.run(go, [second], run, here)
+    failed = look_at(output)
+    assert failed.status.message == "second: It was told to fail."
+    assert failed.resume_arguments == ["train", str(Path("study").absolute()), "-o", str(output)]
+    assert not look_at(shutil.copytree(output, tmp_path / "copy")).can_resume  # The command names the original.
+
+    second.order(run, "")
+    go([second], run, here)
+    assert look_at(output).status.state == "done"
+    if inside:
+        shutil.rmtree(run.path)
+        assert (look_at(output).status.state, look_at(output).can_resume) == ("done", False)
+
+
+def test_a_command_that_dies_without_an_error_event_is_explained(tmp_path):
+    launch = Launch.of(tmp_path / "model")
+    launch.begin(["train"])
+    supervise(launch, [sys.executable, "-c", "raise SystemExit('no such wheel')"])
+    status = look_at(launch.output).status
+    assert (status.state, status.message) == ("failed", "Starting the engine: failed with status 1. no such wheel")
+
+
+def test_a_training_that_release_0_3_0_launched_is_listed_and_resumable(tmp_path):
+    launch, arguments = Launch.of(tmp_path / "model"), ["train", "study"]
+    (launch.output / "training-in-progress").mkdir(parents=True)
+    launch.folder.mkdir(parents=True)
+    report = {"arguments": arguments, "earlier_arguments": [], "state": "cancelled", "message": "", "fraction": 0.5}
+    report |= {"results": [], "warnings": [], "errors": [], "exit_code": None, "stamp": [0, 0, 1]}
+    stored = {"format_version": 1, "output": str(launch.output), "report": report}
+    (launch.folder / "launch.json").write_text(json.dumps(stored))
+    (run,) = map(look_at, known_runs())
+    assert (run.status.state, run.can_resume, run.resume_arguments) == ("stopped", True, arguments)

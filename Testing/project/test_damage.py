@@ -240,11 +240,11 @@ def test_a_training_names_a_damaged_case_and_an_unreadable_scan_and_takes_the_ot
     remove(project.case("a").folder / "case.json")
     cut(tmp_path / "images/b_0000.nii.gz")
 
-    def prepare(_workspace, readers, *_):
-        read.extend(reader()[0].fingerprint() for reader in readers)
+    def run_steps(goals, run, *_):
+        read.extend(example.read(run)[0].fingerprint() for example in goals[0].prepared.examples)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "_prepare", prepare)
+    monkeypatch.setattr(training, "run_steps", run_steps)
     with pytest.raises(KeyboardInterrupt):
         training.train(project.folder, tmp_path / "model", "cpu", device="cpu", progress=Progress(events.append))
     assert [event.data["case"] for event in events if event.kind == "error"] == ["a", "b"]

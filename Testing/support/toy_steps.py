@@ -114,16 +114,16 @@ def states(run):
     return {step.name: status.state for step, status in run.statuses()}
 
 
-def go(goals, run, computers, progress=NO_LISTENER):
+def go(goals, run, execution, progress=NO_LISTENER):
     with holding(run):
-        run_steps(goals, run, computers, progress)
+        run_steps(goals, run, execution, progress)
 
 
 @contextmanager
-def going(goals, run, computers, progress=NO_LISTENER):
+def going(goals, run, execution, progress=NO_LISTENER):
     """Runs them on a thread. Yields the future."""
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(go, goals, run, computers, progress)
+        future = pool.submit(go, goals, run, execution, progress)
         try:
             yield future
         finally:

@@ -9,7 +9,7 @@ from abdomenct import Progress, Volume
 from abdomenct.core.files import write_volume
 from abdomenct.models.record import ModelRecord
 from abdomenct.models.store import model_folder
-from abdomenct.training import train as training
+from abdomenct.training.nnunet import preparing
 from abdomenct.training.presets import PRESETS
 from support.screening import SCHEME, abdomen, project_of
 from support.volumes import dsc
@@ -23,9 +23,11 @@ def test_a_student_learns_the_teachers_labels_on_any_scan_and_is_compared_on_hel
     write_volume(tmp_path / "images/unlabelled.nii", scans[3])
     cases = {"wrongly_labelled": (scans[0], empty), "held_out": (scans[1], truth), "sibling": (scans[2], truth)}
     project = project_of(tmp_path, cases, "case,patient,split\nheld_out,1,test\nsibling,1,\n")
-    taught, preprocess = [], training.preprocess
+    taught, preprocess = [], preparing.preprocess
     monkeypatch.setattr(
-        training, "preprocess", lambda readers, *it: taught.extend(r() for r in readers) or preprocess(readers, *it)
+        preparing,
+        "preprocess",
+        lambda reads, *rest: taught.extend(read() for read in reads) or preprocess(reads, *rest),
     )
 
     def stop_at_the_report(event):

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,14 @@ import torch
 import abdomenct
 from abdomenct import Progress, UsageError, Volume
 from abdomenct.jobs.gpu import choose_device
+from abdomenct.models.record import ModelRecord
 from abdomenct.training.presets import PRESETS
 from support.nnunet_models import stock_predict
 from support.noise import grid
+from support.slurm import slurm, slurm_daemons  # noqa: F401
 from support.volumes import dsc, load_as_ras, save_with_nibabel
 
+SHORT = replace(PRESETS["cpu"], epochs=2, batches_per_epoch=1, patch_kji=(48, 32, 32))
 SCHEME = {
     "name": "gaps",
     "organs": [
@@ -59,7 +63,7 @@ def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path
     abdomenct.train(project, stopped, "cpu", device="cpu", progress=Progress(events.append))
     abdomenct.train(project, unbroken, "cpu", device="cpu")
 
-    assert next(event.message for event in events if "Epoch" in event.message).startswith("Epoch 3 of 4")
+    assert next(event.message for event in events if "Epoch" in event.message).startswith("Train: Epoch 3 of 4")
     assert (stopped / "loss.csv").read_text() == (unbroken / "loss.csv").read_text()
     assert sorted(path.name for path in stopped.iterdir()) == [
         "abdomenct-model.json",
@@ -86,6 +90,46 @@ def test_the_gpu_presets_resume_and_give_a_model_that_nnunet_itself_runs(project
     stock = stock_predict(model, tmp_path / "images/0.nii.gz", tmp_path / "stock.nii.gz")
     assert load_as_ras(stock).shape == (28, 24, 20)
     assert len((model / "loss.csv").read_text().splitlines()) == 3
+
+
+def test_changed_labels_do_not_silently_start_a_stopped_training_over(project, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "cpu", SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "model", device="cpu", progress=stop_at("Train: Starting"))
+    case = abdomenct.open_project(project).case("0")
+    labels = case.history.labels(1)
+    case.history.save_if_current(
+        replace(case.history.latest(), parent=1), labels.with_voxels(np.roll(labels.voxels_kji, 1))
+    )
+    with pytest.raises(UsageError, match="begun with other scans or labels"):
+        abdomenct.train(project, tmp_path / "model", device="cpu")
+
+
+def test_a_training_in_the_layout_of_0_3_0_goes_on_from_its_checkpoint(project, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "cpu", SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "model", device="cpu", progress=stop_at("Epoch 2"))
+    run, first_epoch = tmp_path / "model/training-in-progress", (tmp_path / "model/loss.csv").read_text()
+    plans = json.loads(next(run.glob("steps/prepare-*/prepared.json")).read_text())["plans"] | {"note": "the old ones"}
+    (run / "plans.json").write_text(json.dumps(plans))
+    next(run.glob("steps/train-*/training/checkpoint_latest.pth")).rename(run / "checkpoint_latest.pth")
+    os.renames(run / "steps/preprocessed", run / "preprocessed/Dataset001_Abdomen/nnUNetPlans_3d_fullres")
+    shutil.rmtree(run / "steps")
+    monkeypatch.setattr("abdomenct.training.nnunet.preparing._Preprocessor", None)  # No case needs it again.
+
+    events = []
+    model = abdomenct.train(project, tmp_path / "model", device="cpu", progress=Progress(events.append))
+
+    assert next(event.message for event in events if "Epoch" in event.message).startswith("Train: Epoch 2 of 2")
+    assert (model / "loss.csv").read_text().startswith(first_epoch)
+    assert (json.loads((model / "plans.json").read_text()), run.exists()) == (plans, False)
+
+
+def test_a_model_is_trained_on_slurm(slurm, project, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(PRESETS, "cpu", replace(SHORT, epochs=1))
+    model = abdomenct.train(project, tmp_path / "model", device="cpu", slurm={"cpus-per-task": "1"})
+    assert [name.split("-")[0] for name in slurm.jobs("%j", "--states=all")[-2:]] == ["prepare", "train"]
+    assert (len(ModelRecord.read(model).training_scans), (model / "training-in-progress").exists()) == (2, False)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this computer has a GPU")

@@ -1,25 +1,15 @@
 """Running commands as child processes without blocking Slicer."""
 
-import contextlib
-import json
-import os
-import signal
-import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from abdomenct.core.errors import describe
 from abdomenct.core.progress import Progress
-from abdomenct.jobs import parent_watchdog
+from abdomenct.jobs.process import ChildProcess, JobState
+from abdomenct.jobs.run_folder import end_of_log
 from AbdomenCT1KLib.logic.scratch import Scratch
-from AbdomenCT1KLib.logic.work import AsyncJob, State, ThreadJob
-
-_GRACE_S = 2.0
-# A network takes every core, so it runs at a low priority to leave the window responsive.
-_NICENESS = 10
-_WINDOWS_FLAGS = parent_watchdog.NO_WINDOW | getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,7 @@ class ProcessJob(AsyncJob):
 
     Nothing happens between calls of ``poll``, so ``finish`` runs on the caller's thread and may touch the scene::
 
-        job = Job().start([command], finish=load_the_result)
+        job = ProcessJob().start([command], finish=load_the_result)
         while job.poll() == "running":
             show(job.message, job.fraction)
     """
@@ -44,11 +34,10 @@ class ProcessJob(AsyncJob):
         super().__init__()
         self._scratch = Scratch()
         self.folder = self._scratch.folder
-        self.exit_code: int | None = None
         self._waiting: list[Command] = []
         self._finish: Callable[[], Any] = lambda: None
         self._preparing: ThreadJob | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ChildProcess | None = None
         self._events_read_bytes = 0
 
     def start(
@@ -71,7 +60,7 @@ class ProcessJob(AsyncJob):
             self._advance()
         return self
 
-    def poll(self) -> State:
+    def poll(self) -> JobState:
         if self.state == "running" and self._preparing:
             self._follow_preparing(self._preparing)
         elif self.state == "running" and self._process:
@@ -80,7 +69,9 @@ class ProcessJob(AsyncJob):
             if exit_code == 0:
                 self._advance()
             elif exit_code is not None:
-                self._fail(None if self.errors else self._explain(exit_code))
+                if not self.errors:
+                    self.explain_failure(end_of_log(self.folder / "log"))
+                self._end("failed")
         return self.state
 
     def cancel(self) -> None:
@@ -95,8 +86,8 @@ class ProcessJob(AsyncJob):
         elif state == "failed":
             self._fail(" ".join(task.errors))
 
-    def _fail(self, message: str | None) -> None:
-        self.errors += [message] if message else []
+    def _fail(self, message: str) -> None:
+        self.errors.append(message)
         self._end("failed")
 
     def _advance(self) -> None:
@@ -113,67 +104,30 @@ class ProcessJob(AsyncJob):
         self.message, self.fraction = command.title, None
         # Files, not pipes: a full pipe would stall the child whenever Slicer is busy.
         with (self.folder / "events").open("ab") as events, (self.folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(
+            self._process = ChildProcess(
                 command.arguments,
-                env={**command.environment, **({parent_watchdog.VARIABLE: "1"} if command.ends_with_parent else {})},
+                command.environment,
+                events,
+                log,
                 cwd=self.folder,
-                stdin=subprocess.PIPE if command.ends_with_parent else subprocess.DEVNULL,
-                stdout=events,
-                stderr=log,
-                start_new_session=True,
-                creationflags=_WINDOWS_FLAGS,
+                ends_with_parent=command.ends_with_parent,
+                low_priority=True,
             )
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # It has ended already, or Slicer's own priority is lower still.
-                os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
 
     def _read_events(self) -> None:
         with (self.folder / "events").open("rb") as events:
             events.seek(self._events_read_bytes)
             whole_lines = [line for line in events if line.endswith(b"\n")]
         self._events_read_bytes += sum(map(len, whole_lines))
-        for line in whole_lines:
-            try:
-                event = json.loads(line)
-                self._take(event)
-            except (KeyError, TypeError, ValueError):  # pip and uv print plain text.
-                self.log += line.decode(errors="replace")
+        self.log += "".join(line.decode(errors="replace") for line in whole_lines if not self.take_line(line))
 
-    def _standard_error(self) -> str:
-        with contextlib.suppress(OSError):
-            return (self.folder / "log").read_text(encoding="utf-8", errors="replace")
-        return ""
-
-    def _explain(self, exit_code: int) -> str:
-        if exit_code == -9:
-            return (
-                "The engine was killed, most likely for lack of memory; close other programs or choose a smaller model."
-            )
-        last_lines = " ".join(line.strip() for line in self._standard_error().strip().splitlines()[-4:])
-        return f"{self.message}: failed with status {exit_code}. {last_lines}".strip()
-
-    def _end(self, state: State) -> None:
+    def _end(self, state: JobState) -> None:
         if self.state != "running":
             return
         self.state = state
         if self._preparing:
             self._preparing.cancel()
-        if self._process and state != "done":
-            _end_process_tree(self._process)
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
-        self.log += self._standard_error()
+        if self._process:
+            self._process.stop()
+        self.log += end_of_log(self.folder / "log")
         self._scratch.remove()
-
-
-def _end_process_tree(process: "subprocess.Popen[bytes]") -> None:
-    if sys.platform == "win32":
-        if process.poll() is None:
-            parent_watchdog.kill_tree(process.pid)
-    else:
-        # The first signal lets the engine clear away partial files; the second takes whatever ignored it.
-        for request in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, request)
-                process.wait(_GRACE_S)
-    process.wait()

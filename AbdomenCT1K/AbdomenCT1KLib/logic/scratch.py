@@ -1,14 +1,14 @@
 """A job's temporary folder. It may hold a copy of a scan, so it must not outlast even a Slicer that crashes."""
 
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from abdomenct.jobs import parent_watchdog
+from abdomenct.jobs.parent_watchdog import GRACE_S
+from abdomenct.jobs.process import ChildProcess
 
 SCAN_FILE = "scan.nii"
 _PREFIX = "abdomenct-job-"  # Not the demo's folder, which a user may have put there.
@@ -17,7 +17,7 @@ _ABANDONED_AFTER_S = 24 * 3600  # The engine reads its scan as soon as it starts
 _GUARD = f"""
 import os, shutil, sys, time
 sys.stdin.buffer.read()
-for wait_s in 0, {2 * parent_watchdog.GRACE_S}:
+for wait_s in 0, {2 * GRACE_S}:
     if os.path.exists(sys.argv[1]):
         time.sleep(wait_s)
         shutil.rmtree(sys.argv[1], ignore_errors=True)
@@ -28,19 +28,11 @@ class Scratch:
     def __init__(self) -> None:
         _remove_abandoned_scans()
         self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._guard: ChildProcess | None = None
 
     def guard(self, python: str, environment: Mapping[str, str]) -> None:
         """Starts a process that removes the folder if this one dies."""
-        self._guard = subprocess.Popen(
-            [python, "-I", "-S", "-c", _GUARD, self.folder],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            creationflags=parent_watchdog.NO_WINDOW,
-        )
+        self._guard = ChildProcess([python, "-I", "-S", "-c", _GUARD, self.folder], environment, ends_with_parent=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

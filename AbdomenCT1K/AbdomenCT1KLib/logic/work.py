@@ -4,38 +4,37 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from typing import Any, Literal
+from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.progress import Event, Progress
-
-State = Literal["running", "done", "failed", "cancelled"]
+from abdomenct.jobs.process import JobState, JobStatus
 
 _WAIT_S = 0.01
 _TURN_S = 0.02
 
 
-class AsyncJob(ABC):
+class AsyncJob(JobStatus, ABC):
     """What a panel watches. Its state changes only in ``poll`` and ``cancel``, on the caller's thread."""
 
     def __init__(self) -> None:
-        self.state: State = "running"
-        self.message = ""
-        self.fraction: float | None = None
-        self.results: list[dict[str, Any]] = []
-        self.warnings: list[str] = []
-        self.case_warnings: dict[str, list[str]] = {}  # Those among them that are about one case.
-        self.errors: list[str] = []
+        super().__init__()
+        self.case_warnings: dict[str, list[str]] = {}  # The warnings that are about one case.
         self.log = ""  # What it printed beside its events.
         self.value: Any = None
 
     @abstractmethod
-    def poll(self) -> State: ...
+    def poll(self) -> JobState: ...
 
     @abstractmethod
     def cancel(self) -> None: ...
 
-    def wait(self) -> State:
+    def take(self, event: dict[str, Any]) -> None:
+        super().take(event)
+        if event["event"] == "warning" and "case" in event:
+            self.case_warnings.setdefault(event["case"], []).append(event["message"])
+
+    def wait(self) -> JobState:
         """Blocks until it ends."""
         try:
             while self.poll() == "running":
@@ -50,16 +49,6 @@ class AsyncJob(ABC):
             raise AbdomenCTError(" ".join(self.errors) or "The work was cancelled.")
         return self.value
 
-    def _take(self, event: dict[str, Any]) -> None:
-        if event["event"] == "progress":
-            self.message, self.fraction = event["message"], event["fraction"]
-        elif event["event"] == "result":
-            self.results.append(event)
-        else:
-            (self.errors if event["event"] == "error" else self.warnings).append(event["message"])
-            if event["event"] == "warning" and "case" in event:
-                self.case_warnings.setdefault(event["case"], []).append(event["message"])
-
 
 class ThreadJob(AsyncJob):
     """A function on a thread of its own. It must not touch the scene; ``finish``, which gets its value, may."""
@@ -71,7 +60,7 @@ class ThreadJob(AsyncJob):
         self._future = pool.submit(function, Progress(self._listen))
         pool.shutdown(wait=False)
 
-    def poll(self) -> State:
+    def poll(self) -> JobState:
         if self.state == "running":
             # Slicer holds Python's lock while it is idle, so a thread runs only while the main one waits like this.
             wait([self._future], _TURN_S)
@@ -92,4 +81,4 @@ class ThreadJob(AsyncJob):
     def _listen(self, event: Event) -> None:
         if self.state == "cancelled":
             raise CancelledError
-        self._take(event.to_json())
+        self.take(event.to_json())

@@ -22,6 +22,7 @@ from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
 from abdomenct.core.request import Request
 from abdomenct.jobs import parent_watchdog
+from abdomenct.jobs.requests import CURRENT_REQUEST
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
 
@@ -84,7 +85,8 @@ def main(argv: list[str] | None = None) -> int:
     )
     try:
         with tied, contextlib.redirect_stdout(sys.stderr):  # What a library prints must not pass for a result.
-            is_done = parsed.handler(parsed.kind.from_parsed(parsed), progress)
+            CURRENT_REQUEST.set(request := parsed.kind.from_parsed(parsed))
+            is_done = parsed.handler(request, progress)
             return EXIT_DONE if is_done and "error" not in kinds else EXIT_FAILED
     except KeyboardInterrupt:
         progress.error("Stopped; run the same command again to go on.")
@@ -98,4 +100,5 @@ def main(argv: list[str] | None = None) -> int:
         progress.error(describe(error))
         return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILED
     finally:
+        CURRENT_REQUEST.set(None)
         signal.signal(signal.SIGTERM, before)

@@ -18,7 +18,7 @@ from abdomenct.inference.case_result import CaseResult, report_case
 from abdomenct.inference.postprocessing import Removed
 from abdomenct.inference.predictor import Predictor
 from abdomenct.jobs.local import visible_gpus
-from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.jobs.run_folder import DRAFTING_PREFIX, RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.jobs.step import Context, Cost, Step
 
@@ -90,7 +90,7 @@ def drafting_folder(home: Path, identity: object, predictor: Predictor) -> RunFo
     """The same request gives the same folder, by which a second start adopts the jobs that the first one queued."""
     orientation, scheme = predictor.options.orientation, predictor.model.scheme
     parts = [[identity, orientation] if orientation else identity, predictor.fingerprints, scheme.to_json()]
-    return RunFolder(home / f".drafting-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}")
+    return RunFolder(home / f"{DRAFTING_PREFIX}{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}")
 
 
 def draft_in_steps(

@@ -4,11 +4,11 @@ from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.jobs.step import Cost, Step
 
 
-def total_cost(steps: list[Step], computers: ExecutionConfig) -> Cost:
+def total_cost(steps: list[Step], execution: ExecutionConfig) -> Cost:
     """The time until the last step ends, if each takes the first free slot."""
-    free_at_s, ends_s, disk_mb = [0.0] * computers.at_once, dict[str, float](), 0.0
+    free_at_s, ends_s, disk_mb = [0.0] * execution.at_once, dict[str, float](), 0.0
     for step in steps:
-        cost, slot = step.cost(computers.device), free_at_s.index(min(free_at_s))
+        cost, slot = step.cost(execution.device), free_at_s.index(min(free_at_s))
         start_s = max([free_at_s[slot], *(ends_s.get(needed.folder, 0.0) for needed in step.needs)])
         ends_s[step.folder] = start_s + cost.seconds
         # A step that waits leaves its slot to others meanwhile.

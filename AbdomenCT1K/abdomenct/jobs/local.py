@@ -2,30 +2,29 @@
 
 import os
 import pickle
-import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import abdomenct
 from abdomenct.core.evaluation.scoring import core_count
-from abdomenct.jobs.parent_watchdog import GRACE_S, NO_WINDOW, kill_tree
+from abdomenct.jobs.process import ChildProcess
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Step
-from abdomenct.jobs.worker import do_step
+from abdomenct.jobs.worker import StatusListener, do_step
 
 _CORES_PER_STEP = 4
+_MOST_READERS = 4  # Each holds a whole scan, several times over.
 _MOST_AUGMENTERS = 12  # nnU-Net's own default.
 
 
 class InThisProcess:
     """One step at a time."""
 
-    outlives_command, hindrance = False, ""
+    outlives_command, waiting_reason = False, ""
 
-    def __init__(self, run: RunFolder, device: str, on_report: Callable[[], None]) -> None:
-        self._run, self._device, self._on_report = run, device, on_report
+    def __init__(self, run: RunFolder, device: str, on_status: StatusListener) -> None:
+        self._run, self._device, self._on_status = run, device, on_status
         self._busy = False
 
     def can_start(self, needs_are_done: bool) -> bool:
@@ -33,7 +32,7 @@ class InThisProcess:
 
     def start(self, step: Step) -> None:
         self._busy = True
-        do_step(step, self._run, self._device, self._on_report)
+        do_step(step, self._run, self._device, self._on_status)
 
     def how_it_ended(self, _step: Step) -> str | None:
         self._busy = False
@@ -46,11 +45,11 @@ class InThisProcess:
 class Processes:
     """A process for each step, in slots that are told apart by their environment."""
 
-    outlives_command, hindrance = False, ""
+    outlives_command, waiting_reason = False, ""
 
     def __init__(self, run: RunFolder, device: str, slots: list[dict[str, str]]) -> None:
         self._run, self._device, self._free = run, device, list(slots)
-        self._running: dict[str, tuple[subprocess.Popen[bytes], dict[str, str]]] = {}
+        self._running: dict[str, tuple[ChildProcess, dict[str, str]]] = {}
 
     def can_start(self, needs_are_done: bool) -> bool:
         return needs_are_done and bool(self._free)
@@ -58,16 +57,10 @@ class Processes:
     def start(self, step: Step) -> None:
         place, slot = step.place(self._run), self._free.pop(0)
         place.path.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-P", "-u", "-m", "abdomenct.jobs.worker"]
+        environment = os.environ | slot | {"PYTHONPATH": package_path(), "PYTHONIOENCODING": "utf-8"}
         with place.log.open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "abdomenct.jobs.worker"],
-                env=os.environ | slot | {"PYTHONPATH": package_path(), "PYTHONIOENCODING": "utf-8"},
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                creationflags=NO_WINDOW,
-            )
+            process = ChildProcess(command, environment, log, log, ends_with_parent=True)
         self._running[step.folder] = process, slot
         assert process.stdin
         with suppress(OSError):  # It died at once, which the next poll shows.
@@ -75,26 +68,17 @@ class Processes:
             process.stdin.flush()
 
     def how_it_ended(self, step: Step) -> str | None:
-        status = self._running[step.folder][0].poll()
-        if status is None:
+        process, _ = self._running[step.folder]
+        if process.poll() is None:
             return None
         self.stop(step)
-        if status == -9:
-            return "its process was killed, most likely for lack of memory"
-        return f"its process got signal {-status}" if status < 0 else f"exit status {status}"
+        return process.ending
 
     def stop(self, step: Step) -> None:
-        if step.folder not in self._running:
-            return
-        process, slot = self._running.pop(step.folder)
-        assert process.stdin
-        with suppress(OSError, subprocess.TimeoutExpired):
-            process.stdin.close()  # It then clears away its partial files.
-            process.wait(GRACE_S)
-        if sys.platform != "win32" or process.poll() is None:  # Windows knows a tree only by its living root.
-            kill_tree(process.pid)
-        process.wait()
-        self._free.append(slot)
+        if step.folder in self._running:
+            process, slot = self._running.pop(step.folder)
+            process.stop()
+            self._free.append(slot)
 
 
 def package_path() -> str:
@@ -116,6 +100,10 @@ def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
 
 def augmenters_for(cores: int) -> dict[str, str]:
     return {"nnUNet_n_proc_DA": os.environ.get("nnUNet_n_proc_DA", str(min(cores, _MOST_AUGMENTERS)))}  # noqa: SIM112
+
+
+def reading_workers() -> int:
+    return min(_MOST_READERS, core_count())
 
 
 def visible_gpus() -> list[str]:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-VARIABLE = "ABDOMENCT_LIFELINE"  # Tells the command that its standard input is one.
-GRACE_S = 1.5  # To clear away partial files. Less than Slicer gives the whole command.
+VARIABLE = "ABDOMENCT_LIFELINE"  # Tells the command to watch its standard input.
+GRACE_S = 1.5  # To clear away partial files.
 NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 

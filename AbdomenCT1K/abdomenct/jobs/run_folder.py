@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from abdomenct.core.files.records import read_json, read_record, write_json, wri
 FORMAT_VERSION = 1
 HEARTBEAT_S = 2.0
 _SILENCE_S = 30.0  # Allows for a share that shows changes late.
-_REPLACE_TRIES = 5
+_REPLACE_TRIES = 20
+_LOG_END_BYTES = 30_000
+# A training and a split drafting keep their run in a temporary folder inside their output.
+TRAINING_FOLDER, DRAFTING_PREFIX = "training-in-progress", ".drafting-"
 
 
 class StepState(StrEnum):
@@ -49,7 +53,9 @@ class StepFolder:
     @property
     def is_finished(self) -> bool:
         """A step whose results were deleted is not finished."""
-        return (self.path / "step.json").exists() and all((self.path / it).exists() for it in self.record["files"])
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return all((self.path / name).exists() for name in self.record["files"])
+        return False
 
     def finish(self, files: list[Path], record: dict[str, Any]) -> None:
         names = sorted(Path(os.path.relpath(file, self.path)).as_posix() for file in files)
@@ -71,14 +77,10 @@ class StepFolder:
         return StepStatus(StepState(stored["state"]), stored["message"], stored["fraction"])
 
     def report(self, status: StepStatus) -> None:
-        for _ in range(_REPLACE_TRIES - 1):
-            with suppress(PermissionError):  # Windows replaces no file that a watcher has open.
-                return write_json(self.path / "status.json", asdict(status))
-            time.sleep(0.02)
-        return write_json(self.path / "status.json", asdict(status))
+        write_watched(self.path / "status.json", asdict(status))
 
     def forget_status(self) -> None:
-        with suppress(PermissionError):  # Nor does it delete one.
+        with suppress(PermissionError):  # Windows deletes no file that a watcher has open.
             (self.path / "status.json").unlink(missing_ok=True)
 
 
@@ -96,6 +98,15 @@ class ListedStep:
 class RunFolder:
     path: Path
 
+    @classmethod
+    def find(cls, output: Path) -> "RunFolder":
+        """The run that works in a command's output folder, or else the one that did so last."""
+        begun = []
+        for run in map(cls, (output, output / TRAINING_FOLDER, *output.glob(f"{DRAFTING_PREFIX}*"))):
+            with suppress(OSError):
+                begun.append((run.is_running, run.work.stat().st_mtime_ns, run.path))
+        return cls(max(begun)[-1] if begun else output)
+
     @property
     def work(self) -> Path:
         return self.path / "steps"
@@ -107,14 +118,24 @@ class RunFolder:
     def plan(self) -> Path:
         return self.work / "plan.json"
 
-    def list_steps(self, steps: list[ListedStep]) -> None:
-        write_record(self.plan, FORMAT_VERSION, {"steps": [asdict(step) for step in steps]})
+    def list_steps(self, steps: list[ListedStep], arguments: list[str]) -> None:
+        command = {"arguments": arguments, "started_in": str(self.path.resolve())}
+        write_record(self.plan, FORMAT_VERSION, {"steps": [asdict(step) for step in steps]} | command)
+
+    def _read_plan(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return read_record(self.plan, FORMAT_VERSION)
+        return {"steps": []}
+
+    @property
+    def resume_arguments(self) -> list[str]:
+        """Of the latest start. Empty if Python started it, or if the folder has moved: they would name another."""
+        plan = self._read_plan()
+        return list(plan["arguments"]) if plan.get("started_in") == str(self.path.resolve()) else []
 
     def statuses(self) -> list[tuple[ListedStep, StepStatus]]:
         """The steps of the latest start, in order. Empty before the first."""
-        if not self.plan.exists():
-            return []
-        steps = [ListedStep(**step) for step in read_record(self.plan, FORMAT_VERSION)["steps"]]
+        steps = [ListedStep(**step) for step in self._read_plan()["steps"]]
         is_running, statuses = self.is_running, []
         for step in steps:
             status = self.step(step.folder).status
@@ -163,3 +184,27 @@ class RunFolder:
         """By a file, so that it reaches a run on another computer, or one that an earlier Slicer started."""
         with suppress(FileNotFoundError):  # Nothing runs there.
             self.cancel_request.touch()
+
+
+def write_watched(path: Path, content: dict[str, Any]) -> None:
+    for _ in range(_REPLACE_TRIES - 1):
+        with suppress(PermissionError):  # Windows replaces no file that a watcher has open.
+            return write_json(path, content)
+        time.sleep(0.02)
+    return write_json(path, content)
+
+
+def append_to_log(path: Path, line: str) -> None:
+    with suppress(OSError), path.open("a", encoding="utf-8") as log:  # The run's own files show a full disk.
+        log.write(f"{timestamp()} {line}\n")
+
+
+def end_of_log(path: Path) -> str:
+    with suppress(FileNotFoundError), path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_END_BYTES))
+        return log.read().decode(errors="replace")
+    return ""
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,4 +1,4 @@
-"""Taking a list of steps to its end, or as far as it will go."""
+"""The job runner: it runs a list of steps in the order of their dependencies, on any executor."""
 
 import shutil
 import time
@@ -13,10 +13,12 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.jobs.gpu import choose_device
 from abdomenct.jobs.local import InThisProcess, Processes, local_slots
+from abdomenct.jobs.requests import CURRENT_REQUEST
 from abdomenct.jobs.run_folder import ListedStep, RunFolder, StepState, StepStatus
 from abdomenct.jobs.slurm import SlurmJobs
 from abdomenct.jobs.slurm_options import SlurmOptions
 from abdomenct.jobs.step import Step, in_order
+from abdomenct.jobs.worker import StatusListener
 
 _LEAST_POLL_S, _MOST_POLL_S = 0.05, 1.0
 _USUAL_SLURM_JOBS = 8  # At a time. Only estimates and the splitting of work rest on it.
@@ -26,7 +28,7 @@ class Executor(Protocol):
     outlives_command: bool
 
     @property
-    def hindrance(self) -> str:
+    def waiting_reason(self) -> str:
         """Why started steps are not running yet, if that is known."""
 
     def can_start(self, needs_are_done: bool) -> bool:
@@ -70,11 +72,11 @@ class ExecutionConfig:
     def at_once(self) -> int:
         return (self.slurm.most_jobs or _USUAL_SLURM_JOBS) if self.slurm else len(self.slots) or 1
 
-    def executor(self, run: RunFolder, on_report: Callable[[], None]) -> Executor:
+    def executor(self, run: RunFolder, on_status: StatusListener) -> Executor:
         if self.slurm:
             return SlurmJobs(run, self.slurm)
         if not self.slots:
-            return InThisProcess(run, self.device, on_report)
+            return InThisProcess(run, self.device, on_status)
         return Processes(run, self.device, self.slots)
 
 
@@ -97,7 +99,7 @@ def holding(run: RunFolder) -> Iterator[None]:
 def listed(steps: Iterable[Step], device: str) -> list[ListedStep]:
     costs = ((step, step.cost(device)) for step in steps)
     return [
-        ListedStep(step.name, step.kind, step.folder, [it.folder for it in step.needs], cost.seconds, cost.disk_mb)
+        ListedStep(step.name, step.kind, step.folder, [need.folder for need in step.needs], cost.seconds, cost.disk_mb)
         for step, cost in costs
     ]
 
@@ -126,37 +128,37 @@ def unfinished(goals: Iterable[Step], run: RunFolder) -> list[Step]:
 def run_steps(
     goals: Iterable[Step],
     run: RunFolder,
-    computers: ExecutionConfig,
+    execution: ExecutionConfig,
     progress: Progress = NO_LISTENER,
     on_finished: Callable[[Step], None] = lambda _step: None,
 ) -> None:
     """Call it while ``holding`` the folder. After a failure, the steps that do not depend on it still run."""
-    goals = list(goals)
-    run.list_steps(listed(in_order(goals), computers.device))
+    goals, request = list(goals), CURRENT_REQUEST.get()
+    run.list_steps(listed(in_order(goals), execution.device), request.absolute().arguments if request else [])
     steps = unfinished(goals, run)
     for step in (step for step in steps if step.place(run).is_finished):
         shutil.rmtree(step.place(run).path)
-    _Running(steps, run, computers, progress, on_finished).to_the_end()
+    _Scheduler(steps, run, execution, progress, on_finished).run()
 
 
-class _Running:
+class _Scheduler:
     def __init__(
         self,
         steps: list[Step],
         run: RunFolder,
-        computers: ExecutionConfig,
+        execution: ExecutionConfig,
         progress: Progress,
         on_finished: Callable[[Step], None],
     ) -> None:
         self._run, self._progress, self._on_finished = run, progress, on_finished
         self._waiting = {step.folder: step for step in steps}
         self._started: dict[str, Step] = {}
-        self._weights_s = {step.folder: step.cost(computers.device).seconds + 1 for step in steps}
+        self._weights_s = {step.folder: step.cost(execution.device).seconds + 1 for step in steps}
         self._failures: list[str] = []
-        self._executor = computers.executor(run, self._report)
+        self._executor = execution.executor(run, self._report)
         self._reported = ("", 0.0)
 
-    def to_the_end(self) -> None:
+    def run(self) -> None:
         for step in self._waiting.values():
             step.place(self._run).forget_status()
         try:
@@ -223,14 +225,15 @@ class _Running:
                 if self._started.pop(step.folder, None):
                     self._executor.stop(step)
 
-    def _report(self) -> None:
+    def _report(self, own: StepStatus | None = None) -> None:
+        """``own`` is the status of the one step that runs in this process."""
         self._check_folder()
-        statuses = {step: step.place(self._run).status for step in self._started.values()}
+        statuses = {step: own or step.place(self._run).status for step in self._started.values()}
         left_s = sum(self._weights_s[folder] for folder in self._waiting)
         left_s += sum(self._weights_s[step.folder] * (1 - status.fraction) for step, status in statuses.items())
-        active = [f"{step.name}: {it.message}" for step, it in statuses.items() if it.state == StepState.RUNNING]
-        hindrance = f" ({self._executor.hindrance})" if self._executor.hindrance else ""
-        message = "; ".join(active) or f"Waiting for a step to start{hindrance}"
+        active = [f"{step.name}: {now.message}" for step, now in statuses.items() if now.state == StepState.RUNNING]
+        reason = f" ({self._executor.waiting_reason})" if self._executor.waiting_reason else ""
+        message = "; ".join(active) or f"Waiting for a step to start{reason}"
         report = message, round(max(0, 1 - left_s / sum(self._weights_s.values())), 3)
         if report != self._reported:
             self._reported = report

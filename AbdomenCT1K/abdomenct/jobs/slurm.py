@@ -37,7 +37,7 @@ class SlurmJobs:
         self._asked_s = self._changed_s = time.monotonic()
 
     @property
-    def hindrance(self) -> str:
+    def waiting_reason(self) -> str:
         reasons = {job.reason for job in self._queue.values() if job.state == "PENDING"} - {"Dependency", "None"}
         return f"Slurm: {', '.join(sorted(reasons))}" if reasons else ""
 
@@ -86,7 +86,7 @@ class SlurmJobs:
             use_srun=False,
             stderr_to_stdout=True,
             setup=[f"export PYTHONPATH={shlex.quote(package_path())} OMP_NUM_THREADS=$SLURM_CPUS_ON_NODE"],
-            additional_parameters={key: it or True for key, it in options.items()},  # For whoever reads the script.
+            additional_parameters={key: value or True for key, value in options.items()},  # For the script's reader.
         )
         forget_turns(place)
         try:
@@ -99,8 +99,9 @@ class SlurmJobs:
         # With a limit, the jobs take turns in that many lanes.
         lane = self._started[len(self._started) % most :: most] if most else []
         needs = [needed.folder for needed in step.needs]
-        waits = [("afterok", it) for it in needs] + [("afterany", it) for it in lane if it not in needs]
-        return ",".join(f"{kind}:{self._numbers[it]}" for kind, it in waits if it in self._numbers) or None
+        waits = dict.fromkeys(lane, "afterany") | dict.fromkeys(needs, "afterok")
+        numbers = self._numbers
+        return ",".join(f"{kind}:{numbers[folder]}" for folder, kind in waits.items() if folder in numbers) or None
 
     def how_it_ended(self, step: Step) -> str | None:
         if any(needed.folder in self._numbers for needed in step.needs):

@@ -1,4 +1,4 @@
-"""A step's life on a node of the cluster, where it must get by without the command that queued it."""
+"""Running a step on a node of the cluster, where it cannot rely on the command that queued it."""
 
 import os
 import signal
@@ -9,10 +9,10 @@ from typing import NoReturn
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.jobs.gpu import choose_device
 from abdomenct.jobs.local import augmenters_for
-from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus
+from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus, append_to_log
 from abdomenct.jobs.slurm_queue import SlurmError, ask, cancel, jobs_of
 from abdomenct.jobs.step import Step
-from abdomenct.jobs.worker import do_step, fail, log
+from abdomenct.jobs.worker import do_step, fail
 
 _TURNS_WITHOUT_GAIN = 3
 
@@ -26,7 +26,7 @@ def run_job(step: Step, run: RunFolder, device: str) -> None:
     signal.signal(signal.SIGUSR2, lambda *_: _at_time_limit(place))
     os.environ.update(augmenters_for(int(os.environ["SLURM_CPUS_ON_NODE"])))
     number = os.environ["SLURM_JOB_ID"]
-    log(place, f"Slurm job {number} on {os.environ['SLURMD_NODENAME']}")
+    append_to_log(place.log, f"Slurm job {number} on {os.environ['SLURMD_NODENAME']}")
     with run.beating(number, lambda: _obey_cancel_request(run, number)):
         _obey_cancel_request(run, number)
         try:
@@ -63,7 +63,7 @@ def _at_time_limit(place: StepFolder) -> NoReturn:
         fail(place, f"It met its time limit {len(reached)} times and got no further; give more with --slurm time=.")
         sys.exit(1)
     message = "Queued again at the time limit"
-    log(place, message)
+    append_to_log(place.log, message)
     place.report(StepStatus(StepState.WAITING, message, fraction))
     try:
         ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])

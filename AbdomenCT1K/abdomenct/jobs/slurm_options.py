@@ -48,7 +48,7 @@ class SlurmOptions:
         options = {key: value for key, value in self.given.items() if not key.startswith(_CPU_ONLY)}
         if not with_gpu:
             options = {key: value for key, value in options.items() if not _concerns_gpus(key, value)}
-            options |= {key.removeprefix(_CPU_ONLY): it for key, it in self.given.items() if key.startswith(_CPU_ONLY)}
+            options |= {key.removeprefix(_CPU_ONLY): self.given[key] for key in self.given if key.startswith(_CPU_ONLY)}
         elif not any(key.startswith("gpus") for key in options) and "gpu" not in options.get("gres", ""):
             options["gres"] = ",".join(filter(None, [options.get("gres"), "gpu:1"]))
         if "cpus-per-gpu" not in options:  # The two exclude each other.

@@ -16,7 +16,7 @@ ENDINGS = {
     "CANCELLED": "was cancelled",
     "TIMEOUT": "reached its time limit; give more with --slurm time=",
     "OUT_OF_MEMORY": "ran out of memory; give more with --slurm mem=",
-    "PREEMPTED": "had to make way for another",
+    "PREEMPTED": "was preempted",
     "DEADLINE": "missed its deadline",
     "NODE_FAIL": "lost its node",
     "BOOT_FAIL": "lost its node",
@@ -26,8 +26,10 @@ ENDINGS = {
 class SlurmError(AbdomenCTError):
     def __init__(self, command: str, standard_error: str) -> None:
         lines = (re.sub(r"^(\w+: )?(error: |fatal: )?", "", line.strip()) for line in standard_error.splitlines())
-        self.cause = "; ".join(dict.fromkeys(it.rstrip(".") for it in lines if it and not it.startswith("Try ")))
-        super().__init__(f"Slurm's {command} failed ({self.cause}); run the command again once that is mended.")
+        self.cause = "; ".join(
+            dict.fromkeys(line.rstrip(".") for line in lines if line and not line.startswith("Try "))
+        )
+        super().__init__(f"Slurm's {command} failed ({self.cause}); run the command again once that is fixed.")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,15 +17,17 @@ from filelock import FileLock
 from abdomenct import __version__
 from abdomenct.core.errors import AbdomenCTError, describe, vanished
 from abdomenct.core.progress import Event, Progress
-from abdomenct.jobs.parent_watchdog import ending_with_parent, redirect
-from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus
+from abdomenct.jobs.parent_watchdog import VARIABLE, ending_with_parent, redirect
+from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus, append_to_log, timestamp
 from abdomenct.jobs.step import Context, Step
 
 _REPORT_INTERVAL_S = 1.0
 _LOG_INTERVAL_S = 30.0
 
+StatusListener = Callable[[StepStatus], None]
 
-def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], None] = lambda: None) -> bool:
+
+def do_step(step: Step, run: RunFolder, device: str, on_status: StatusListener = lambda _status: None) -> bool:
     """Whether it is finished. The cause of a failure is left in the step's status."""
     place = step.place(run)
     place.path.mkdir(parents=True, exist_ok=True)
@@ -34,7 +35,7 @@ def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], Non
     with FileLock(lock):  # A job of an earlier, killed start may still be at work here.
         if place.is_finished:
             return True
-        started_s, listener = time.monotonic(), _Listener(place, on_report)
+        started_s, listener = time.monotonic(), _Listener(place, on_status)
         try:
             place.reopen()
             _remove_partial_files(place.path)
@@ -44,29 +45,24 @@ def do_step(step: Step, run: RunFolder, device: str, on_report: Callable[[], Non
                 raise vanished(place.path)
             about = {"name": step.name, "kind": step.kind, "inputs": step.inputs, "versions": versions()}
             seconds = round(time.monotonic() - started_s, 1)
-            outcome = {"finished": _now(), "seconds": seconds, "warnings": listener.warnings}
-            place.finish(files, about | outcome | {"needs": [it.folder for it in step.needs], "device": device})
+            outcome = {"finished": timestamp(), "seconds": seconds, "warnings": listener.warnings}
+            place.finish(files, about | outcome | {"needs": [needed.folder for needed in step.needs], "device": device})
         except Exception as error:
             fail(place, describe(error), "" if isinstance(error, AbdomenCTError) else traceback.format_exc())
             return False
-        log(place, "Finished")
+        append_to_log(place.log, "Finished")
         return True
 
 
 def fail(place: StepFolder, cause: str, details: str = "") -> None:
-    log(place, details or cause)
+    append_to_log(place.log, details or cause)
     place.report(StepStatus(StepState.FAILED, cause))
 
 
-def log(place: StepFolder, line: str) -> None:
-    with suppress(OSError), place.log.open("a", encoding="utf-8") as file:  # The step's own files show a full disk.
-        file.write(f"{_now()} {line}\n")
-
-
 class _Listener:
-    def __init__(self, place: StepFolder, on_report: Callable[[], None]) -> None:
+    def __init__(self, place: StepFolder, on_status: StatusListener) -> None:
         self.warnings: list[str] = []
-        self._place, self._on_report = place, on_report
+        self._place, self._on_status = place, on_status
         self._reported_s = self._logged_s = float("-inf")
 
     def __call__(self, event: Event) -> None:
@@ -75,12 +71,14 @@ class _Listener:
             self.warnings.append(event.message)
         if event.kind != "progress" or now_s - self._logged_s >= _LOG_INTERVAL_S:
             self._logged_s = now_s
-            log(self._place, event.message)
-        if event.kind == "progress" and now_s - self._reported_s >= _REPORT_INTERVAL_S:
-            self._reported_s = now_s
-            with suppress(OSError):  # Not worth a training.
-                self._place.report(StepStatus(StepState.RUNNING, event.message, event.fraction or 0.0))
-            self._on_report()
+            append_to_log(self._place.log, event.message)
+        if event.kind == "progress":
+            status = StepStatus(StepState.RUNNING, event.message, event.fraction or 0.0)
+            if now_s - self._reported_s >= _REPORT_INTERVAL_S:
+                self._reported_s = now_s
+                with suppress(OSError):  # A status that cannot be written must not end a training.
+                    self._place.report(status)
+            self._on_status(status)
 
 
 def _remove_partial_files(folder: Path) -> None:
@@ -96,12 +94,9 @@ def versions() -> dict[str, str]:
     return {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
 def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.pop(VARIABLE, None)  # It does not apply to what a step starts.
     step, run, device = pickle.load(sys.stdin.buffer)
     for descriptor in (1, 2):  # On Windows an inherited handle does not append, and would write over other lines.
         redirect(descriptor, step.place(run).log, os.O_WRONLY | os.O_APPEND)

@@ -11,6 +11,7 @@ from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.core.files.names import some_of
 from abdomenct.correction.model_probabilities import model_probabilities
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
+from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.segment import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
@@ -72,6 +73,11 @@ class Predict(LabelStep):
         scan_s = 4 if is_small else 20 if device != "cpu" else 400 if self._locator == NO_LOCATOR else 60
         return Cost(15 + scan_s * folds * len(self.cases), len(self.cases) * (4 if self.with_log_odds else 0.3))
 
+    def open_predictor(self, context: Context) -> Predictor:
+        model = self.model.model_folder(context.run) if isinstance(self.model, Train) else self.model.name_or_folder
+        progress = context.progress.part(0, 0)
+        return open_predictor(model, self._locator, context.device, self.scheme, progress, for_drafts=False)
+
     @property
     def _locator(self) -> str | None:
         """A trained model gets none: a locator is another model, which may have seen these cases."""
@@ -79,14 +85,11 @@ class Predict(LabelStep):
 
     def run(self, context: Context) -> list[Path]:
         """A scan that cannot be read fails the step, but only once the others are predicted."""
-        model = self.model.model_folder(context.run) if isinstance(self.model, Train) else self.model.name_or_folder
-        predictor = open_predictor(
-            model, self._locator, context.device, self.scheme, context.progress.part(0, 0), for_drafts=False
-        )
-        files, unreadable = [], {}
+        predictor, files, unreadable = self.open_predictor(context), [], {}
         for index, case in enumerate(self.cases):
             progress = context.progress.part(index / len(self.cases), (index + 1) / len(self.cases), f"{case.name}: ")
-            labels_path, log_odds_path = (it(context.run, case.name) for it in (self.labels_path, self.log_odds_path))
+            labels_path = self.labels_path(context.run, case.name)
+            log_odds_path = self.log_odds_path(context.run, case.name)
             paths = [labels_path, log_odds_path] if self.with_log_odds else [labels_path]
             files += paths
             if all(path.exists() for path in paths):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,8 @@ def choose_preset(name: str | None, epochs: int | None, device: str) -> Preset:
     if epochs is not None and epochs < 1:
         raise UsageError(f"Training cannot run for {epochs} epochs; give 1 or more.")
     return replace(PRESETS[name], epochs=epochs or PRESETS[name].epochs)
+
+
+def warn_if_slow(preset: Preset, device: str, progress: Progress) -> None:
+    if device == "cpu" and not preset.small_network:
+        progress.warn(f"The {preset.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")

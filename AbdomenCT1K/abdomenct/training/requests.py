@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from abdomenct.core.request import Argument, Option, Request
-from abdomenct.jobs.requests import Device
+from abdomenct.jobs.requests import Device, Slurm
 from abdomenct.models.requests import is_model_folder
 from abdomenct.training.presets import PRESETS
 
@@ -26,3 +26,4 @@ class TrainRequest(Request):
         Path | str | None, Option("MODEL", "learn its labels, on scans labelled or not", is_path=is_model_folder)
     ] = None
     device: Device = "auto"
+    slurm: Slurm = None

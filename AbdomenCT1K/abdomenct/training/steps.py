@@ -1,6 +1,7 @@
 """The steps that prepare cases for nnU-Net and train on them."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, in_order, scheme_identity
+from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import ModelRecord
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.training.presets import Preset
@@ -57,6 +59,7 @@ class Prepare(Step):
     preset: Preset
     configuration: str = "3d_fullres"
     plans_from: "Prepare | None" = None  # For a network that starts from another's weights.
+    plans_file: Path | None = None  # If it exists, it holds the plans that a stopped training's checkpoint needs.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -76,7 +79,6 @@ class Prepare(Step):
         return Cost(10 + len(self.examples) * (2 + voxels * 2e-7), len(self.examples) * voxels * 1.5e-6)
 
     def run(self, context: Context) -> list[Path]:
-        from abdomenct.models.nnunet.workspace import Workspace
         from abdomenct.training.nnunet.preparing import plan, preprocess
 
         folder, progress = context.folder(self), context.progress
@@ -91,15 +93,21 @@ class Prepare(Step):
             )
             if self.plans_from:
                 plans = self.plans_from.result(context.run)["plans"]
+            elif self.plans_file and self.plans_file.exists():
+                plans = read_json(self.plans_file)
             stored = preprocess(readers, self.scheme, plans, dataset, self.store(context.run), progress.part(0.3, 1))
-        cases = {example.case.name: asdict(it) for example, it in zip(kept, stored, strict=True)}
+        cases = {example.case.name: asdict(case) for example, case in zip(kept, stored, strict=True)}
         write_json(folder / "prepared.json", {"plans": plans, "dataset": dataset, "cases": cases})
         shutil.rmtree(workspace.folder, ignore_errors=True)
-        return [folder / "prepared.json", *(path for it in stored for path in it.files(self.store(context.run)))]
+        return [folder / "prepared.json", *(path for case in stored for path in case.files(self.store(context.run)))]
 
     @staticmethod
     def store(run: RunFolder) -> Path:
         return run.work / "preprocessed"
+
+    @staticmethod
+    def any_finished(run: RunFolder) -> bool:
+        return any(run.work.glob("*/prepared.json"))
 
     def result(self, run: RunFolder) -> dict[str, Any]:
         return read_json(run.path / self.folder / "prepared.json")
@@ -115,6 +123,8 @@ class Train(Step):
     start_from: "Train | None" = None  # Its weights are taken, with the head of every organ that both have.
     learning_rate_share: float = 1.0  # Of the preset's.
     seed: int = 0
+    output: Path | None = None  # For the model, in place of the step's own folder.
+    teacher_scans: Sequence[str] | None = None  # In a distillation, the scans that trained the teacher.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -127,19 +137,22 @@ class Train(Step):
         return [self.prepared, *([self.start_from] if self.start_from else [])]
 
     def model_folder(self, run: RunFolder) -> Path:
-        return run.path / self.folder / "model"
+        return self.output or run.path / self.folder / "model"
+
+    def workspace(self, run: RunFolder) -> Workspace:
+        return Workspace(run.path / self.folder / "training")
 
     def cost(self, device: str) -> Cost:
         batches = self.preset.epochs * self.preset.batches_per_epoch
         return Cost(10 + batches * self.preset.batch_s(device), 20 if self.preset.small_network else 400)
 
     def run(self, context: Context) -> list[Path]:
-        from abdomenct.models.nnunet.workspace import Workspace
         from abdomenct.training.nnunet.fitting import Fitting
 
         prepared, model = self.prepared.result(context.run), self.model_folder(context.run)
-        cases = [it for name, it in prepared["cases"].items() if self.only is None or name in self.only]
+        cases = [case for name, case in prepared["cases"].items() if self.only is None or name in self.only]
         teachers = [step.model_folder(context.run) for step in in_order(self.needs) if isinstance(step, Train)]
+        inherited = [scan for folder in teachers if folder.exists() for scan in ModelRecord.read(folder).training_scans]
         fitting = Fitting(
             prepared["plans"],
             prepared["dataset"],
@@ -151,9 +164,10 @@ class Train(Step):
             self.start_from.model_folder(context.run) if self.start_from else None,
             self.learning_rate_share,
             self.seed,
-            [scan for folder in teachers if folder.exists() for scan in ModelRecord.read(folder).training_scans],
+            [*inherited, *(self.teacher_scans or ())],
+            is_distilled=self.teacher_scans is not None,
         )
-        workspace = Workspace(context.folder(self) / "training")
+        workspace = self.workspace(context.run)
         with workspace.active():
             files = fitting.run(workspace, model, context.device, context.progress)
         shutil.rmtree(workspace.folder, ignore_errors=True)

@@ -1,32 +1,31 @@
-"""Training a model on a project."""
+"""Training a model on a project, as a run of steps in a temporary folder inside the model's."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from abdomenct.core.errors import AbdomenCTError, UsageError, describe, vanished
+from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.scoring import in_threads
-from abdomenct.core.files.records import read_json, read_record, write_json, write_record
+from abdomenct.core.files import read_labels
+from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import LabelScheme
-from abdomenct.core.volume import Volume
-from abdomenct.jobs.gpu import choose_device
+from abdomenct.jobs.local import reading_workers
+from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
+from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import RECORD_FILE
-from abdomenct.project.project import open_project
+from abdomenct.project.pinned import pin
+from abdomenct.project.project import Project, open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.distillation import Distillation
-from abdomenct.training.nnunet.fitting import Fitting
-from abdomenct.training.nnunet.preparing import Reader, plan, preprocess, reading_workers
-from abdomenct.training.presets import Preset, choose_preset
+from abdomenct.training.presets import Preset, choose_preset, warn_if_slow
+from abdomenct.training.steps import Example, Prepare, Train
 
-_RUN_FORMAT_VERSION = 1
-_WORK_FOLDER = "training-in-progress"
-_CONFIGURATION = "3d_fullres"
+_FORMAT_VERSION = 1
+_INPUTS_FILE = "run.json"
+_OLD_PLANS_FILE = "plans.json"  # Up to 0.3.0, a training kept its files directly in the run's folder.
 
 
 def train(
@@ -37,112 +36,88 @@ def train(
     device: str = "auto",
     progress: Progress = NO_LISTENER,
     teacher: Path | str | None = None,
+    *,
+    slurm: Mapping[str, str] | None = None,
 ) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.
 
     With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
-    output, opened = Path(output), open_project(project)
-    workspace = Workspace(output / _WORK_FOLDER)
-    if (output / RECORD_FILE).exists() and not workspace.checkpoint.exists():
+    output, opened, planning = Path(output), open_project(project), progress.part(0, 0)
+    run = RunFolder(output / TRAINING_FOLDER)
+    if (output / RECORD_FILE).exists() and not (run.path / _INPUTS_FILE).exists():
         raise UsageError(f"{output} already holds a finished model; choose another folder to train again.")
-    if output.exists() and not workspace.folder.exists() and (output.is_file() or any(output.iterdir())):
+    if output.exists() and not run.path.exists() and (output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
-    device = choose_device(device, progress)
-    recipe = choose_preset(preset or ("cpu" if teacher else None), epochs, device)
-    distillation = Distillation.plan(opened, teacher, device, progress.part(0, 0)) if teacher else None
-    cases = [] if distillation else _readable(training_cases(opened, progress.part(0, 0)), progress.part(0, 0))
-    if device == "cpu" and not recipe.small_network:
-        progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
+    execution = ExecutionConfig.choose(device, 1, slurm, progress)
+    recipe = choose_preset(preset or ("cpu" if teacher else None), epochs, execution.device)
+    distillation = Distillation.plan(opened, teacher, planning) if teacher else None
+    examples, fingerprints = distillation.examples() if distillation else _labelled_examples(opened, planning)
+    warn_if_slow(recipe, execution.device, progress)
 
-    workspace.folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(workspace.folder / "lock", timeout=0), workspace.active():
-            if distillation:
-                model, readers = (
-                    distillation.teacher.model,
-                    distillation.label(workspace.folder / "teacher", progress.part(0, 0.3)),
-                )
-                fitting = _prepare(workspace, readers, model.scheme, recipe, progress.part(0.3, 0.35))
-                fitting = replace(fitting, inherited_scans=model.record.training_scans, is_distilled=True)
-                fitting.run(workspace, output, device, progress.part(0.35, 0.9))
-                distillation.report(output, device, progress.part(0.9, 1))
-            else:
-                readers = [labelled.read_complete for labelled in cases]
-                fitting = _prepare(workspace, readers, opened.scheme, recipe, progress.part(0, 0.05))
-                fitting.run(workspace, output, device, progress.part(0.05, 1))
-    except Timeout as error:
-        raise AbdomenCTError(
-            f"Another training is running in {output}; wait for it or choose another folder."
-        ) from error
-    shutil.rmtree(workspace.folder, ignore_errors=True)
+    scheme = distillation.labelling.scheme if distillation else opened.scheme
+    prepare = Prepare("Prepare", examples, scheme, recipe, plans_file=run.path / _OLD_PLANS_FILE)
+    teacher_scans = distillation.teacher.record.training_scans if distillation else None
+    training = Train("Train", prepare, recipe, output=output, teacher_scans=teacher_scans)
+    comparison = distillation.comparison(training) if distillation else None
+    with holding(run):
+        old_labels = distillation.old_label_files(run) if distillation else {}
+        _record_inputs(run, training, fingerprints, list(old_labels))
+        _move_old_files(run, training, old_labels)
+        run_steps([comparison or training], run, execution, progress)
+    if comparison:
+        comparison.show(run, progress)
+    (run.path / _INPUTS_FILE).unlink()  # First, so that what a failed removal leaves is not taken for a stopped run.
+    shutil.rmtree(run.path, ignore_errors=True)
     return output
 
 
-def _readable(cases: list[LabelledCase], progress: Progress) -> list[LabelledCase]:
-    """Each of the others is reported as an error."""
+def _labelled_examples(project: Project, progress: Progress) -> tuple[tuple[Example, ...], dict[str, list[str]]]:
+    """The training cases, and the fingerprints of their scans and labels. Unreadable ones are reported as errors."""
 
-    def problem_of(labelled: LabelledCase) -> str:
+    def check(labelled: LabelledCase) -> tuple[Example, str, str] | str:
         try:
-            labelled.read_complete()
+            scan, labels = labelled.read_complete()
+            return Example(pin(labelled.case, labelled.revision.number)), scan.fingerprint(), labels.fingerprint()
         except AbdomenCTError as error:
             return describe(error)
-        return ""
 
-    readable = []
-    for labelled, problem in zip(cases, in_threads(problem_of, cases, reading_workers()), strict=True):
+    cases, readable = training_cases(project, progress), []
+    for labelled, checked in zip(cases, in_threads(check, cases, reading_workers()), strict=True):
         progress.update(f"Checking {labelled.case.name}")
-        if problem:
-            progress.error(f"{labelled.case.name} is left out. {problem}", case=labelled.case.name)
+        if isinstance(checked, str):
+            progress.error(f"{labelled.case.name} is left out. {checked}", case=labelled.case.name)
         else:
-            readable.append(labelled)
+            readable.append(checked)
     if not readable:
         raise AbdomenCTError("No training case can be read; fix the errors above.")
-    return readable
+    examples, scans, labels = zip(*readable, strict=True)
+    return examples, {"scans": list(scans), "labels": list(labels)}
 
 
-def _prepare(
-    workspace: Workspace, readers: Sequence[Reader], scheme: LabelScheme, recipe: Preset, progress: Progress
-) -> Fitting:
-    """Preprocesses the cases, or checks that a stopped run had the same ones."""
-    fingerprints: dict[int, tuple[str, str]] = {}
-
-    def read_and_note(index: int) -> tuple[Volume, Volume]:
-        scan, labels = readers[index]()
-        fingerprints[index] = scan.fingerprint(), labels.fingerprint()
-        return scan, labels
-
-    def cases() -> dict[str, list[str]]:
-        scans, labels = zip(*(fingerprints[index] for index in range(len(readers))), strict=True)
-        return {"scans": list(scans), "labels": list(labels)}
-
-    run_file, plans_file = workspace.folder / "run.json", workspace.folder / "plans.json"
-    store, dataset_file = (
-        workspace.preprocessed / f"nnUNetPlans_{_CONFIGURATION}",
-        workspace.preprocessed / "dataset.json",
-    )
+def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any], old_labels: list[Path]) -> None:
+    """Other inputs are refused: they would name other steps, and days of training would silently start over."""
+    path, has_old_plans = run.path / _INPUTS_FILE, (run.path / _OLD_PLANS_FILE).exists()
     # Read in any case: a newer release's run may only look unprepared, and must not be started over.
-    started = read_record(run_file, _RUN_FORMAT_VERSION) if run_file.exists() or plans_file.exists() else {}
-    if plans_file.exists():
-        for index in range(len(readers)):
-            progress.update(f"Reading scan {index + 1} of {len(readers)}", index / len(readers))
-            read_and_note(index)
-        earlier = Preset(**started.pop("recipe"))
-        if (earlier, started) != (recipe, cases()):
-            settings = f"other settings (--preset {earlier.name} --epochs {earlier.epochs})"
-            cause = "other scans or labels" if earlier == recipe else settings
-            raise UsageError(
-                f"{workspace.folder.parent} holds a training begun with {cause}; use those or a new folder."
-            )
-    else:
-        shutil.rmtree(store, ignore_errors=True)
-        noting = [partial(read_and_note, index) for index in range(len(readers))]
-        plans, dataset = plan(workspace, noting, scheme, recipe, _CONFIGURATION, progress.part(0, 0.3))
-        write_record(run_file, _RUN_FORMAT_VERSION, {"recipe": asdict(recipe)} | cases())
-        preprocess(readers, scheme, plans, dataset, store, progress.part(0.3, 1))
-        if not run_file.exists():  # Or it would train on only the cases that were stored since.
-            raise vanished(workspace.folder)
-        write_json(dataset_file, dataset)
-        write_json(plans_file, plans)
-    return Fitting(read_json(plans_file), read_json(dataset_file), scheme, recipe, store, None, cases()["scans"])
+    earlier = read_record(path, _FORMAT_VERSION) if path.exists() or has_old_plans else {}
+    if earlier and (has_old_plans or Prepare.any_finished(run)):
+        recipe, accepted = Preset(**earlier.pop("recipe")), [fingerprints]
+        if old_labels:  # Up to 0.3.0, the record had the fingerprints of the teacher's labels, not the teacher's own.
+            labels = [read_labels(file, training.prepared.scheme).fingerprint() for file in old_labels]
+            accepted.append(fingerprints | {"labels": labels})
+        if recipe != training.preset or earlier not in accepted:
+            settings = f"other settings (--preset {recipe.name} --epochs {recipe.epochs})"
+            cause = "other scans or labels" if recipe == training.preset else settings
+            raise UsageError(f"{training.output} holds a training begun with {cause}; use those or a new folder.")
+    write_record(path, _FORMAT_VERSION, {"recipe": asdict(training.preset)} | fingerprints)
+
+
+def _move_old_files(run: RunFolder, training: Train, old_labels: dict[Path, Path]) -> None:
+    """Puts the work of a training that 0.1.0 to 0.3.0 began where the steps look for it."""
+    old = Workspace(run.path)
+    store = {old.preprocessed / "nnUNetPlans_3d_fullres": Prepare.store(run)}
+    for source, target in ({old.checkpoint: training.workspace(run).checkpoint} | store | old_labels).items():
+        if source.exists() and not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)

@@ -8,10 +8,10 @@ from typing import Any
 from abdomenct.benchmarks.requests import BenchmarkRequest
 from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.progress import Progress
+from abdomenct.jobs.launch import known_runs
 from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.evaluating import start_evaluation
-from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KBenchmarkLib.logic.watching import Following, look_at

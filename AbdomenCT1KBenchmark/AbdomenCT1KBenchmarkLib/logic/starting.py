@@ -1,18 +1,15 @@
 """Planning and starting a benchmark or a training, so that it outlives Slicer."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
-from AbdomenCT1KBenchmarkLib.logic import keeper
-from AbdomenCT1KBenchmarkLib.logic.launch import Launch
+from abdomenct.jobs import detached_runner
+from abdomenct.jobs.launch import Launch
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
-
-_PACKAGE_PARENT = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -34,8 +31,5 @@ def start_run(output: Path, arguments: Sequence[str], engine: Engine) -> Process
     launch, command = Launch.of(output), engine.command()
     if launch.is_running:
         raise AbdomenCTError(f"A run is at work in {output}; wait for it, cancel it or choose another folder.")
-    search_path = os.pathsep.join([command.environment["PYTHONPATH"], str(_PACKAGE_PARENT)])
-    line = [command.arguments[0], "-m", keeper.MODULE, "start", str(launch.output), *arguments]
-    return ProcessJob().start(
-        [Command(line, {**command.environment, "PYTHONPATH": search_path})], lambda: launch.output
-    )
+    line = [command.arguments[0], "-m", detached_runner.MODULE, "start", str(launch.output), *arguments]
+    return ProcessJob().start([Command(line, command.environment)], lambda: launch.output)

@@ -1,25 +1,25 @@
-"""Looking at a run from outside, whoever started it."""
+"""Watching any run from outside, wherever it was started: a benchmark, a training, a screening or a split drafting."""
 
-import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.benchmarks.record import BenchmarkRun, is_run, read_run
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.jobs.run_folder import HEARTBEAT_S, RunFolder, StepState, StepStatus
+from abdomenct.jobs.launch import Launch, LaunchRecord
+from abdomenct.jobs.process import JobState
+from abdomenct.jobs.run_folder import HEARTBEAT_S, ListedStep, RunFolder, StepState, StepStatus, end_of_log
 from abdomenct.models.record import RECORD_FILE as MODEL_FILE
-from AbdomenCT1KBenchmarkLib.logic.launch import LOSS_PLOT, Launch, Report
 from AbdomenCT1KBenchmarkLib.logic.results import Results, benchmark_results
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
-from AbdomenCT1KLib.logic.work import AsyncJob, State, ThreadJob
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 _LOOK_EVERY_S = 1.0
-_LOG_BYTES = 30_000
+_LOSS_PLOT = "loss.png"
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class WatchedStep:
     name: str
     status: StepStatus
     log: Path
-    curve: Path
+    curve: Path | None  # A training's.
 
 
 @dataclass(frozen=True)
 class Run:
-    """A benchmark or a training at one moment::
+    """A run at one moment::
 
     run = look_at("study/benchmarks/weak")
     run.cancel() if run.is_running else run.resume(engine).result()
@@ -52,80 +52,88 @@ class Run:
 
     @property
     def can_resume(self) -> bool:
-        """A finished benchmark takes up labels that have changed since. A finished model stays as it is."""
-        is_finished_model = self.status.state == StepState.DONE and not self.benchmark
-        return bool(self.resume_arguments) and not (self.is_running or is_finished_model)
+        """A finished benchmark or screening takes up labels that have changed since. A finished model stays."""
+        is_over = self.status.state == StepState.DONE and not (self.steps or self.benchmark)
+        return bool(self.resume_arguments) and not (self.is_running or is_over)
 
     def cancel(self) -> None:
         Launch(self.folder).cancel()
 
     def resume(self, engine: Engine) -> ProcessJob:
         if not self.resume_arguments:
-            raise UsageError(f"Nothing was begun in {self.folder}; start a benchmark or a training there.")
+            raise UsageError(f"No command is recorded for {self.folder}; start the run again as you did at first.")
         return start_run(self.folder, self.resume_arguments, engine)
 
-    def log_and_curve(self, step: WatchedStep | None) -> tuple[Path, Path]:
+    def log_and_curve(self, chosen: WatchedStep | None) -> tuple[Path | None, Path | None]:
         """Without a step: the command's log, and the curve of the training that is at work or was last."""
-        if step:
-            return step.log, step.curve
-        by_interest = sorted(self.steps, key=lambda it: it.status.state not in (StepState.DONE, StepState.WAITING))
-        logs, curves = [*(it.log for it in by_interest), Launch(self.folder).log], [it.curve for it in by_interest]
-        return _last_there(logs), _last_there([self.folder / LOSS_PLOT, *curves])
+        steps = sorted(self.steps, key=lambda step: step.status.state not in (StepState.DONE, StepState.WAITING))
+        logs = [chosen.log] if chosen else [*(step.log for step in steps), Launch(self.folder).log]
+        curves = [chosen.curve] if chosen else [self.folder / _LOSS_PLOT, *(step.curve for step in steps)]
+        return _last_existing(logs), _last_existing(curves)
 
 
 def look_at(folder: Path | str) -> Run:
     launch = Launch.of(folder)
-    if not (launch.is_known or is_run(launch.output)):
-        raise UsageError(f"{folder} holds no benchmark run, and no training that Slicer started; check the folder.")
-    is_running, report, run = launch.is_running, launch.report, RunFolder(launch.output)
-    benchmark = read_run(run.path) if is_run(run.path) else None
-    listed = run.statuses() if benchmark else []
+    output, run, is_running = launch.output, RunFolder.find(launch.output), launch.is_running
+    record, listed, benchmark = launch.record, run.statuses(), read_run(output) if is_run(output) else None
+    if not (launch.is_known or listed or is_running or benchmark):
+        raise UsageError(f"{folder} holds no run; choose the output folder of a benchmark, training or screening.")
     steps = [
-        WatchedStep(it.name, status, run.step(it.folder).log, run.path / it.folder / "model" / LOSS_PLOT)
-        for it, status in listed
+        WatchedStep(step.name, status, run.step(step.folder).log, _curve(step, run, output)) for step, status in listed
     ]
-    # A shell may have taken the run further since the keeper last spoke.
-    is_current = launch.signals.is_running if report.state == "running" else report.stamp == launch.stamp
-    fraction = (report.fraction or 0.0) if is_current else 0.0
+    # A shell may have taken the run further since the detached runner last wrote.
+    is_current = launch.signals.is_running if record.state == "running" else record.stamp == launch.stamp
+    fraction = (record.fraction or 0.0) if is_current else 0.0
     if listed:
-        weights_s = [it.estimate_s + 1 for it, _ in listed]
-        fraction = sum(it * step.status.fraction for it, step in zip(weights_s, steps, strict=True)) / sum(weights_s)
-    is_finished = benchmark.is_finished if benchmark else (run.path / MODEL_FILE).exists()
-    state, message = _state(report if is_current else None, steps, is_running, is_finished)
-    is_cancelling = is_running and any(it.is_running and it.cancel_request.exists() for it in (launch.signals, run))
-    use_record = benchmark and (report.was_refused or not is_current)
+        done_s = sum((step.estimate_s + 1) * status.fraction for step, status in listed)
+        fraction = done_s / sum(step.estimate_s + 1 for step, _ in listed)
+    if benchmark:
+        is_finished = benchmark.is_finished
+    elif listed:
+        needed = {folder for step, _ in listed for folder in step.needs}
+        is_finished = all(status.state == StepState.DONE for step, status in listed if step.folder not in needed)
+    else:  # A training and a drafting remove their steps at the end.
+        is_finished = (output / MODEL_FILE).exists() or not (record.arguments or run.work.exists())
+    state, message = _state(record if is_current else None, steps, is_running, is_finished)
+    recorded_arguments = benchmark.resume_arguments if benchmark else run.resume_arguments
+    own_arguments = record.arguments if is_current and not record.was_refused else []
     return Run(
-        run.path,
+        output,
         StepStatus(state, message, 1.0 if state == StepState.DONE else fraction),
-        is_cancelling,
+        is_running and any(each.is_running and each.cancel_request.exists() for each in (launch.signals, run)),
         steps,
-        report.warnings if is_current else [],
-        benchmark.resume_arguments if benchmark and use_record else report.resume_arguments,
+        record.warnings if is_current else [],
+        own_arguments or recorded_arguments or record.resume_arguments,
         benchmark,
     )
 
 
+def _curve(step: ListedStep, run: RunFolder, output: Path) -> Path | None:
+    model_folder = run.path / step.folder / "model" if run.path == output else output
+    return model_folder / _LOSS_PLOT if step.kind == "train" else None
+
+
 def _state(
-    report: Report | None, steps: list[WatchedStep], is_running: bool, is_finished: bool
+    record: LaunchRecord | None, steps: list[WatchedStep], is_running: bool, is_finished: bool
 ) -> tuple[StepState, str]:
     def said_by(state: StepState) -> str:
-        return "; ".join(f"{it.name}: {it.status.message}" for it in steps if it.status.state == state)
+        return "; ".join(f"{step.name}: {step.status.message}" for step in steps if step.status.state == state)
 
     if is_running:
-        return StepState.RUNNING, report.message if report and report.state == "running" else said_by(StepState.RUNNING)
+        return StepState.RUNNING, record.message if record and record.state == "running" else said_by(StepState.RUNNING)
     # A benchmark also exits with 1 when it only had to score some case 0, which its results say.
-    if report and report.state == "failed" and not any("report" in it for it in report.results):
-        return StepState.FAILED, " ".join(report.errors)
-    if report and report.state == "cancelled":
+    if record and record.state == "failed" and not any("report" in result for result in record.results):
+        return StepState.FAILED, " ".join(record.errors)
+    if record and record.state == "cancelled":
         return StepState.STOPPED, ""
-    if is_finished:
-        return StepState.DONE, report.results[-1]["message"] if report and report.results else ""
+    if is_finished or (record and record.state == "done"):
+        return StepState.DONE, record.results[-1]["message"] if record and record.results else ""
     failures = said_by(StepState.FAILED)
     return StepState.FAILED if failures else StepState.STOPPED, failures
 
 
-def _last_there(paths: list[Path]) -> Path:
-    return next((path for path in reversed(paths) if path.exists()), paths[-1])
+def _last_existing(paths: Sequence[Path | None]) -> Path | None:
+    return next((path for path in reversed(paths) if path and path.exists()), None)
 
 
 @dataclass(frozen=True)
@@ -138,13 +146,13 @@ class RunSnapshot:
     results_stamp: object
 
 
-class Watcher:
+class RunWatcher:
     """Reads one run's folder again and again, on a thread, since it may be large and on a share."""
 
     def __init__(self, chosen_project: Callable[[], str] = lambda: "") -> None:
         self.folder: Path | None = None
-        self.sight: RunSnapshot | None = None
-        self.trouble = ""
+        self.snapshot: RunSnapshot | None = None
+        self.error = ""
         self._chosen_project = chosen_project
         self._step: WatchedStep | None = None
         self._looking: ThreadJob | None = None
@@ -155,50 +163,42 @@ class Watcher:
         if not launch.is_known:
             look_at(folder)
             with suppress(OSError):  # It is then only missing from the list next time.
-                launch.write(Report())
-        self.folder, self.sight, self.trouble = launch.output, None, ""
+                launch.write(LaunchRecord())
+        self.folder, self.snapshot, self.error = launch.output, None, ""
         self.choose_step(None)
 
     def choose_step(self, step: WatchedStep | None) -> None:
         self._step = step
-        self.hurry()
+        self.refresh_soon()
 
-    def hurry(self) -> None:
+    def refresh_soon(self) -> None:
         self._looking, self._due_s = None, 0.0
 
     def tick(self) -> bool:
         """Whether it has looked again."""
         if self.folder and not self._looking and time.monotonic() >= self._due_s:
-            wanted = self.folder, self._step, self.sight
+            wanted = self.folder, self._step, self.snapshot
             self._looking = ThreadJob(lambda _progress: self._look(*wanted))
         if not self._looking or self._looking.poll() == "running":
             return False
         looked, self._looking, self._due_s = self._looking, None, time.monotonic() + _LOOK_EVERY_S
-        self.sight, self.trouble = looked.value or self.sight, " ".join(looked.errors)
+        self.snapshot, self.error = looked.value or self.snapshot, " ".join(looked.errors)
         return True
 
-    def _look(self, folder: Path, step: WatchedStep | None, before: RunSnapshot | None) -> RunSnapshot:
+    def _look(self, folder: Path, chosen: WatchedStep | None, before: RunSnapshot | None) -> RunSnapshot:
         run = look_at(folder)
-        log, curve = run.log_and_curve(step)
+        log, curve = run.log_and_curve(chosen)
         stamp, results = _results_stamp(run.benchmark), before.results if before else None
         if before is None or stamp != before.results_stamp:
             results = benchmark_results(run.benchmark, self._chosen_project) if run.benchmark else None
-        png = curve.read_bytes() if curve.exists() else b""
-        curve_step = next((it.name for it in run.steps if png and it.curve == curve), "")
-        return RunSnapshot(run, _tail(log), png, curve_step, results, stamp)
+        curve_step = next((step.name for step in run.steps if curve and step.curve == curve), "")
+        png = curve.read_bytes() if curve else b""
+        return RunSnapshot(run, end_of_log(log) if log else "", png, curve_step, results, stamp)
 
 
 def _results_stamp(run: BenchmarkRun | None) -> object:
     """A result is listed a moment before its scores are written."""
-    return run and (run.results, run.is_finished, [run.scores_path(it).exists() for it in run.results])
-
-
-def _tail(path: Path) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-        return file.read().decode(errors="replace")
+    return run and (run.results, run.is_finished, [run.scores_path(result).exists() for result in run.results])
 
 
 class Following(AsyncJob):
@@ -207,20 +207,19 @@ class Following(AsyncJob):
     def __init__(self, starting: ProcessJob) -> None:
         super().__init__()
         self.value = starting.result()
-        self.exit_code: int | None = None
         self._launch, self._results_taken, self._due_s = Launch(self.value), 0, 0.0
 
-    def poll(self) -> State:
+    def poll(self) -> JobState:
         if self.state == "running" and time.monotonic() >= self._due_s:
             self._due_s = time.monotonic() + _LOOK_EVERY_S / 4
-            report = self._launch.report
-            self.results += report.results[self._results_taken :]
-            self._results_taken = len(report.results)
-            self.message, self.fraction, self.exit_code = report.message, report.fraction, report.exit_code
-            self.state, self.warnings, self.errors = report.state, report.warnings, report.errors
+            record = self._launch.record
+            self.results += record.results[self._results_taken :]
+            self._results_taken = len(record.results)
+            self.message, self.fraction, self.exit_code = record.message, record.fraction, record.exit_code
+            self.state, self.warnings, self.errors = record.state, record.warnings, record.errors
             if self.state == "cancelled":
                 self.errors = [f"The run in {self.value} was cancelled; resume it to go on."]
-            if self.state == "running" and self._has_lost_keeper():
+            if self.state == "running" and self._has_lost_runner():
                 raise AbdomenCTError(f"The run in {self.value} no longer reports; see {self._launch.log}, and resume.")
         return self.state
 
@@ -229,8 +228,8 @@ class Following(AsyncJob):
             self.state = "cancelled"
             self._launch.cancel()
 
-    def _has_lost_keeper(self) -> bool:
+    def _has_lost_runner(self) -> bool:
         if self._launch.signals.is_running:
             return False
         time.sleep(2 * HEARTBEAT_S)  # The computer may just have woken.
-        return not self._launch.signals.is_running and self._launch.report.state == "running"
+        return not self._launch.signals.is_running and self._launch.record.state == "running"

@@ -7,7 +7,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from AbdomenCT1KBenchmarkLib.logic.launch import Launch
+from abdomenct.jobs.launch import Launch
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.benchmark_form import BenchmarkForm

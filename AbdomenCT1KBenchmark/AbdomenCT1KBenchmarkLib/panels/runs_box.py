@@ -6,10 +6,10 @@ from pathlib import Path
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.jobs.launch import known_runs
 from abdomenct.jobs.run_folder import StepState, StepStatus
-from AbdomenCT1KBenchmarkLib.logic.launch import known_runs
 from AbdomenCT1KBenchmarkLib.logic.results import Results
-from AbdomenCT1KBenchmarkLib.logic.watching import Run, Watcher
+from AbdomenCT1KBenchmarkLib.logic.watching import Run, RunWatcher
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.panels.job_view import JobView
@@ -34,13 +34,13 @@ class RunsBox:
     """``show_results`` is also told whether the user asked for them."""
 
     def __init__(self, project: Callable[[], str], show_results: Callable[[Results, bool], None]) -> None:
-        self.watcher, self._show_results = Watcher(project), show_results
+        self.watcher, self._show_results = RunWatcher(project), show_results
         self._rows: list[list[str]] = []
         self._active_row = 0
         self._results: Results | None = None
         self.job_view = JobView(self.update)
         self.run_selector = selector(_("The runs that were started or opened on this computer."))
-        self.open_button = button(_("Open..."), _("A benchmark's folder, as from a shell or a cluster."), self._browse)
+        self.open_button = button(_("Open..."), _("A run's output folder, wherever it was started."), self._browse)
         self.progress_bar, self.status_label = qt.QProgressBar(), text_label()
         self.cancel_button = button(_("Cancel"), _("Stop it. Finished steps and epochs are kept."), self._cancel)
         self.resume_button = button(_("Resume"), _("Go on, with the labels as they are now."), self._resume)
@@ -73,7 +73,7 @@ class RunsBox:
 
     @property
     def run(self) -> Run | None:
-        return self.watcher.sight.run if self.watcher.sight else None
+        return self.watcher.snapshot.run if self.watcher.snapshot else None
 
     def enter(self) -> None:
         if self.watcher.folder:
@@ -91,29 +91,29 @@ class RunsBox:
             self.update()
 
     def update(self) -> None:
-        sight, run = self.watcher.sight, self.run
+        snapshot, run = self.watcher.snapshot, self.run
         self.cancel_button.enabled = bool(run and run.is_running and not run.is_cancelling)
         self.resume_button.enabled = bool(run and run.can_resume and not self.job_view.busy)
-        self.results_button.enabled = bool(sight and sight.results and sight.results.names)
+        self.results_button.enabled = bool(snapshot and snapshot.results and snapshot.results.names)
         self.progress_bar.value = round(100 * run.status.fraction) if run else 0
         text = "" if self.watcher.folder else _("No run yet. Start a benchmark or a training, or open a run's folder.")
         if run:
             state = _("Cancelling") if run.is_cancelling else _state_name(run.status.state)
             text = "\n".join([f"{state}. {run.status.message}".strip(), *run.warnings[-3:]])
         has_failed = bool(run and run.status.state == StepState.FAILED)
-        show_text(self.status_label, self.watcher.trouble or text, bool(self.watcher.trouble) or has_failed)
+        show_text(self.status_label, self.watcher.error or text, bool(self.watcher.error) or has_failed)
         self.command.show(lambda: run.resume_arguments if run else [])
         self._fill(
-            [_cells(_("Whole run"), run.status), *(_cells(it.name, it.status) for it in run.steps)] if run else []
+            [_cells(_("Whole run"), run.status), *(_cells(step.name, step.status) for step in run.steps)] if run else []
         )
-        self.curve.show_png(sight.curve_png if sight else b"")
-        trained = sight.curve_step.replace("&", "&&") if sight else ""
+        self.curve.show_png(snapshot.curve_png if snapshot else b"")
+        trained = snapshot.curve_step.replace("&", "&&") if snapshot else ""
         self.details.setTabText(0, _("Loss: {step}").format(step=trained) if trained else _("Loss"))
         self._show_active_step(run)
-        self._show_log(sight.log if sight else "")
-        if sight and sight.results and sight.results is not self._results:
-            self._results = sight.results
-            self._show_results(sight.results, False)
+        self._show_log(snapshot.log if snapshot else "")
+        if snapshot and snapshot.results and snapshot.results is not self._results:
+            self._results = snapshot.results
+            self._show_results(snapshot.results, False)
 
     def _list_runs(self, shown: Path) -> None:
         self.run_selector.clear()
@@ -130,7 +130,7 @@ class RunsBox:
 
     def _show_active_step(self, run: Run | None) -> None:
         steps = enumerate(run.steps if run else [], 1)
-        active = next((row for row, it in steps if it.status.state not in (StepState.DONE, StepState.WAITING)), 0)
+        active = next((row for row, step in steps if step.status.state not in (StepState.DONE, StepState.WAITING)), 0)
         if active and active != self._active_row and not selected_rows(self.table):
             self.table.doItemsLayout()  # New rows cannot be scrolled to before.
             self.table.scrollToItem(self.table.item(active, 0), qt.QAbstractItemView.PositionAtCenter)
@@ -153,14 +153,14 @@ class RunsBox:
         self.watcher.choose_step(steps[rows[0] - 1] if rows and 0 < rows[0] <= len(steps) else None)
 
     def _browse(self) -> None:
-        if folder := qt.QFileDialog.getExistingDirectory(self.widget, _("Open a benchmark run")):
+        if folder := qt.QFileDialog.getExistingDirectory(self.widget, _("Open a run's output folder")):
             self.watch(folder)
 
     def _cancel(self) -> None:
         with reported_to(self.job_view.show_error):
             if self.run:
                 self.run.cancel()
-                self.watcher.hurry()
+                self.watcher.refresh_soon()
 
     def _resume(self) -> None:
         if run := self.run:

@@ -32,7 +32,7 @@ class Fitting:
     scheme: LabelScheme
     preset: Preset
     store: Path
-    identifiers: list[str] | None  # None for every case in the store.
+    identifiers: list[str]  # Of the cases in the store.
     scan_fingerprints: list[str]
     start_from: Path | None = None  # A model with the same plans.
     learning_rate_share: float = 1.0

@@ -58,9 +58,9 @@ class PatchSampler:
     def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array], Array | None]:
         scan, labels, _, properties = self._dataset.load_case(name)
         scan_hu = torch.from_numpy(scan[:])[None] * self._window.std_hu + self._window.mean_hu
-        places = {classes: it[:, 1:] for classes, it in properties["class_locations"].items() if len(it)}
-        organs_kji = [it for classes, it in places.items() if not isinstance(classes, tuple)]
-        annotated_kji = next((it for classes, it in places.items() if isinstance(classes, tuple)), None)
+        places = {classes: found[:, 1:] for classes, found in properties["class_locations"].items() if len(found)}
+        organs_kji = [found for classes, found in places.items() if not isinstance(classes, tuple)]
+        annotated_kji = next((found for classes, found in places.items() if isinstance(classes, tuple)), None)
         # Labels are sampled one up, so that 0 marks what lies outside the scan.
         return scan_hu, torch.from_numpy(labels[:])[None].clamp(min=0).float() + 1, organs_kji, annotated_kji
 

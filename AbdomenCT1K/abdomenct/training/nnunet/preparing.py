@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
-from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.evaluation.scoring import core_count, in_threads
+from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files.atomic import folder_aside, library_writing
 from abdomenct.core.files.nnunet_dataset import as_classes, dataset_json
 from abdomenct.core.files.records import read_json, write_json
@@ -21,13 +21,12 @@ from abdomenct.core.files.scan_identity import volume_digest
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Array, Volume
+from abdomenct.jobs.local import reading_workers
 from abdomenct.models.nnunet.workspace import DATASET, Workspace, environment
-from abdomenct.training.nnunet.quick_resampling import QuickConfiguration
 from abdomenct.training.nnunet.small_trainer import shrink_plans
 from abdomenct.training.presets import Preset
 
 ORIENTATION = "RAS"  # What the reader named in dataset.json turns every scan to.
-_MOST_WORKERS = 4  # Each holds a whole scan, several times over.
 _SAMPLED_VOXELS, _MOST_SAMPLED_PER_CASE = 10**8, 10**6
 
 Reader = Callable[[], tuple[Volume, Volume]]  # Gives a scan, and its labels in the same voxel order.
@@ -128,7 +127,7 @@ def preprocess(
         if not all(file.exists() for file in case.files(store)):
             with folder_aside(store / identifier) as partial, library_writing(store / identifier):
                 _Preprocessor(scan, classes).run_case_save(
-                    str(partial / identifier), [], "", manager, QuickConfiguration(settings), dataset
+                    str(partial / identifier), [], "", manager, ConfigurationManager(settings), dataset
                 )
                 for file in case.files(partial):
                     file.replace(store / file.name)
@@ -150,7 +149,3 @@ class _Preprocessor(DefaultPreprocessor):
         properties = {"spacing": self._scan.spacing_kji_mm.tolist()}
         classes = self._classes.voxels_kji[None].astype(np.int16)  # nnU-Net marks what it crops with -1.
         return self.run_case_npy(self._scan.voxels_kji[None], classes, properties, *plans_and_dataset)
-
-
-def reading_workers() -> int:
-    return min(_MOST_WORKERS, core_count())

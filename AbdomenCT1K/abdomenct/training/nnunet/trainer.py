@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file, library_writing
-from abdomenct.training.nnunet.quick_augmentation import QuickSpatialTransform
 
 _NEW_ORGAN_HANDICAP = 3.0  # In log-odds against the background. From level odds, training suppresses the new organ.
 
@@ -49,9 +47,6 @@ class Trainer(nnUNetTrainer):
     @staticmethod
     def get_training_transforms(*arguments: Any, **options: Any) -> Any:
         chain = nnUNetTrainer.get_training_transforms(*arguments, **options)
-        chain.transforms = [
-            QuickSpatialTransform(it) if isinstance(it, SpatialTransform) else it for it in chain.transforms
-        ]
         chain.transforms.append(_EndWithTraining())
         return chain
 

@@ -1,40 +1,28 @@
-"""What this computer knows of a command that runs apart from Slicer. Files are the only link between the two."""
+"""What this computer knows of a command that runs detached from Slicer. Files are the only link between the two."""
 
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from abdomenct.benchmarks import record as benchmark
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import read_record
 from abdomenct.core.home import home_folder
-from abdomenct.jobs.run_folder import RunFolder
-from abdomenct.models import record as model
-from AbdomenCT1KLib.logic.work import State
+from abdomenct.jobs.process import JobStatus
+from abdomenct.jobs.run_folder import FORMAT_VERSION, RunFolder, write_watched
 
-LOSS_PLOT = "loss.png"
-_FORMAT_VERSION = 1
 _RECORD_FILE = "launch.json"
 _EXIT_USAGE = 2
 
 
-@dataclass(frozen=True)
-class Report:
+@dataclass(eq=False)
+class LaunchRecord(JobStatus):
     """How the latest command is doing. A run that was started elsewhere, and only opened here, has no arguments."""
 
     arguments: list[str] = field(default_factory=list)
     earlier_arguments: list[str] = field(default_factory=list)
-    state: State = "running"
-    message: str = ""
-    fraction: float | None = None
-    results: list[dict[str, Any]] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    exit_code: int | None = None
-    stamp: list[int] = field(default_factory=list)  # Of the output when the command ended.
+    stamp: list[int] = field(default_factory=list)  # Of the output when this was written.
 
     @property
     def was_refused(self) -> bool:
@@ -66,7 +54,7 @@ class Launch:
 
     @property
     def signals(self) -> RunFolder:
-        """The keeper's heartbeat and the request to cancel. A process id would be another's after a restart."""
+        """The detached runner's heartbeat and the request to cancel. After a restart, a process id is another's."""
         return RunFolder(self.folder)
 
     @property
@@ -74,39 +62,39 @@ class Launch:
         return (self.folder / _RECORD_FILE).exists()
 
     @property
-    def report(self) -> Report:
-        if not self.is_known:
-            return Report()
-        return Report(**read_record(self.folder / _RECORD_FILE, _FORMAT_VERSION)["report"])
+    def record(self) -> LaunchRecord:
+        stored = read_record(self.folder / _RECORD_FILE, FORMAT_VERSION)["report"] if self.is_known else {}
+        return LaunchRecord(**stored)
 
     @property
     def is_running(self) -> bool:
         """Wherever it was started."""
-        return (self.signals.is_running and self.report.state == "running") or RunFolder(self.output).is_running
+        return (self.signals.is_running and self.record.state == "running") or RunFolder.find(self.output).is_running
 
     @property
     def stamp(self) -> list[int]:
         """Changes when any command works in the output."""
-        paths = [self.output / name for name in (benchmark.RECORD_FILE, model.RECORD_FILE, LOSS_PLOT)]
-        return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
+        with suppress(OSError):
+            folders = self.output, RunFolder.find(self.output).work
+            return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
+        return []
 
-    def write(self, report: Report) -> None:
-        write_record(
-            self.folder / _RECORD_FILE, _FORMAT_VERSION, {"output": str(self.output), "report": asdict(report)}
-        )
+    def write(self, record: LaunchRecord) -> None:
+        content = {"output": str(self.output), "report": asdict(record) | {"stamp": self.stamp}}
+        write_watched(self.folder / _RECORD_FILE, {"format_version": FORMAT_VERSION} | content)
 
     def begin(self, arguments: list[str]) -> None:
         self.signals.work.mkdir(parents=True, exist_ok=True)
-        self.signals.cancel_request.unlink(missing_ok=True)
-        self.signals.heartbeat.touch()  # Until the keeper's first beat.
-        self.write(Report(arguments, self.report.resume_arguments, message="Starting the engine"))
-
-    def end(self, report: Report) -> None:
-        self.write(replace(report, stamp=self.stamp))
+        for run in (self.signals, RunFolder.find(self.output)):
+            with suppress(OSError):  # There is usually none.
+                run.cancel_request.unlink()
+        self.signals.heartbeat.touch()  # Until the detached runner's first beat.
+        earlier = self.record.resume_arguments
+        self.write(LaunchRecord(message="Starting the engine", arguments=arguments, earlier_arguments=earlier))
 
     def cancel(self) -> None:
         self.signals.cancel()
-        if (run := RunFolder(self.output)).is_running:
+        if (run := RunFolder.find(self.output)).is_running:
             run.cancel()
 
 
@@ -115,7 +103,7 @@ def known_runs() -> list[Path]:
     found = []
     for path in home_folder().glob(f"runs/*/{_RECORD_FILE}"):
         with suppress(AbdomenCTError, OSError):  # One that cannot be read must not hide the others.
-            launch = Launch(Path(read_record(path, _FORMAT_VERSION)["output"]))
+            launch = Launch(Path(read_record(path, FORMAT_VERSION)["output"]))
             if (is_running := launch.is_running) or launch.output.is_dir():
                 found.append((is_running, path.stat().st_mtime_ns, launch.output))
     return [output for *_, output in sorted(found, reverse=True)]
