@@ -17,6 +17,8 @@ from support.nnunet_models import stock_predict
 from support.noise import ORIENTATIONS
 from support.volumes import dsc, load_as_ras, organ_dscs, save_as_dicom, save_with_nibabel
 
+MARGIN = 0.005  # Below the DSC that the model's card and docs/completing.md state, for another processor's rounding.
+
 
 def cohort(data, split):
     with (data / "cohort/cases.csv").open() as table:
@@ -50,14 +52,15 @@ def test_it_reaches_its_scores_and_the_locator_costs_nothing(data, segmented):
         )
         for locator in ("none", "starter")
     )
-    assert (whole.mean(axis=0) >= [0.94, 0.90, 0.92, 0.60]).all()
+    assert (whole.mean(axis=0) >= np.subtract([0.976, 0.965, 0.964, 0.825], MARGIN)).all()
+    assert (located.mean(axis=0) >= np.subtract([0.977, 0.966, 0.968, 0.822], MARGIN)).all()
     assert (whole - located).max() <= 0.005
 
 
-@pytest.mark.parametrize(("case", "value", "least"), [("ircad_17", 1, 0.92), ("kits_00000", 2, 0.88)])
-def test_it_agrees_with_people_on_full_size_scans(data, segmented, case, value, least):
+@pytest.mark.parametrize(("case", "value", "stated"), [("ircad_17", 1, 0.953), ("kits_00000", 2, 0.970)])
+def test_it_agrees_with_people_on_full_size_scans(data, segmented, case, value, stated):
     people = load_as_ras(data / f"full/{case}_people.nii.gz") > 0
-    assert dsc(load_as_ras(segmented(data / f"full/{case}_ct.nii.gz")) == value, people) >= least
+    assert dsc(load_as_ras(segmented(data / f"full/{case}_ct.nii.gz")) == value, people) >= stated - MARGIN
 
 
 @pytest.mark.parametrize("name", ["cohort/images/crlm_1006_0000.nii.gz", "full/hcc_011_ct.nii.gz"])
@@ -104,7 +107,7 @@ def test_the_demo_downloads_and_segments_the_sample(data, tmp_path, monkeypatch)
     ours = load_as_ras(result.labels)[..., first : first + 30]
     scores = [dsc(ours == value, np.isin(theirs, values)) for value, values in enumerate(([5], [2, 3], [1], [7]), 1)]
     print(scores)
-    assert min(scores[:3]) > 0.85
+    assert (np.array(scores) >= np.subtract([0.97, 0.90, 0.96, 0.35], 2 * MARGIN)).all()  # The card has two decimals.
 
 
 def test_the_doctor_passes_here_and_names_a_fault(run, tmp_path, monkeypatch):

@@ -86,7 +86,7 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
         progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
     chosen = [labelled for labelled in finished if labelled.is_whole]
     if not chosen and len(whole) < len(cases):
-        raise AbdomenCTError(f"{project.folder} has no whole case left to train on; fix the errors above.")
+        raise AbdomenCTError(f"{project.folder} has no intact case left to train on; fix the errors above.")
     if not chosen:
         which = " and whose split is 'train'" if has_split else ""
         raise UsageError(
