@@ -12,6 +12,7 @@ from abdomenct.benchmarks.label_steps import ApplyCrf
 from abdomenct.benchmarks.scoring import OwnPredictions, ScoreLabels
 from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.pairing import paired_files
+from abdomenct.core.files.scan_identity import file_sha256
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.jobs.run_folder import RunFolder
@@ -123,9 +124,8 @@ def _on(title: str, test: Split) -> str:
 
 
 def _checksum(path: Path) -> str:
-    if path.is_dir():
-        masks = sorted(filter(Path.is_file, path.rglob("*")))
-        listing = [(mask.relative_to(path).as_posix(), _checksum(mask)) for mask in masks]
-        return hashlib.sha256(ascii(listing).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    if not path.is_dir():
+        return file_sha256(path).hex()
+    masks = sorted(filter(Path.is_file, path.rglob("*")))
+    listing = [(mask.relative_to(path).as_posix(), _checksum(mask)) for mask in masks]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()

@@ -12,12 +12,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.benchmarks.cases import Split
+from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.evaluation.tables import read_scores
 from abdomenct.core.files.names import cell_key
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import parse_record, read_record, write_record
 from abdomenct.jobs.run_folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -39,6 +40,14 @@ class RecordedSplit:
     name: str
     chosen_by: str
     cases: dict[str, RecordedCase]
+
+    @classmethod
+    def of(cls, split: Split) -> "RecordedSplit":
+        cases = {
+            case.name: RecordedCase(case.pinned.revision, case.scan_key, case.patients.stored(case.name))
+            for case in split.cases
+        }
+        return cls(split.kind, split.name, split.chosen_by, cases)
 
 
 @dataclass(frozen=True)
@@ -129,13 +138,5 @@ def is_run(folder: Path | str) -> bool:
 def read_run(folder: Path | str) -> BenchmarkRun:
     if not is_run(folder):
         raise UsageError(f"{folder} holds no benchmark run; name the folder that 'abdomenct benchmark run' wrote.")
-    stored = read_record(Path(folder, RECORD_FILE), FORMAT_VERSION)
-    try:
-        splits = [
-            RecordedSplit(**split | {"cases": {name: RecordedCase(**case) for name, case in split["cases"].items()}})
-            for split in stored.pop("roles")
-        ]
-        results = [Result(**result) for result in stored.pop("results")]
-        return BenchmarkRun(Path(folder).resolve(), roles=splits, results=results, **stored)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise AbdomenCTError(f"{Path(folder, RECORD_FILE)} is damaged ({error}); restore it from a copy.") from error
+    path = Path(folder, RECORD_FILE)
+    return parse_record(BenchmarkRun, read_record(path, FORMAT_VERSION), path, folder=Path(folder).resolve())

@@ -10,15 +10,7 @@ from typing import Any
 
 from abdomenct.benchmarks.cases import Split
 from abdomenct.benchmarks.experiments import Experiment, slug
-from abdomenct.benchmarks.record import (
-    RESULTS_FOLDER,
-    SUMMARY_FILES,
-    BenchmarkRun,
-    RecordedCase,
-    RecordedSplit,
-    is_run,
-    read_run,
-)
+from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedSplit, is_run, read_run
 from abdomenct.benchmarks.results import finished_results, write_results
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE
@@ -52,7 +44,7 @@ def new_record(
         earlier = read_run(output)
         if earlier.project_identifier != project.identifier:
             raise UsageError(f"{output} holds a run on another project, {earlier.project}; choose another folder.")
-        # A share that is away for a moment must not start every training anew.
+        # A network share that is briefly unreachable must not restart every training.
         if lost := sorted(earlier.cases.keys() & unreadable):
             raise AbdomenCTError(
                 f"The run in {output} uses {some_of(lost)}, which can no longer be read; fix what 'abdomenct "
@@ -67,17 +59,9 @@ def new_record(
         arguments,
         settings | {"unreadable_cases": unreadable},
         versions(),
-        list(map(_recorded, splits)),
+        [RecordedSplit.of(split) for split in splits],
         patient_basis=splits[0].cases[0].patients.basis,
     )
-
-
-def _recorded(split: Split) -> RecordedSplit:
-    cases = {
-        case.name: RecordedCase(case.pinned.revision, case.scan_key, case.patients.stored(case.name))
-        for case in split.cases
-    }
-    return RecordedSplit(split.kind, split.name, split.chosen_by, cases)
 
 
 def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] | None) -> list[str]:
@@ -136,11 +120,11 @@ def run_experiments(
 
 
 def _show_steps(
-    goals: list[Step], run: BenchmarkRun, computers: ExecutionConfig, each: bool, progress: Progress
+    goals: list[Step], run: BenchmarkRun, computers: ExecutionConfig, list_each: bool, progress: Progress
 ) -> None:
     steps, left = in_order(goals), unfinished(goals, run.steps)
     folders = {step.folder for step in left}
-    for step, entry in zip(steps, listed(steps, computers.device), strict=True) if each else ():
+    for step, entry in zip(steps, listed(steps, computers.device), strict=True) if list_each else ():
         is_done = step.folder not in folders
         cost = "done" if is_done else cost_text(step.cost(computers.device))
         progress.result(f"Step {step.name}: {cost}", step=asdict(entry) | {"done": is_done})

@@ -13,7 +13,7 @@ from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.log_odds import read_log_odds
 from abdomenct.core.files.names import cell_key
-from abdomenct.core.files.records import PROJECT_FILE, read_json, read_record, write_record
+from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_cache, read_record, write_record
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, is_sparse
@@ -162,12 +162,7 @@ class Screening:
         path = self.folder / RECORD_FILE
         if not path.exists():
             return ScreeningRecord(self.project.identifier)
-        stored = read_record(path, FORMAT_VERSION)
-        try:
-            predictions = {name: StoredPrediction(**paths) for name, paths in stored.pop("predictions").items()}
-            record = ScreeningRecord(predictions=predictions, **stored)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise AbdomenCTError(f"{path} is damaged ({error}); restore it from a good copy.") from error
+        record = parse_record(ScreeningRecord, read_record(path, FORMAT_VERSION), path)
         if record.project_id != self.project.identifier:
             raise UsageError(f"{self.folder} holds the screening of another project; choose another folder.")
         return record
@@ -191,9 +186,7 @@ class Screening:
         pinned, cache = pin(case, revision.number), self.folder / "steps" / "measures" / f"{case.name}.json"
         prediction = self.prediction_of(pinned)
         key = [_MEASURES_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
-        stored: dict[str, Any] = {}
-        with suppress(AbdomenCTError, OSError):
-            stored = read_json(cache)
+        stored = read_cache(cache, dict[str, Any]) or {}
         if stored.get("key") != key:
             stored = self._measure(case, revision, prediction) | {"key": key}
             with suppress(PermissionError):  # A reviewer may only be able to read the folder.

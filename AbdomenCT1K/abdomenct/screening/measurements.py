@@ -11,6 +11,7 @@ import numpy as np
 from abdomenct.core.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.scheme import LabelScheme, Organ
+from abdomenct.core.typed_json import from_json
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
 from abdomenct.screening.component_checks import check_components, check_holes
@@ -44,10 +45,7 @@ class OrganMeasurements:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "OrganMeasurements":
-        given = {name: stored[_STORED_KEYS.get(name, name)] for name in cls.__dataclass_fields__}
-        given["checks"] = [CheckResult(**check) for check in given["checks"]]
-        given["features"] = {name: Feature(**feature) for name, feature in given["features"].items()}
-        return cls(**given)
+        return from_json(cls, {name: stored[_STORED_KEYS.get(name, name)] for name in cls.__dataclass_fields__})
 
 
 @dataclass(frozen=True)

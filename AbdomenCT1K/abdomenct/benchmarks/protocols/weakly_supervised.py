@@ -23,14 +23,14 @@ _DENSEST_COMPLETED = 0.05  # With more slices, completing them and training in 3
 def models(setup: Setup, improved: bool) -> Iterator[ModelUnderTest]:
     shares = {f"{percent:g}% of slices": percent / 100 for percent in setup.settings.percent_of_slices}
     for split in setup.splits("train"):
-        came_sparse = split.cases[0].sparseness != "whole"  # Then all are.
-        for name, share in ({"annotated slices": 1.0} if came_sparse else shares).items():
+        already_sparse = split.cases[0].sparseness != "whole"  # Then all are.
+        for name, share in ({"annotated slices": 1.0} if already_sparse else shares).items():
             title = f"{split.name} {name}".strip()
             sparse = SubsampleSlices(f"Keep {title}", setup.scheme, split.pinned, share)
             model_2d = setup.train(title, labels=sparse, configuration="2d")
             if not improved:
                 yield setup.test(title, model_2d, with_crf=True)
-            elif came_sparse or share <= _DENSEST_COMPLETED:
+            elif already_sparse or share <= _DENSEST_COMPLETED:
                 draft = Predict(f"Draft {title}", setup.scheme, model_2d, split.pinned, with_log_odds=True)
                 completed = CompleteLabels(f"Complete {title}", setup.scheme, draft.cases, sparse, draft)
                 title = with_method(title, improved)
