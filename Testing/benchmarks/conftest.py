@@ -1,9 +1,7 @@
 import pytest
 
 import abdomenct
-from abdomenct.inference import predictor
-from abdomenct.training.presets import PRESETS
-from support.benchmarks import TINY, Witness, tiny_project
+from support.benchmarks import Witness, make_training_cheap, tiny_project
 
 
 @pytest.fixture
@@ -13,12 +11,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def witness(monkeypatch):
-    """Trainings are real and tiny. Predictions run in torch, since converting each model for OpenVINO takes seconds."""
-    from abdomenct.inference.torch_network import TorchNetwork
-
-    monkeypatch.setitem(PRESETS, "cpu", TINY)
-    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
-    monkeypatch.setattr(predictor, "_open_network", lambda model, device, _: TorchNetwork(model, device))
+    make_training_cheap(monkeypatch)
     return Witness(monkeypatch)
 
 

@@ -27,13 +27,13 @@ from support.scored_runs import scored_run
 from support.volumes import dsc, load_as_ras
 
 KILLED_IN_SECOND_EPOCH = """
-import os, signal, sys
+import os, signal, sys, pytest
 from abdomenct.cli.main import main
-from abdomenct.training.presets import PRESETS
 from abdomenct.training.nnunet.small_trainer import SmallTrainer
-from support.benchmarks import TINY
+from support.benchmarks import make_training_cheap
 
-PRESETS["cpu"], train_step = TINY, SmallTrainer.train_step
+make_training_cheap(pytest.MonkeyPatch())
+train_step = SmallTrainer.train_step
 def step(trainer, batch):
     train_step(trainer, batch) if not trainer.current_epoch else os.kill(os.getpid(), signal.SIGKILL)
     return {"loss": 0.125}
@@ -224,6 +224,7 @@ def test_the_made_project_follows_the_download_and_its_organs(tmp_path):
 def test_undrawn_slices_never_pass_for_background(tmp_path, benchmark, name, case, drawn, elsewhere, words):
     def thin(of, scan, labels):
         labels.voxels_kji[0, 0, 0] = 255 * (of == "a1")  # A speck does not make labels sparse.
+        labels.voxels_kji[..., 4::4] = 0  # On single slices, organs that touch so widely would pass for tumours.
         labels.voxels_kji[np.setdiff1d(range(20), drawn) if of == case else []] = elsewhere
         return scan, labels
 

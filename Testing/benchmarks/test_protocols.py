@@ -114,6 +114,7 @@ def test_slices_that_nobody_annotated_stay_out_of_nnunets_own_statistics(
     def sparse(name, scan, labels):
         if name == "a":
             scan.voxels_kji[others] += 150
+            labels.voxels_kji[..., 4::4] = 0  # On single slices, organs that touch so widely would pass for tumours.
             labels.voxels_kji[others] = unannotated
         return scan, labels
 
@@ -123,7 +124,7 @@ def test_slices_that_nobody_annotated_stay_out_of_nnunets_own_statistics(
 
     assert [result.name for result in run.results] == ["annotated slices", "annotated slices + CRF"]
     prepared = witness.steps["Prepare annotated slices"].result(run.steps)
-    scan, labels = (volume.voxels_kji[KEPT_SLICES] for volume in tiny_case("a"))
+    scan, labels = (volume.voxels_kji[KEPT_SLICES] for volume in sparse("a", *tiny_case("a")))
     intensities = prepared["plans"]["foreground_intensity_properties_per_channel"]["0"]
     assert (intensities["min"], intensities["max"]) == (scan[labels > 0].min(), scan[labels > 0].max())
     assert intensities["mean"] == pytest.approx(scan[labels > 0].mean(), abs=1)

@@ -20,7 +20,9 @@ from support.planting import plant_one, points_into
 from support.screening import LIVER, SCHEME, abdomen, project_of
 
 
-def test_an_existing_model_finds_an_error_and_says_where_its_agreement_proves_nothing(data, tmp_path):
+def test_an_existing_model_finds_an_error_and_says_where_its_agreement_proves_nothing(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("abdomenct.screening.report._LEAST_SHOWN", 1)  # Each picture takes a while.
+
     def cohort(name):
         scan = read_scan(data / f"cohort/images/{name}_0000.nii.gz")
         return scan, read_labels(data / f"cohort/labels/{name}.nii.gz", SCHEME).aligned_to(scan)

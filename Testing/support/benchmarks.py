@@ -57,6 +57,24 @@ def tiny_project(folder, cohort=COHORT, headings="case patient source phase spli
     return abdomenct.init_project(folder / "project", source, folder / "scheme.json").project.folder
 
 
+def make_training_cheap(patch):
+    """Trainings stay real, on a narrow network and without the plot of their losses, which costs more than they do."""
+    from abdomenct.inference import predictor
+    from abdomenct.inference.torch_network import TorchNetwork
+    from abdomenct.training.nnunet import fitting, preparing, small_trainer
+
+    def narrow(plans, name, patch_kji):
+        small_trainer.shrink_plans(plans, name, patch_kji)
+        plans["configurations"][name]["architecture"]["arch_kwargs"]["features_per_stage"] = [8] * 5
+
+    patch.setitem(PRESETS, "cpu", TINY)
+    patch.setenv("nnUNet_n_proc_DA", "0")
+    patch.setattr(preparing, "shrink_plans", narrow)
+    patch.setattr(fitting, "write_loss_curve", lambda *_: None)
+    # Converting each model for OpenVINO takes seconds.
+    patch.setattr(predictor, "_open_network", lambda model, device, _: TorchNetwork(model, device))
+
+
 def settings_file(folder, text):
     (folder / "settings.toml").write_text(text, encoding="utf-8")
     return folder / "settings.toml"

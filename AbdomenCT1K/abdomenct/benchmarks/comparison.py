@@ -8,7 +8,8 @@ from abdomenct.benchmarks.catalogue import COMPARISON, Benchmark
 from abdomenct.benchmarks.experiments import Experiment, ModelUnderTest, model_experiments
 from abdomenct.benchmarks.leakage import matching_cases, refuse_leakage
 from abdomenct.benchmarks.record import BenchmarkRun, read_run
-from abdomenct.benchmarks.runner import check_request, computer_arguments, new_record, run_experiments
+from abdomenct.benchmarks.requests import CompareRequest
+from abdomenct.benchmarks.runner import check_request, new_record, run_experiments
 from abdomenct.benchmarks.settings import read_settings
 from abdomenct.benchmarks.splits import choose_splits
 from abdomenct.core.errors import UsageError
@@ -39,7 +40,7 @@ def compare_benchmarks(
     """The test set is the project's ``test`` split, or that of ``settings``. Nothing is trained."""
     output, opened = Path(output).resolve(), open_project(project)
     check_request(output, COMPARISON, tolerance_mm)
-    files, compared = [Path(settings).resolve()] if settings else [], [read_run(folder) for folder in runs]
+    files, compared = [settings] if settings else [], [read_run(folder) for folder in runs]
     chosen, cases = read_settings(files, _COMPARISON), benchmark_cases(opened, progress.part(0, 0))
     tests = choose_splits(_COMPARISON, opened, cases, chosen, progress)
 
@@ -62,11 +63,7 @@ def compare_benchmarks(
             tested = ModelUnderTest(title, existing, model.in_scheme(opened.scheme).scheme, tests, result.with_crf)
             experiments += model_experiments(tested, result.method, opened.scheme, tolerance_mm)
 
-    arguments = ["benchmark", "compare", str(opened.folder), *(str(run.folder) for run in compared)]
-    arguments += [*(f"--settings={file}" for file in files), f"--tolerance={tolerance_mm}"]
-    arguments += computer_arguments(device, jobs, slurm)
-    recorded = {"tolerance_mm": tolerance_mm, "files": chosen.texts}
-    run = new_record(output, COMPARISON, opened, arguments, recorded, tests)
-    return run_experiments(
-        run, experiments, experiments, ExecutionConfig.choose(device, jobs, slurm, progress), dry_run, progress
-    )
+    request = CompareRequest(project, runs, output, settings, tolerance_mm, device=device, jobs=jobs, slurm=slurm)
+    run = new_record(request, COMPARISON, opened, {"tolerance_mm": tolerance_mm, "files": chosen.texts}, tests)
+    execution = ExecutionConfig.choose(device, jobs, slurm, progress)
+    return run_experiments(run, experiments, experiments, execution, dry_run, progress)

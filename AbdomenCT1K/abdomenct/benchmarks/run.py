@@ -1,18 +1,19 @@
 """Running one of the paper's benchmarks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from abdomenct.benchmarks.cases import benchmark_cases
-from abdomenct.benchmarks.catalogue import BASELINE, IMPROVED, PAPER_SETTINGS, choose_benchmark
+from abdomenct.benchmarks.catalogue import BASELINE, IMPROVED, choose_benchmark
 from abdomenct.benchmarks.downloads import project_of
 from abdomenct.benchmarks.experiments import OWN, Experiment, model_experiments, own_experiments
 from abdomenct.benchmarks.leakage import refuse_leakage
 from abdomenct.benchmarks.protocols import PROTOCOLS
 from abdomenct.benchmarks.protocols.setup import Setup
 from abdomenct.benchmarks.record import BenchmarkRun
-from abdomenct.benchmarks.runner import check_request, computer_arguments, new_record, run_experiments
+from abdomenct.benchmarks.requests import BenchmarkRequest
+from abdomenct.benchmarks.runner import check_request, new_record, run_experiments
 from abdomenct.benchmarks.settings import read_settings
 from abdomenct.benchmarks.splits import choose_splits
 from abdomenct.core.errors import UsageError
@@ -41,7 +42,7 @@ def run_benchmark(
     slurm: Mapping[str, str] | None = None,
     progress: Progress = NO_LISTENER,
 ) -> BenchmarkRun:
-    """Runs in the folder ``output``, or goes on there. ``project`` may be a downloaded benchmark's folder.
+    """Runs in the folder ``output``, or resumes there. ``project`` may be a downloaded benchmark's folder.
 
     ``predictions`` holds a folder for each of your own methods. nnU-Net starts worker processes, so a script must call
     this under ``if __name__ == "__main__"``.
@@ -56,8 +57,8 @@ def run_benchmark(
         chosen.rounds = rounds
     if not 0 <= seed < 2**32:
         raise UsageError(f"{seed} is not a seed; give a whole number from 0 to {2**32 - 1}.")
-    computers = ExecutionConfig.choose(device, jobs, slurm, progress)
-    recipe = choose_preset(preset, epochs, computers.device)
+    execution = ExecutionConfig.choose(device, jobs, slurm, progress)
+    recipe = choose_preset(preset, epochs, execution.device)
 
     opened = project_of(source, output / "project", progress.part(0, 0))
     splits = choose_splits(benchmark, opened, benchmark_cases(opened, progress.part(0, 0)), chosen, progress, seed)
@@ -81,18 +82,12 @@ def run_benchmark(
     for title, folder in own.items():
         experiments += own_experiments(title, folder, tests, opened.scheme, tolerance_mm, progress)
 
-    options = [
-        *(f"--settings={file if file == PAPER_SETTINGS else Path(file).resolve()}" for file in files),
-        *(f"--predictions={title}={folder}" for title, folder in own.items()),
-        *(f"--method={method}", f"--preset={recipe.name}", f"--epochs={recipe.epochs}", f"--seed={seed}"),
-        *([] if rounds is None else [f"--rounds={rounds}"]),
-        f"--tolerance={tolerance_mm}",
-    ]
-    arguments = ["benchmark", "run", name, str(source), *options, *computer_arguments(device, jobs, slurm)]
+    request = BenchmarkRequest(name, source, output, method, files, own, rounds, seed, recipe.name, recipe.epochs)
+    request = replace(request, tolerance_mm=tolerance_mm, device=device, jobs=jobs, slurm=slurm)
     recorded = {"method": method, "preset": asdict(recipe), "seed": seed, "tolerance_mm": tolerance_mm}
     recorded |= {option: getattr(chosen, option) for option in benchmark.options} | {"files": chosen.texts}
-    run = new_record(output, name, opened, arguments, recorded, splits)
-    if computers.device == "cpu" and not recipe.small_network:
+    run = new_record(request, name, opened, recorded, splits)
+    if execution.device == "cpu" and not recipe.small_network:
         progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
     wanted = planned[method] + [experiment for experiment in experiments if experiment.method == OWN]
-    return run_experiments(run, experiments, wanted, computers, dry_run, progress)
+    return run_experiments(run, experiments, wanted, execution, dry_run, progress)

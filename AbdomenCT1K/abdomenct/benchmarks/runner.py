@@ -3,7 +3,6 @@
 import math
 import uuid
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from abdomenct.benchmarks.cases import Split
 from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.record import RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, RecordedSplit, is_run, read_run
+from abdomenct.benchmarks.requests import BenchmarkRequest, CompareRequest
 from abdomenct.benchmarks.results import finished_results, write_results
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE
@@ -21,6 +21,8 @@ from abdomenct.jobs.runner import ExecutionConfig, holding, listed, run_steps, u
 from abdomenct.jobs.step import Step, in_order
 from abdomenct.jobs.worker import versions
 from abdomenct.project.project import Project
+
+_Request = BenchmarkRequest | CompareRequest
 
 
 def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
@@ -36,8 +38,10 @@ def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
 
 
 def new_record(
-    output: Path, benchmark: str, project: Project, arguments: list[str], settings: dict[str, Any], splits: list[Split]
+    request: _Request, benchmark: str, project: Project, settings: dict[str, Any], splits: list[Split]
 ) -> BenchmarkRun:
+    output, arguments = Path(request.output), request.absolute().arguments
+    del arguments[arguments.index("-o") : arguments.index("-o") + 2]  # The run's folder may be moved.
     damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they are in no split.
     unreadable = sorted(damaged.union(*(split.unreadable for split in splits)))
     if is_run(output):
@@ -64,16 +68,11 @@ def new_record(
     )
 
 
-def computer_arguments(device: str, jobs: int | None, slurm: Mapping[str, str] | None) -> list[str]:
-    arguments = ["--device", device, *([] if jobs is None else ["--jobs", str(jobs)])]
-    return arguments + ([] if slurm is None else ["--slurm", *(f"{key}={value}" for key, value in slurm.items())])
-
-
 def run_experiments(
     run: BenchmarkRun,
     experiments: list[Experiment],
     wanted: list[Experiment],
-    computers: ExecutionConfig,
+    execution: ExecutionConfig,
     dry_run: bool,
     progress: Progress,
 ) -> BenchmarkRun:
@@ -82,7 +81,7 @@ def run_experiments(
     if twice := [folder for folder, count in counts.items() if count > 1]:
         raise UsageError(f"Two results would share the folder '{twice[0]}'; rename a split or your predictions.")
     goals = [step for experiment in wanted for step in experiment.goals]
-    _show_steps(goals, run, computers, dry_run, progress)
+    _show_steps(goals, run, execution, dry_run, progress)
     if dry_run:
         return run
     with holding(run.steps):
@@ -106,7 +105,7 @@ def run_experiments(
             if not has_report and any(experiment.is_finished(run.steps) for experiment in ending):
                 run = write_results(run, experiments)
 
-        run_steps(goals, run.steps, computers, progress, on_finished)
+        run_steps(goals, run.steps, execution, progress, on_finished)
         has_same_cases = (run.roles, run.unreadable_cases) == (earlier.roles, earlier.unreadable_cases)
         is_untouched = has_report and not (has_work or earlier.is_being_redone)
         if is_untouched and has_same_cases and finished_results(run, experiments) == earlier.results:
@@ -120,15 +119,15 @@ def run_experiments(
 
 
 def _show_steps(
-    goals: list[Step], run: BenchmarkRun, computers: ExecutionConfig, list_each: bool, progress: Progress
+    goals: list[Step], run: BenchmarkRun, execution: ExecutionConfig, list_each: bool, progress: Progress
 ) -> None:
     steps, left = in_order(goals), unfinished(goals, run.steps)
     folders = {step.folder for step in left}
-    for step, entry in zip(steps, listed(steps, computers.device), strict=True) if list_each else ():
+    for step, entry in zip(steps, listed(steps, execution.device), strict=True) if list_each else ():
         is_done = step.folder not in folders
-        cost = "done" if is_done else cost_text(step.cost(computers.device))
+        cost = "done" if is_done else cost_text(step.cost(execution.device))
         progress.result(f"Step {step.name}: {cost}", step=asdict(entry) | {"done": is_done})
-    total = total_cost(left, computers)
+    total = total_cost(left, execution)
     estimate = {"steps": len(steps), "left": len(left), "seconds": total.seconds, "disk_mb": total.disk_mb}
-    message = f"{len(left)} of {len(steps)} steps are to run on {computers.device}: {cost_text(total)}."
+    message = f"{len(left)} of {len(steps)} steps are to run on {execution.device}: {cost_text(total)}."
     progress.result(message if left else f"All {len(steps)} steps are done.", estimate=estimate)

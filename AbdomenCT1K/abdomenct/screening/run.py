@@ -54,9 +54,9 @@ def screen(
         raise UsageError("A locator serves an existing model; give --model too.")
     screening = Screening(output, open_project(project))
     report, run = ScreeningReport(screening), RunFolder(screening.folder.resolve())
-    computers = None if checks_only else ExecutionConfig.choose(device, jobs, slurm, progress)
+    execution = None if checks_only else ExecutionConfig.choose(device, jobs, slurm, progress)
     with holding(run):
-        if computers is None:
+        if execution is None:
             screening.run_checks(progress, overwrite, report.html)
         else:
             # A case that cannot be read is found now, and not hours later by a training.
@@ -65,27 +65,27 @@ def screen(
             if model:
                 plan = plan_one_model(screening, model, locator, progress.part(0.03, 0.05))
             else:
-                plan = plan_cross_validation(screening, preset, epochs, retrain, computers.device)
+                plan = plan_cross_validation(screening, preset, epochs, retrain, execution.device)
             if plan.patients:
                 plan.patients.show(progress)
                 report.patient_basis = plan.patients.basis
-            _show_estimate(unfinished(plan.goals, run), computers, progress)
+            _show_estimate(unfinished(plan.goals, run), execution, progress)
             if not dry_run:
-                _run_plan(plan, report, computers, overwrite, progress.part(0.05, 1))
+                _run_plan(plan, report, execution, overwrite, progress.part(0.05, 1))
     for name, problem in screening.problems.items():
         progress.error(f"{name} is not screened. {problem}", case=name)
     return ScreeningResult(screening.open_findings(), screening.problems)
 
 
-def _show_estimate(steps: list[Step], computers: ExecutionConfig, progress: Progress) -> None:
-    trainings, cost = sum(step.kind == "train" for step in steps), total_cost(steps, computers)
+def _show_estimate(steps: list[Step], execution: ExecutionConfig, progress: Progress) -> None:
+    trainings, cost = sum(step.kind == "train" for step in steps), total_cost(steps, execution)
     text = f"Steps to run: {len(steps)}, of which trainings: {trainings}. They take {cost_text(cost)}."
     sizes = {"steps": len(steps), "trainings": trainings, "seconds": cost.seconds, "disk_mb": cost.disk_mb}
     progress.result(text if steps else "Nothing needs training or predicting.", **sizes)
 
 
 def _run_plan(
-    plan: PredictionPlan, report: ScreeningReport, computers: ExecutionConfig, overwrite: bool, progress: Progress
+    plan: PredictionPlan, report: ScreeningReport, execution: ExecutionConfig, overwrite: bool, progress: Progress
 ) -> None:
     screening, run = report.screening, RunFolder(report.screening.folder.resolve())
     is_written, earlier = False, screening.record
@@ -119,7 +119,7 @@ def _run_plan(
             else f"The earlier list stays in {screening.folder} until its cases are predicted again."
         )
     try:
-        run_steps(plan.goals, run, computers, progress.part(0.02, 1), on_finished)
+        run_steps(plan.goals, run, execution, progress.part(0.02, 1), on_finished)
     except AbdomenCTError:
         if not run.plan.exists():  # Writing would make a vanished folder anew.
             raise
