@@ -3,10 +3,12 @@
 import json
 import re
 import shutil
+from typing import Literal
 
 import pytest
 
 from abdomenct import AbdomenCTError, load_scheme, open_project
+from abdomenct.core.typed_json import FieldError, from_json
 from abdomenct.models.model import open_model
 from abdomenct.models.store import model_folder
 
@@ -58,3 +60,13 @@ def test_a_model(tmp_path, name):
         shutil.copyfile(path, tmp_path / path.name)
     content = json.loads((tmp_path / name).read_bytes())
     assert_refusals_are_plain(tmp_path / name, content, lambda: open_model("mine", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "expected"),
+    [(int | str, "a", "a"), (float | None, None, None), (Literal["a"] | None, "a", "a"), (tuple[int, ...], [1], (1,))],
+)
+def test_unions_and_tuples(kind, stored, expected):
+    assert from_json(kind, stored) == expected
+    with pytest.raises(FieldError):
+        from_json(kind, [[]])

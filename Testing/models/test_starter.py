@@ -65,12 +65,15 @@ def test_it_agrees_with_people_on_full_size_scans(data, segmented, case, value, 
 
 @pytest.mark.parametrize("name", ["cohort/images/crlm_1006_0000.nii.gz", "full/hcc_011_ct.nii.gz"])
 def test_it_agrees_with_the_stock_predictor(data, segmented, tmp_path, name):
-    stock = stock_predict(model_folder("starter"), data / name, tmp_path / "stock.nii.gz")
-    assert min(organ_dscs(load_as_ras(segmented(data / name)), load_as_ras(stock))) >= 0.99
+    scan = data / name
+    if name.startswith("full"):  # nnU-Net is slow to resample a whole one. Every second voxel is as anisotropic.
+        nibabel.save(nibabel.load(scan).slicer[::2, ::2, ::2], scan := tmp_path / "halved.nii")
+    stock = stock_predict(model_folder("starter"), scan, tmp_path / "stock.nii.gz")
+    assert min(organ_dscs(load_as_ras(segmented(scan)), load_as_ras(stock))) >= 0.99
 
     # With this scheme, the other three organs' classes are merged into the background.
     only_pancreas = open_model("starter", model_folder("starter"), scheme=LabelScheme("one", load_scheme().organs[3:]))
-    labels = Predictor(only_pancreas, "cpu").predict(abdomenct.read_scan(data / name)).reoriented("RAS")
+    labels = Predictor(only_pancreas, "cpu").predict(abdomenct.read_scan(scan)).reoriented("RAS")
     assert dsc(labels.voxels_kji.T == 4, load_as_ras(stock) == 4) >= 0.99
 
 

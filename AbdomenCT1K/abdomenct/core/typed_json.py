@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 _Value = TypeVar("_Value")
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
@@ -49,8 +49,8 @@ def _converted(kind: Any, stored: Any) -> Any:
             return int(stored)
         raise FieldError(f"is not {_WORDS[kind]}")
     origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType:  # Only ``X | None``.
-        return None if stored is None else _converted(parts[0], stored)
+    if origin in (UnionType, Union):
+        return _converted(type(stored) if type(stored) in parts else parts[0], stored)
     if origin is dict:
         return {key: _part(parts[1], value, f"'{key}'") for key, value in _object(stored).items()}
     if origin in (list, tuple):

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import read_record
+from abdomenct.core.files.records import parse_record, read_record
 from abdomenct.core.home import home_folder
 from abdomenct.jobs.process import JobStatus
 from abdomenct.jobs.run_folder import FORMAT_VERSION, RunFolder, write_watched
@@ -63,8 +63,9 @@ class Launch:
 
     @property
     def record(self) -> LaunchRecord:
-        stored = read_record(self.folder / _RECORD_FILE, FORMAT_VERSION)["report"] if self.is_known else {}
-        return LaunchRecord(**stored)
+        path = self.folder / _RECORD_FILE
+        stored = read_record(path, FORMAT_VERSION).get("report") if self.is_known else {}
+        return parse_record(LaunchRecord, stored, path, "delete it")
 
     @property
     def is_running(self) -> bool:

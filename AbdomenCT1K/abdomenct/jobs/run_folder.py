@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.records import read_json, read_record, write_json, write_record
+from abdomenct.core.files.records import parse_record, read_json, read_record, write_json, write_record
 
 FORMAT_VERSION = 1
 HEARTBEAT_S = 2.0
@@ -135,7 +135,7 @@ class RunFolder:
 
     def statuses(self) -> list[tuple[ListedStep, StepStatus]]:
         """The steps of the latest start, in order. Empty before the first."""
-        steps = [ListedStep(**step) for step in self._read_plan()["steps"]]
+        steps = parse_record(list[ListedStep], self._read_plan().get("steps"), self.plan, "start the run again")
         is_running, statuses = self.is_running, []
         for step in steps:
             status = self.step(step.folder).status

@@ -23,7 +23,7 @@ from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_w
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import DamagedCaseError
-from abdomenct.project.imported_labels import label_reader
+from abdomenct.project.imported_labels import LabelReader
 from abdomenct.project.layouts import find_layout
 from abdomenct.project.patients import identical_scans
 from abdomenct.project.project import FORMAT_VERSION, Case, Project, current_person, open_project, whole_cases
@@ -125,7 +125,7 @@ class _Adding:
         self._layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing, progress)
         self._layout.prefix_names(source.prefix)
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
-        self._reader = label_reader(self._layout, source.label_values, self._stated_organs(), project.scheme, progress)
+        self._reader = LabelReader(self._layout, source.label_values, self._stated_organs(), project.scheme, progress)
         self._cases_by_warning: dict[str, list[str]] = defaultdict(list)
         self._unidentified = self._check_names()
         self._added = Added(project)

@@ -1,12 +1,12 @@
 """Reading a data set's labels into a project's scheme."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.annotated import Annotated, annotated_organs, exported_organs
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
-from abdomenct.core.files.label_values import LabelValues, label_values
+from abdomenct.core.files.label_values import label_values
 from abdomenct.core.files.merging import Warn
 from abdomenct.core.files.nnunet_dataset import dataset_values
 from abdomenct.core.progress import Progress
@@ -15,12 +15,21 @@ from abdomenct.core.volume import Volume
 from abdomenct.project.layouts import Layout
 
 
-@dataclass(frozen=True)
 class LabelReader:
-    layout: Layout
-    values: LabelValues
-    stated_organs: dict[str, set[Organ]]
-    exported_organs: dict[str, set[Organ]]
+    def __init__(
+        self, layout: Layout, text: str | None, stated: dict[str, set[Organ]], scheme: LabelScheme, progress: Progress
+    ) -> None:
+        """``text`` is what the user says that the values mean, and ``stated`` which organs are annotated."""
+        values = label_values(text, scheme)
+        if values.names is None and layout.dataset_file:
+            values = replace(dataset_values(layout.dataset_file, scheme, progress), mask_names=values.mask_names)
+        elif values.names is None and layout.values_unknown:
+            raise UsageError(
+                f"{next(iter(layout.label_maps.values()))} does not say what its values mean; give --label-values, "
+                f"such as {scheme.name} or 1=kidney,2=kidney."
+            )
+        self.layout, self.values, self.stated_organs = layout, values, stated
+        self.exported_organs = exported_organs(layout.label_maps, scheme)
 
     def has_labels(self, case: str) -> bool:
         return case in self.layout.label_maps or bool(self.values.known_masks(self._masks(case)))
@@ -40,18 +49,3 @@ class LabelReader:
     def _masks(self, case: str) -> dict[Path, str]:
         others = {path: case_name(path).removeprefix(f"{case}_") for path in self.layout.other_masks.get(case, ())}
         return self.layout.masks.get(case, {}) | others
-
-
-def label_reader(
-    layout: Layout, text: str | None, stated_organs: dict[str, set[Organ]], scheme: LabelScheme, progress: Progress
-) -> LabelReader:
-    """``text`` is what the user says that the values mean."""
-    values = label_values(text, scheme)
-    if values.names is None and layout.dataset_file:
-        values = replace(dataset_values(layout.dataset_file, scheme, progress), mask_names=values.mask_names)
-    elif values.names is None and layout.values_unknown:
-        raise UsageError(
-            f"{next(iter(layout.label_maps.values()))} does not say what its values mean; give --label-values, such as "
-            f"{scheme.name} or 1=kidney,2=kidney."
-        )
-    return LabelReader(layout, values, stated_organs, exported_organs(layout.label_maps, scheme))

@@ -9,7 +9,7 @@ from typing import Any
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
-from abdomenct.core.files.records import read_record, write_record
+from abdomenct.core.files.records import parse_record, read_record, write_record
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.jobs.local import reading_workers
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
@@ -102,7 +102,7 @@ def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any]
     # Read in any case: a newer release's run may only look unprepared, and must not be started over.
     earlier = read_record(path, _FORMAT_VERSION) if path.exists() or has_old_plans else {}
     if earlier and (has_old_plans or Prepare.any_finished(run)):
-        recipe, accepted = Preset(**earlier.pop("recipe")), [fingerprints]
+        recipe, accepted = parse_record(Preset, earlier.pop("recipe", None), path), [fingerprints]
         if old_labels:  # Up to 0.3.0, the record had the fingerprints of the teacher's labels, not the teacher's own.
             labels = [read_labels(file, training.prepared.scheme).fingerprint() for file in old_labels]
             accepted.append(fingerprints | {"labels": labels})
