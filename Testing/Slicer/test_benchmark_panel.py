@@ -7,7 +7,7 @@ from slicer_support import TESTING, PanelTest, WorkspaceTest, slicer_command
 
 from abdomenct import read_labels
 from abdomenct.benchmarks.record import read_run
-from AbdomenCT1KBenchmarkLib.logic.watching import look_at
+from AbdomenCT1KBenchmarkLib.logic.watching import inspect_run
 from AbdomenCT1KLib.panels.views import jump_to
 from support.mrml import labels_of
 from support.scored_runs import ISLAND_KJI, blocks, scored_run
@@ -37,8 +37,8 @@ class BenchmarkPanelTest(PanelTest):
 
     def end_run(self, folder):
         if folder.exists():
-            look_at(folder).cancel()
-            self.wait_until(lambda: not look_at(folder).is_running)
+            inspect_run(folder).cancel()
+            self.wait_until(lambda: not inspect_run(folder).is_running)
 
     def press(self, page, button):
         self.pages.tabs.setCurrentWidget(page.widget)

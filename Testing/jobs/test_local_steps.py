@@ -21,7 +21,7 @@ def test_steps_run_in_order_and_only_what_is_lacking_runs_again(folder):
     assert "a: a warning" in [event.message for event in events if event.kind == "warning"]
     assert (states(folder), folder.is_running) == (dict.fromkeys("abc", "done"), False)
 
-    shutil.rmtree(A.place(folder).path)
+    shutil.rmtree(A.folder_in(folder).path)
     assert unfinished([C], folder) == []
     C.result(folder).unlink()
     go([C], folder, HERE)
@@ -71,7 +71,7 @@ def test_each_gpu_takes_one_step_at_a_time(folder, gpus):
 
     seen = [step.attempts(folder)[0]["environment"]["CUDA_VISIBLE_DEVICES"] for step in (A, B, third)]
     assert seen == ["3", "GPU-5f", "GPU-5f"]
-    lines = A.place(folder).log.read_text().splitlines()
+    lines = A.folder_in(folder).log.read_text().splitlines()
     assert [line.split()[-1] for line in lines] == ["Starting", "prints", "warning", "Finished"]
 
 

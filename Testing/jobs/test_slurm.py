@@ -23,8 +23,8 @@ def job_numbers(step, run):
 
 
 def test_the_test_cluster_listens_only_on_loopback(slurm):
-    sockets = [it for daemon in slurm.daemons for it in psutil.Process(daemon.pid).net_connections()]
-    addresses = [it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN]
+    sockets = [socket for daemon in slurm.daemons for socket in psutil.Process(daemon.pid).net_connections()]
+    addresses = [socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN]
     assert [ipaddress.ip_address(address).is_loopback for address in addresses] == [True, True]
 
 
@@ -36,7 +36,7 @@ def test_a_failure_spares_independent_steps_and_a_second_run_does_the_rest(slurm
     assert (states(folder), slurm.jobs()) == ({"a": "failed", "b": "waiting", "other": "done"}, [])
     environment = other.attempts(folder)[0]["environment"]
     assert (environment["OMP_NUM_THREADS"], environment["nnUNet_n_proc_DA"]) == ("3", "3")
-    log = other.place(folder).log.read_text()
+    log = other.folder_in(folder).log.read_text()
     assert all(line in log for line in (f"Slurm job {environment['SLURM_JOB_ID']} on node", "other prints", "Finished"))
 
     A.order(folder, "")
@@ -51,7 +51,7 @@ def test_a_sites_sbatch_variables_do_not_overrule_the_runs_options(slurm, folder
     monkeypatch.setenv("nnUNet_n_proc_DA", "7")
     go([A], folder, on_slurm(partition="short"))
     (job,) = slurm.jobs("%P %j", "--states=all", f"--jobs={job_numbers(A, folder)[0]}")
-    assert job.startswith("short a-") and "a prints" in A.place(folder).log.read_text()
+    assert job.startswith("short a-") and "a prints" in A.folder_in(folder).log.read_text()
     assert A.attempts(folder)[0]["environment"]["nnUNet_n_proc_DA"] == "7"
 
 
@@ -74,7 +74,7 @@ def test_jobs_outlive_the_terminal_are_adopted_and_resume_after_the_time_limit(s
 
     assert (job_numbers(A, folder), job_numbers(B, folder)) == ([first, first], [second])
     assert B.result(folder).read_text() == "ab"
-    assert "Queued again at the time limit" in A.place(folder).log.read_text()
+    assert "Queued again at the time limit" in A.folder_in(folder).log.read_text()
     assert slurm.jobs("%i", "--states=all")[-1] == second
 
 
@@ -82,7 +82,7 @@ def test_a_step_that_gets_no_further_is_not_requeued_for_ever(slurm, folder):
     A.order(folder, "wait")
     with going([B], folder, on_slurm()) as future:
         wait_until(lambda: A.attempts(folder))
-        (A.place(folder).path / "slurm/reached.txt").write_text("0.1\n0.5\n0.5\n")
+        (A.folder_in(folder).path / "slurm/reached.txt").write_text("0.1\n0.5\n0.5\n")
         slurm.ask("scancel", "--batch", "--signal=USR2", *job_numbers(A, folder))
         with pytest.raises(AbdomenCTError, match="met its time limit 3 times and got no further; give more"):
             future.result()

@@ -27,7 +27,7 @@ def partial_files(run):
 
 def assert_recovers(run):
     wait_until(lambda: not processes_of(run))
-    assert not A.place(run).is_finished
+    assert not A.folder_in(run).is_finished
     A.order(run, "")
     go([B], run, HERE)
     assert (B.result(run).read_text(), partial_files(run)) == ("ab", [])

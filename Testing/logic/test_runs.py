@@ -22,7 +22,7 @@ from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
-from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, look_at
+from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, inspect_run
 from AbdomenCT1KLib.logic.engine import Engine
 from support.scored_runs import scored_run
 from support.toy_steps import Toy, command_line, go, going, wait_until
@@ -63,12 +63,12 @@ def snapshot_of(watcher):
 def test_a_training_is_found_again_and_cancelled_through_files_alone(tmp_path, engine):
     with supervised(tmp_path / "model", [sys.executable, "-c", WORKING]):
         (found,) = known_runs()
-        run = wait_until(lambda: (seen := look_at(found)).status.fraction == 0.25 and seen)
+        run = wait_until(lambda: (seen := inspect_run(found)).status.fraction == 0.25 and seen)
         assert (run.is_running, run.can_resume) == (True, False)
         with pytest.raises(AbdomenCTError, match="at work"):
             start_run(found, ["train"], engine)
         start_command(["cancel", str(found)], engine).result()
-        stopped = wait_until(lambda: not (seen := look_at(found)).is_running and seen)
+        stopped = wait_until(lambda: not (seen := inspect_run(found)).is_running and seen)
     assert not psutil.pid_exists(int(run.status.message))
     assert (stopped.status.state, stopped.can_resume, stopped.resume_arguments) == ("stopped", True, ["train", "study"])
     assert not found.exists()  # A training refuses a folder with anything in it.
@@ -102,7 +102,7 @@ def test_a_refused_start_says_why_and_leaves_the_command_that_resumes(tmp_path, 
         ["run", "full", str(tmp_path / "no study"), "-o", str(launch.output), "--rounds=2"], engine
     )
     assert (following.wait(), following.exit_code) == ("failed", 2)
-    run = look_at(launch.output)
+    run = inspect_run(launch.output)
     assert (run.status.state, run.resume_arguments) == ("failed", ["train", "study", "--epochs=3"])
     assert "Only semi has rounds" in run.status.message and run.status.message in launch.log.read_text()
 
@@ -120,7 +120,7 @@ def test_a_run_whose_computer_was_restarted_is_stopped_and_resumes_as_recorded(t
     launch = Launch.of(record.folder)
     launch.begin(["benchmark", "run", "full"])
     os.utime(launch.signals.heartbeat, (0, 0))
-    run = look_at(record.folder)
+    run = inspect_run(record.folder)
     assert (run.status.state, run.resume_arguments) == ("stopped", record.resume_arguments)
 
 
@@ -128,10 +128,10 @@ def test_a_failure_is_forgotten_once_a_shell_has_finished_the_run(tmp_path):
     _, record = scored_run(tmp_path)
     launch = Launch.of(record.folder)
     launch.write(LaunchRecord(arguments=["benchmark"], state="failed", errors=["No memory."], exit_code=1))
-    assert look_at(record.folder).status.message == "No memory."
+    assert inspect_run(record.folder).status.message == "No memory."
     os.utime(record.folder / "benchmark.json", (0, 0))
     (record.folder / "report.html").touch()
-    assert look_at(record.folder).status.state == "done"
+    assert inspect_run(record.folder).status.state == "done"
 
 
 def test_a_run_from_elsewhere_joins_the_list_and_lost_scores_do_not_bar_resuming(tmp_path):
@@ -165,31 +165,34 @@ def test_any_run_from_a_shell_is_watched_cancelled_and_resumable(tmp_path, insid
         assert "a warning" in watcher.snapshot.log and known_runs() == [output]
         seen.cancel()
         assert isinstance(future.exception(), KeyboardInterrupt)
-    assert (look_at(output).status.state, look_at(output).can_resume) == ("stopped", False)  # Python started it.
+    assert (inspect_run(output).status.state, inspect_run(output).can_resume) == (
+        "stopped",
+        False,
+    )  # Python started it.
 
     second.order(run, "fail")
     command = contextvars.copy_context()
     command.run(CURRENT_REQUEST.set, TrainRequest("study", output))
     with pytest.raises(AbdomenCTError):
         command.run(go, [second], run, here)
-    failed = look_at(output)
+    failed = inspect_run(output)
     assert failed.status.message == "second: It was told to fail."
     assert failed.resume_arguments == ["train", str(Path("study").absolute()), "-o", str(output)]
-    assert not look_at(shutil.copytree(output, tmp_path / "copy")).can_resume  # The command names the original.
+    assert not inspect_run(shutil.copytree(output, tmp_path / "copy")).can_resume  # The command names the original.
 
     second.order(run, "")
     go([second], run, here)
-    assert look_at(output).status.state == "done"
+    assert inspect_run(output).status.state == "done"
     if inside:
         shutil.rmtree(run.path)
-        assert (look_at(output).status.state, look_at(output).can_resume) == ("done", False)
+        assert (inspect_run(output).status.state, inspect_run(output).can_resume) == ("done", False)
 
 
 def test_a_command_that_dies_without_an_error_event_is_explained(tmp_path):
     launch = Launch.of(tmp_path / "model")
     launch.begin(["train"])
     supervise(launch, [sys.executable, "-c", "raise SystemExit('no such wheel')"])
-    status = look_at(launch.output).status
+    status = inspect_run(launch.output).status
     assert (status.state, status.message) == ("failed", "Starting the engine: failed with status 1. no such wheel")
 
 
@@ -201,5 +204,5 @@ def test_a_training_that_release_0_3_0_launched_is_listed_and_resumable(tmp_path
     report |= {"results": [], "warnings": [], "errors": [], "exit_code": None, "stamp": [0, 0, 1]}
     stored = {"format_version": 1, "output": str(launch.output), "report": report}
     (launch.folder / "launch.json").write_text(json.dumps(stored))
-    (run,) = map(look_at, known_runs())
+    (run,) = map(inspect_run, known_runs())
     assert (run.status.state, run.can_resume, run.resume_arguments) == ("stopped", True, arguments)

@@ -103,7 +103,7 @@ def processes_of(run):
     """Those that a toy noted and that still live."""
     notes = [json.loads(line) for path in run.path.parent.glob("*.attempts") for line in path.read_text().splitlines()]
     found = []
-    for process_id in {it for note in notes for it in note["processes"]} - {os.getpid()}:
+    for process_id in {noted for note in notes for noted in note["processes"]} - {os.getpid()}:
         with suppress(psutil.NoSuchProcess):
             if (process := psutil.Process(process_id)).status() != psutil.STATUS_ZOMBIE:
                 found.append(process)

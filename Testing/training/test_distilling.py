@@ -17,7 +17,7 @@ from support.volumes import dsc
 
 def test_a_student_learns_the_teachers_labels_on_any_scan_and_is_compared_on_held_out_ones(tmp_path, monkeypatch, run):
     monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=1, batches_per_epoch=2, patch_kji=(48, 32, 32)))
-    scans = [Volume(it.voxels_kji[30:80], it.ijk_to_ras) for it in (abdomen(seed)[0] for seed in range(4))]
+    scans = [Volume(scan.voxels_kji[30:80], scan.ijk_to_ras) for scan in (abdomen(seed)[0] for seed in range(4))]
     truth = scans[0].with_voxels(abdomen()[1].voxels_kji[30:80])
     empty = truth.with_voxels(np.zeros_like(truth.voxels_kji))
     write_volume(tmp_path / "images/unlabelled.nii", scans[3])

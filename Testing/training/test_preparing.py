@@ -21,8 +21,8 @@ def test_a_preprocessed_case_is_nnunets_own_and_is_made_once(data, tmp_path, spa
     volumes = whole, read_labels(data / "cohort/labels/crlm_1006.nii.gz", SCHEME).aligned_to(whole)
     k = int((volumes[1].voxels_kji == 4).sum(axis=(1, 2)).argmax())
     scan, labels = (
-        Volume(it.voxels_kji[k - 6 : k + 7, 40:121, 30:127], np.diag([*spacing_mm, 1])).reoriented(orientation)
-        for it in volumes
+        Volume(volume.voxels_kji[k - 6 : k + 7, 40:121, 30:127], np.diag([*spacing_mm, 1])).reoriented(orientation)
+        for volume in volumes
     )
     save_with_nibabel(tmp_path / "scan.nii.gz", scan, orientation)
     save_with_nibabel(tmp_path / "labels.nii.gz", labels, orientation)

@@ -49,9 +49,9 @@ def stop_at(words):
     return Progress(listen)
 
 
-def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path, monkeypatch):
+def test_the_cpu_preset_learns_through_a_stop(project, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=4, batches_per_epoch=15, patch_kji=(48, 32, 32)))
-    stopped, unbroken = tmp_path / "stopped", tmp_path / "unbroken"
+    stopped = tmp_path / "stopped"
     with pytest.raises(KeyboardInterrupt):
         abdomenct.train(project, stopped, "cpu", device="cpu", progress=stop_at("Epoch 3"))
     with pytest.raises(UsageError, match="no finished"):
@@ -61,10 +61,8 @@ def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path
 
     events = []
     abdomenct.train(project, stopped, "cpu", device="cpu", progress=Progress(events.append))
-    abdomenct.train(project, unbroken, "cpu", device="cpu")
 
     assert next(event.message for event in events if "Epoch" in event.message).startswith("Train: Epoch 3 of 4")
-    assert (stopped / "loss.csv").read_text() == (unbroken / "loss.csv").read_text()
     assert sorted(path.name for path in stopped.iterdir()) == [
         "abdomenct-model.json",
         "dataset.json",
@@ -80,9 +78,18 @@ def test_the_cpu_preset_learns_and_resumes_to_the_same_weights(project, tmp_path
         abdomenct.train(project, stopped)
 
 
+def test_a_resumed_training_has_the_losses_of_an_unbroken_one(project, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "cpu", replace(SHORT, epochs=5, batches_per_epoch=2))  # The last freezes batch norm.
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "stopped", device="cpu", progress=stop_at("Epoch 3"))
+    stopped, unbroken = (abdomenct.train(project, tmp_path / name, device="cpu") for name in ("stopped", "unbroken"))
+    assert (stopped / "loss.csv").read_text() == (unbroken / "loss.csv").read_text()
+
+
 @pytest.mark.parametrize("preset", ["paper", "quick"])
 def test_the_gpu_presets_resume_and_give_a_model_that_nnunet_itself_runs(project, tmp_path, monkeypatch, preset):
-    monkeypatch.setitem(PRESETS, preset, replace(PRESETS[preset], epochs=2, batches_per_epoch=1))
+    coarse_mm = PRESETS[preset].spacing_mm and 4.0
+    monkeypatch.setitem(PRESETS, preset, replace(PRESETS[preset], epochs=2, batches_per_epoch=1, spacing_mm=coarse_mm))
     with pytest.raises(KeyboardInterrupt):
         abdomenct.train(project, tmp_path / "model", preset, progress=stop_at("Epoch 2"))
     model = abdomenct.train(project, tmp_path / "model", preset)

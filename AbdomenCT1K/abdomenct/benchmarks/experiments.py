@@ -75,7 +75,7 @@ class Experiment:
         return sorted({example.case.name for step in prepared for example in step.examples})
 
     def is_finished(self, run: RunFolder) -> bool:
-        return all(step.place(run).is_finished for step in self.goals)
+        return all(step.folder_in(run).is_finished for step in self.goals)
 
 
 def model_experiments(

@@ -20,7 +20,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.jobs.runner import ExecutionConfig
-from abdomenct.training.presets import choose_preset
+from abdomenct.training.presets import choose_preset, warn_if_slow
 
 
 def run_benchmark(
@@ -87,7 +87,6 @@ def run_benchmark(
     recorded = {"method": method, "preset": asdict(recipe), "seed": seed, "tolerance_mm": tolerance_mm}
     recorded |= {option: getattr(chosen, option) for option in benchmark.options} | {"files": chosen.texts}
     run = new_record(request, name, opened, recorded, splits)
-    if execution.device == "cpu" and not recipe.small_network:
-        progress.warn(f"The {recipe.name} preset takes days or longer on a CPU; the cpu preset takes minutes.")
+    warn_if_slow(recipe, execution.device, progress)
     wanted = planned[method] + [experiment for experiment in experiments if experiment.method == OWN]
     return run_experiments(run, experiments, wanted, execution, dry_run, progress)

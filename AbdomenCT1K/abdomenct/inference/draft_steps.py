@@ -107,7 +107,7 @@ def draft_in_steps(
         count = min(execution.at_once, len(cases))
         steps = [DraftCases(f"Part {part + 1} of {count}", draft, tuple(cases[part::count])) for part in range(count)]
         for step in steps:
-            step.place(run).reopen()  # A scan or a draft may have changed since an earlier start.
+            step.folder_in(run).reopen()  # A scan or a draft may have changed since an earlier start.
         relay = _Relay(steps, run, predictor.model.scheme, progress)
         run_steps(steps, run, execution, Progress(relay.listen), relay.show_rest)
     shutil.rmtree(run.path, ignore_errors=True)

@@ -55,11 +55,11 @@ class Processes:
         return needs_are_done and bool(self._free)
 
     def start(self, step: Step) -> None:
-        place, slot = step.place(self._run), self._free.pop(0)
-        place.path.mkdir(parents=True, exist_ok=True)
+        step_folder, slot = step.folder_in(self._run), self._free.pop(0)
+        step_folder.path.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-P", "-u", "-m", "abdomenct.jobs.worker"]
         environment = os.environ | slot | {"PYTHONPATH": package_path(), "PYTHONIOENCODING": "utf-8"}
-        with place.log.open("ab") as log:
+        with step_folder.log.open("ab") as log:
             process = ChildProcess(command, environment, log, log, ends_with_parent=True)
         self._running[step.folder] = process, slot
         assert process.stdin

@@ -114,7 +114,7 @@ def unfinished(goals: Iterable[Step], run: RunFolder) -> list[Step]:
     while True:
         wanted, found = {goal.folder for goal in goals}, []
         for step in reversed(steps):
-            if step.folder in wanted and (step.folder in stale or not step.place(run).is_finished):
+            if step.folder in wanted and (step.folder in stale or not step.folder_in(run).is_finished):
                 wanted.update(needed.folder for needed in step.needs)
                 found.append(step)
         resting = {step.folder for step in found if step.kind == "train"}
@@ -136,8 +136,8 @@ def run_steps(
     goals, request = list(goals), CURRENT_REQUEST.get()
     run.list_steps(listed(in_order(goals), execution.device), request.absolute().arguments if request else [])
     steps = unfinished(goals, run)
-    for step in (step for step in steps if step.place(run).is_finished):
-        shutil.rmtree(step.place(run).path)
+    for step in (step for step in steps if step.folder_in(run).is_finished):
+        shutil.rmtree(step.folder_in(run).path)
     _Scheduler(steps, run, execution, progress, on_finished).run()
 
 
@@ -160,7 +160,7 @@ class _Scheduler:
 
     def run(self) -> None:
         for step in self._waiting.values():
-            step.place(self._run).forget_status()
+            step.folder_in(self._run).forget_status()
         try:
             self._poll_until_all_ended()
         except BaseException as error:
@@ -203,16 +203,16 @@ class _Scheduler:
             if step.folder not in self._started or (ending := self._executor.how_it_ended(step)) is None:
                 continue
             del self._started[step.folder]
-            place = step.place(self._run)
-            if place.is_finished:
-                for warning in place.record["warnings"]:
+            step_folder = step.folder_in(self._run)
+            if step_folder.is_finished:
+                for warning in step_folder.record["warnings"]:
                     self._progress.warn(f"{step.name}: {warning}")
                 self._on_finished(step)
                 continue
             self._check_folder()  # Either would explain the ending.
-            if place.status.state != StepState.FAILED:
-                place.report(StepStatus(StepState.FAILED, f"It stopped ({ending}); see {place.log}."))
-            self._failures.append(f"The step '{step.name}' failed. {place.status.message}")
+            if step_folder.status.state != StepState.FAILED:
+                step_folder.report(StepStatus(StepState.FAILED, f"It stopped ({ending}); see {step_folder.log}."))
+            self._failures.append(f"The step '{step.name}' failed. {step_folder.status.message}")
             self._drop_dependants(step)
         return len(self._started) < before
 
@@ -228,7 +228,7 @@ class _Scheduler:
     def _report(self, own: StepStatus | None = None) -> None:
         """``own`` is the status of the one step that runs in this process."""
         self._check_folder()
-        statuses = {step: own or step.place(self._run).status for step in self._started.values()}
+        statuses = {step: own or step.folder_in(self._run).status for step in self._started.values()}
         left_s = sum(self._weights_s[folder] for folder in self._waiting)
         left_s += sum(self._weights_s[step.folder] * (1 - status.fraction) for step, status in statuses.items())
         active = [f"{step.name}: {now.message}" for step, now in statuses.items() if now.state == StepState.RUNNING]

@@ -65,12 +65,12 @@ class SlurmJobs:
         from submitit import SlurmExecutor
         from submitit.core.utils import FailedJobError
 
-        place, name = step.place(self._run), job_name(self._run, step.folder)
+        step_folder, name = step.folder_in(self._run), job_name(self._run, step.folder)
         device = self._options.device if step.uses_gpu else "cpu"
         options = (
             self._options.for_job(device != "cpu") | _AT_THE_LIMIT | {"kill-on-invalid-dep": "yes", "export": "ALL"}
         )
-        options |= {"job-name": name, "output": str(place.log.absolute())}
+        options |= {"job-name": name, "output": str(step_folder.log.absolute())}
 
         class Executor(SlurmExecutor):
             def _make_submission_command(self, submission_file_path: Path) -> list[str]:
@@ -78,7 +78,7 @@ class SlurmJobs:
                 return ["sbatch", *as_flags(options), str(submission_file_path)]
 
         # With exec, Python is the batch shell that the signal goes to.
-        executor = Executor(place.path / "slurm", python=f"exec {shlex.quote(sys.executable)} -P")
+        executor = Executor(step_folder.path / "slurm", python=f"exec {shlex.quote(sys.executable)} -P")
         executor.update_parameters(
             dependency=self._dependency(step),
             time=None,  # The partition's own default, in place of submitit's five minutes.
@@ -88,7 +88,7 @@ class SlurmJobs:
             setup=[f"export PYTHONPATH={shlex.quote(package_path())} OMP_NUM_THREADS=$SLURM_CPUS_ON_NODE"],
             additional_parameters={key: value or True for key, value in options.items()},  # For the script's reader.
         )
-        forget_turns(place)
+        forget_turns(step_folder)
         try:
             return QueuedJob(executor.submit(run_job, step, self._run, device).job_id, "PENDING", "None", name)
         except FailedJobError as error:
@@ -106,7 +106,7 @@ class SlurmJobs:
     def how_it_ended(self, step: Step) -> str | None:
         if any(needed.folder in self._numbers for needed in step.needs):
             return None  # Their failure is the one to report.
-        state = step.place(self._run).status.state
+        state = step.folder_in(self._run).status.state
         is_over = state in (StepState.DONE, StepState.FAILED)
         if is_over and step.folder not in self._seen_over:
             self._seen_over.add(step.folder)

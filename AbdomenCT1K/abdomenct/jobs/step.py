@@ -65,7 +65,7 @@ class Step(ABC):
         slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower())[:40].strip("-")
         return f"steps/{slug}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
 
-    def place(self, run: RunFolder) -> StepFolder:
+    def folder_in(self, run: RunFolder) -> StepFolder:
         return run.step(self.folder)
 
 

@@ -99,7 +99,7 @@ def plan_cross_validation(
     if folds and retrain and has_same_preset and folds.is_retraining:  # The same command must resume, not begin anew.
         with suppress(UsageError):
             folds.predicting(cases, patients, patient_ids, project.identifier)
-            retrain = all(step.place(run).is_finished for step in folds.trainings(project.scheme))
+            retrain = all(step.folder_in(run).is_finished for step in folds.trainings(project.scheme))
     if folds is None or retrain or _cannot_begin(folds, screening):
         recipe = folds.preset if folds and has_same_preset else choose_preset(preset, epochs, device)
         is_retraining = retrain or bool(folds and folds.is_retraining)
@@ -118,7 +118,7 @@ def _cannot_begin(folds: Folds, screening: Screening) -> bool:
     """Whether a training case has become unreadable before any step ended. New folds then lose nothing."""
     steps, run = in_order(folds.predictions(screening.project.scheme).values()), RunFolder(screening.folder)
     is_lost = any(case.name in screening.problems for held in folds.held_out for case in held)
-    return is_lost and not any(step.place(run).is_finished for step in steps)
+    return is_lost and not any(step.folder_in(run).is_finished for step in steps)
 
 
 def _trained_on(cases: list[Case], training_scans: set[str]) -> set[str]:

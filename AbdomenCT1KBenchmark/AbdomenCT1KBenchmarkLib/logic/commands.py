@@ -14,7 +14,7 @@ from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.evaluating import start_evaluation
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
 from AbdomenCT1KBenchmarkLib.logic.starting import start_run
-from AbdomenCT1KBenchmarkLib.logic.watching import Following, look_at
+from AbdomenCT1KBenchmarkLib.logic.watching import DetachedJob, inspect_run
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
@@ -26,9 +26,9 @@ def start_command(argv: list[str], engine: Engine) -> AsyncJob:
     if parsed.action == "status":
         return ThreadJob(lambda progress: _tell_status(parsed.folder, progress))
     if parsed.action == "cancel":
-        return ThreadJob(lambda _progress: look_at(parsed.folder).cancel())
+        return ThreadJob(lambda _progress: inspect_run(parsed.folder).cancel())
     if parsed.action == "resume":
-        starting = look_at(parsed.folder).resume(engine)
+        starting = inspect_run(parsed.folder).resume(engine)
     else:
         request = completed(_REQUESTS[parsed.action].from_parsed(parsed))
         if parsed.action == "evaluate":
@@ -38,7 +38,7 @@ def start_command(argv: list[str], engine: Engine) -> AsyncJob:
         if getattr(request, "dry_run", False):
             return engine.start(*request.arguments)
         starting = start_run(Path(request.output), request.arguments, engine)
-    return starting if parsed.detach else Following(starting)
+    return starting if parsed.detach else DetachedJob(starting)
 
 
 def _parser() -> ArgumentParser:
@@ -56,7 +56,7 @@ def _parser() -> ArgumentParser:
 
 
 def _tell_status(folder: str | None, progress: Progress) -> None:
-    for run in map(look_at, [folder] if folder else known_runs()):
+    for run in map(inspect_run, [folder] if folder else known_runs()):
         progress.result(f"{run.folder}: {run.status.state}, {run.status.fraction:.0%}. {run.status.message}".strip())
         if folder:
             for step in run.steps:

@@ -31,10 +31,10 @@ class WatchedStep:
 
 
 @dataclass(frozen=True)
-class Run:
+class WatchedRun:
     """A run at one moment::
 
-    run = look_at("study/benchmarks/weak")
+    run = inspect_run("study/benchmarks/weak")
     run.cancel() if run.is_running else run.resume(engine).result()
     """
 
@@ -72,7 +72,7 @@ class Run:
         return _last_existing(logs), _last_existing(curves)
 
 
-def look_at(folder: Path | str) -> Run:
+def inspect_run(folder: Path | str) -> WatchedRun:
     launch = Launch.of(folder)
     output, run, is_running = launch.output, RunFolder.find(launch.output), launch.is_running
     record, listed, benchmark = launch.record, run.statuses(), read_run(output) if is_run(output) else None
@@ -97,7 +97,7 @@ def look_at(folder: Path | str) -> Run:
     state, message = _state(record if is_current else None, steps, is_running, is_finished)
     recorded_arguments = benchmark.resume_arguments if benchmark else run.resume_arguments
     own_arguments = record.arguments if is_current and not record.was_refused else []
-    return Run(
+    return WatchedRun(
         output,
         StepStatus(state, message, 1.0 if state == StepState.DONE else fraction),
         is_running and any(each.is_running and each.cancel_request.exists() for each in (launch.signals, run)),
@@ -138,7 +138,7 @@ def _last_existing(paths: Sequence[Path | None]) -> Path | None:
 
 @dataclass(frozen=True)
 class RunSnapshot:
-    run: Run
+    run: WatchedRun
     log: str
     curve_png: bytes
     curve_step: str
@@ -161,7 +161,7 @@ class RunWatcher:
     def watch(self, folder: Path | str) -> None:
         launch = Launch.of(folder)
         if not launch.is_known:
-            look_at(folder)
+            inspect_run(folder)
             with suppress(OSError):  # It is then only missing from the list next time.
                 launch.write(LaunchRecord())
         self.folder, self.snapshot, self.error = launch.output, None, ""
@@ -186,7 +186,7 @@ class RunWatcher:
         return True
 
     def _look(self, folder: Path, chosen: WatchedStep | None, before: RunSnapshot | None) -> RunSnapshot:
-        run = look_at(folder)
+        run = inspect_run(folder)
         log, curve = run.log_and_curve(chosen)
         stamp, results = _results_stamp(run.benchmark), before.results if before else None
         if before is None or stamp != before.results_stamp:
@@ -201,7 +201,7 @@ def _results_stamp(run: BenchmarkRun | None) -> object:
     return run and (run.results, run.is_finished, [run.scores_path(result).exists() for result in run.results])
 
 
-class Following(AsyncJob):
+class DetachedJob(AsyncJob):
     """A run from its start to its end, for a script that waits for it."""
 
     def __init__(self, starting: ProcessJob) -> None:

@@ -9,7 +9,7 @@ from slicer.i18n import tr as _
 from abdomenct.jobs.launch import known_runs
 from abdomenct.jobs.run_folder import StepState, StepStatus
 from AbdomenCT1KBenchmarkLib.logic.results import Results
-from AbdomenCT1KBenchmarkLib.logic.watching import Run, RunWatcher
+from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, WatchedRun
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.panels.job_view import JobView
@@ -72,7 +72,7 @@ class RunsBox:
         self.update()
 
     @property
-    def run(self) -> Run | None:
+    def run(self) -> WatchedRun | None:
         return self.watcher.snapshot.run if self.watcher.snapshot else None
 
     def enter(self) -> None:
@@ -128,7 +128,7 @@ class RunsBox:
             for column in (0, 1):
                 self.table.resizeColumnToContents(column)
 
-    def _show_active_step(self, run: Run | None) -> None:
+    def _show_active_step(self, run: WatchedRun | None) -> None:
         steps = enumerate(run.steps if run else [], 1)
         active = next((row for row, step in steps if step.status.state not in (StepState.DONE, StepState.WAITING)), 0)
         if active and active != self._active_row and not selected_rows(self.table):
