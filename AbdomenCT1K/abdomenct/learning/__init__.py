@@ -1,1 +1,0 @@
-"""Inference and training. Runs in the engine's own environment, never in Slicer's process."""
