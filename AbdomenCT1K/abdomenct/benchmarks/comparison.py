@@ -40,7 +40,7 @@ def compare_benchmarks(
     """The test set is the project's ``test`` split, or that of ``settings``. Nothing is trained."""
     output, opened = Path(output).resolve(), open_project(project)
     check_request(output, COMPARISON, tolerance_mm)
-    files, compared = [settings] if settings else [], [read_run(folder) for folder in runs]
+    files, compared = [Path(settings).resolve()] if settings else [], [read_run(folder) for folder in runs]
     chosen, cases = read_settings(files, _COMPARISON), benchmark_cases(opened, progress.part(0, 0))
     tests = choose_splits(_COMPARISON, opened, cases, chosen, progress)
 

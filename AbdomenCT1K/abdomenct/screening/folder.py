@@ -32,7 +32,7 @@ from abdomenct.screening.verdicts import is_marked_right
 FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
-_MEASURES_VERSION = 1  # Raise it when a check changes, and every case is measured again.
+_CACHE_VERSION = 1  # Raise it when a check changes, and every case is measured again.
 
 RenderReport = Callable[[list[Finding], Progress], str]
 
@@ -185,7 +185,7 @@ class Screening:
     def _screen_revision(self, case: Case, revision: Revision) -> _ScreenedCase:
         pinned, cache = pin(case, revision.number), self.folder / "steps" / "measures" / f"{case.name}.json"
         prediction = self.prediction_of(pinned)
-        key = [_MEASURES_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
+        key = [_CACHE_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
         stored = read_cache(cache, dict[str, Any]) or {}
         if stored.get("key") != key:
             stored = self._measure(case, revision, prediction) | {"key": key}

@@ -1,4 +1,4 @@
-"""Everything that screening measurements in one case. It depends on no other case, so it can be cached."""
+"""Everything that screening measures in one case. It depends on no other case, so it can be cached."""
 
 import math
 import statistics
@@ -113,24 +113,18 @@ class _CaseMeasurer:
         measurements.features |= tissue_features(crop, mask, grids.coarse_labels_kji[crop.box] == 0, tissue, organ.name)
         return measurements
 
-    def compare(
-        self, organ: Organ, measurements: OrganMeasurements, predicted: Array, log_odds: dict[int, Array]
-    ) -> None:
+    def compare(self, organ: Organ, measured: OrganMeasurements, predicted: Array, log_odds: dict[int, Array]) -> None:
         label = self._masks[organ.name]
-        for index, check in enumerate(measurements.checks):
+        for index, check in enumerate(measured.checks):
             if check.kind == "island" and check.place_ras:
                 voxel_kji = np.rint(voxel_at(self.grids.coarse_scan.ijk_to_ras, check.place_ras))
                 if predicted[*voxel_kji.astype(int)]:  # It is part of the organ, so the error is the gap.
-                    measurements.checks[index] = replace(check, kind="split")
+                    measured.checks[index] = replace(check, kind="split")
         if crop := Crop.around(self.grids.coarse_scan, label | predicted):
-            zero = np.zeros(label[crop.box].shape, np.float32)
-            rival = np.maximum.reduce(
-                [zero, *(odds[crop.box] for value, odds in log_odds.items() if value != organ.value)]
-            )
-            own = log_odds[organ.value][crop.box] if organ.value in log_odds else zero - SURE
-            measurements.features |= disagreement_features(
-                crop, label[crop.box], predicted[crop.box], own - rival, organ.name
-            )
+            cropped = {value: odds[crop.box] for value, odds in log_odds.items()}
+            background = np.zeros(label[crop.box].shape, np.float32)
+            margin = cropped.pop(organ.value, background - SURE) - np.maximum.reduce([background, *cropped.values()])
+            measured.features |= disagreement_features(crop, label[crop.box], predicted[crop.box], margin, organ.name)
 
     def _sides(self, organ: Organ, mask: Array) -> list[tuple[str, int, Array]]:
         """Of each side of a pair, or of the one organ: its name, its direction along R, and its voxels."""
@@ -148,11 +142,8 @@ class _CaseMeasurer:
         bottom_mm, top_mm = np.clip([dome_mm + anatomy.bottom_mm, dome_mm + anatomy.top_mm], *self._levels_mm[[0, -1]])
         in_scan = (top_mm - bottom_mm) / (anatomy.top_mm - anatomy.bottom_mm)
         right_mm, anterior_mm, _ = self.grids.body_centre_ras
-        place_ras = (
-            right_mm + towards * anatomy.right_mm,
-            anterior_mm + anatomy.anterior_mm,
-            float(bottom_mm + top_mm) / 2,
-        )
+        level_mm = float(bottom_mm + top_mm) / 2
+        place_ras = right_mm + towards * anatomy.right_mm, anterior_mm + anatomy.anterior_mm, level_mm
         return [CheckResult("missing", float(np.interp(in_scan, (0.2, 0.8), (0, 3 * SUSPECT))), reason, place_ras)]
 
     def _whole_organ_features(self, organ: Organ, mask: Array, tissue: Tissue) -> dict[str, Feature]:

@@ -1,7 +1,7 @@
 """Planning the steps that predict each case: with an existing model, or by cross-validation."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
@@ -26,9 +26,9 @@ _CASES_A_STEP = 50
 @dataclass(frozen=True)
 class PredictionPlan:
     record: ScreeningRecord  # Its predictions are those that need no step.
-    steps: dict[str, Predict] = field(default_factory=dict)  # By case.
-    seen: dict[str, str] = field(default_factory=dict)
-    patients: Patients | None = None  # Where the plan depends on them.
+    steps: dict[str, Predict]  # By case.
+    seen: dict[str, str]  # By case: how the model has seen it in training.
+    patients: Patients | None  # Where the plan depends on them.
 
     @property
     def goals(self) -> list[Predict]:
@@ -68,18 +68,13 @@ def plan_one_model(
         steps |= {case.name: step for case in batch}
     if not chosen.record.training_scans:
         progress.warn(f"{chosen.name} does not record its training scans, so none can be marked as such.")
-    organs = [organ.name for organ in chosen.organs]
     trained_on = _trained_on(cases, set(chosen.record.training_scans))
     patients = project_patients(cases) if trained_on else None
     groups = [names for names in patients.groups if trained_on.intersection(names)] if patients else []
-    return PredictionPlan(
-        ScreeningRecord(
-            project.identifier, ONE_MODEL, chosen.name, predictor.fingerprints, organs, kept, earlier.folds
-        ),
-        steps,
-        {name: TRAINED_ON if name in trained_on else SAME_PATIENT for names in groups for name in names},
-        patients,
-    )
+    seen = {name: TRAINED_ON if name in trained_on else SAME_PATIENT for names in groups for name in names}
+    organs, fingerprints = [organ.name for organ in chosen.organs], predictor.fingerprints
+    record = ScreeningRecord(project.identifier, ONE_MODEL, chosen.name, fingerprints, organs, kept, earlier.folds)
+    return PredictionPlan(record, steps, seen, patients)
 
 
 def plan_cross_validation(
@@ -111,7 +106,7 @@ def plan_cross_validation(
     organs = [organ.name for organ in project.scheme.organs]
     steps = folds.predictions(project.scheme)
     record = ScreeningRecord(project.identifier, FIVE_FOLD, predicted_organs=organs, folds=folds.to_json())
-    return PredictionPlan(record, steps, patients=grouping)
+    return PredictionPlan(record, steps, {}, grouping)
 
 
 def _cannot_begin(folds: Folds, screening: Screening) -> bool:

@@ -49,7 +49,7 @@ def screen(
     if checks_only and (model or dry_run):
         raise UsageError("--checks-only runs no model; leave out --model and --dry-run.")
     if (checks_only or model) and (preset or epochs is not None or retrain):
-        raise UsageError("Only five-fold screening trains; leave out --preset, --epochs and --retrain.")
+        raise UsageError("Only cross-validation trains; leave out --preset, --epochs and --retrain.")
     if locator and not model:
         raise UsageError("A locator serves an existing model; give --model too.")
     screening = Screening(output, open_project(project))
