@@ -93,6 +93,14 @@ def test_a_newer_format_is_refused_with_the_reason_and_left_as_it_is(run, monkey
     assert path.read_text() == newer
 
 
+@pytest.mark.parametrize("damage", [{"preset": {"name": "cpu"}}, {"held_out": [[{}]]}, {"batches": [{}]}])
+def test_damaged_folds_are_refused_in_one_sentence(run, damage):
+    record = content(path := Path("screening/screening.json"))
+    path.write_text(json.dumps(record | {"folds": record["folds"] | damage}))
+    status, _, err = run(*SCREEN.split())
+    assert status == 1 and "screening.json is damaged: its folds cannot be read; restore it" in err
+
+
 def test_a_newer_list_of_steps_is_refused():
     Path("run/steps/plan.json").write_text(json.dumps(content("run/steps/plan.json") | {"format_version": 2}))
     with pytest.raises(AbdomenCTError, match="newer release"):

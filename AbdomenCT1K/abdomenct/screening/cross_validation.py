@@ -10,6 +10,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.patients.columns import stored_keys
 from abdomenct.core.patients.grouping import deal_to_folds
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.typed_json import from_json
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.training.predict_step import Predict
 from abdomenct.training.presets import Preset
@@ -112,8 +113,8 @@ class Folds:
     @classmethod
     def from_json(cls, stored: dict[str, Any], project: Path) -> "Folds":
         def pinned(cases: list[dict[str, Any]]) -> tuple[PinnedCase, ...]:
-            return tuple(PinnedCase(project, **case) for case in cases)
+            return tuple(from_json(PinnedCase, case, project=project) for case in cases)
 
         batches = tuple(Batch(batch["fold"], pinned(batch["cases"])) for batch in stored["batches"])
-        held_out = tuple(map(pinned, stored["held_out"]))
-        return cls(Preset(**stored["preset"]), held_out, batches, stored["patient_ids"], stored["is_retraining"])
+        rest = {key: stored[key] for key in ("preset", "patient_ids", "is_retraining")}
+        return from_json(cls, rest, held_out=tuple(map(pinned, stored["held_out"])), batches=batches)

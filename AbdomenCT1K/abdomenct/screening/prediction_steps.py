@@ -16,7 +16,7 @@ from abdomenct.project.project import Case
 from abdomenct.project.training_cases import labelled_cases
 from abdomenct.screening.cross_validation import Folds
 from abdomenct.screening.findings import SAME_PATIENT, TRAINED_ON
-from abdomenct.screening.folder import FIVE_FOLD, ONE_MODEL, Screening, ScreeningRecord, StoredPrediction
+from abdomenct.screening.folder import FIVE_FOLD, ONE_MODEL, RECORD_FILE, Screening, ScreeningRecord, StoredPrediction
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.presets import choose_preset
 
@@ -84,7 +84,11 @@ def plan_cross_validation(
     cases = screening.pinned_cases
     grouping = project_patients(all_cases)
     patients, patient_ids = grouping.groups, {case.name: grouping.stored(case.name) for case in all_cases}
-    folds = Folds.from_json(screening.record.folds, project.folder) if screening.record.folds else None
+    try:
+        folds = Folds.from_json(screening.record.folds, project.folder) if screening.record.folds else None
+    except (KeyError, TypeError, ValueError) as error:
+        path = screening.folder / RECORD_FILE
+        raise AbdomenCTError(f"{path} is damaged: its folds cannot be read; restore it from a good copy.") from error
     has_same_preset = folds and preset in (None, folds.preset.name) and epochs in (None, folds.preset.epochs)
     if folds and not (has_same_preset or retrain):
         raise UsageError(
