@@ -1,4 +1,5 @@
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -29,12 +30,26 @@ def isolated_home(tmp_path_factory):
         yield
 
 
+def unload_models():
+    if loading := sys.modules.get("abdomenct.inference.loading"):
+        loading.unload_models()
+
+
+@pytest.fixture(autouse=True)
+def no_model_is_loaded():
+    """A test may replace the networks, and must neither get an earlier test's nor pass its own on."""
+    unload_models()
+    yield
+    unload_models()
+
+
 @pytest.fixture
 def run(capsys):
     """Runs the command in this process. Returns its exit status, standard output and standard error."""
 
     def run_command(*arguments):
         capsys.readouterr()
+        unload_models()  # As in a new process.
         try:
             with warnings.catch_warnings(action="error", category=AbdomenCTWarning):  # One would bypass the printer.
                 status = main([str(argument) for argument in arguments])

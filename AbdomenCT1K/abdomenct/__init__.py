@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from abdomenct.core.errors import AbdomenCTError as AbdomenCTError
     from abdomenct.core.errors import AbdomenCTWarning as AbdomenCTWarning
     from abdomenct.core.errors import UsageError as UsageError
+    from abdomenct.core.evaluation.images import score as score
     from abdomenct.core.evaluation.plan import Method as Method
     from abdomenct.core.files import read_labels as read_labels
     from abdomenct.core.files import read_scan as read_scan
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from abdomenct.inference.demo import demo as demo
     from abdomenct.inference.doctor import doctor as doctor
     from abdomenct.inference.draft_project import draft_project as draft_project
+    from abdomenct.inference.loading import unload_models as unload_models
+    from abdomenct.inference.predict import predict as predict
     from abdomenct.inference.segment import segment as segment
     from abdomenct.models.loading import add_model as add_model
     from abdomenct.models.loading import download_model as download_model

@@ -12,7 +12,7 @@ from support.manual import ROOT, commands_of, is_only_a_name, pages, parsers_by_
 PARSER = build_parser()
 PARSERS = parsers_by_command(PARSER)
 REFERENCE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
-COMPUTERS = " [--device DEVICE] [--jobs N] [--slurm [KEY=VALUE ...]]"
+EXECUTION = " [--device DEVICE] [--jobs N] [--slurm [KEY=VALUE ...]]"
 
 
 def synopsis(command):
@@ -23,7 +23,7 @@ def synopsis(command):
         value = "DEVICE" if action.dest == "device" else re.sub("[{}]", "", value)
         text = " ".join([*action.option_strings[:1], value.replace(",", "|") if action.choices else value]).strip()
         parts.append(text if action.required or not action.option_strings else f"[{text}]")
-    return " ".join(parts).replace(COMPUTERS, " [COMPUTERS]")
+    return " ".join(parts).replace(EXECUTION, " [EXECUTION]")
 
 
 def test_the_reference_has_every_command_with_exactly_its_options():
@@ -33,7 +33,8 @@ def test_the_reference_has_every_command_with_exactly_its_options():
 
 
 def test_the_reference_names_all_that_python_offers():
-    assert [name for name in abdomenct.__all__ if f"`{name}`" not in REFERENCE] == []
+    page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    assert [name for name in abdomenct.__all__ if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(("group", "listed"), [((), "segment a scan"), (("project",), "make a project")])

@@ -93,7 +93,7 @@ def speeds(scan, reference, rate):
 
 def starter_probabilities(scan):
     from abdomenct.correction.model_probabilities import model_probabilities
-    from abdomenct.inference.segment import open_predictor
+    from abdomenct.inference.loading import open_predictor
 
     return model_probabilities(open_predictor("starter", None, "cpu", None, NO_LISTENER), scan)
 

@@ -45,7 +45,7 @@ def convert(_model):
 
 def default_predictor():
     from abdomenct.core.progress import NO_LISTENER
-    from abdomenct.inference.segment import open_predictor
+    from abdomenct.inference.loading import open_predictor
 
     return open_predictor("totalsegmentator", "starter", "cpu", None, NO_LISTENER)
 

@@ -84,6 +84,9 @@ def test_only_paths_become_absolute(tmp_path, monkeypatch):
     assert names.absolute() == SegmentRequest(
         tmp_path / "-in", tmp_path / "out", "flare22", model="starter", locator="none"
     )
+    assert SegmentRequest("~scan.nii", "~/out").absolute() == SegmentRequest(
+        tmp_path / "~scan.nii", Path.home() / "out"
+    )
     paths = SegmentRequest("in", "out", "scheme.json", model="mine").absolute()
     assert (paths.scheme, paths.model, paths.locator) == (tmp_path / "scheme.json", tmp_path / "mine", None)
 

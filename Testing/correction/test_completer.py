@@ -7,7 +7,7 @@ from scipy import ndimage
 from abdomenct.core.errors import UsageError
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Volume
-from abdomenct.correction.completion import organ_solver as part
+from abdomenct.correction.completion import organ_solver
 from abdomenct.correction.completion.completer import Completer
 from abdomenct.correction.completion.drawn import AXES, annotated_slices, painted_slices
 from abdomenct.correction.completion.outlines import plane_depth_mm
@@ -87,8 +87,10 @@ def test_a_used_completer_gives_what_a_new_one_does(phantom, seed):
 
 
 def test_one_more_slice_recomputes_only_the_slabs_near_it(phantom, monkeypatch):
-    (scan, labels), boxes, original = phantom, [], part.Part.log_odds
-    monkeypatch.setattr(part.Part, "log_odds", lambda *it: boxes.append(it[1].box) or original(*it))
+    (scan, labels), boxes, original = phantom, [], organ_solver.OrganSolver.log_odds
+    monkeypatch.setattr(
+        organ_solver.OrganSolver, "log_odds", lambda *call: boxes.append(call[1].box) or original(*call)
+    )
     completer, drawn = Completer(scan, SCHEME), {name: {"k": list(range(2, 108, 4))} for name in NAMES}
     completer.complete(labels, drawn)
     assert len(boxes) > 30

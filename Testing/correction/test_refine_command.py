@@ -190,7 +190,7 @@ def test_without_a_model_no_networks_library_is_loaded(files, tmp_path):
 
 def test_a_models_probabilities_give_its_labels_and_slices_improve_them(data, run, tmp_path):
     from abdomenct.correction.model_probabilities import model_probabilities
-    from abdomenct.inference.segment import open_predictor
+    from abdomenct.inference.loading import open_predictor
 
     scan_path = data / "cohort/images/crlm_1006_0000.nii.gz"
     scan, reference = (

@@ -35,7 +35,9 @@ def exact_model(name, orientation="LPS", transpose=(0, 1, 2), spacing_mm=5.0):
         transpose=transpose, spacing=[spacing_mm] * 3, patch_size=[16] * 3, normalization_schemes=["NoNormalization"]
     )
     record = ModelRecord("3d_fullres", orientation, load_scheme(), {})
-    return Model(name, None, record, Plans.parse(plans, "3d_fullres"), list(record.scheme.organs), [])
+    model = Model(name, None, record, Plans.parse(plans, "3d_fullres"), list(record.scheme.organs), [])
+    vars(model)["fingerprint"] = name  # It has no files.
+    return model
 
 
 def segment(monkeypatch, truth, located, blind_rim=0, **axes):
@@ -50,7 +52,7 @@ def segment(monkeypatch, truth, located, blind_rim=0, **axes):
 
     networks = {
         "model": lambda tile: tiles.append(tile) or network(np.where(is_rim & (tile % 10 == 4), 0, tile % 10)),
-        "locator": lambda it: network(it // 10 - 1),
+        "locator": lambda tile: network(tile // 10 - 1),
     }
     monkeypatch.setattr(predictor, "_open_network", lambda model, *_: networks[model.name])
     scan = Volume(truth + 10 + (0 if located is None else 10 * located), grid("LPS", (5, 5, 5)))

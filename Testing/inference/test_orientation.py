@@ -10,9 +10,9 @@ from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_sca
 from abdomenct.core.plausibility.turns import FLIPS, MIRRORED, TURNS, turned
 from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import bounding_box, grown_box
+from abdomenct.inference.loading import open_predictor
 from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.orientation import orient
-from abdomenct.inference.segment import open_predictor
 from support.noise import noise_scan
 from support.volumes import save_with_nibabel
 

@@ -111,6 +111,7 @@ def test_a_damaged_conversion_is_made_again(scans, tmp_path):
     [first] = abdomenct.segment(scans / "d", tmp_path / "first.nii", "first", "none", "cpu")
     [weights] = converted_folder(abdomenct.download_model("first").folder.path).rglob("*.bin")
     weights.write_bytes(weights.read_bytes()[:100])
+    abdomenct.unload_models()
     [second] = abdomenct.segment(scans / "d", tmp_path / "second.nii", "first", "none", "cpu")
     assert first.output.read_bytes() == second.output.read_bytes()
 

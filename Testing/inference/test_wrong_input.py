@@ -11,8 +11,8 @@ from abdomenct import Source, Volume, init_project, load_scheme, read_labels, re
 from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.scheme import LabelScheme
+from abdomenct.inference.loading import open_predictor
 from abdomenct.inference.phantom import make_phantom
-from abdomenct.inference.segment import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context
 from abdomenct.project.pinned import pin

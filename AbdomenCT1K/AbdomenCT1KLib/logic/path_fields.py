@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.request import Request
+from abdomenct.core.request import Request, expanded
 
 _Request = TypeVar("_Request", bound=Request)
 
@@ -16,7 +16,7 @@ def unquoted(text: str) -> str:
 
 def typed_path(text: str) -> Path:
     """Absolute, as the engine runs in a scratch folder."""
-    return Path(unquoted(text)).expanduser().absolute()
+    return expanded(unquoted(text)).absolute()
 
 
 def optional_path(text: str) -> Path | None:

@@ -40,8 +40,8 @@ def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
 def new_record(
     request: _Request, benchmark: str, project: Project, settings: dict[str, Any], splits: list[Split]
 ) -> BenchmarkRun:
-    output, arguments = Path(request.output), request.absolute().arguments
-    del arguments[arguments.index("-o") : arguments.index("-o") + 2]  # The run's folder may be moved.
+    output = Path(request.output)
+    arguments = replace(request, output="").absolute().arguments  # Without -o, since the run's folder may be moved.
     damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they are in no split.
     unreadable = sorted(damaged.union(*(split.unreadable for split in splits)))
     if is_run(output):

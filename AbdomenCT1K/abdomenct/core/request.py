@@ -4,6 +4,7 @@ Each feature lists its requests in its ``requests.py``. Those files import nothi
 """
 
 import inspect
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, replace
@@ -86,7 +87,7 @@ class _Field:
         if isinstance(value, list | tuple):
             return [self.absolute(item) for item in value]
         is_path = isinstance(value, Path) or (value and self.option.is_path(value))
-        return Path(value).expanduser().absolute() if is_path else value
+        return expanded(value).absolute() if is_path else value
 
     @property
     def _converter(self) -> Callable[[str], object]:
@@ -131,9 +132,9 @@ class Request:
 
     @property
     def arguments(self) -> list[str]:
-        """The command line after "abdomenct", without what is the default."""
+        """The command line after "abdomenct", without what is the default or empty."""
         values = [(field, getattr(self, field.name)) for field in self._fields()]
-        stated = [field.words(value) for field, value in values if value not in (field.default, None)]
+        stated = [field.words(value) for field, value in values if value not in (field.default, None, "")]
         return [*self.command.split(), *(word for words in stated for word in words)]
 
     def absolute(self) -> Self:
@@ -151,8 +152,13 @@ class Request:
                     yield _Field(name, option, _types_in(kind), getattr(owner, name, MISSING))
 
 
+def expanded(path: Path | str) -> Path:
+    """A form has no shell to expand its ~."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for a name such as ~scan.nii.
+
+
 def is_file(text: str) -> bool:
-    return "=" not in text and Path(text).expanduser().is_file()  # A list such as 1=liver may be too long for a path.
+    return "=" not in text and expanded(text).is_file()  # A list such as 1=liver may be too long for a path.
 
 
 Scheme = Annotated[

@@ -28,6 +28,6 @@ def model_probabilities(predictor: Predictor, scan: Volume, progress: Progress =
             box = grown_box(box, _AROUND_MM / scan.spacing_kji_mm, mask_kji.shape)
             # Exactly 0 is what no tile covered.
             values = grid.in_scan(np.where(margin == 0, -SURE, margin), box).clip(-SURE, SURE)
-            values[(values > 0) & (labels.voxels_kji[box] == 0)] = -SURE  # An island that was removed.
+            values[(values > 0) & (labels.voxels_kji[box] == 0)] = -SURE  # A component that post-processing removed.
             log_odds[organ.value] = Patch(box, values)
     return Probabilities(labels, log_odds)

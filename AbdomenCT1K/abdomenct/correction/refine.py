@@ -51,7 +51,7 @@ def refine(
     ct = read_scan(scan)  # A wrong file is refused before any download.
     known, predictor = load_scheme(scheme or DEFAULT_SCHEME), None
     if model:
-        from abdomenct.inference.segment import open_predictor  # Without a model, no network's library is loaded.
+        from abdomenct.inference.loading import open_predictor  # Without a model, no network's library is loaded.
 
         predictor = open_predictor(model, None, device, known if scheme else None, progress.part(0.05, 0.1))
         known = predictor.model.record.scheme
@@ -96,7 +96,7 @@ def _check_request(
         raise UsageError(f"'{crf}' is not a CRF; choose from {', '.join(CRF_CHOICES)}.")
     if volume_ending(output) not in WRITABLE_ENDINGS or output.is_dir():
         raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
-    for source in (Path(it) for it in (scan, labels, draft) if it):
+    for source in (Path(path) for path in (scan, labels, draft) if path):
         if not source.exists():
             raise UsageError(f"{source} does not exist; check the path.")
         if output.exists() and output.samefile(source):

@@ -44,3 +44,8 @@ def report_case(result: CaseResult, scheme: LabelScheme, progress: Progress) -> 
         notes=result.notes,
         scheme=scheme.to_json(),
     )
+
+
+def warn_of_missing(volumes_ml: dict[str, float], progress: Progress) -> None:
+    if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
+        progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")

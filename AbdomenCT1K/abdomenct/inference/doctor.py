@@ -69,7 +69,9 @@ def _packages() -> str:
                 f"{package} cannot be imported ({error}); press 'Set up engine' in Slicer, or run 'pip install .' in "
                 "the project's folder with this Python."
             ) from error
-    return ", ".join([f"Python {platform.python_version()}", *(f"{it} {version(it)}" for it in _MODULES_OF_PACKAGE)])
+    return ", ".join(
+        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _MODULES_OF_PACKAGE)]
+    )
 
 
 def _home() -> str:

@@ -10,10 +10,10 @@ from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.inference.case_result import CaseResult, report_case
 from abdomenct.inference.draft_steps import draft_in_steps, drafting_folder, split_execution
+from abdomenct.inference.loading import open_predictor
 from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
-from abdomenct.inference.segment import open_predictor
 from abdomenct.models.catalogue import DEFAULT_MODEL
 from abdomenct.project.project import Case, current_person, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State

@@ -36,42 +36,44 @@ class Located:
     organs: list[Organ]
 
 
-def locate(mosaic: SlidingWindowAccumulator, locator: Model, progress: Progress) -> Located:
-    grid = mosaic.grid
-    _cover(mosaic, _body(mosaic), progress, "Segmenting")
-    labels = mosaic.labels([organ.value for organ in locator.organs]).within(whole_box(grid.shape), 0)
+def locate(windows: SlidingWindowAccumulator, locator: Model, progress: Progress) -> Located:
+    grid = windows.grid
+    _cover(windows, _body(windows), progress, "Segmenting")
+    labels = windows.labels([organ.value for organ in locator.organs]).within(whole_box(grid.shape), 0)
     remove_small_components(labels, grid.spacing_mm, locator.record.scheme)
     return Located(grid, labels, locator.organs)
 
 
-def segment_around(located: Located, mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
-    mosaic.weigh_tiles(_SIGMA)
-    grid, lattice = mosaic.grid, _lattice(mosaic)
+def segment_around(located: Located, windows: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
+    windows.weigh_tiles(_SIGMA)
+    grid, lattice = windows.grid, _lattice(windows)
     rough = grid.carried_over(located.labels, located.grid, lattice)
     if rough.any():
-        tiles = tiles_covering(_points(rough, lattice), mosaic.tile_shape, grid.shape)
+        tiles = tiles_covering(_points(rough, lattice), windows.tile_shape, grid.shape)
         thin = _thin_organs(located.labels, located.grid.spacing_mm, located.organs)
-        tiles += _centred_on([_points(rough == organ.value, lattice) for organ in thin], mosaic, tiles)
-        mosaic.add(sorted(tiles, key=lambda tile: tile[0].start), progress.part(0, 0.9), "Segmenting")
+        tiles += _centred_on([_points(rough == organ.value, lattice) for organ in thin], windows, tiles)
+        windows.add(sorted(tiles, key=lambda tile: tile[0].start), progress.part(0, 0.9), "Segmenting")
     else:
-        _cover(mosaic, _body(mosaic), progress.part(0, 0.9), "The locator found nothing, so segmenting the whole scan")
-    labels = _widen(mosaic, model, progress.part(0.9, 0.95))
-    if rough.any() and len(rest := _where_else(labels, located, mosaic, model)):
-        _cover(mosaic, rest, progress.part(0.95, 1), "Searching for a missing organ")
-        labels = _widen(mosaic, model, progress.part(1, 1))
-    _refine_thin_organs(labels, mosaic, model, progress.part(1, 1))
+        _cover(
+            windows, _body(windows), progress.part(0, 0.9), "The locator found nothing, so segmenting the whole scan"
+        )
+    labels = _widen(windows, model, progress.part(0.9, 0.95))
+    if rough.any() and len(rest := _where_else(labels, located, windows, model)):
+        _cover(windows, rest, progress.part(0.95, 1), "Searching for a missing organ")
+        labels = _widen(windows, model, progress.part(1, 1))
+    _refine_thin_organs(labels, windows, model, progress.part(1, 1))
 
 
-def _refine_thin_organs(labels: Patch, mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
+def _refine_thin_organs(labels: Patch, windows: SlidingWindowAccumulator, model: Model, progress: Progress) -> None:
     """For those that the locator missed, misplaced or does not know."""
     # A false positive would draw the tile away.
-    remove_small_components(labels.values, mosaic.grid.spacing_mm, model.record.scheme)
+    remove_small_components(labels.values, windows.grid.spacing_mm, model.record.scheme)
     corner = np.array([part.start for part in labels.box])
-    thin = _thin_organs(labels.values, mosaic.grid.spacing_mm, model.organs)
+    thin = _thin_organs(labels.values, windows.grid.spacing_mm, model.organs)
     organs = [np.argwhere(labels.values == organ.value) + corner for organ in thin]
-    if tiles := _centred_on(organs, mosaic, mosaic.tiles):
-        mosaic.add(tiles, progress, "Refining small organs")
-        _widen(mosaic, model, progress)
+    if tiles := _centred_on(organs, windows, windows.tiles):
+        windows.add(tiles, progress, "Refining small organs")
+        _widen(windows, model, progress)
 
 
 def _thin_organs(labels: Array, spacing_mm: Array, organs: list[Organ]) -> list[Organ]:
@@ -85,7 +87,7 @@ def _thin_organs(labels: Array, spacing_mm: Array, organs: list[Organ]) -> list[
     return thin
 
 
-def _centred_on(organs: list[Array], mosaic: SlidingWindowAccumulator, placed: list[Box]) -> list[Box]:
+def _centred_on(organs: list[Array], windows: SlidingWindowAccumulator, placed: list[Box]) -> list[Box]:
     """The further tiles that put each organ, given as points, in a tile's middle.
 
     A thin organ is mostly boundary, so it gains the most from another prediction to average. The pancreas lies among
@@ -93,43 +95,43 @@ def _centred_on(organs: list[Array], mosaic: SlidingWindowAccumulator, placed: l
     """
     tiles: list[Box] = []
     for points in organs:
-        others, wanted = [*placed, *tiles], tiles_covering(points, mosaic.tile_shape, mosaic.grid.shape)
+        others, wanted = [*placed, *tiles], tiles_covering(points, windows.tile_shape, windows.grid.shape)
         tiles += [tile for tile in wanted if not any(nearly_coincide(tile, other) for other in others)]
     return tiles
 
 
-def _widen(mosaic: SlidingWindowAccumulator, model: Model, progress: Progress) -> Patch:
+def _widen(windows: SlidingWindowAccumulator, model: Model, progress: Progress) -> Patch:
     """Adds tiles until no organ reaches the edge of what is covered. Returns the labels on the network's grid."""
-    reach = np.ceil(_EDGE_MM / mosaic.grid.spacing_mm).astype(int)
+    reach = np.ceil(_EDGE_MM / windows.grid.spacing_mm).astype(int)
     while True:
-        labels = mosaic.labels([organ.value for organ in model.organs])
+        labels = windows.labels([organ.value for organ in model.organs])
         organs = labels.trimmed()
         if organs is None:
             return labels
-        box = grown_box(organs.box, reach, mosaic.grid.shape)
-        edges = ndimage.maximum_filter(organs.within(box, 0) > 0, 2 * reach + 1) & ~mosaic.covered[box]
+        box = grown_box(organs.box, reach, windows.grid.shape)
+        edges = ndimage.maximum_filter(organs.within(box, 0) > 0, 2 * reach + 1) & ~windows.covered[box]
         if not edges.any():
             return labels
-        _cover(mosaic, np.argwhere(edges) + np.array([part.start for part in box]), progress, "Widening the region")
+        _cover(windows, np.argwhere(edges) + np.array([part.start for part in box]), progress, "Widening the region")
 
 
-def _where_else(labels: Patch, located: Located, mosaic: SlidingWindowAccumulator, model: Model) -> Array:
+def _where_else(labels: Patch, located: Located, windows: SlidingWindowAccumulator, model: Model) -> Array:
     """The uncovered points at which a missing organ, or one of a pair, could lie."""
-    grid = mosaic.grid
+    grid = windows.grid
     found = {organ: count_whole_organs(labels.values, grid.spacing_mm, organ) for organ in model.organs}
     missing = [organ for organ, count in found.items() if count < organ.count]
     is_abdomen = all(
-        count_whole_organs(located.labels, located.grid.spacing_mm, it) >= it.count for it in located.organs
+        count_whole_organs(located.labels, located.grid.spacing_mm, organ) >= organ.count for organ in located.organs
     )
     # A model that sees nothing in a complete abdomen would see nothing in the rest of the body either.
     if not missing or (is_abdomen and not any(found.values())):
         return np.empty((0, 3), int)
-    points = _body(mosaic)
-    points = np.asarray(points[~mosaic.covered[*points.T]])
+    points = _body(windows)
+    points = np.asarray(points[~windows.covered[*points.T]])
     # One organ alone may be a mistake, and then says nothing of where the abdomen is.
     anchored = np.count_nonzero(list(found.values())) >= (1 if is_abdomen else 2)
     abdominal = load_scheme(_ABDOMINAL_SCHEME)
-    if anchored and all(abdominal.find(it.name) or load_scheme().find(it.name) for it in missing):
+    if anchored and all(abdominal.find(organ.name) or load_scheme().find(organ.name) for organ in missing):
         axis, towards_head = grid.body_axis
         reach = np.array([_BELOW_MM, _ABOVE_MM] if towards_head else [_ABOVE_MM, _BELOW_MM]) / grid.spacing_mm[axis]
         span = (labels.trimmed() or labels).box[axis]
@@ -137,21 +139,21 @@ def _where_else(labels: Patch, located: Located, mosaic: SlidingWindowAccumulato
     return points
 
 
-def _body(mosaic: SlidingWindowAccumulator) -> Array:
+def _body(windows: SlidingWindowAccumulator) -> Array:
     """Points inside the patient, or everywhere if the scan shows none."""
-    lattice = _lattice(mosaic)
-    skin = np.round(_SKIN_MM / (_strides(mosaic) * mosaic.grid.spacing_mm)).astype(int)
-    inside = ndimage.minimum_filter(mosaic.grid.scan_at(lattice) > BODY_HU, 2 * skin + 1)
+    lattice = _lattice(windows)
+    skin = np.round(_SKIN_MM / (_strides(windows) * windows.grid.spacing_mm)).astype(int)
+    inside = ndimage.minimum_filter(windows.grid.scan_at(lattice) > BODY_HU, 2 * skin + 1)
     return _points(inside if inside.any() else ~inside, lattice)
 
 
-def _strides(mosaic: SlidingWindowAccumulator) -> Array:
+def _strides(windows: SlidingWindowAccumulator) -> Array:
     """Never more than a tile's rim, so that the tiles cover what lies between the points too."""
-    return np.asarray(np.minimum(_LATTICE_MM // mosaic.grid.spacing_mm, rim_of(mosaic.tile_shape)).clip(1), int)
+    return np.asarray(np.minimum(_LATTICE_MM // windows.grid.spacing_mm, rim_of(windows.tile_shape)).clip(1), int)
 
 
-def _lattice(mosaic: SlidingWindowAccumulator) -> list[Array]:
-    sizes = zip(mosaic.grid.shape, _strides(mosaic), strict=True)
+def _lattice(windows: SlidingWindowAccumulator) -> list[Array]:
+    sizes = zip(windows.grid.shape, _strides(windows), strict=True)
     return [np.arange((size - 1) % stride // 2, size, stride) for size, stride in sizes]
 
 
@@ -159,5 +161,5 @@ def _points(mask: Array, lattice: list[Array]) -> Array:
     return np.stack([along[chosen] for along, chosen in zip(lattice, np.nonzero(mask), strict=True)], axis=1)
 
 
-def _cover(mosaic: SlidingWindowAccumulator, points: Array, progress: Progress, message: str) -> None:
-    mosaic.add(tiles_covering(points, mosaic.tile_shape, mosaic.grid.shape), progress, message)
+def _cover(windows: SlidingWindowAccumulator, points: Array, progress: Progress, message: str) -> None:
+    windows.add(tiles_covering(points, windows.tile_shape, windows.grid.shape), progress, message)

@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -44,12 +45,14 @@ class OpenVinoNetwork:
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = BFLOAT16 if chosen_precision() == BFLOAT16 and has_bfloat16 else FLOAT32
         self._folds = [core.compile_model(graph, "CPU", _settings(self.precision)) for graph in graphs]
+        self._lock = threading.Lock()  # A compiled model has one buffer, and a caller's threads share the network.
 
     def __call__(self, tile: Array) -> Array:
         batch = np.ascontiguousarray(tile[None, None])
-        logits: Array = self._folds[0](batch)[0][0]
-        for fold in self._folds[1:]:
-            logits += fold(batch)[0][0]
+        with self._lock:
+            logits: Array = self._folds[0](batch)[0][0]
+            for fold in self._folds[1:]:
+                logits += fold(batch)[0][0]
         return logits / len(self._folds)
 
 

@@ -44,12 +44,12 @@ def remove_small_components(labels: Array, spacing_mm: Array, scheme: LabelSchem
     for organ in filter(_has_known_count, scheme.organs):
         if inner := bounding_box(labels[labelled] == organ.value):
             box = absolute(inner, labelled)
-            components, volumes_ml = _pieces(labels[box] == organ.value, spacing_mm)
-            goes = ~_kept(components, volumes_ml, box, labels.shape, spacing_mm, organ)
-            goes[0] = False
-            if goes.any():
-                labels[box][goes[components]] = 0
-                removed.append(Removed(organ.name, int(goes.sum()), float(volumes_ml[goes].sum())))
+            components, volumes_ml = _components(labels[box] == organ.value, spacing_mm)
+            is_removed = ~_kept(components, volumes_ml, box, labels.shape, spacing_mm, organ)
+            is_removed[0] = False
+            if is_removed.any():
+                labels[box][is_removed[components]] = 0
+                removed.append(Removed(organ.name, int(is_removed.sum()), float(volumes_ml[is_removed].sum())))
     return removed
 
 
@@ -60,33 +60,33 @@ def _has_known_count(organ: Organ) -> bool:
 
 
 def count_whole_organs(labels: Array, spacing_mm: Array, organ: Organ) -> int:
-    """How many of the organ there are pieces large enough for: at most one, or two of a paired organ."""
+    """The connected components that are large enough to be the organ: at most one, or two of a paired organ."""
     box = bounding_box(labels == organ.value)
     if box is None:
         return 0
-    _, volumes_ml = _pieces(labels[box] == organ.value, spacing_mm)
-    # A small piece beside one kidney is more likely a stray than the other kidney.
+    _, volumes_ml = _components(labels[box] == organ.value, spacing_mm)
+    # A small component beside one kidney is more likely a false positive than the other kidney.
     least_ml = max(organ.smallest_ml, _LARGE_SHARE * volumes_ml.max())
     return min(organ.count, int(np.count_nonzero(volumes_ml[1:] >= least_ml)))
 
 
-def _pieces(mask: Array, spacing_mm: Array) -> tuple[Array, Array]:
-    """The mask's pieces numbered from 1, and the volume of each number."""
-    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
-    return pieces, np.bincount(pieces[mask]) * np.prod(spacing_mm) / 1000
+def _components(mask: Array, spacing_mm: Array) -> tuple[Array, Array]:
+    """The mask's components numbered from 1, and the volume of each number."""
+    components, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    return components, np.bincount(components[mask]) * np.prod(spacing_mm) / 1000
 
 
 def _kept(
-    pieces: Array, volumes_ml: Array, box: Box, scan_shape: tuple[int, ...], spacing_mm: Array, organ: Organ
+    components: Array, volumes_ml: Array, box: Box, scan_shape: tuple[int, ...], spacing_mm: Array, organ: Organ
 ) -> Array:
     large_enough = volumes_ml >= organ.smallest_ml
     # The scan's edge can leave any sliver of a real organ.
     for axis, (part, size) in enumerate(zip(box, scan_shape, strict=True)):
         for index, at_edge in ((0, part.start == 0), (-1, part.stop == size)):
             if at_edge:
-                large_enough[pieces.take(index, axis)] = True
+                large_enough[components.take(index, axis)] = True
     large_enough[0] = False
-    by_size = [piece for piece in np.argsort(-volumes_ml) if large_enough[piece]]
+    by_size = [component for component in np.argsort(-volumes_ml) if large_enough[component]]
     keep = large_enough & (volumes_ml >= _LARGE_SHARE * volumes_ml.max())
     keep[by_size[: organ.count]] = True
     least_ml, near_mm = _SMALL_SHARE * volumes_ml.max(), _NEAR_MM
@@ -94,6 +94,6 @@ def _kept(
         least_ml, near_mm = _ACCESSORY_SPLEEN_ML, _ACCESSORY_SPLEEN_MM
     doubtful = ~keep & (volumes_ml >= least_ml)
     if doubtful.any():
-        near = ndimage.maximum_filter(keep[pieces], 2 * np.ceil(near_mm / spacing_mm).astype(int) + 1)
-        keep |= doubtful & (np.bincount(pieces[near], minlength=len(keep)) > 0)
+        near = ndimage.maximum_filter(keep[components], 2 * np.ceil(near_mm / spacing_mm).astype(int) + 1)
+        keep |= doubtful & (np.bincount(components[near], minlength=len(keep)) > 0)
     return np.asarray(keep)

@@ -22,19 +22,19 @@ class Prediction:
 
     def __init__(
         self,
-        mosaic: SlidingWindowAccumulator,
+        windows: SlidingWindowAccumulator,
         model: Model,
         stored: Volume,
         oriented: Oriented,
         checked: bool,
         options: DraftOptions = DEFAULT_OPTIONS,
     ) -> None:
-        self.grid = mosaic.grid
+        self.grid = windows.grid
         self.removed: list[Removed] = []  # By post-processing, once the labels are made.
         self._model, self._stored, self._oriented = model, stored, oriented
         self._checked, self._options = checked, options
-        self._memory = mosaic.memory
-        self._margins = mosaic.finish()
+        self._memory = windows.memory
+        self._margins = windows.finish()
 
     def labels(self, progress: Progress = NO_LISTENER) -> Volume:
         """In the scan's own grid and voxel order, with the values of the model's scheme."""

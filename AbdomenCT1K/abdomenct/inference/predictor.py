@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from abdomenct.core.devices import thread_limit
 from abdomenct.core.memory import HOST, Memory
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
@@ -27,6 +28,7 @@ class Predictor:
 
     Given the ``starter`` model, it makes drafts: the scan's orientation and the labels pass the plausibility check.
     Leave that out for a model that is scored or that makes pseudo-labels, where what the model said must be seen.
+    ``networks`` holds loaded ones by ``network_key``, to share them with other predictors.
     """
 
     def __init__(
@@ -37,17 +39,17 @@ class Predictor:
         *,
         starter: Model | None = None,
         options: DraftOptions = DEFAULT_OPTIONS,
+        networks: dict[object, Network] | None = None,
     ) -> None:
         self.model = model
         self.options = options
         self._device = device
-        self._locator = Predictor(locator, device) if locator else None
+        self._networks = {} if networks is None else networks
         self._network: Network | None = None
-        self._starter = None
-        if starter:
-            self._starter = (
-                self._locator if locator is starter else self if model is starter else Predictor(starter, device)
-            )
+        self._locator = locator and Predictor(locator, device, networks=self._networks)
+        self._starter = self._locator if starter and starter is locator else None
+        if starter and not self._starter:
+            self._starter = self if starter is model else Predictor(starter, device, networks=self._networks)
 
     @property
     def fingerprints(self) -> list[str]:
@@ -65,8 +67,11 @@ class Predictor:
             if helper and helper is not self:
                 helper.load(progress)
         if self._network is None:
-            progress.update(f"Loading {self.model.name}")
-            self._network = _open_network(self.model, self._device, progress)
+            key = network_key(self.model, self._device)
+            if (network := self._networks.get(key)) is None:
+                progress.update(f"Loading {self.model.name}")
+                network = self._networks[key] = _open_network(self.model, self._device, progress)
+            self._network = network
         return self._network
 
     def predict(self, scan: Volume, progress: Progress = NO_LISTENER, step: float = _WHOLE_SCAN_STEP) -> Volume:
@@ -95,21 +100,23 @@ class Predictor:
             located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))
         grid, segmenting = self._grid(seen), progress.part(0.15, 0.95)
 
-        def fill(mosaic: SlidingWindowAccumulator) -> Prediction:
+        def fill(windows: SlidingWindowAccumulator) -> Prediction:
             if located:
-                segment_around(located, mosaic, self.model, segmenting)
+                segment_around(located, windows, self.model, segmenting)
             else:
-                tiles = tiles_over(whole_box(grid.shape), mosaic.tile_shape, grid.shape, step)
-                mosaic.add(tiles, segmenting, "Segmenting")
-            return Prediction(mosaic, self.model, scan, oriented, bool(self._starter), self.options)
+                tiles = tiles_over(whole_box(grid.shape), windows.tile_shape, grid.shape, step)
+                windows.add(tiles, segmenting, "Segmenting")
+            return Prediction(windows, self.model, scan, oriented, bool(self._starter), self.options)
 
-        prediction = self._with_mosaic(grid, fill, segmenting)
+        prediction = self._with_sliding_window(grid, fill, segmenting)
         progress.update("Resampling to the scan", 0.95)
         return prediction
 
     def locate(self, scan: Volume, progress: Progress = NO_LISTENER) -> Located:
         """Rough labels, for placing another model's tiles."""
-        return self._with_mosaic(self._grid(scan), lambda mosaic: locate(mosaic, self.model, progress), progress)
+        return self._with_sliding_window(
+            self._grid(scan), lambda windows: locate(windows, self.model, progress), progress
+        )
 
     def _orient(self, scan: Volume, stated: str | None, progress: Progress) -> Oriented:
         if not (starter := self._starter):
@@ -122,17 +129,14 @@ class Predictor:
     def _grid(self, scan: Volume) -> NetworkGrid:
         return NetworkGrid(scan, self.model.record.orientation, self.model.plans)
 
-    def _with_mosaic(
+    def _with_sliding_window(
         self, grid: NetworkGrid, fill: Callable[[SlidingWindowAccumulator], _Result], progress: Progress
     ) -> _Result:
         """When a GPU's memory runs out, this scan's arrays leave it. If that is too little, the network leaves too."""
 
         def attempt(memory: Memory) -> _Result:
-            return fill(
-                SlidingWindowAccumulator(
-                    grid, self.load(progress), self.model.plans.patch, len(self.model.organs), memory
-                )
-            )
+            network, patch, organ_count = self.load(progress), self.model.plans.patch, len(self.model.organs)
+            return fill(SlidingWindowAccumulator(grid, network, patch, organ_count, memory))
 
         if self._device != "cpu":
             from abdomenct.inference.torch_network import TorchMemory
@@ -145,8 +149,14 @@ class Predictor:
                     if not gpu.ran_out(error):
                         raise
             progress.warn(f"The GPU has too little free memory for {self.model.name}, so it runs on the CPU.")
+            self._networks.pop(network_key(self.model, self._device), None)
             self._device, self._network = "cpu", None
         return attempt(HOST)
+
+
+def network_key(model: Model, device: str) -> object:
+    """All that a loaded network depends on. The fingerprint covers the content of the model's files."""
+    return model.fingerprint, device, chosen_precision(), thread_limit()
 
 
 def _open_network(model: Model, device: str, progress: Progress) -> Network:

@@ -12,19 +12,15 @@ from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
 from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, keeps_warnings
-from abdomenct.core.scheme import LabelScheme, load_scheme
+from abdomenct.core.scheme import load_scheme
 from abdomenct.core.volume import Volume
-from abdomenct.inference.case_result import CaseResult, report_case
+from abdomenct.inference.case_result import CaseResult, report_case, warn_of_missing
 from abdomenct.inference.draft_steps import draft_in_steps, drafting_folder, split_execution
-from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
+from abdomenct.inference.loading import open_predictor
+from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
-from abdomenct.jobs.gpu import choose_device
-from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, NO_LOCATOR, STARTER
-from abdomenct.models.loading import load_model
-from abdomenct.models.model import Model
-
-_COARSE_SPACING_MM = 3.0
+from abdomenct.models.catalogue import DEFAULT_MODEL
 
 
 @keeps_warnings
@@ -100,7 +96,7 @@ def segment(
         progress.part(0.05, 1),
     )
     # Writing makes the folder anew, so the later cases would not show its loss.
-    if lost := [it.output for it in results if it.status != "failed" and not it.output.exists()]:
+    if lost := [result.output for result in results if result.status != "failed" and not result.output.exists()]:
         raise vanished(lost[0])
     return Results(results)
 
@@ -113,28 +109,6 @@ def _segment_part(
     for only, overwrites in ((again, False), ([case for case in cases if case not in again], overwrite)):
         if only:
             segment_folder(only=only, overwrite=overwrites, **arguments)
-
-
-def open_predictor(
-    model: Path | str,
-    locator: Path | str | None,
-    device: str,
-    scheme: LabelScheme | None,
-    progress: Progress,
-    *,
-    for_drafts: bool = True,
-    options: DraftOptions = DEFAULT_OPTIONS,
-) -> Predictor:
-    """Downloads the model and its locator if need be."""
-    device = choose_device(device, progress)
-    chosen = load_model(model, progress.part(0, 0.8))
-    chosen = chosen.in_scheme(scheme) if scheme else chosen
-    locator = locator or _usual_locator(chosen)
-    coarse = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1))
-    starter = None
-    if for_drafts:
-        starter = coarse if locator == STARTER else chosen if model == STARTER and not scheme else load_model(STARTER)
-    return Predictor(chosen, device, coarse, starter=starter, options=options)
 
 
 class _ModelError(AbdomenCTError):
@@ -179,8 +153,7 @@ class _Run:
         in_bfloat16 = self._predictor.uses_bfloat16
         write_draft(output, Draft(labels, origin, in_bfloat16), self._scheme)
         volumes_ml = self._scheme.volumes_ml(labels)
-        if missing := [name for name, volume_ml in volumes_ml.items() if not volume_ml]:
-            progress.warn(f"Found no {' or '.join(missing)}; check whether the scan shows any.")
+        warn_of_missing(volumes_ml, progress)
         return CaseResult(case, output, "segmented", volumes_ml, removed=removed, in_bfloat16=in_bfloat16)
 
     def _replaceable_draft(self, output: Path) -> Draft | None:
@@ -191,8 +164,8 @@ def _plan_outputs(
     scans: Path, output: Path, one_scan: bool, file_format: str, progress: Progress
 ) -> dict[str, tuple[Path, Path]]:
     """Each case's scan and label file."""
-    if f".{file_format}" not in WRITABLE_ENDINGS:
-        raise UsageError(f"'{file_format}' is not a format; choose from {', '.join(e[1:] for e in WRITABLE_ENDINGS)}.")
+    if file_format not in (formats := [ending[1:] for ending in WRITABLE_ENDINGS]):
+        raise UsageError(f"'{file_format}' is not a format; choose from {', '.join(formats)}.")
     if not scans.exists():
         raise UsageError(f"{scans} does not exist; check the path.")
     if one_scan and output.suffix and not output.is_dir():
@@ -213,12 +186,3 @@ def _plan_outputs(
         if labels_path.exists() and scan_path.exists() and labels_path.samefile(scan_path):
             raise UsageError(f"{labels_path} is the scan itself; choose another output.")
     return cases
-
-
-def _usual_locator(model: Model) -> str:
-    if model.name in CATALOGUE:
-        return CATALOGUE[model.name].locator
-    if min(model.plans.spacing_mm) >= _COARSE_SPACING_MM:  # As coarse as a locator itself.
-        return NO_LOCATOR
-    known = load_scheme()
-    return STARTER if all(known.find(organ.name) for organ in model.organs) else NO_LOCATOR

@@ -68,7 +68,9 @@ def tiles_covering(points: Array, tile_shape: tuple[int, ...], grid_shape: tuple
             [along[span.start] + along[span.stop - 1] + 1 for along, span in zip(places, held, strict=True)]
         )
         starts.add(tuple(((ends - tile) // 2).clip(0, grid - tile).tolist()))
-    return [tuple(slice(at, at + size) for at, size in zip(it, tile.tolist(), strict=True)) for it in sorted(starts)]
+    return [
+        tuple(slice(at, at + size) for at, size in zip(start, tile.tolist(), strict=True)) for start in sorted(starts)
+    ]
 
 
 def _fewest_parts(mask: Array, axes: list[tuple[Array, int]]) -> list[Box]:
@@ -83,7 +85,7 @@ def _fewest_parts(mask: Array, axes: list[tuple[Array, int]]) -> list[Box]:
 
     splits = _splits(places[planes].tolist(), int(width))
     choices = splits if others and len(splits[0]) <= _FEW_RUNS + 1 else splits[:1]
-    return min(([part for run in itertools.pairwise(it) for part in parts_of(*run)] for it in choices), key=len)
+    return min(([part for run in itertools.pairwise(bounds) for part in parts_of(*run)] for bounds in choices), key=len)
 
 
 def _splits(places: list[int], width: int) -> list[list[int]]:
@@ -91,14 +93,16 @@ def _splits(places: list[int], width: int) -> list[list[int]]:
     latest = _greedy_split(places, width)
     if len(latest) == 2:
         return [latest]
-    earliest = [len(places) - bound for bound in reversed(_greedy_split([-it for it in reversed(places)], width))]
+    earliest = [len(places) - bound for bound in reversed(_greedy_split([-place for place in reversed(places)], width))]
     ranges = [(places[early - 1] + 1, places[late]) for early, late in zip(earliest[1:-1], latest[1:-1], strict=True)]
     blends = (
         [0, *(bisect_left(places, low + int(share * (high - low))) for low, high in ranges), len(places)]
         for share in (0.5, 0.25, 0.75, 0)
     )
     fitting = (
-        it for it in blends if all(a < b and places[b - 1] - places[a] < width for a, b in itertools.pairwise(it))
+        bounds
+        for bounds in blends
+        if all(a < b and places[b - 1] - places[a] < width for a, b in itertools.pairwise(bounds))
     )
     return [*fitting, latest]
 

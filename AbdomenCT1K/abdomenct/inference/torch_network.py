@@ -26,7 +26,7 @@ class TorchMemory(Memory):
 
     def ran_out(self, error: Exception) -> bool:
         # Only CUDA's allocator has an error of its own; Apple's, cuDNN and cuBLAS say it in words.
-        in_words = isinstance(error, RuntimeError) and any(it in str(error) for it in ("out of memory", "ALLOC"))
+        in_words = isinstance(error, RuntimeError) and any(words in str(error) for words in ("out of memory", "ALLOC"))
         return isinstance(error, torch.OutOfMemoryError) or in_words
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.request import Argument, Option, Request, Scheme
+from abdomenct.core.request import Argument, Option, Request, Scheme, expanded
 from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR
 
 
@@ -14,7 +14,7 @@ def is_model_folder(text: str) -> bool:
     """A model's name wins over a folder of that name."""
     from abdomenct.models.store import is_installed  # It loads numpy.
 
-    return Path(text).expanduser().is_dir() and not (text in (*CATALOGUE, NO_LOCATOR) or is_installed(text))
+    return expanded(text).is_dir() and not (text in (*CATALOGUE, NO_LOCATOR) or is_installed(text))
 
 
 def _class_and_organ(text: str) -> tuple[str, str]:

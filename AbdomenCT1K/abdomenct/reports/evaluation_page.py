@@ -22,8 +22,10 @@ def report_html(evaluation: Evaluation, progress: Progress = NO_LISTENER, worker
         plan=plan,
         organs=evaluation.organs,
         tolerances_mm={organ.name: mm for organ, mm in plan.tolerances_mm.items()},
-        summaries={(it.by, it.group, it.organ, it.method, it.metric): it.statistics for it in evaluation.summaries},
-        comparisons={(it.organ, it.method, it.metric): it for it in evaluation.comparisons},
+        summaries={
+            (row.by, row.group, row.organ, row.method, row.metric): row.statistics for row in evaluation.summaries
+        },
+        comparisons={(row.organ, row.method, row.metric): row for row in evaluation.comparisons},
         worst=worst,
         pictures={key: (axial.index, figures.slice_picture(axial)) for key, axial in slices.items()},
         violins=figures.violins(evaluation),

@@ -37,7 +37,7 @@ def violins(evaluation: Evaluation) -> str:
     for axes, metric in zip(panels, ("dsc", "nsd"), strict=True):
         for index, (method, colour) in enumerate(colours.items()):
             for place, organ in enumerate(organs):
-                rows = [it.metrics for it in evaluation.scores if (it.method, it.organ) == (method, organ)]
+                rows = [row.metrics for row in evaluation.scores if (row.method, row.organ) == (method, organ)]
                 percents = 100 * np.array([getattr(metrics, metric) for metrics in rows])
                 draw_violin(axes, percents, place - 0.4 + (index + 0.5) * width, width, colour)
         axes.set_xticks(range(len(organs)), [organ.replace(" ", "\n") for organ in organs], parse_math=False)

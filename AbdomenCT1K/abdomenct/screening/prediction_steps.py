@@ -7,7 +7,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import Progress
-from abdomenct.inference.segment import open_predictor
+from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import in_order
 from abdomenct.project.patients import project_patients

@@ -12,7 +12,7 @@ from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Volume
-from abdomenct.inference.segment import open_predictor
+from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.models.catalogue import NO_LOCATOR

@@ -10,9 +10,9 @@ from abdomenct.core.files import write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.core.files.names import some_of
 from abdomenct.correction.model_probabilities import model_probabilities
+from abdomenct.inference.loading import open_predictor
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.inference.predictor import Predictor
-from abdomenct.inference.segment import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
 from abdomenct.models.catalogue import NO_LOCATOR

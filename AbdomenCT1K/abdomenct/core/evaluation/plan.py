@@ -76,7 +76,7 @@ def plan_evaluation(
         chosen = listed_organs(organs if isinstance(organs, str) else ",".join(organs), scheme, "--organs")
     if not chosen:
         raise UsageError(f"No organ of the scheme {scheme.name} is left to score; check --organs and the labels.")
-    tolerances_mm = {organ: _tolerance_mm(tolerance, organ) for organ in scheme.organs if organ in chosen}
+    tolerances_mm = {organ: tolerance_mm_of(tolerance, organ) for organ in scheme.organs if organ in chosen}
 
     methods = {}
     for name, method in _named_methods(prediction).items():
@@ -128,7 +128,7 @@ def _is_renumbered(values: LabelValues) -> bool:
     return any(organ.value != value for value, named in organs.items() for organ in named)
 
 
-def _tolerance_mm(tolerance: float | str, organ: Organ) -> float:
+def tolerance_mm_of(tolerance: float | str, organ: Organ) -> float:
     if tolerance == SCHEME_TOLERANCE:
         return float(organ.nsd_tolerance_mm)
     try:

@@ -60,7 +60,7 @@ def read_labelled_scan(path: Path) -> Volume:
 def read_volume(path: Path | str) -> Volume:
     """The voxels as stored, with no check on what they mean."""
     with reading(Path(path)):
-        return _only_layer(_read(Path(path))[0])
+        return only_layer(_read(Path(path))[0])
 
 
 def has_segments(path: Path) -> bool:
@@ -73,7 +73,7 @@ def has_segments(path: Path) -> bool:
 def read_label_map(path: Path) -> Volume:
     """Whole numbers, whatever type they were stored in, with no check on what they mean."""
     with reading(path):
-        return _whole_numbers(_only_layer(_read(path)[0]))
+        return _whole_numbers(only_layer(_read(path)[0]))
 
 
 def read_labels(path: Path | str, scheme: LabelScheme) -> Volume:
@@ -142,7 +142,7 @@ def _read_labels(
         if seg_nrrd.is_segmentation(fields):
             labels = seg_nrrd.labels_from_segments([*map(_whole_numbers, layers)], fields, scheme, guide, warn)
         else:
-            labels = _in_scheme(_whole_numbers(_only_layer(layers)), scheme)
+            labels = checked_labels(only_layer(layers), scheme)
     return labels, fields
 
 
@@ -190,7 +190,7 @@ def _format_of(path: Path) -> Literal["dicom", "nifti", "itk"] | None:
     return None
 
 
-def _only_layer(layers: list[Volume]) -> Volume:
+def only_layer(layers: list[Volume]) -> Volume:
     if len(layers) > 1:
         raise UnreadableError("it has several values in each voxel (colours, phases or layers)", "export one volume")
     return layers[0]
@@ -209,20 +209,24 @@ def _whole_numbers(labels: Volume) -> Volume:
     return labels.with_voxels(whole_kji)
 
 
-def _in_scheme(labels: Volume, scheme: LabelScheme) -> Volume:
-    known = {NOT_ANNOTATED, *(organ.value for organ in scheme.organs)}
+def checked_labels(labels: Volume, scheme: LabelScheme | None) -> Volume:
+    """As uint8, if they are whole numbers and all of the scheme."""
+    labels = _whole_numbers(labels)
+    known = {NOT_ANNOTATED, *((organ.value for organ in scheme.organs) if scheme else range(NOT_ANNOTATED))}
     if labels.voxels_kji.dtype == np.uint8 and known.issuperset(range(1, int(labels.voxels_kji.max()) + 1)):
         return labels  # The usual file needs no list of its values, which takes as long as reading it.
     unknown = [value for value in np.unique(labels.voxels_kji[labels.voxels_kji != 0]).tolist() if value not in known]
     if unknown:
         listed = ", ".join(f"{value:g}" for value in unknown[:5]) + (" and more" if len(unknown) > 5 else "")
-        cause = f"it holds values ({listed}) that are no organs of the scheme {scheme.name}"
+        cause = (
+            f"it holds values ({listed}) that are no organs of {f'the scheme {scheme.name}' if scheme else 'a scheme'}"
+        )
         raise UnreadableError(cause, "check that it is a label map of that scheme")
     return labels.with_voxels(labels.voxels_kji.astype(np.uint8, copy=False))
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Turns a reader's clause into a sentence that names the file."""
     try:
         yield

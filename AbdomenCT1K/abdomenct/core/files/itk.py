@@ -16,7 +16,7 @@ from abdomenct.core.files.atomic import library_writing
 from abdomenct.core.files.length_units import mm_per
 from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
-from abdomenct.core.volume import RAS_TO_LPS, Volume
+from abdomenct.core.volume import MILLIMETRES, RAS_TO_LPS, Volume
 
 _PATIENT_SPACES = ("left-posterior-superior", "right-anterior-superior", "left-anterior-superior")
 _DIRECTION_FIELDS = {"spacedirections", "transformmatrix", "orientation", "rotation"}
@@ -29,8 +29,7 @@ def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
     """One volume for each component of a voxel, and the header's fields."""
     try:
         with opened(path) as reader:
-            if len(size := reader.GetSize()) < 3 or math.prod(size[3:]) > 1:
-                raise UnreadableError(f"it is not one 3D volume (its size is {size})", "export a single phase")
+            check_size(reader.GetSize())
             _check_voxels(path, reader)
             image = reader.Execute()
     except RuntimeError as error:
@@ -40,12 +39,21 @@ def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     if _is_nrrd(path) and fields.get("NRRD_space") not in _PATIENT_SPACES:
         raise UnreadableError(*NO_ORIENTATION)
+    return layers_of(image, _mm_per_unit(read_header(path)[0])), fields
+
+
+def check_size(size: tuple[int, ...]) -> None:
+    if len(size) < 3 or math.prod(size[3:]) > 1:
+        raise UnreadableError(f"it is not one 3D volume (its size is {size})", "export a single phase")
+
+
+def layers_of(image: sitk.Image, mm_per_unit: tuple[float, ...] = MILLIMETRES) -> list[Volume]:
     axes = np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
     ijk_to_lps = np.eye(4)
     ijk_to_lps[:3] = np.column_stack([axes[:3, :3], image.GetOrigin()[:3]])
     voxels_kjic = sitk.GetArrayFromImage(image).reshape(*image.GetSize()[2::-1], -1)
-    ijk_to_ras, mm_per_unit = RAS_TO_LPS @ ijk_to_lps, _mm_per_unit(read_header(path)[0])
-    return [Volume.from_file_units(layer, ijk_to_ras, mm_per_unit) for layer in np.moveaxis(voxels_kjic, -1, 0)], fields
+    ijk_to_ras = RAS_TO_LPS @ ijk_to_lps
+    return [Volume.from_file_units(layer, ijk_to_ras, mm_per_unit) for layer in np.moveaxis(voxels_kjic, -1, 0)]
 
 
 @contextmanager

@@ -49,15 +49,20 @@ def read_nifti(path: Path) -> tuple[Volume, str]:
     with opened(path) as stream:
         header = read_header(stream)
         voxels_kji = _read_voxels(stream, header, path.stat().st_size)
-    mm_per_unit = (_MM_PER_UNIT.get(header["units"] & 7, 1.0),) * 3
-    volume = Volume.from_file_units(voxels_kji, _ijk_to_ras(header), mm_per_unit)
-    return volume, header["description"].decode("ascii", "replace")
+    return volume_of(voxels_kji, header), header["description"].decode("ascii", "replace")
+
+
+def volume_of(voxels_kji: Array, header: Any) -> Volume:
+    return Volume.from_file_units(voxels_kji, _ijk_to_ras(header), (_MM_PER_UNIT.get(header["units"] & 7, 1.0),) * 3)
 
 
 def check_voxel_size(path: Path) -> None:
-    """nibabel takes it from the sform and ITK from pixdim, so where the two differ, either may be the stale one."""
     with opened(path) as stream:
-        header = read_header(stream)
+        check_header_voxel_size(read_header(stream))
+
+
+def check_header_voxel_size(header: Any) -> None:
+    """nibabel takes it from the sform and ITK from pixdim, so where the two differ, either may be the stale one."""
     sizes = np.linalg.norm(header["sform"][:, :3], axis=0), np.abs(header["pixdim"][1:4])
     is_stated = header["sform_code"] > 0 and sizes[0].any() and not np.isin(sizes[1], (0, 1)).all()
     if is_stated and not np.allclose(*sizes, rtol=_SAME_SIZE_SHARE):

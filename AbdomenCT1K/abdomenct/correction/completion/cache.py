@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 
 
-class Memo:
+class Cache:
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
         self._used: set[Hashable] = set()

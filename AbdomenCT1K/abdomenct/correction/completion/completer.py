@@ -1,25 +1,27 @@
 """Completing all organs of one scan, again and again as a person draws."""
 
 from functools import cached_property
+from typing import Generic
 
 import numpy as np
 
+from abdomenct.core.images import AnyImage, Image, as_scan, like
 from abdomenct.core.patches import Patch, overlap, with_axis, without_axis
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import Box, grown_box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.completion.cache import Memo
+from abdomenct.correction.completion.cache import Cache
 from abdomenct.correction.completion.corrections import REACH_MM, Correction, changes_to, corrections_in
 from abdomenct.correction.completion.crf import BAND_SETTINGS
 from abdomenct.correction.completion.draft import OrganDraft
 from abdomenct.correction.completion.drawn import AXES, Drawn
 from abdomenct.correction.completion.gaps import DrawnSlice, gaps_between
+from abdomenct.correction.completion.inputs import Inputs
 from abdomenct.correction.completion.merging import merged_labels, merged_probabilities
-from abdomenct.correction.completion.organ_solver import Part
+from abdomenct.correction.completion.organ_solver import OrganSolver
 from abdomenct.correction.completion.outlines import Outline
 from abdomenct.correction.completion.probabilities import Probabilities
-from abdomenct.correction.completion.request import Request
 from abdomenct.correction.completion.sides import midline_index, sides
 from abdomenct.correction.completion.sparse import plane_axis
 from abdomenct.correction.completion.suggestion import most_helpful_slice
@@ -27,31 +29,34 @@ from abdomenct.correction.completion.suggestion import most_helpful_slice
 _CONTEXT_MM = REACH_MM + 10  # Around a correction, for appearance and the CRF to learn from.
 
 
-class Completer:
+class Completer(Generic[Image]):
     """Keeps what it has computed, so completing again costs only what changed. Use it from one thread at a time.
+
+    Each image is a Volume, a SimpleITK or a nibabel image, and the result is of the scan's type.
 
     >>> completer = Completer(scan, scheme)
     >>> whole = completer.complete(labels, {"liver": {"k": [20, 35, 50]}})
     >>> axis, index = completer.suggest_slice("liver", labels, {"liver": {"k": [20, 35, 50]}})
     """
 
-    def __init__(self, scan: Volume, scheme: LabelScheme, crf: bool = True) -> None:
-        self._scan, self._scheme = scan, scheme
+    def __init__(self, scan: Image, scheme: LabelScheme, crf: bool = True) -> None:
+        self._image, self._scheme = scan, scheme
+        self._scan = scan if isinstance(scan, Volume) else as_scan(scan)
         self._crf = BAND_SETTINGS if crf else None
-        self._whole = whole_box(scan.voxels_kji.shape)
-        self._memo = Memo()
+        self._whole = whole_box(self._scan.voxels_kji.shape)
+        self._cache = Cache()
 
     def complete(
         self,
-        labels: Volume,
+        labels: AnyImage,
         drawn: Drawn,
-        draft: Volume | Probabilities | None = None,
+        draft: AnyImage | Probabilities | None = None,
         progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
         empty_means_absent: bool = True,
         stroked: Drawn | None = None,
-    ) -> Volume:
+    ) -> Image:
         """Labels on the scan's grid. ``labels`` is read only on drawn slices and under the mask ``scribbles_kji``.
 
         An organ that was neither drawn nor scribbled on keeps its draft, or is absent without one.
@@ -59,16 +64,14 @@ class Completer:
         A draft changes only near the voxels in which ``labels`` differs from it. ``stroked`` lists further slices,
         which are not finished: each speaks only for the places where it differs from the draft.
         """
-        request = Request.make(
-            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
-        )
-        return merged_labels(request, self._solve_all(request, progress))
+        inputs = Inputs.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked)
+        return like(self._image, merged_labels(inputs, self._solve_all(inputs, progress)))
 
     def probabilities(
         self,
-        labels: Volume,
+        labels: AnyImage,
         drawn: Drawn,
-        draft: Volume | Probabilities | None = None,
+        draft: AnyImage | Probabilities | None = None,
         progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
@@ -76,17 +79,15 @@ class Completer:
         stroked: Drawn | None = None,
     ) -> Probabilities:
         """What ``complete`` returns, with how sure it is."""
-        request = Request.make(
-            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
-        )
-        return merged_probabilities(request, self._solve_all(request, progress))
+        inputs = Inputs.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked)
+        return merged_probabilities(inputs, self._solve_all(inputs, progress))
 
     def suggest_slice(
         self,
         organ_name: str,
-        labels: Volume,
+        labels: AnyImage,
         drawn: Drawn,
-        draft: Volume | Probabilities | None = None,
+        draft: AnyImage | Probabilities | None = None,
         progress: Progress = NO_LISTENER,
         *,
         scribbles_kji: Array | None = None,
@@ -97,69 +98,67 @@ class Completer:
 
         None if nothing is known of the organ yet, or no slice is left in doubt.
         """
-        request = Request.make(
-            self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked
-        )
+        inputs = Inputs.make(self._scan, self._scheme, labels, drawn, draft, scribbles_kji, empty_means_absent, stroked)
         organ = self._scheme.find(organ_name)
         if organ is None:
             raise ValueError(f"{organ_name} is no organ of the scheme {self._scheme.name}")
-        counts = [len(indices) for indices in request.slices[organ]]
+        counts = [len(indices) for indices in inputs.slices[organ]]
         axis = int(np.argmax(counts)) if any(counts) else plane_axis(self._scan, "axial")
-        patches = self._solve(organ, request, progress, confine=False)
-        index = most_helpful_slice(patches, axis, request.slices[organ][axis], self._scan.voxels_kji.shape[axis])
+        patches = self._solve(organ, inputs, progress, confine=False)
+        index = most_helpful_slice(patches, axis, inputs.slices[organ][axis], self._scan.voxels_kji.shape[axis])
         return None if index is None else (AXES[axis], index)
 
-    def _solve_all(self, request: Request, progress: Progress) -> dict[Organ, list[Patch]]:
-        organs = [organ for organ in self._scheme.organs if request.concerns(organ)]
+    def _solve_all(self, inputs: Inputs, progress: Progress) -> dict[Organ, list[Patch]]:
+        organs = [organ for organ in self._scheme.organs if inputs.concerns(organ)]
         solved = {
-            organ: self._solve(organ, request, progress.part(place / len(organs), (place + 1) / len(organs)))
+            organ: self._solve(organ, inputs, progress.part(place / len(organs), (place + 1) / len(organs)))
             for place, organ in enumerate(organs)
         }
-        self._memo.forget_unused()
+        self._cache.forget_unused()
         return solved
 
-    def _solve(self, organ: Organ, request: Request, progress: Progress, confine: bool = True) -> list[Patch]:
+    def _solve(self, organ: Organ, inputs: Inputs, progress: Progress, confine: bool = True) -> list[Patch]:
         progress.update(f"Completing the {organ.name}")
         masks = [
-            {index: request.drawn_mask(organ, axis, index) for index in indices}
-            for axis, indices in enumerate(request.slices[organ])
+            {index: inputs.drawn_mask(organ, axis, index) for index in indices}
+            for axis, indices in enumerate(inputs.slices[organ])
         ]
-        drafted, strokes = request.drafted_mask(organ), request.strokes(organ)
+        drafted, strokes = inputs.drafted_mask(organ), inputs.strokes(organ)
         shape_kji, spacing_mm = self._scan.voxels_kji.shape, self._scan.spacing_kji_mm
-        work: list[tuple[Part, object, Correction | None]] = []
+        work: list[tuple[OrganSolver, object, Correction | None]] = []
         correction: Correction | None
         for region in self._regions(organ, masks, drafted):
-            draft, draft_key = self._organ_draft(organ, request, drafted, region)
-            key: object = (draft_key, request.scribbled is None)
-            slices = [self._drawn_slices(organ, request, masks[axis], axis, region, bool(draft)) for axis in range(3)]
-            if not (confine and request.draft and request.has_input):
-                work.append((self._part(region, slices, draft, strokes), key, None))
+            draft, draft_key = self._organ_draft(organ, inputs, drafted, region)
+            key: object = (draft_key, inputs.scribbled is None)
+            slices = [self._drawn_slices(organ, inputs, masks[axis], axis, region, bool(draft)) for axis in range(3)]
+            if not (confine and inputs.draft and inputs.has_input):
+                work.append((self._solver(region, slices, draft, strokes), key, None))
             elif changes := changes_to(draft.mask if draft else None, slices, strokes, region):
-                for correction in corrections_in(changes, slices, request.stroked[organ] if draft else (), spacing_mm):
+                for correction in corrections_in(changes, slices, inputs.stroked[organ] if draft else (), spacing_mm):
                     around = overlap(grown_box(correction.changes.box, _CONTEXT_MM / spacing_mm, shape_kji), region)
-                    part = self._part(around if around and draft else region, correction.slices, draft, strokes)
-                    work.append((part, key, correction))
+                    solver = self._solver(around if around and draft else region, correction.slices, draft, strokes)
+                    work.append((solver, key, correction))
         patches = []
-        for place, (part, key, correction) in enumerate(work):
-            step, slabs, solved = progress.part(place / len(work), (place + 1) / len(work)), part.slabs(), []
+        for place, (solver, key, correction) in enumerate(work):
+            step, slabs, solved = progress.part(place / len(work), (place + 1) / len(work)), solver.slabs(), []
             for number, slab in enumerate(slabs):
                 inner = step.part(number / len(slabs), (number + 1) / len(slabs))
                 inner.update(f"Completing the {organ.name}")
-                solved.append(self._memo.get((key, slab.key), part.log_odds, slab, self._crf, inner))
-            if correction and request.draft:
-                solved = correction.applied(solved, request.draft.labels, organ.value, bool(part.draft))
+                solved.append(self._cache.get((key, slab.key), solver.log_odds, slab, self._crf, inner))
+            if correction and inputs.draft:
+                solved = correction.applied(solved, inputs.draft.labels, organ.value, bool(solver.draft))
             patches += solved
         return patches
 
-    def _part(
+    def _solver(
         self, region: Box, slices: list[list[DrawnSlice]], draft: OrganDraft | None, strokes: Patch | None
-    ) -> Part:
+    ) -> OrganSolver:
         gaps = [
             gaps_between(drawn, axis, self._whole[axis].stop, self._scan.spacing_kji_mm)
             for axis, drawn in enumerate(slices)
             if drawn
         ]
-        return Part(self._scan, region, sorted(gaps, key=len, reverse=True), draft, strokes)
+        return OrganSolver(self._scan, region, sorted(gaps, key=len, reverse=True), draft, strokes)
 
     def _regions(self, organ: Organ, masks: list[dict[int, Patch | None]], drafted: Patch | None) -> list[Box]:
         if not organ.paired:
@@ -186,27 +185,25 @@ class Completer:
         return midline_index(self._scan)
 
     def _organ_draft(
-        self, organ: Organ, request: Request, drafted: Patch | None, region: Box
+        self, organ: Organ, inputs: Inputs, drafted: Patch | None, region: Box
     ) -> tuple[OrganDraft | None, object]:
         mask = (cut := drafted and drafted.cut(region)) and cut.trimmed()
-        if not (mask and request.draft):
+        if not (mask and inputs.draft):
             return None, None
-        log_odds = request.draft.log_odds.get(organ.value)
+        log_odds = inputs.draft.log_odds.get(organ.value)
         key = ("draft", mask.digest(), log_odds and log_odds.digest())
         shape_kji, spacing_kji_mm = self._scan.voxels_kji.shape, self._scan.spacing_kji_mm
-        return self._memo.get(key, OrganDraft, mask, log_odds, shape_kji, spacing_kji_mm), key
+        return self._cache.get(key, OrganDraft, mask, log_odds, shape_kji, spacing_kji_mm), key
 
     def _drawn_slices(
-        self, organ: Organ, request: Request, masks: dict[int, Patch | None], axis: int, region: Box, has_draft: bool
+        self, organ: Organ, inputs: Inputs, masks: dict[int, Patch | None], axis: int, region: Box, has_draft: bool
     ) -> list[DrawnSlice]:
         plane_shape = tuple(part.stop for part in without_axis(self._whole, axis))
         drawn = []
         for index, whole in masks.items():
             mask = (cut := whole and whole.cut(without_axis(region, axis))) and cut.trimmed()
-            speaks = (
-                mask or request.is_whole(organ, axis, index) or (has_draft and index in request.stroked[organ][axis])
-            )
+            speaks = mask or inputs.is_whole(organ, axis, index) or (has_draft and index in inputs.stroked[organ][axis])
             if region[axis].start <= index < region[axis].stop and speaks:
                 outline = Outline(mask, plane_shape, np.delete(self._scan.spacing_kji_mm, axis))
-                drawn.append(DrawnSlice(index, self._memo.get((axis, outline.key), lambda new: new, outline)))
+                drawn.append(DrawnSlice(index, self._cache.get((axis, outline.key), lambda new: new, outline)))
         return drawn

@@ -28,7 +28,7 @@ def slices_by_organ(drawn: Drawn, scheme: LabelScheme, shape_kji: tuple[int, ...
             if outside := [index for index in indices if index not in range(shape_kji[AXES.index(axis)])]:
                 raise ValueError(f"the scan has no slice {outside[0]} along {axis}, as listed for {name}")
     return {
-        organ: tuple(tuple(sorted({int(it) for it in drawn.get(organ.name, {}).get(axis, ())})) for axis in AXES)
+        organ: tuple(tuple(sorted({int(index) for index in drawn.get(organ.name, {}).get(axis, ())})) for axis in AXES)
         for organ in scheme.organs
     }
 
@@ -73,7 +73,7 @@ def _explaining_slices(mask: Array, spacing_mm: Array) -> list[Array]:
         is_speck = not any(area.any() for area in areas)
         holds = [(left if is_speck else area).any(axis=_others(axis)) for axis, area in enumerate(areas)]
         explained = [np.count_nonzero(left, axis=_others(axis))[held].sum() for axis, held in enumerate(holds)]
-        axis = max(range(3), key=lambda it: (explained[it] / max(1, holds[it].sum()), spacing_mm[it]))
+        axis = max(range(3), key=lambda along: (explained[along] / max(1, holds[along].sum()), spacing_mm[along]))
         found[axis] |= holds[axis]
         np.moveaxis(left, axis, 0)[holds[axis]] = False
     return [np.flatnonzero(held) for held in found]

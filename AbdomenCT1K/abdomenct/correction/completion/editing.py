@@ -48,7 +48,7 @@ class DrawingCompleter:
         self._scan = scan
         self._states: dict[str, list[_State]] = {}
         self._stroked: dict[str, set[tuple[str, int]]] = {}
-        self._completer: tuple[LabelScheme, Completer] | None = None
+        self._completer: tuple[LabelScheme, Completer[Volume]] | None = None
 
     def observe(self, drawing: Drawing) -> None:
         """Call after each edit. A segment's draft is what it holds when it is first seen."""
@@ -134,7 +134,7 @@ class DrawingCompleter:
 class _Work:
     """A drawing in the completer's terms. Segments with drawn slices are added first."""
 
-    def __init__(self, completer: Completer, scan: Volume, all_slices: list[Slices]) -> None:
+    def __init__(self, completer: Completer[Volume], scan: Volume, all_slices: list[Slices]) -> None:
         shape_kji = scan.voxels_kji.shape
         self.completer, self._spacing_mm = completer, scan.spacing_kji_mm
         self.segments: dict[Organ, Segment] = {}

@@ -16,7 +16,7 @@ _OPEN_SPREAD = 2.8
 _MOST_BEND_PER_LENGTH = 1.5
 _MARGIN_MM, _MARGIN_PER_LENGTH = 3.0, 0.25  # How far the organ may bulge beyond its drawn outlines.
 _OPEN_REACH_LENGTHS = 1.2
-_TAPER_PER_LENGTH = 0.5  # A piece that ends in a gap loses its radius and this much more across it.
+_TAPER_PER_LENGTH = 0.5  # A component that ends in a gap loses its radius and this much more across it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,12 @@ class Gap:
     def key(self) -> tuple[object, ...]:
         """All that its shape depends on."""
         drawn = (self.behind, self.near, self.far, self.beyond)
-        return (self.axis, self.slices.start, self.slices.stop, *(it and (it.index, it.outline.key) for it in drawn))
+        return (
+            self.axis,
+            self.slices.start,
+            self.slices.stop,
+            *(end and (end.index, end.outline.key) for end in drawn),
+        )
 
     @property
     def ends(self) -> list[DrawnSlice]:

@@ -5,35 +5,35 @@ import numpy as np
 from abdomenct.core.patches import Patch, overlap, patch_of, relative, shape_of, union
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array, Volume
+from abdomenct.correction.completion.inputs import Inputs
 from abdomenct.correction.completion.probabilities import CERTAIN, HELD, Probabilities
-from abdomenct.correction.completion.request import Request
 
 
-def merged_labels(request: Request, solved: dict[Organ, list[Patch]]) -> Volume:
+def merged_labels(inputs: Inputs, solved: dict[Organ, list[Patch]]) -> Volume:
     """The draft stays wherever no patch has a number."""
-    shape_kji = request.labels.voxels_kji.shape
-    held_kji = request.draft.labels.voxels_kji.astype(np.uint8) if request.draft else np.zeros(shape_kji, np.uint8)
-    for organ, patches in solved.items() if request.draft else ():
+    shape_kji = inputs.labels.voxels_kji.shape
+    held_kji = inputs.draft.labels.voxels_kji.astype(np.uint8) if inputs.draft else np.zeros(shape_kji, np.uint8)
+    for organ, patches in solved.items() if inputs.draft else ():
         for patch in patches:
             held_kji[patch.box][(held_kji[patch.box] == organ.value) & (patch.values <= 0)] = 0
-    labels_kji = held_kji.copy() if request.draft else held_kji
+    labels_kji = held_kji.copy() if inputs.draft else held_kji
     earlier: list[Patch] = []
     for organ, patches in solved.items():
         for patch in patches:
-            wins = patch.values > (HELD * (held_kji[patch.box] > 0) if request.draft else 0)
+            wins = patch.values > (HELD * (held_kji[patch.box] > 0) if inputs.draft else 0)
             for rival in earlier:
                 if shared := overlap(patch.box, rival.box):
                     here = relative(shared, patch.box)
                     wins[here] &= ~(patch.values[here] <= rival.values[relative(shared, rival.box)])
             labels_kji[patch.box][wins] = organ.value
         earlier += patches
-    _restore_drawn(labels_kji, request)
-    return request.labels.with_voxels(labels_kji)
+    _restore_drawn(labels_kji, inputs)
+    return inputs.labels.with_voxels(labels_kji)
 
 
-def merged_probabilities(request: Request, solved: dict[Organ, list[Patch]]) -> Probabilities:
-    labels, log_odds = merged_labels(request, solved), {}
-    for organ in request.slices:
+def merged_probabilities(inputs: Inputs, solved: dict[Organ, list[Patch]]) -> Probabilities:
+    labels, log_odds = merged_labels(inputs, solved), {}
+    for organ in inputs.slices:
         patches, mask = solved.get(organ, []), patch_of(labels.voxels_kji == organ.value)
         if box := union(patch.box for patch in [*patches, mask] if patch):
             # Outside the slabs lie only drawn slices and kept drafts.
@@ -42,23 +42,23 @@ def merged_probabilities(request: Request, solved: dict[Organ, list[Patch]]) -> 
             for patch in patches:
                 # Only where the odds won out: a CRF must not undo what merging kept.
                 agrees = np.where(inside[relative(patch.box, box)], patch.values > 0, patch.values <= 0)
-                np.copyto(values[relative(patch.box, box)], patch.values, where=agrees | (request.draft is None))
+                np.copyto(values[relative(patch.box, box)], patch.values, where=agrees | (inputs.draft is None))
             log_odds[organ.value] = Patch(box, values)
     return Probabilities(labels, log_odds)
 
 
-def _restore_drawn(labels_kji: Array, request: Request) -> None:
-    drawn_kji = request.labels.voxels_kji
-    for organ, by_axis in request.slices.items():
+def _restore_drawn(labels_kji: Array, inputs: Inputs) -> None:
+    drawn_kji = inputs.labels.voxels_kji
+    for organ, by_axis in inputs.slices.items():
         for axis, indices in enumerate(by_axis):
             for index in indices:
                 plane, drawn = np.moveaxis(labels_kji, axis, 0)[index], drawn_kji.take(index, axis) == organ.value
-                if request.is_whole(organ, axis, index):
+                if inputs.is_whole(organ, axis, index):
                     plane[plane == organ.value] = 0
-                elif request.draft and index in request.stroked[organ][axis]:
-                    drafted = request.draft.labels.voxels_kji.take(index, axis) == organ.value
+                elif inputs.draft and index in inputs.stroked[organ][axis]:
+                    drafted = inputs.draft.labels.voxels_kji.take(index, axis) == organ.value
                     plane[(plane == organ.value) & drafted & ~drawn] = 0
                     drawn &= ~drafted
                 plane[drawn] = organ.value
-    if scribbled := request.scribbled:
+    if scribbled := inputs.scribbled:
         labels_kji[scribbled.box][scribbled.values] = drawn_kji[scribbled.box][scribbled.values]

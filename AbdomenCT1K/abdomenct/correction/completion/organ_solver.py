@@ -40,7 +40,7 @@ class Slab:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class OrganSolver:
     scan: Volume
     region: Box
     gaps: list[list[Gap]]  # For each axis that has drawn slices; the axis with most comes first.

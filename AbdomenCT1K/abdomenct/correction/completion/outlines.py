@@ -31,14 +31,17 @@ class Outline:
         return self._depth_mm.within(box, -FAR_MM)
 
     def depth_facing(self, other: "Outline", box: Box, taper_mm: float) -> Array:
-        """The depth, raised under each piece of ``other`` that ends before it gets here.
+        """The depth, raised under each component of ``other`` that ends before it gets here.
 
-        Such a piece then narrows to a tip. Measured to some far piece instead, it would be cut off flat.
+        Such a component then narrows to a tip. Measured to some far component instead, it would be cut off flat.
         """
         depth_mm = self.depth_mm(box)
-        for piece, radius_mm in other._pieces:
-            if not (self.mask and (self.mask.within(piece._depth_mm.box, False) & (piece._depth_mm.values > 0)).any()):
-                lowered_mm = piece.depth_mm(box) - (radius_mm + taper_mm)
+        for component, radius_mm in other._components:
+            if not (
+                self.mask
+                and (self.mask.within(component._depth_mm.box, False) & (component._depth_mm.values > 0)).any()
+            ):
+                lowered_mm = component.depth_mm(box) - (radius_mm + taper_mm)
                 depth_mm = np.maximum(depth_mm, lowered_mm)
         return depth_mm
 
@@ -55,15 +58,15 @@ class Outline:
         return Patch(box, plane_depth_mm(self.mask.within(box, False), self._spacing_mm))
 
     @cached_property
-    def _pieces(self) -> list[tuple["Outline", float]]:
+    def _components(self) -> list[tuple["Outline", float]]:
         if self.mask is None:
             return []
         numbers, count = ndimage.label(self.mask.values, np.ones((3, 3)))
         if count == 1:
             return [(self, self.radius_mm)]
         masks = [Patch(self.mask.box, numbers == number).trimmed() for number in range(1, count + 1)]
-        pieces = [Outline(mask, self._plane_shape, self._spacing_mm) for mask in masks]
-        return [(piece, piece.radius_mm) for piece in pieces]
+        components = [Outline(mask, self._plane_shape, self._spacing_mm) for mask in masks]
+        return [(component, component.radius_mm) for component in components]
 
 
 def plane_depth_mm(mask: Array, spacing_mm: Array) -> Array:

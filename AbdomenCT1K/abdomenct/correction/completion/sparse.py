@@ -3,6 +3,7 @@
 import numpy as np
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.images import Image, as_labels, like
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Volume
 
@@ -16,17 +17,18 @@ def plane_axis(volume: Volume, plane: str) -> int:
     return next(axis for axis, side in enumerate(volume.orientation[::-1]) if side in _TOWARDS[plane])
 
 
-def make_sparse(labels: Volume, rate: float, plane: str = "axial", offset: float = 0.5) -> Volume:
+def make_sparse(labels: Image, rate: float, plane: str = "axial", offset: float = 0.5) -> Image:
     """Keeps that share of the scan's slices, evenly spaced, and fills the others with 255.
 
     The scan is cut into equal runs of slices, and ``offset`` is how far into each run the kept one lies.
     """
     if not (0 < rate <= 1 and 0 <= offset < 1):
         raise UsageError(f"A rate of {rate:g} or an offset of {offset:g} is out of range; give shares such as 0.15.")
-    axis = plane_axis(labels, plane)
-    size = labels.voxels_kji.shape[axis]
+    whole = as_labels(labels, None, "The label map")
+    axis = plane_axis(whole, plane)
+    size = whole.voxels_kji.shape[axis]
     count = max(1, round(rate * size))
     kept = ((np.arange(count) + offset) * size / count).astype(int)
-    sparse_kji = np.full(labels.voxels_kji.shape, NOT_ANNOTATED, np.uint8)
-    np.moveaxis(sparse_kji, axis, 0)[kept] = np.moveaxis(labels.voxels_kji, axis, 0)[kept]
-    return labels.with_voxels(sparse_kji)
+    sparse_kji = np.full(whole.voxels_kji.shape, NOT_ANNOTATED, np.uint8)
+    np.moveaxis(sparse_kji, axis, 0)[kept] = np.moveaxis(whole.voxels_kji, axis, 0)[kept]
+    return like(labels, whole.with_voxels(sparse_kji))

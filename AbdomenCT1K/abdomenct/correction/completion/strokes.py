@@ -17,7 +17,7 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
 
     A dot or a line lies in several slices; ``axis_order`` says which to take.
     """
-    earlier = {it.identifier: it for it in before.segments}
+    earlier = {segment.identifier: segment for segment in before.segments}
     gained: dict[str, tuple[int, int]] = {}
     lost: dict[str, tuple[int, int]] = {}
     boxes: dict[object, Box | None] = {}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from abdomenct.core.images import AnyImage, as_labels
 from abdomenct.core.patches import Patch, patch_of
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
@@ -12,7 +13,7 @@ from abdomenct.correction.completion.probabilities import Probabilities
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class Inputs:
     labels: Volume
     slices: dict[Organ, SliceIndices]
     stroked: dict[Organ, SliceIndices]  # Those of the slices that speak only for what was changed on them.
@@ -25,13 +26,18 @@ class Request:
         cls,
         scan: Volume,
         scheme: LabelScheme,
-        labels: Volume,
+        labels: AnyImage,
         drawn: Drawn,
-        draft: Volume | Probabilities | None,
+        draft: AnyImage | Probabilities | None,
         scribbles_kji: Array | None,
         empty_means_absent: bool,
         stroked: Drawn | None,
-    ) -> "Request":
+    ) -> "Inputs":
+        # A Volume comes checked from a file or a panel, and checking it again would slow each stroke down.
+        if not isinstance(labels, Volume):
+            labels = as_labels(labels, scheme, "The label map")
+        if not isinstance(draft, Volume | Probabilities | None):
+            draft = as_labels(draft, scheme, "The draft")
         if isinstance(draft, Volume):
             draft = Probabilities(draft.aligned_to(scan), {})
         scribbled = None
