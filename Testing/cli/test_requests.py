@@ -110,8 +110,11 @@ def test_a_terminal_gets_a_bar_that_makes_way_for_warnings(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("COLUMNS", "60")
     progress = Progress(TextPrinter())
     progress.update("Segmenting {a}", 0.4)
     assert " 40%|" in terminal.getvalue() and terminal.getvalue().rstrip().endswith("Segmenting {a}")
+    progress.update("A long message " * 9, 0.5)
+    assert len(terminal.getvalue().rpartition("\r")[2]) == 59
     progress.warn("Mind this.")
     assert terminal.getvalue().endswith(" \rWarning: Mind this.\n")

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import shutil
 import sys
 import threading
 import time
@@ -67,7 +68,9 @@ def _progress_bar() -> Any:
     # Training starts worker processes. tqdm's own lock would fix how they start, and a fork must meet no thread.
     tqdm.set_lock(threading.RLock())
     tqdm.monitor_interval = 0
-    bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:15}| {elapsed} {desc}", leave=False, dynamic_ncols=True)
+    columns, rows = shutil.get_terminal_size()  # tqdm shows nothing on a terminal that reports its size as 0.
+    layout = "{percentage:3.0f}%|{bar:15}| {elapsed} {desc}"
+    bar = tqdm(total=1, bar_format=layout, leave=False, ncols=columns - 1, nrows=rows)
     bar.clear()  # A command may have no progress to show.
     return bar
 
