@@ -304,11 +304,11 @@ def test_each_layer_imports_no_more_than_it_needs():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_memory_does_not_grow_with_the_number_of_cases():
-    """Keeping the voxels of 900 more cases would take 250 MB."""
+    """Keeping the voxels of 500 more cases would take 140 MB."""
     for folder, shift in (("ref", 0), ("net", 2)):
         write_cases(Path(folder), a=Volume(np.pad(boxes(shift).voxels_kji, ((12,), (20,), (20,))), IJK_TO_RAS))
     peaks_mb = {}
-    for count in (100, 1000):
+    for count in (50, 550):
         for folder in ("ref", "net"):
             Path(f"{folder}{count}").mkdir()
             for index in range(count):
@@ -320,7 +320,7 @@ def test_memory_does_not_grow_with_the_number_of_cases():
         peaks_mb[count] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
         assert len(column(OUT)) == 4 * count
     print(f"Peak memory in MB: {peaks_mb}")
-    assert peaks_mb[1000] - peaks_mb[100] < 15
+    assert peaks_mb[550] - peaks_mb[50] < 8
 
 
 def test_a_reference_with_two_voxel_sizes_is_not_measured(evaluate):
