@@ -5,7 +5,7 @@ import pytest
 
 from abdomenct import AbdomenCTError, Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files.label_values import label_values
-from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
+from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.plausibility.turns import FLIPS, TURNS, turned
 from abdomenct.core.plausibility.voxel_size import check_length_unit
@@ -51,9 +51,8 @@ def test_poor_labels_short_scans_and_children_pass(cases):
 def test_labels_that_are_flipped_against_their_scan_are_found(cases):
     for index, (name, (scan, labels)) in enumerate(cases.items()):
         flipped = labels.with_voxels(np.flip(labels.voxels_kji, 2 - index % 3))
-        assert not are_evidently_sound(flipped, SCHEME), name
         doubt = check_labels(only(flipped, (1, 2, 3, 4) if index % 2 else (1,)), SCHEME, scan)
-        assert doubt.kind == "labels off their scan"
+        assert doubt.kind == "labels off their scan", name
         assert ("left and right", "front and back", "head and feet")[index % 3] in doubt.message
 
 
@@ -90,6 +89,11 @@ def test_another_convention_is_found(cases, values, likeness):
     doubt = check_labels(labels.with_voxels(np.array((0, *values), np.uint8)[parts_kji]), SCHEME, scan)
     assert doubt.kind == "other label values"
     assert likeness in doubt.message
+
+
+def test_btcvs_own_values_do_not_pass_for_flare22s(data):
+    for path in data.glob("people/all_organs/*"):
+        assert check_labels(read_labels(path, FLARE), FLARE).kind == "other label values", path
 
 
 def test_an_aorta_under_the_value_of_the_pancreas_and_swapped_kidneys_are_found(data):

@@ -50,6 +50,28 @@ def test_a_wrong_header_is_refused_with_the_true_orientation(patient, locate, tu
         orient(turned(patient[0], turn), None, locate, NO_LISTENER)
 
 
+@pytest.mark.parametrize("turn", FLIPS[:4])
+def test_a_short_scan_has_its_orientation_checked_too(patient, locate, turn):
+    scan, truth_kji = patient
+    middle, half = (truth_kji == 3).sum(axis=(1, 2)).argmax(), round(22 / scan.spacing_kji_mm[0])
+    slab = Volume(scan.voxels_kji[middle - half : middle + half], scan.ijk_to_ras)
+    assert orient(turned(slab, turn), "auto", locate, NO_LISTENER).scan.orientation == "RAS"
+
+
+def test_a_slab_that_shows_a_second_organ_only_upside_down_raises_no_alarm(data, locate):
+    scan = read_scan(next(data.glob("people/images/btcv_0027*"))).reoriented("RAS")
+    slab = Volume(scan.voxels_kji[30:40], scan.ijk_to_ras)
+    assert orient(slab, None, locate, NO_LISTENER).scan is slab
+
+
+def test_dense_padding_that_no_header_declares_changes_no_label(data):
+    scan = read_scan(data / "cohort/images/crlm_1004_0000.nii.gz")
+    j, i = np.indices(scan.voxels_kji.shape[1:]) / scan.voxels_kji.shape[1] - 0.5
+    predictor = open_predictor("starter", None, "cpu", None, NO_LISTENER, for_drafts=False)
+    dense, air = (scan.with_voxels(np.where(np.hypot(j, i) > 0.5, hu, scan.voxels_kji)) for hu in (3071, -1024))
+    assert np.array_equal(predictor.predict(dense, step=1).voxels_kji, predictor.predict(air, step=1).voxels_kji)
+
+
 def test_exchanged_axes_are_found_too(data, locate):
     scan = read_scan(data / "cohort/images/hcc_015_0000.nii.gz")
     assert orient(turned(scan, TURNS[40]), "auto", locate, NO_LISTENER).scan.orientation == scan.orientation

@@ -41,6 +41,7 @@ def data_set(folder, scan, labels):
     ("spoil", "kind"),
     [
         (lambda scan, labels: (scan, mirrored(labels)), "labels off their scan"),
+        (lambda scan, labels: (mirrored(scan), labels), "labels off their scan"),
         (lambda scan, labels: (turned(scan, FLIPS[2]), turned(labels, FLIPS[2])), "wrong orientation"),
         (lambda scan, labels: (scan, renumbered(labels, (3, 2, 1, 4))), "other label values"),
     ],
@@ -97,6 +98,12 @@ def test_an_evaluation_names_the_mistake_behind_its_scores(patient, tmp_path, sp
     evaluation = abdomenct.evaluate(*folders, report=False, progress=abdomenct.Progress(heard.append))
     assert [cause in warning for warning in evaluation.warnings] == ([True] if cause else [])
     assert evaluation.warnings == [event.message for event in heard if event.kind == "warning"]
+
+
+def test_an_evaluation_checks_the_reference_against_its_scan(patient, tmp_path):
+    images, labels = data_set(tmp_path, mirrored(patient[0]), patient[1]).values()
+    [warning] = abdomenct.evaluate(labels, labels, tmp_path / "scores", scans=images, report=False).warnings
+    assert "left and right swapped" in warning
 
 
 def test_labels_that_are_merely_poor_import_as_finished_and_the_check_finds_them(patient, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
+from scipy import ndimage
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.plausibility.voxel_size import check_length_unit
@@ -11,6 +12,9 @@ from abdomenct.core.volume import Array, Volume
 
 Content = Literal["scan", "labels"] | None
 AIR_HU = -1024
+DENSEST_SOFT_TISSUE_HU = 300
+# Where the body fills a corner, a few of its pixels can have the padding's value by chance.
+_FEWEST_PADDING_PIXELS = 10
 _FAT_HU = -50  # Even a tight crop of a CT has lower values. Labels may use -1 for what to ignore.
 _FEW_VALUES, _MOST_VALUES = 32, 200
 _FLAT_SHARE = 0.8
@@ -62,6 +66,25 @@ def with_air_for_nan(volume: Volume) -> Volume:
     if volume.voxels_kji.dtype.kind != "f" or np.isfinite(volume.voxels_kji).all():
         return volume
     return volume.with_voxels(np.nan_to_num(volume.voxels_kji, nan=AIR_HU, posinf=AIR_HU, neginf=AIR_HU))
+
+
+def with_air_for_padding(scan: Volume) -> Volume:
+    """A converted scan may keep a dense padding outside its field of view, with no header left to declare it."""
+    corners = scan.reoriented("RAS").voxels_kji[:, [0, 0, -1, -1], [0, -1, 0, -1]]
+    padded = np.flatnonzero((corners > DENSEST_SOFT_TISSUE_HU).any(axis=1))
+    if not padded.size:
+        return scan
+    result = scan.with_voxels(scan.voxels_kji.copy())
+    for index in padded:
+        axial_hu = result.reoriented("RAS").voxels_kji[index]
+        axial_hu[connected_to_corners(axial_hu == corners[index].max())] = AIR_HU
+    return result
+
+
+def connected_to_corners(mask_ji: Array) -> Array:
+    components_ji, _ = ndimage.label(mask_ji)
+    at_corners = np.setdiff1d(components_ji[np.ix_([0, -1], [0, -1])], 0)
+    return np.isin(components_ji, at_corners[np.bincount(components_ji.ravel())[at_corners] >= _FEWEST_PADDING_PIXELS])
 
 
 def _why_not_hounsfield(values: Array) -> str:

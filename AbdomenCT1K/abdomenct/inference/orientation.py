@@ -21,7 +21,7 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array, Volume
 from abdomenct.inference.locator import Located
 
-_SMALLEST_MM = (60, 120, 120)  # A smaller scan holds too few organs to tell by.
+_NARROWEST_MM = 120  # A narrower scan is a crop, in which an organ has no place to judge.
 
 
 class WrongOrientationError(AbdomenCTError):
@@ -53,7 +53,7 @@ def orient(scan: Volume, stated: str | None, locate: Callable[[Volume], Located]
     """``locate`` runs the starter model. Refuses a scan whose anatomy contradicts a header that nobody confirmed."""
     if stated and stated not in (HEADER, AUTO):
         scan = turned(scan, turn_to(scan, stated))
-    if (np.sort(scan.spacing_kji_mm * scan.voxels_kji.shape) < _SMALLEST_MM).any():
+    if np.median(scan.spacing_kji_mm * scan.voxels_kji.shape) < _NARROWEST_MM:
         return Oriented(scan)
     located = locate(scan)
     grid = located.grid

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from abdomenct.core.devices import thread_limit
+from abdomenct.core.hounsfield import with_air_for_padding
 from abdomenct.core.memory import HOST, Memory
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
@@ -94,7 +95,9 @@ class Predictor:
     ) -> Prediction:
         """The part of ``predict`` that needs the network. ``orientation`` replaces the options' for this scan."""
         self.load(progress)
-        oriented = self._orient(scan, orientation or self.options.orientation, progress.part(0, 0.1))
+        oriented = self._orient(
+            with_air_for_padding(scan), orientation or self.options.orientation, progress.part(0, 0.1)
+        )
         seen, located = oriented.for_network, oriented.located if self._starter is self._locator else None
         if self._locator and not located:
             located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))

@@ -4,24 +4,24 @@ import errno
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
-from abdomenct.core.files import guide_of
+from abdomenct.core.files import scan_under
 from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.dicom import is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
 from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.core.files.names import folded, rows_by_case, some_of
 from abdomenct.core.files.records import PROJECT_FILE, read_record, write_record
-from abdomenct.core.plausibility.labels import are_evidently_sound, check_labels
+from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit
 from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, load_scheme
-from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.core.volume import Volume
 from abdomenct.project.damage import DamagedCaseError
 from abdomenct.project.imported_labels import LabelReader
 from abdomenct.project.layouts import find_layout
@@ -103,14 +103,8 @@ def add_cases(folder: Path | str, source: Source, progress: Progress = NO_LISTEN
 
 
 def _implausibility(case: Case, labels: Volume) -> str:
-    """Reading the scan takes longer than all the rest, so it is left out where the labels speak for themselves."""
-    scheme, scan = case.project.scheme, None
     check_length_unit(labels, "Its label map")
-    if are_evidently_sound(labels, scheme):
-        return ""
-    with suppress(GeometryError):  # Labels on another grid are for the project's check to report.
-        scan = (stored := guide_of(case.scan_path)()) and stored.aligned_to(labels)
-    doubt = check_labels(labels, scheme, scan, case.has_confirmed_header)
+    doubt = check_labels(labels, case.project.scheme, scan_under(labels, case.scan_path), case.has_confirmed_header)
     return doubt.message if doubt and doubt.is_simple_mistake else ""
 
 

@@ -12,7 +12,14 @@ from abdomenct.core.annotated import COLUMN, Annotated, annotated_organs, export
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
 from abdomenct.core.evaluation.metrics import Metrics, compare_labels
 from abdomenct.core.evaluation.plan import LabelFiles, Plan
-from abdomenct.core.files import check_voxel_size, grid_around_dicom_segs, has_segments, read_label_map, read_volume
+from abdomenct.core.files import (
+    check_voxel_size,
+    grid_around_dicom_segs,
+    has_segments,
+    read_label_map,
+    read_volume,
+    scan_under,
+)
 from abdomenct.core.files.dicom import is_segmentation
 from abdomenct.core.files.merging import Warn, ignore
 from abdomenct.core.plausibility.labels import check_labels
@@ -137,7 +144,7 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
 
     try:
         reference, spoken_of = read_reference(plan, case, warn_about("the reference"))
-        if doubt := check_labels(reference, plan.scheme):
+        if doubt := check_labels(reference, plan.scheme, scan_under(reference, plan.scans.get(case))):
             warn_about("the reference")(doubt.message)
     except Exception as error:
         if is_out_of_memory(error):

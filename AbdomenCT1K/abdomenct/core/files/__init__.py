@@ -111,6 +111,13 @@ def guide_of(scan: Path | Volume | None) -> Callable[[], Volume | None]:
     return read
 
 
+def scan_under(labels: Volume, path: Path | None) -> Volume | None:
+    """The scan in the labels' voxel order, if it can be read and has their grid."""
+    with suppress(GeometryError):
+        return (scan := guide_of(path)()) and scan.aligned_to(labels)
+    return None
+
+
 def grid_around_dicom_segs(paths: Sequence[Path]) -> Volume:
     """The smallest that holds the first and all others that can be read."""
     others = []

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from abdomenct.core.anatomy import solid_organ
-from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans
+from abdomenct.core.plausibility.organs import LabelledOrgans
 from abdomenct.core.plausibility.sampling import edge_contrast, sampled
 from abdomenct.core.plausibility.turns import TURNS, describe_turn, is_mirror, turned
 from abdomenct.core.scheme import LabelScheme, is_sparse
@@ -67,7 +67,9 @@ def _anatomical_mistake(
             f"The organs lie with {describe_turn(reoriented.turn)}, so {causes}; check the orientation, which the "
             f"header gives as {labels.orientation} and the anatomy as {turned(labels, reoriented.turn).orientation}.",
         )
-    if renamed.fits and renamed.misfit < enough and (misnamed := organs.misnamed_in(renamed)):
+    misnamed = organs.misnamed_in(renamed)
+    # Another convention may have structures that the atlas lacks, so two clear likenesses are enough.
+    if renamed.misfit < enough and len(misnamed) >= (1 if renamed.fits else 2):
         likenesses = ", ".join(f"the {organ.name}'s label is like the {name}" for organ, name in misnamed.items())
         return Implausible(
             "other label values",
@@ -75,12 +77,6 @@ def _anatomical_mistake(
             "value means.",
         )
     return None
-
-
-def are_evidently_sound(labels: Volume, scheme: LabelScheme) -> bool:
-    """Whether enough organs lie as usual to rule out a flip and other values, with no need to read the scan."""
-    organs = LabelledOrgans(sampled(labels), scheme)
-    return len(organs.moments) >= ENOUGH_ORGANS and organs.as_named.misfit < _ORDINARY_MISFIT
 
 
 def _flipped_against_scan(labels: Volume, scan: Volume) -> str:

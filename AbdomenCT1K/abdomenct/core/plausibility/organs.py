@@ -80,12 +80,12 @@ class LabelledOrgans:
         return self._best(choices, UNTURNED)
 
     def misnamed_in(self, hypothesis: Hypothesis) -> dict[Organ, str]:
-        """The labels that are unlike their own organ and like the one that the hypothesis takes them for."""
+        """The labels that are like the organ that the hypothesis takes them for, and far less like their own."""
         scores = zip(hypothesis.names.items(), hypothesis.misfits, self.as_named.misfits, strict=True)
         return {
             organ: name
             for (organ, name), misfit, as_named in scores
-            if name not in _names_of(organ) and misfit < _FITS < as_named
+            if name not in _names_of(organ) and misfit < _FITS and as_named > min(_FITS, misfit + _FITS)
         }
 
     def _best(self, choices: list[tuple[str, ...]], turn: Array) -> Hypothesis:

@@ -19,6 +19,8 @@ from abdomenct.core.volume import Array, Volume
 
 _SPECK_SHARE = 0.12  # Of an organ's usual volume. Less has no shape to judge.
 _SURE_MISFIT, _LIKELY_MISFIT = -6.0, 16.0  # Of all four organs. A mirrored scan can pass for likely.
+_MOST_MISFIT_AN_ORGAN = 8.0
+_LEAST_ML = 300.0  # Less, of one or two organs, may be a false positive in another part of the body.
 _LEAST_GAIN = 12.0
 _AROUND_MM = 60.0
 
@@ -50,8 +52,10 @@ class Evidence:
         return self.organ_count == len(ANATOMY) and self.misfit < misfit
 
     def outweighs(self, other: "Evidence") -> bool:
-        is_abdomen = self.organ_count >= ENOUGH_ORGANS and self.misfit < _LIKELY_MISFIT
-        return is_abdomen and self.total_ml > 0.9 * other.total_ml and self.score > other.score + _LEAST_GAIN
+        is_enough = self.organ_count >= ENOUGH_ORGANS or self.total_ml > _LEAST_ML
+        is_abdomen = is_enough and self.misfit < _MOST_MISFIT_AN_ORGAN * self.organ_count
+        gain = _LEAST_GAIN if self.organ_count >= ENOUGH_ORGANS else 2 * _LEAST_GAIN  # Fewer can fit by chance.
+        return is_abdomen and self.total_ml > 0.9 * other.total_ml and self.score > other.score + gain
 
 
 def true_turn(scan: Volume, labels: Volume, segment: Callable[[Volume], Volume]) -> Array:
@@ -73,8 +77,13 @@ def true_turn(scan: Volume, labels: Volume, segment: Callable[[Volume], Volume])
     best, best_turn = stated, UNTURNED
     for turn in turns:
         evidence = Evidence.of(segment(turned(scan, turn)))
-        if evidence.outweighs(stated) and evidence.score > best.score:
+        # A short scan looks much the same upside down, so a later and rarer turn must be clearly better.
+        if evidence.outweighs(stated) and evidence.score > best.score + _LEAST_GAIN * _is_rarer(turn, best_turn):
             best, best_turn = evidence, turn
             if best.shows_all_within(_SURE_MISFIT):
                 break
     return best_turn
+
+
+def _is_rarer(turn: Array, other: Array) -> bool:
+    return bool(np.trace(turn) < np.trace(other))

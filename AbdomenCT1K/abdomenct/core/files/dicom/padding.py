@@ -6,19 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pydicom
-from scipy import ndimage
 
 from abdomenct.core.files.dicom.grid import Grid
 from abdomenct.core.files.dicom.headers import Slice
 from abdomenct.core.files.dicom.parsing import frame_fields, parsing, read_dataset
 from abdomenct.core.files.dicom.pixels import read_hounsfield
-from abdomenct.core.hounsfield import AIR_HU
+from abdomenct.core.hounsfield import AIR_HU, DENSEST_SOFT_TISSUE_HU, connected_to_corners
 from abdomenct.core.volume import Array, Volume
 
 _CORNERS = np.ix_([0, -1], [0, -1])
 _DENSEST_AIR_HU = -950  # The usual padding is below this, and so reads as air already.
-_DENSEST_SOFT_TISSUE_HU = 300
-_FEWEST_PIXELS = 10  # Where the body fills a corner, a few of its pixels can have the declared value by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +62,5 @@ def _padding(pixels_ji: Array, low_hu: float, high_hu: float) -> Array:
     """The declared pixels that are connected to a corner. The same value inside the body is tissue or metal."""
     declared_ji = (pixels_ji > max(low_hu, _DENSEST_AIR_HU)) & (pixels_ji < high_hu)
     # A range that takes in fat or soft tissue would lead from the corners into a body that touches them.
-    declared_ji &= (pixels_ji > _DENSEST_SOFT_TISSUE_HU) | np.isin(pixels_ji, pixels_ji[_CORNERS])
-    components_ji, _ = ndimage.label(declared_ji)
-    at_corners = np.setdiff1d(components_ji[_CORNERS], 0)
-    return np.isin(components_ji, at_corners[np.bincount(components_ji.ravel())[at_corners] >= _FEWEST_PIXELS])
+    declared_ji &= (pixels_ji > DENSEST_SOFT_TISSUE_HU) | np.isin(pixels_ji, pixels_ji[_CORNERS])
+    return connected_to_corners(declared_ji)
