@@ -15,7 +15,7 @@ from abdomenct.core.files.drafts import draft_origin, read_untouched_draft
 from abdomenct.models.model import open_model
 from abdomenct.models.record import ModelRecord
 from abdomenct.project.autosaves import autosaves_of
-from abdomenct.training.nnunet.fitting import Fitting
+from abdomenct.training.nnunet import fitting
 
 RUN = "unfinished/training-in-progress"
 
@@ -112,12 +112,12 @@ def test_an_evaluation_is_taken_up_again_with_the_same_scores(run):
 def test_an_unfinished_training_goes_on(run, monkeypatch):
     # Its checkpoint is not kept, so the fitting itself is left out.
     fitted = []
-    monkeypatch.setattr(Fitting, "run", lambda fitting, *_: fitted.append(fitting) or [])
+    monkeypatch.setattr(fitting, "fit", lambda _step, prepared, _context: fitted.append(prepared) or [])
     command = ("train", "project", "-o", "unfinished", "--preset", "cpu", "--device", "cpu", "--epochs")
     assert "other settings (--preset cpu --epochs 1)" in run(*command, 2)[2]
     plans = content(f"{RUN}/plans.json")
     assert run(*command, 1)[0] == 0
-    assert [fitting.plans for fitting in fitted] == [plans]
+    assert [prepared["plans"] for prepared in fitted] == [plans]
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,7 @@ import pytest
 from abdomenct import AbdomenCTError, Progress, UsageError
 from abdomenct.jobs import local
 from abdomenct.jobs import runner as running
-from abdomenct.jobs.estimates import cost_text, total_cost
-from abdomenct.jobs.runner import ExecutionConfig, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, cost_text, total_cost, unfinished
 from support.toy_steps import Toy, go, going, states, wait_until
 
 HERE = ExecutionConfig.choose("cpu", 1)

@@ -12,8 +12,7 @@ from abdomenct.project.revisions import State
 from abdomenct.screening import folder as screening_module
 from abdomenct.screening.folder import Screening
 from abdomenct.screening.measurements import MeasuredCase, measure_case
-from abdomenct.screening.ranking import SUSPECT_SCORE, rank
-from abdomenct.screening.single_case import check_case
+from abdomenct.screening.ranking import SUSPECT_SCORE, check_case, rank
 from abdomenct.screening.verdicts import mark_right, unmark_right
 from support.planting import plant_one, points_into
 from support.projects import edit, small_project

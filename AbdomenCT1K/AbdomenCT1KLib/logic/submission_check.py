@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from abdomenct.core.scheme import Organ
 from abdomenct.correction.completion.strokes import is_loose_slices
-from abdomenct.screening.ranking import RankedLabel
-from abdomenct.screening.single_case import check_case
+from abdomenct.screening.ranking import RankedLabel, check_case
 from AbdomenCT1KLib.logic.session import Session
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from abdomenct.benchmarks.sparseness import as_sparse
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import Organ
+from abdomenct.correction.completion.sparse import as_sparse
 from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project, whole_cases

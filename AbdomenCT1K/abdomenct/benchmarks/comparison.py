@@ -1,6 +1,5 @@
 """Scoring the models of several benchmark runs on one test set."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from abdomenct.benchmarks.cases import benchmark_cases
@@ -9,12 +8,11 @@ from abdomenct.benchmarks.experiments import Experiment, ModelUnderTest, model_e
 from abdomenct.benchmarks.leakage import matching_cases, refuse_leakage
 from abdomenct.benchmarks.record import BenchmarkRun, read_run
 from abdomenct.benchmarks.requests import CompareRequest
-from abdomenct.benchmarks.runner import check_request, new_record, run_experiments
+from abdomenct.benchmarks.runner import checked_output, new_record, run_experiments
 from abdomenct.benchmarks.settings import read_settings
 from abdomenct.benchmarks.splits import choose_splits
 from abdomenct.core.errors import UsageError
-from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM
-from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.request import called_with
 from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.model import open_model
@@ -24,23 +22,13 @@ from abdomenct.training.predict_step import ExistingModel
 _COMPARISON = Benchmark(COMPARISON, "Common test set", ("test",), {})
 
 
-def compare_benchmarks(
-    project: Path | str,
-    runs: Sequence[Path | str],
-    output: Path | str,
-    *,
-    settings: Path | str | None = None,
-    tolerance_mm: float = PAPER_TOLERANCE_MM,
-    dry_run: bool = False,
-    device: str = "auto",
-    jobs: int | None = None,
-    slurm: Mapping[str, str] | None = None,
-    progress: Progress = NO_LISTENER,
-) -> BenchmarkRun:
+@called_with(CompareRequest)
+def compare_benchmarks(request: CompareRequest) -> BenchmarkRun:
     """The test set is the project's ``test`` split, or that of ``settings``. Nothing is trained."""
-    output, opened = Path(output).resolve(), open_project(project)
-    check_request(output, COMPARISON, tolerance_mm)
-    files, compared = [Path(settings).resolve()] if settings else [], [read_run(folder) for folder in runs]
+    opened, tolerance_mm, progress = open_project(request.project), request.tolerance_mm, request.progress
+    checked_output(request, COMPARISON)
+    files = [Path(request.settings).resolve()] if request.settings else []
+    compared = [read_run(folder) for folder in request.runs]
     chosen, cases = read_settings(files, _COMPARISON), benchmark_cases(opened, progress.part(0, 0))
     tests = choose_splits(_COMPARISON, opened, cases, chosen, progress)
 
@@ -63,7 +51,6 @@ def compare_benchmarks(
             tested = ModelUnderTest(title, existing, model.in_scheme(opened.scheme).scheme, tests, result.with_crf)
             experiments += model_experiments(tested, result.method, opened.scheme, tolerance_mm)
 
-    request = CompareRequest(project, runs, output, settings, tolerance_mm, device=device, jobs=jobs, slurm=slurm)
     run = new_record(request, COMPARISON, opened, {"tolerance_mm": tolerance_mm, "files": chosen.texts}, tests)
-    execution = ExecutionConfig.choose(device, jobs, slurm, progress)
-    return run_experiments(run, experiments, experiments, execution, dry_run, progress)
+    execution = ExecutionConfig.choose(request.device, request.jobs, request.slurm, progress)
+    return run_experiments(run, experiments, experiments, execution, request.dry_run, progress)

@@ -8,11 +8,13 @@ from pathlib import Path
 from statistics import fmean
 
 from abdomenct.benchmarks.cases import shuffled
+from abdomenct.benchmarks.requests import BuildTestSetRequest
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import SCORES_FILE
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.evaluation.tables import read_scores
-from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.atomic import write_whole
+from abdomenct.core.request import called_with
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,11 @@ class DrawnTestSet:
     random: list[str]
 
 
-def build_test_set(
-    scores: Path | str, output: Path | str, hardest: int = 50, random: int = 50, seed: int = 0
-) -> DrawnTestSet:
+@called_with(BuildTestSetRequest)
+def build_test_set(request: BuildTestSetRequest) -> DrawnTestSet:
     """Ranks the cases of a scores.csv by their mean of DSC and NSD, and writes a settings file with the test split."""
-    path, output = Path(scores) / SCORES_FILE if Path(scores).is_dir() else Path(scores), Path(output)
+    hardest, random, seed, output = request.hardest, request.random, request.seed, Path(request.output)
+    path = Path(request.scores, SCORES_FILE) if Path(request.scores).is_dir() else Path(request.scores)
     if min(hardest, random) < 0 or not hardest + random:
         raise UsageError("A test set needs cases; give --hardest and --random of 0 or more, and not both 0.")
     if not path.is_file():
@@ -49,8 +51,7 @@ def build_test_set(
     content = "\n".join([*lines, "]\n"]).encode()
     if output.exists() and not (output.is_file() and output.read_bytes() == content):
         raise UsageError(f"{output} exists, and runs may depend on it; name a new file.")
-    with atomic_file(output) as partial:
-        partial.write_bytes(content)
+    write_whole(output, content)
     return drawn
 
 

@@ -11,16 +11,15 @@ from abdomenct.benchmarks.record import PLOT_FILE, TABLE_FILE, BenchmarkRun
 from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.run import REPORT_FILE
-from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.atomic import atomic_file, write_whole
 from abdomenct.reports.figures import METHOD_COLOURS, draw_violin
-from abdomenct.reports.templates import render
+from abdomenct.reports.pages import render
 
 
 def write_report(run: BenchmarkRun) -> None:
     table, plot = ResultsTable.of(run), ""
     if table.results:
-        with atomic_file(run.folder / TABLE_FILE) as partial:
-            partial.write_bytes(table.csv().encode())
+        write_whole(run.folder / TABLE_FILE, table.csv().encode())
         with atomic_file(run.folder / PLOT_FILE) as partial:
             _violins(run, table).savefig(partial, dpi=110)
         plot = base64.b64encode((run.folder / PLOT_FILE).read_bytes()).decode()
@@ -32,8 +31,7 @@ def write_report(run: BenchmarkRun) -> None:
         plot=plot,
         headings={metric: HEADINGS[metric] for metric in SHOWN_METRICS},
     )
-    with atomic_file(run.folder / REPORT_FILE) as partial:
-        partial.write_bytes(page.encode())
+    write_whole(run.folder / REPORT_FILE, page.encode())
 
 
 def _violins(run: BenchmarkRun, table: ResultsTable) -> Figure:

@@ -42,7 +42,7 @@ class BenchmarkRequest(ExecutionOptions):
     output: _RunFolder
     method: Annotated[str, Option("", "the baseline is the paper's", choices=METHODS)] = BASELINE
     settings: Annotated[
-        Sequence[Path | str],
+        Sequence[Path | str] | Path,
         Option("FILE|paper", "selects the splits; may be repeated", is_path=lambda text: text != PAPER_SETTINGS),
     ] = ()
     predictions: Annotated[

@@ -10,7 +10,7 @@ from abdomenct.benchmarks.experiments import Experiment, slug
 from abdomenct.benchmarks.label_steps import ApplyCrf
 from abdomenct.benchmarks.record import RECORD_FILE, RESULTS_FOLDER, SUMMARY_FILES, BenchmarkRun, Result
 from abdomenct.benchmarks.scoring import OwnPredictions
-from abdomenct.core.files.atomic import atomic_file, atomic_folder
+from abdomenct.core.files.atomic import atomic_file, atomic_folder, write_whole
 from abdomenct.core.files.names import some_of
 from abdomenct.core.files.swapping import swapping_files
 from abdomenct.models.nnunet.folder import NnUNetFolder
@@ -45,8 +45,7 @@ def write_results(
         for result in results:
             if scoring := by_name[result.name].scoring:  # Also where it is kept, for the report to read.
                 path, text = run.scores_path(result), scoring.outcome(run.steps)["scores.csv"]
-                with atomic_file(new.scores_path(result)) as partial:
-                    partial.write_bytes(path.read_bytes() if is_kept(path) else text.encode())
+                write_whole(new.scores_path(result), path.read_bytes() if is_kept(path) else text.encode())
             if result.has_submission and not is_kept(run.submission_path(result)):
                 with atomic_file(new.submission_path(result)) as partial, zipfile.ZipFile(partial, "w") as archive:
                     for prediction in result.predictions.values():

@@ -16,8 +16,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
-from abdomenct.jobs.estimates import cost_text, total_cost
-from abdomenct.jobs.runner import ExecutionConfig, holding, listed, run_steps, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, cost_text, holding, listed, run_steps, total_cost, unfinished
 from abdomenct.jobs.step import Step, in_order
 from abdomenct.jobs.worker import versions
 from abdomenct.project.project import Project
@@ -25,23 +24,24 @@ from abdomenct.project.project import Project
 _Request = BenchmarkRequest | CompareRequest
 
 
-def check_request(output: Path, benchmark: str, tolerance_mm: float) -> None:
-    if not 0 < tolerance_mm < math.inf:
-        raise UsageError(f"{tolerance_mm:g} is not a tolerance; give millimetres above 0.")
-    if output.is_file():
+def checked_output(request: _Request, benchmark: str) -> Path:
+    if not 0 < request.tolerance_mm < math.inf:
+        raise UsageError(f"{request.tolerance_mm:g} is not a tolerance; give millimetres above 0.")
+    if (output := Path(request.output).resolve()).is_file():
         raise UsageError(f"{output} is a file, but a folder is needed there; name a folder.")
     if is_run(output):
         if (earlier := read_run(output).benchmark) != benchmark:
             raise UsageError(f"{output} holds a run of '{earlier}'; choose another folder.")
     elif taken := [name for name in (*SUMMARY_FILES, RESULTS_FOLDER, "steps/plan.json") if (output / name).exists()]:
         raise UsageError(f"{output / taken[0]} is not a benchmark's, and would be replaced; choose another folder.")
+    return output
 
 
 def new_record(
     request: _Request, benchmark: str, project: Project, settings: dict[str, Any], splits: list[Split]
 ) -> BenchmarkRun:
-    output = Path(request.output)
-    arguments = replace(request, output="").absolute().arguments  # Without -o, since the run's folder may be moved.
+    output = Path(request.output).resolve()
+    arguments = replace(request, output="", dry_run=False).absolute().arguments  # No -o: the run may be moved.
     damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they are in no split.
     unreadable = sorted(damaged.union(*(split.unreadable for split in splits)))
     if is_run(output):

@@ -32,14 +32,10 @@ class Settings:
     texts: dict[str, str] = field(default_factory=dict)  # Of the files, for the run's record.
 
 
-def settings_path(name_or_file: Path | str, benchmark: Benchmark) -> Path:
-    return _PAPER / f"{benchmark.name}.toml" if name_or_file == PAPER_SETTINGS else Path(name_or_file)
-
-
 def read_settings(files: Sequence[Path | str], benchmark: Benchmark) -> Settings:
     """A later file replaces the splits and options that it names."""
     settings = Settings()
-    for path in (settings_path(file, benchmark) for file in files):
+    for path in (_PAPER / f"{benchmark.name}.toml" if file == PAPER_SETTINGS else Path(file) for file in files):
         if not path.is_file():
             raise UsageError(f"{path} does not exist; name a settings file, or '{PAPER_SETTINGS}'.")
         try:

@@ -4,11 +4,10 @@ import itertools
 from dataclasses import astuple, dataclass, fields
 
 from abdomenct.benchmarks.record import BenchmarkRun, Result
-from abdomenct.core.evaluation.formatting import HEADINGS, mean_and_sd
+from abdomenct.core.evaluation.formatting import HEADINGS, aligned, mean_and_sd
 from abdomenct.core.evaluation.metrics import METRICS
 from abdomenct.core.evaluation.statistics import Statistics, statistics_of
 from abdomenct.core.files.spreadsheet import csv_text
-from abdomenct.reports.text_table import aligned
 
 SHOWN_METRICS = ("dsc", "nsd")
 

@@ -1,12 +1,27 @@
-"""The commands that have no actions under them, apart from ``evaluate``."""
+"""A handler for each command. It calls the Python function, shows the result, and says whether all was done."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import abdomenct
-from abdomenct.cli.printers import summarise_cases
+from abdomenct.benchmarks.requests import BenchmarkRequest, BuildTestSetRequest, CompareRequest
 from abdomenct.core.progress import Progress
 from abdomenct.correction.requests import RefineRequest
-from abdomenct.inference.requests import DemoRequest, DoctorRequest, SegmentRequest
+from abdomenct.inference.requests import DemoRequest, DoctorRequest, DraftProjectRequest, SegmentRequest
+from abdomenct.models.requests import AddModelRequest, DownloadModelRequest, ListModelsRequest, RemoveModelRequest
+from abdomenct.project import requests
+from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.requests import TrainRequest
+
+if TYPE_CHECKING:
+    from abdomenct.benchmarks.record import BenchmarkRun
+    from abdomenct.inference.case_result import CaseResult
+    from abdomenct.project.adding import Added
 
 _SHOWN_FINDINGS = 10
 
@@ -22,7 +37,7 @@ def doctor(_request: DoctorRequest, progress: Progress) -> bool:
 
 def segment(request: SegmentRequest, progress: Progress) -> bool:
     results = abdomenct.segment(**request.keywords, progress=progress)
-    return results[0].status != "failed" if len(results) == 1 else summarise_cases(results, progress)
+    return results[0].status != "failed" if len(results) == 1 else _summarise_cases(results, progress)
 
 
 def refine(request: RefineRequest, progress: Progress) -> bool:
@@ -46,3 +61,165 @@ def screen(request: ScreenRequest, progress: Progress) -> bool:
         where = f"See findings.csv and report.html in {request.output}."
         progress.result(f"Suspect labels: {len(suspect)} of {len(result.findings)}. {where}", suspect=len(suspect))
     return not result.problems
+
+
+def evaluate(request: EvaluateRequest, progress: Progress) -> bool:
+    # These load numpy, which --help must not.
+    from abdomenct.core.evaluation.formatting import HEADINGS, aligned, mean_and_sd
+    from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE
+
+    evaluation = abdomenct.evaluate(**request.keywords, progress=progress)
+    evaluation.plan.patients.show(progress)
+    for method in evaluation.plan.methods:
+        rows, summary = [[method, "cases", *HEADINGS.values()]], {}
+        for organ in evaluation.organs:
+            by_metric = {metric: evaluation.statistics(organ, metric, method) for metric in HEADINGS}
+            cells = [
+                mean_and_sd(statistics, metric) + (f" (n={statistics.n})" if statistics.undefined else "")
+                for metric, statistics in by_metric.items()
+            ]
+            rows.append([organ, str(by_metric["dsc"].n + by_metric["dsc"].undefined), *cells])
+            summary[organ] = {metric: _without_nan(asdict(statistics)) for metric, statistics in by_metric.items()}
+        progress.result(aligned(rows), method=method, summary=summary)
+    files = {"scores": SCORES_FILE} | ({"report": REPORT_FILE} if request.report else {})
+    paths = {key: str(Path(request.output, name)) for key, name in files.items()}
+    progress.result(f"Wrote {' and '.join(paths.values())}.", problems=len(evaluation.problems), **paths)
+    return not evaluation.problems
+
+
+def _without_nan(numbers: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: None if math.isnan(value) else value for name, value in numbers.items()}
+
+
+def list_models(_request: ListModelsRequest, progress: Progress) -> bool:
+    models = abdomenct.list_models()
+    width = max(len(model.name) for model in models)
+    for model in models:
+        state = "installed" if model.installed else f"{model.download_mb} MB download"
+        progress.result(f"{model.name:{width}}  {state:15}  {model.description}", **asdict(model))
+    return True
+
+
+def download_model(request: DownloadModelRequest, progress: Progress) -> bool:
+    abdomenct.download_model(request.name, progress)
+    progress.result(f"{request.name} is installed.", name=request.name)
+    return True
+
+
+def add_model(request: AddModelRequest, progress: Progress) -> bool:
+    model = abdomenct.add_model(**request.keywords, progress=progress)
+    lines = [f"Added {model.name}, trained in {model.record.orientation}."]
+    for organ in model.organs:
+        classes = [name for name, target in model.record.class_organs.items() if target == organ.name]
+        lines.append(f"  {organ.name}: {', '.join(classes)}")
+    if model.unused_classes:
+        lines.append(f"  background: {', '.join(model.unused_classes)}")
+    progress.result("\n".join(lines), name=model.name)
+    return True
+
+
+def remove_model(request: RemoveModelRequest, progress: Progress) -> bool:
+    abdomenct.remove_model(request.name)
+    progress.result(f"Removed {request.name}.", name=request.name)
+    return True
+
+
+def init_project(request: requests.InitProjectRequest, progress: Progress) -> bool:
+    return _report_added(abdomenct.init_project(request.folder, request.source(), request.scheme, progress), progress)
+
+
+def add_cases(request: requests.AddCasesRequest, progress: Progress) -> bool:
+    return _report_added(abdomenct.add_cases(request.folder, request.source(request.replace), progress), progress)
+
+
+def _report_added(added: "Added", progress: Progress) -> bool:
+    cases, labelled = len(added.new_cases), len(added.labelled)
+    progress.result(f"Added {cases} cases, and the labels of {labelled}.", cases=cases, labelled=labelled)
+    return not added.failed
+
+
+def check_project(request: requests.CheckProjectRequest, progress: Progress) -> bool:
+    problems = abdomenct.check_project(request.folder, progress)
+    progress.result(f"Problems found: {len(problems)}.", problems=len(problems))
+    return not problems
+
+
+def project_status(request: requests.ProjectStatusRequest, progress: Progress) -> bool:
+    status = abdomenct.project_status(request.folder, progress)
+    for state, count in status.cases_by_state.items():
+        progress.result(f"{state:12}{count:6}", state=state, cases=count)
+    for name, person in sorted(status.people.items()):
+        counts = ", ".join(f"{count} {state}" for state, count in sorted(person.cases_by_state.items()))
+        hours = person.seconds_spent / 3600
+        progress.result(f"{name}: {counts}; {hours:.1f} h", person=name, cases=person.cases_by_state, hours=hours)
+    if status.collisions:
+        progress.warn(f"Two people saved these cases at once; compare their revisions: {', '.join(status.collisions)}.")
+    return not status.damaged
+
+
+def repair_project(request: requests.RepairProjectRequest, progress: Progress) -> bool:
+    repaired = abdomenct.repair_project(**request.keywords, progress=progress)
+    progress.result(f"Cases repaired: {len(repaired.cases)}.", cases=len(repaired.cases))
+    return not repaired.failed
+
+
+def draft_project(request: DraftProjectRequest, progress: Progress) -> bool:
+    results = abdomenct.draft_project(**request.keywords, progress=progress)
+    if not results:
+        progress.warn("No case was drafted, since each has labels already.")
+    return _summarise_cases(results, progress)
+
+
+def export_project(request: requests.ExportProjectRequest, progress: Progress) -> bool:
+    exported = abdomenct.export_project(**request.keywords, progress=progress)
+    progress.result(f"Exported {len(exported.cases)} cases to {request.output}.", cases=len(exported.cases))
+    return not exported.failed
+
+
+def run_benchmark(request: BenchmarkRequest, progress: Progress) -> bool:
+    finished = abdomenct.run_benchmark(**request.keywords, progress=progress)
+    return request.dry_run or _show_run(finished, progress)
+
+
+def compare_benchmarks(request: CompareRequest, progress: Progress) -> bool:
+    finished = abdomenct.compare_benchmarks(**request.keywords, progress=progress)
+    return request.dry_run or _show_run(finished, progress)
+
+
+def build_test_set(request: BuildTestSetRequest, progress: Progress) -> bool:
+    drawn = abdomenct.build_test_set(**request.keywords, progress=progress)
+    message = f"Wrote the hardest {len(drawn.hardest)} and a random {len(drawn.random)} to {request.output}."
+    progress.result(message, hardest=drawn.hardest, random=drawn.random)
+    return True
+
+
+def _show_run(run: "BenchmarkRun", progress: Progress) -> bool:
+    # These load numpy, which --help must not.
+    from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
+    from abdomenct.core.evaluation.run import REPORT_FILE
+
+    table = ResultsTable.of(run)
+    for metric in SHOWN_METRICS if table.results else ():
+        progress.result(table.text(metric), metric=metric)
+    for result in run.results:
+        for caveat in result.caveats:
+            progress.warn(f"{result.name}: {caveat}")
+        if result.has_submission:
+            path = run.submission_path(result)
+            progress.result(f"The submission of '{result.name}' is {path}.", submission=str(path))
+    if models := list(dict.fromkeys(result.model for result in run.results if result.model)):
+        progress.result(f"Models to draft with: {', '.join(models)}.", models=models)
+    progress.result(f"Wrote {run.folder / REPORT_FILE}.", report=str(run.folder / REPORT_FILE))
+    if run.unreadable_cases:
+        progress.error(f"The run left out what it could not read: {', '.join(run.unreadable_cases)}.")
+    return not (run.unreadable_cases or any(result.failed_cases for result in run.results))
+
+
+def _summarise_cases(results: Sequence["CaseResult"], progress: Progress) -> bool:
+    """Counts the cases by status and names those that failed. True if none did."""
+    counts = Counter(result.status for result in results)
+    failed = ", ".join(result.case for result in results if result.status == "failed")
+    summary = ", ".join(f"{counts[status]} {status}" for status in ("segmented", "skipped", "failed"))
+    progress.result(f"{summary}: {failed}" if failed else summary, counts=counts)
+    return not failed

@@ -2,9 +2,9 @@
 
 To add a command:
 
-1. Write its function in the feature's package, and import it in ``abdomenct/__init__.py``.
-2. Declare its options as a ``Request`` in that package's ``requests.py``.
-3. Write a handler in this package that calls the function and shows the result, and list it in ``HANDLERS``.
+1. Declare its options as a ``Request`` in the ``requests.py`` of the feature's package.
+2. Write its function there, ``called_with`` that request, and import it in ``abdomenct/__init__.py``.
+3. Write a handler in ``commands.py``, and list it in ``HANDLERS``.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import abdomenct
-from abdomenct.cli import benchmark, commands, evaluate, models, project
+from abdomenct.cli import commands
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
@@ -26,12 +26,13 @@ from abdomenct.jobs.requests import CURRENT_REQUEST
 
 EXIT_DONE, EXIT_FAILED, EXIT_USAGE = 0, 1, 2
 
-# In the order of --help. Each is annotated with the request that it takes, and returns whether all the work was done.
+# In the order of --help. Each is annotated with the request that it takes.
 HANDLERS: list[Callable[[Any, Progress], bool]] = [
-    *(commands.demo, commands.doctor, commands.segment, commands.refine, evaluate.evaluate, commands.train),
-    *(models.list_models, models.download, models.add, models.remove),
-    *(project.init, project.add, project.check, project.show_status, project.repair, project.draft, project.export),
-    *(commands.screen, benchmark.run, benchmark.compare, benchmark.build_test_set),
+    *(commands.demo, commands.doctor, commands.segment, commands.refine, commands.evaluate, commands.train),
+    *(commands.list_models, commands.download_model, commands.add_model, commands.remove_model),
+    *(commands.init_project, commands.add_cases, commands.check_project, commands.project_status),
+    *(commands.repair_project, commands.draft_project, commands.export_project, commands.screen),
+    *(commands.run_benchmark, commands.compare_benchmarks, commands.build_test_set),
 ]
 _GROUPS = {
     "models": "list, download, add and remove models",

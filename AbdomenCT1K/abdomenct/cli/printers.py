@@ -7,15 +7,11 @@ import shutil
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from abdomenct.core.progress import Event, Progress
-
-if TYPE_CHECKING:
-    from abdomenct.inference.case_result import CaseResult
+from abdomenct.core.progress import Event
 
 _LOG_INTERVAL_S = 5
 
@@ -73,15 +69,6 @@ def _progress_bar() -> Any:
     bar = tqdm(total=1, bar_format=layout, leave=False, ncols=columns - 1, nrows=rows)
     bar.clear()  # A command may have no progress to show.
     return bar
-
-
-def summarise_cases(results: Sequence["CaseResult"], progress: Progress) -> bool:
-    """Counts the cases by status and names those that failed. True if none did."""
-    counts = Counter(result.status for result in results)
-    failed = ", ".join(result.case for result in results if result.status == "failed")
-    summary = ", ".join(f"{counts[status]} {status}" for status in ("segmented", "skipped", "failed"))
-    progress.result(f"{summary}: {failed}" if failed else summary, counts=counts)
-    return not failed
 
 
 PRINTERS: dict[str, Callable[[], Callable[[Event], None]]] = {

@@ -3,15 +3,22 @@
 Each feature lists its requests in its ``requests.py``. Those files import nothing heavy, so ``--help`` is instant.
 """
 
+import dataclasses
+import functools
 import inspect
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, ParamSpec, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.progress import NO_LISTENER, Progress
+
+_Fields = ParamSpec("_Fields")
+_Request = TypeVar("_Request")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -98,13 +105,14 @@ class _Field:
 
 @dataclass(frozen=True)
 class Request:
-    """One command's options. The fields are named as the parameters of the Python function that does the work.
+    """One command's options. The fields are the parameters of the Python function that does the work.
 
     >>> TrainRequest("study", "model", epochs=3).arguments
     ['train', 'study', '-o', 'model', '--epochs=3']
     """
 
     command: ClassVar[str]  # Its words after "abdomenct". The class's docstring is its summary in --help.
+    progress: Progress = dataclasses.field(default=NO_LISTENER, kw_only=True, compare=False, repr=False)
 
     @classmethod
     def add_options(cls, parser: ArgumentParser, optional: Collection[str] = ()) -> None:
@@ -127,8 +135,8 @@ class Request:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """For the Python function."""
-        return dict(vars(self))
+        """The options, for the Python function."""
+        return {field.name: getattr(self, field.name) for field in self._fields()}
 
     @property
     def arguments(self) -> list[str]:
@@ -150,6 +158,24 @@ class Request:
                 if hasattr(annotation, "__metadata__"):  # It is Annotated.
                     kind, option = get_args(annotation)
                     yield _Field(name, option, _types_in(kind), getattr(owner, name, MISSING))
+
+
+def called_with(
+    kind: Callable[_Fields, _Request],
+) -> Callable[[Callable[[_Request], _Result]], Callable[_Fields, _Result]]:
+    """Gives a function of one request that request's fields as its parameters, also for type checkers and ``help``."""
+
+    def decorate(function: Callable[[_Request], _Result]) -> Callable[_Fields, _Result]:
+        @functools.wraps(function)
+        def call(*arguments: _Fields.args, **keywords: _Fields.kwargs) -> _Result:
+            return function(kind(*arguments, **keywords))
+
+        types = get_type_hints(kind)  # Without their Option.
+        parameters = [each.replace(annotation=types[name]) for name, each in inspect.signature(kind).parameters.items()]
+        vars(call)["__signature__"] = inspect.signature(function).replace(parameters=parameters)
+        return call
+
+    return decorate
 
 
 def expanded(path: Path | str) -> Path:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import abdomenct
+from abdomenct.core.devices import thread_limit
 from abdomenct.core.evaluation.scoring import core_count
 from abdomenct.jobs.process import ChildProcess
 from abdomenct.jobs.run_folder import RunFolder
@@ -92,9 +93,7 @@ def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
     on_cores = max(min(2, core_count()), core_count() // _CORES_PER_STEP) if device == "cpu" else 1
     count = jobs or len(gpus) or on_cores
     cores = max(1, core_count() // count)
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(cores, int(allowed) or cores) if allowed.isdecimal() else cores
-    shared = {"OMP_NUM_THREADS": str(threads)} | augmenters_for(cores)
+    shared = {"OMP_NUM_THREADS": str(min(cores, thread_limit() or cores))} | augmenters_for(cores)
     return [shared | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(count)]
 
 

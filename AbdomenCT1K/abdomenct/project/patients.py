@@ -1,6 +1,7 @@
 """The patients of a project's cases."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 
 from abdomenct.core.errors import AbdomenCTError
@@ -31,6 +32,15 @@ def project_patients(cases: list[Case], progress: Progress = NO_LISTENER, salt: 
     else:
         found = find_patients(columns, files, salt or "")
     return Patients(found.keys, identical_scans(cases, progress), found.refused_ids)
+
+
+def cases_with_scans(cases: list[Case], fingerprints: Collection[str]) -> set[str]:
+    """The names of those that have one of these scans, such as the ones that trained a model."""
+    names = set()
+    for case in cases if fingerprints else ():
+        with suppress(AbdomenCTError, OSError):  # Whoever needs an unreadable scan reports it.
+            names |= {case.name} if case.scan_fingerprint() in fingerprints else set()
+    return names
 
 
 def identical_scans(cases: list[Case], progress: Progress = NO_LISTENER) -> list[list[str]]:

@@ -86,4 +86,4 @@ class ExportProjectRequest(Request):
 
     @property
     def keywords(self) -> dict[str, Any]:
-        return vars(self) | {"states": tuple(state.replace("-", " ") for state in self.states)}
+        return super().keywords | {"states": tuple(state.replace("-", " ") for state in self.states)}

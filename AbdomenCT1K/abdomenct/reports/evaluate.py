@@ -49,7 +49,7 @@ def evaluate(
     )
     page = None
     if report:
-        from abdomenct.reports.evaluation_page import report_html  # The tables alone need no matplotlib.
+        from abdomenct.reports.pages import report_html  # The tables alone need no matplotlib.
 
         page = partial(report_html, workers=workers)
     return run_evaluation(

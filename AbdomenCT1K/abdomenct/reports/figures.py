@@ -1,7 +1,8 @@
-"""The report's pictures, as data URIs."""
+"""The pictures of reports, as data URIs, and a training's loss curve."""
 
 import base64
 import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from matplotlib.figure import Figure
 
 from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.run import Evaluation
+from abdomenct.core.files.atomic import atomic_file, write_whole
+from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.resampling import bounding_box
 from abdomenct.core.volume import Array
 from abdomenct.reports.overlay import ABDOMINAL_WINDOW_HU
@@ -97,3 +100,14 @@ def _data_uri(figure: Figure, kind: str, **options: Any) -> str:
     image = io.BytesIO()
     figure.savefig(image, format=kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def write_loss_curve(folder: Path, losses: list[float], planned_epochs: int) -> None:
+    write_whole(folder / "loss.csv", csv_text(("epoch", "loss"), enumerate(losses, 1)).encode())
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(range(1, len(losses) + 1), losses, marker=".")
+    axes.set(xlabel="Epoch", ylabel="Training loss (cross-entropy minus Dice)", xlim=(0, planned_epochs + 1))
+    axes.grid(alpha=0.3)
+    with atomic_file(folder / "loss.png") as partial:
+        figure.savefig(partial)

@@ -14,12 +14,10 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.typed_json import from_json
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
-from abdomenct.screening.component_checks import check_components, check_holes
+from abdomenct.screening.checks import check_components, check_holes, check_slices
 from abdomenct.screening.crops import CaseGrids, Crop
-from abdomenct.screening.disagreement_features import disagreement_features
 from abdomenct.screening.features import SUSPECT, CheckResult, Feature, PointRas, ml_text, point_at, voxel_at
-from abdomenct.screening.slice_checks import check_slices
-from abdomenct.screening.tissue_features import Tissue, tissue_features
+from abdomenct.screening.tissue_features import Tissue, disagreement_features, tissue_features
 from abdomenct.screening.verdicts import label_digest
 
 _LEAST_SIDE_SHARE = 0.08  # Of a pair's volume. Less is a stray component, not the other kidney.

@@ -10,9 +10,8 @@ from abdomenct.core.progress import Progress
 from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import in_order
-from abdomenct.project.patients import project_patients
+from abdomenct.project.patients import cases_with_scans, project_patients
 from abdomenct.project.pinned import PinnedCase
-from abdomenct.project.project import Case
 from abdomenct.project.training_cases import labelled_cases
 from abdomenct.screening.cross_validation import Folds
 from abdomenct.screening.findings import SAME_PATIENT, TRAINED_ON
@@ -68,7 +67,7 @@ def plan_one_model(
         steps |= {case.name: step for case in batch}
     if not chosen.record.training_scans:
         progress.warn(f"{chosen.name} does not record its training scans, so none can be marked as such.")
-    trained_on = _trained_on(cases, set(chosen.record.training_scans))
+    trained_on = cases_with_scans(cases, set(chosen.record.training_scans))
     patients = project_patients(cases) if trained_on else None
     groups = [names for names in patients.groups if trained_on.intersection(names)] if patients else []
     seen = {name: TRAINED_ON if name in trained_on else SAME_PATIENT for names in groups for name in names}
@@ -118,11 +117,3 @@ def _cannot_begin(folds: Folds, screening: Screening) -> bool:
     steps, run = in_order(folds.predictions(screening.project.scheme).values()), RunFolder(screening.folder)
     is_lost = any(case.name in screening.problems for held in folds.held_out for case in held)
     return is_lost and not any(step.folder_in(run).is_finished for step in steps)
-
-
-def _trained_on(cases: list[Case], training_scans: set[str]) -> set[str]:
-    trained_on = set()
-    for case in cases if training_scans else ():
-        with suppress(AbdomenCTError, OSError):  # The checks report an unreadable scan.
-            trained_on |= {case.name} if case.scan_fingerprint() in training_scans else set()
-    return trained_on

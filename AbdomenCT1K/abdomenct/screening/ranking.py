@@ -1,15 +1,18 @@
 """Combining each label's check results into one score, reason and place, and ranking the labels by that score."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, Organ, is_sparse
+from abdomenct.core.volume import Volume
+from abdomenct.project.project import Case
 from abdomenct.screening.features import SUSPECT, CheckResult, PointRas
-from abdomenct.screening.measurements import MeasuredCase
+from abdomenct.screening.measurements import MeasuredCase, measure_case
 from abdomenct.screening.priors import DISAGREEMENTS, OrganPriors
+from abdomenct.screening.verdicts import is_marked_right
 
 SUSPECT_SCORE = 0.5
 # Added to a check's strength in choosing the place to show, by how well it localises. A missing organ's is a guess.
@@ -20,6 +23,8 @@ _IMPLIED = {
     "hole": ("open border",),
     "cut flat": ("open border",),
 }
+# Above the list's own threshold, since people learn to dismiss a warning with many false positives.
+_WARNING_SCORE = 0.58
 
 
 @dataclass(frozen=True)
@@ -88,3 +93,14 @@ def _combined(case: MeasuredCase, organ: str, checks: list[CheckResult]) -> Rank
     also = [check for check in others if check.strength >= SUSPECT and check.kind not in _IMPLIED.get(first.kind, ())]
     reason = " ".join(check.reason for check in (first, *also[:1]))
     return RankedLabel(case.name, organ, score, first.kind, reason, place_ras)
+
+
+def check_case(case: Case, scan: Volume, labels: Volume, organs: Collection[Organ]) -> list[RankedLabel]:
+    """The suspect ones of these organs, by the checks and the priors of adult anatomy."""
+    if is_sparse(labels.voxels_kji):
+        return []
+    scheme = case.project.scheme
+    measured = measure_case(scan, labels, scheme, organs)
+    confirmed = {organ.name for organ in organs if is_marked_right(case, organ, measured[organ.name].digest)}
+    ranked = rank([MeasuredCase(case.name, "", measured)], scheme)
+    return [label for label in ranked if label.score >= _WARNING_SCORE and label.organ not in confirmed]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.errors import describe
-from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.atomic import write_whole
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.reports import figures
 from abdomenct.reports.overlay import DISPLAY_ORIENTATION
-from abdomenct.reports.templates import render
+from abdomenct.reports.pages import render
 from abdomenct.reports.worst_cases import AxialSlice
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.findings import Finding
@@ -60,8 +60,7 @@ class ScreeningReport:
             axial = AxialSlice(finding.slice, (row_mm, column_mm), scan.voxels_kji[k], label, prediction, nothing)
             picture = figures.slice_picture(axial, (row, column))
             self.screening.require_project()
-            with atomic_file(self._path(finding)) as partial:
-                partial.write_text(picture, encoding="ascii")
+            write_whole(self._path(finding), picture.encode("ascii"))
 
     def _path(self, finding: Finding) -> Path:
         shows = finding.case, finding.organ.value, finding.label_digest, finding.voxel_ijk, finding.dsc

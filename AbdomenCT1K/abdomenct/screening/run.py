@@ -1,20 +1,19 @@
 """Screening a project: by the checks alone, against an existing model, or by five-fold cross-validation."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
-from abdomenct.jobs.estimates import cost_text, total_cost
+from abdomenct.core.request import called_with
 from abdomenct.jobs.run_folder import RunFolder
-from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps, unfinished
+from abdomenct.jobs.runner import ExecutionConfig, cost_text, holding, run_steps, total_cost, unfinished
 from abdomenct.jobs.step import Step
 from abdomenct.project.project import open_project
 from abdomenct.screening.findings import Finding
 from abdomenct.screening.folder import Screening
 from abdomenct.screening.prediction_steps import PredictionPlan, plan_cross_validation, plan_one_model
 from abdomenct.screening.report import ScreeningReport
+from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.predict_step import Predict
 
 
@@ -25,53 +24,41 @@ class ScreeningResult(WithWarnings):
 
 
 @keeps_warnings
-def screen(
-    project: Path | str,
-    output: Path | str,
-    *,
-    checks_only: bool = False,
-    model: Path | str | None = None,
-    locator: Path | str | None = None,
-    preset: str | None = None,
-    epochs: int | None = None,
-    retrain: bool = False,
-    dry_run: bool = False,
-    overwrite: bool = False,
-    device: str = "auto",
-    jobs: int | None = None,
-    slurm: Mapping[str, str] | None = None,
-    progress: Progress = NO_LISTENER,
-) -> ScreeningResult:
+@called_with(ScreenRequest)
+def screen(request: ScreenRequest) -> ScreeningResult:
     """Writes findings.csv and report.html: first from the checks, and again as each fold ends.
 
     nnU-Net starts worker processes, so a script that trains must call this under ``if __name__ == "__main__"``.
     """
-    if checks_only and (model or dry_run):
+    checks_only, model, progress = request.checks_only, request.model, request.progress
+    if checks_only and (model or request.dry_run):
         raise UsageError("--checks-only runs no model; leave out --model and --dry-run.")
-    if (checks_only or model) and (preset or epochs is not None or retrain):
+    if (checks_only or model) and (request.preset or request.epochs is not None or request.retrain):
         raise UsageError("Only cross-validation trains; leave out --preset, --epochs and --retrain.")
-    if locator and not model:
+    if request.locator and not model:
         raise UsageError("A locator serves an existing model; give --model too.")
-    screening = Screening(output, open_project(project))
+    screening = Screening(request.output, open_project(request.project))
     report, run = ScreeningReport(screening), RunFolder(screening.folder.resolve())
-    execution = None if checks_only else ExecutionConfig.choose(device, jobs, slurm, progress)
+    execution = None if checks_only else ExecutionConfig.choose(request.device, request.jobs, request.slurm, progress)
     with holding(run):
         if execution is None:
-            screening.run_checks(progress, overwrite, report.html)
+            screening.run_checks(progress, request.overwrite, report.html)
         else:
             # A case that cannot be read is found now, and not hours later by a training.
             screening.update(progress=progress.part(0, 0.03))
             screening.require_cases()
             if model:
-                plan = plan_one_model(screening, model, locator, progress.part(0.03, 0.05))
+                plan = plan_one_model(screening, model, request.locator, progress.part(0.03, 0.05))
             else:
-                plan = plan_cross_validation(screening, preset, epochs, retrain, execution.device)
+                plan = plan_cross_validation(
+                    screening, request.preset, request.epochs, request.retrain, execution.device
+                )
             if plan.patients:
                 plan.patients.show(progress)
                 report.patient_basis = plan.patients.basis
             _show_estimate(unfinished(plan.goals, run), execution, progress)
-            if not dry_run:
-                _run_plan(plan, report, execution, overwrite, progress.part(0.05, 1))
+            if not request.dry_run:
+                _run_plan(plan, report, execution, request.overwrite, progress.part(0.05, 1))
     for name, problem in screening.problems.items():
         progress.error(f"{name} is not screened. {problem}", case=name)
     return ScreeningResult(screening.open_findings(), screening.problems)

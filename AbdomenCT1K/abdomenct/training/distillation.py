@@ -17,7 +17,7 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.model import Model
-from abdomenct.project.patients import project_patients
+from abdomenct.project.patients import cases_with_scans, project_patients
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project, whole_cases
 from abdomenct.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
@@ -45,9 +45,7 @@ class Distillation:
         predictor = open_predictor(teacher, None, "cpu", project.scheme, progress, for_drafts=False)
         # On patients that it was trained on, the teacher would look better than it is.
         usable = {case.name for case in whole_cases(project.cases(), progress) if _is_readable(case, progress)}
-        trained = {
-            name for name in usable if project.case(name).scan_fingerprint() in predictor.model.record.training_scans
-        }
+        trained = cases_with_scans([project.case(name) for name in usable], predictor.model.record.training_scans)
         seen = {name for names in grouping.groups if trained.intersection(names) for name in names}
         patients = [scans for scans in patients if any(case.name in usable for case in scans)]
         new_first = sorted(patients, key=lambda scans: scans[0].name in seen)

@@ -142,33 +142,21 @@ class Train(Step):
     def workspace(self, run: RunFolder) -> Workspace:
         return Workspace(run.path / self.folder / "training")
 
+    def inherited_scans(self, run: RunFolder) -> list[str]:
+        """Those that trained the models whose weights or labels it learns from."""
+        folders = [step.model_folder(run) for step in in_order(self.needs) if isinstance(step, Train)]
+        scans = [scan for folder in folders if folder.exists() for scan in ModelRecord.read(folder).training_scans]
+        return [*scans, *(self.teacher_scans or ())]
+
     def cost(self, device: str) -> Cost:
         batches = self.preset.epochs * self.preset.batches_per_epoch
         return Cost(10 + batches * self.preset.batch_s(device), 20 if self.preset.small_network else 400)
 
     def run(self, context: Context) -> list[Path]:
-        from abdomenct.training.nnunet.fitting import Fitting
+        from abdomenct.training.nnunet.fitting import fit
 
-        prepared, model = self.prepared.result(context.run), self.model_folder(context.run)
-        cases = [case for name, case in prepared["cases"].items() if self.only is None or name in self.only]
-        teachers = [step.model_folder(context.run) for step in in_order(self.needs) if isinstance(step, Train)]
-        inherited = [scan for folder in teachers if folder.exists() for scan in ModelRecord.read(folder).training_scans]
-        fitting = Fitting(
-            prepared["plans"],
-            prepared["dataset"],
-            self.prepared.scheme,
-            self.preset,
-            Prepare.store(context.run),
-            [case["identifier"] for case in cases],
-            [case["scan_fingerprint"] for case in cases],
-            self.start_from.model_folder(context.run) if self.start_from else None,
-            self.learning_rate_share,
-            self.seed,
-            [*inherited, *(self.teacher_scans or ())],
-            is_distilled=self.teacher_scans is not None,
-        )
         workspace = self.workspace(context.run)
         with workspace.active():
-            files = fitting.run(workspace, model, context.device, context.progress)
+            files = fit(self, self.prepared.result(context.run), context)
         shutil.rmtree(workspace.folder, ignore_errors=True)
         return files

@@ -1,7 +1,6 @@
 """Training a model on a project, as a run of steps in a temporary folder inside the model's."""
 
 import shutil
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.records import parse_record, read_record, write_record
-from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.progress import Progress
+from abdomenct.core.request import called_with
 from abdomenct.jobs.local import reading_workers
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
@@ -21,6 +21,7 @@ from abdomenct.project.project import Project, open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.distillation import Distillation
 from abdomenct.training.presets import Preset, choose_preset, warn_if_slow
+from abdomenct.training.requests import TrainRequest
 from abdomenct.training.steps import Example, Prepare, Train
 
 _FORMAT_VERSION = 1
@@ -28,30 +29,22 @@ _INPUTS_FILE = "run.json"
 _OLD_PLANS_FILE = "plans.json"  # Up to 0.3.0, a training kept its files directly in the run's folder.
 
 
-def train(
-    project: Path | str,
-    output: Path | str,
-    preset: str | None = None,
-    epochs: int | None = None,
-    device: str = "auto",
-    progress: Progress = NO_LISTENER,
-    teacher: Path | str | None = None,
-    *,
-    slurm: Mapping[str, str] | None = None,
-) -> Path:
+@called_with(TrainRequest)
+def train(request: TrainRequest) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.
 
     With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
-    output, opened, planning = Path(output), open_project(project), progress.part(0, 0)
-    run = RunFolder(output / TRAINING_FOLDER)
+    teacher, progress = request.teacher, request.progress
+    output, opened = Path(request.output), open_project(request.project)
+    run, planning = RunFolder(output / TRAINING_FOLDER), progress.part(0, 0)
     if (output / RECORD_FILE).exists() and not (run.path / _INPUTS_FILE).exists():
         raise UsageError(f"{output} already holds a finished model; choose another folder to train again.")
     if output.exists() and not run.path.exists() and (output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
-    execution = ExecutionConfig.choose(device, 1, slurm, progress)
-    recipe = choose_preset(preset or ("cpu" if teacher else None), epochs, execution.device)
+    execution = ExecutionConfig.choose(request.device, 1, request.slurm, progress)
+    recipe = choose_preset(request.preset or ("cpu" if teacher else None), request.epochs, execution.device)
     distillation = Distillation.plan(opened, teacher, planning) if teacher else None
     examples, fingerprints = distillation.examples() if distillation else _labelled_examples(opened, planning)
     warn_if_slow(recipe, execution.device, progress)

@@ -16,7 +16,8 @@ _Request = TypeVar("_Request", BenchmarkRequest, TrainRequest, EvaluateRequest)
 
 def completed(typed: _Request) -> _Request:
     """Ready for the engine. With no output folder, the results go into the project or beside the prediction."""
-    if isinstance(typed, BenchmarkRequest) and not all(unquoted(str(file)) for file in typed.settings):
+    settings = typed.settings if isinstance(typed, BenchmarkRequest) else ()
+    if isinstance(settings, list) and not all(unquoted(str(file)) for file in settings):
         raise UsageError("No settings file is chosen; choose one.")
     request = from_form(typed)
     if isinstance(request, EvaluateRequest):

@@ -7,12 +7,11 @@ from typing import Any
 from abdomenct.benchmarks.experiments import ModelUnderTest
 from abdomenct.benchmarks.label_steps import Relabel, read_probabilities
 from abdomenct.benchmarks.protocols.setup import Setup, with_method
-from abdomenct.benchmarks.sparseness import as_sparse
 from abdomenct.core.scheme import is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.annotation import interpret
 from abdomenct.correction.completion.completer import Completer
-from abdomenct.correction.completion.sparse import make_sparse
+from abdomenct.correction.completion.sparse import as_sparse, make_sparse
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.training.predict_step import Predict

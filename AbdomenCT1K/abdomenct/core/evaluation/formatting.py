@@ -1,6 +1,7 @@
 """Scores as a person reads them: overlaps in per cent, as in the paper, and distances in millimetres."""
 
 import math
+from collections.abc import Sequence
 
 from abdomenct.core.evaluation.statistics import Statistics
 
@@ -28,3 +29,8 @@ def p_value(p: float) -> str:
     if math.isnan(p):
         return UNDEFINED
     return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)

@@ -55,6 +55,11 @@ def atomic_file(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    with atomic_file(path) as partial:
+        partial.write_bytes(content)
+
+
 @contextmanager
 def folder_aside(path: Path) -> Iterator[Path]:
     """Yields a hidden folder beside ``path``, which is removed unless the caller renames it."""

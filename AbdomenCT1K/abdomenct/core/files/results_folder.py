@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, legible, vanished
-from abdomenct.core.files.atomic import atomic_file
+from abdomenct.core.files.atomic import write_whole
 from abdomenct.core.files.records import NewerFormatError, read_record, write_record
 from abdomenct.core.files.swapping import swapping_files
 
@@ -37,8 +37,7 @@ class ResultsFolder:
         contents = {name: legible(text).encode("utf-8") for name, text in texts.items()}
         with swapping_files(self.record, lambda: self._in_the_way(texts)) as new:
             for name, content in contents.items():
-                with atomic_file(new / name) as partial:
-                    partial.write_bytes(content)
+                write_whole(new / name, content)
             checksums = {name: _checksum(content) for name, content in contents.items()}
             write_record(new / self.record.name, _FORMAT_VERSION, settings | {"sha256": checksums})
 

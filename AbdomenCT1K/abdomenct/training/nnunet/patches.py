@@ -1,6 +1,5 @@
 """Augmented training patches for the small network, cheap enough to make on the cores that train it."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -12,32 +11,22 @@ from torch.nn import functional
 
 from abdomenct.core.volume import Array
 
+# nnU-Net's CT normalisation. It is wider than the organs' own range, so that fat, gas and bone still differ.
+WINDOW_HU = {"percentile_00_5": -300, "percentile_99_5": 400, "mean": 50, "std": 120}
+_LOW_HU, _HIGH_HU, _MEAN_HU, _STD_HU = WINDOW_HU.values()
 _CACHED_CASES = 64
-
-
-@dataclass(frozen=True)
-class Window:
-    """nnU-Net's CT normalisation."""
-
-    low_hu: float
-    high_hu: float
-    mean_hu: float
-    std_hu: float
 
 
 class PatchSampler:
     """An endless iterator of batches, as nnU-Net's trainer takes them. A patch of two sizes is one axial slice."""
 
-    def __init__(
-        self, dataset: Any, patch: list[int], batch_size: int, scale_count: int, window: Window, organ_count: int
-    ) -> None:
+    def __init__(self, dataset: Any, patch: list[int], batch_size: int, scale_count: int, organ_count: int) -> None:
         self._dataset = dataset
         self._is_slice = len(patch) == 2
         self._patch_kji = np.array([1, *patch][-3:])
         self._organ_count = organ_count  # The class after the organs' marks what is not annotated.
         self._batch_size = batch_size
         self._scale_count = scale_count
-        self._window = window
         self._case = lru_cache(_CACHED_CASES)(self._load_case)
         self.reseed(0)
 
@@ -57,7 +46,7 @@ class PatchSampler:
 
     def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array], Array | None]:
         scan, labels, _, properties = self._dataset.load_case(name)
-        scan_hu = torch.from_numpy(scan[:])[None] * self._window.std_hu + self._window.mean_hu
+        scan_hu = torch.from_numpy(scan[:])[None] * _STD_HU + _MEAN_HU
         places = {classes: found[:, 1:] for classes, found in properties["class_locations"].items() if len(found)}
         organs_kji = [found for classes, found in places.items() if not isinstance(classes, tuple)]
         annotated_kji = next((found for classes, found in places.items() if isinstance(classes, tuple)), None)
@@ -83,7 +72,7 @@ class PatchSampler:
         outside, labels = labels == 0, (labels - 1).clamp_(min=0)
         scan_hu = functional.grid_sample(scan_hu, grid, padding_mode="border", align_corners=False)
         scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels * (labels <= self._organ_count)))
-        scan = (scan_hu.clamp_(self._window.low_hu, self._window.high_hu) - self._window.mean_hu) / self._window.std_hu
+        scan = (scan_hu.clamp_(_LOW_HU, _HIGH_HU) - _MEAN_HU) / _STD_HU
         return scan.masked_fill_(outside, 0), labels  # nnU-Net pads with 0 too.
 
     def _sampling_grid(self, centre_kji: Array, shape_kji: Array) -> Tensor:
@@ -105,7 +94,7 @@ class PatchSampler:
     def _vary_contrast(self, scan_hu: Tensor, labels: Tensor) -> Tensor:
         """Another contrast phase, and organs that are fatty, enhanced or patchy."""
         if self._chance(0.6):
-            enhancement_hu = (scan_hu - 40).clamp_(0, self._window.high_hu)
+            enhancement_hu = (scan_hu - 40).clamp_(0, _HIGH_HU)
             scan_hu = scan_hu + enhancement_hu * self._random.uniform(-0.6, 0.6)
         if self._chance(0.5):
             shifts_hu = torch.tensor([0, *self._random.normal(0, 16, int(labels.max()))], dtype=torch.float32)

@@ -1,16 +1,13 @@
 """The ``cpu`` preset: a small nnU-Net, and what makes it learn in minutes."""
 
-from dataclasses import astuple
 from typing import Any
 
 import torch
 
 from abdomenct.training.nnunet.muon import MuonAdamW
-from abdomenct.training.nnunet.patches import PatchSampler, Window
+from abdomenct.training.nnunet.patches import WINDOW_HU, PatchSampler
 from abdomenct.training.nnunet.trainer import Trainer
 
-# Wider than the organs' own range, which nnU-Net would choose, so that fat, gas and bone still differ.
-_WINDOW = Window(low_hu=-300, high_hu=400, mean_hu=50, std_hu=120)
 _LEARNING_RATE = 6e-3
 _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER = 0.75
@@ -35,8 +32,7 @@ def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tupl
         # Unlike instance norm, it costs nothing in prediction and does not change with a tile's contents.
         norm_op=f"torch.nn.modules.batchnorm.BatchNorm{axes}d",
     )
-    names = ("percentile_00_5", "percentile_99_5", "mean", "std")
-    plans["foreground_intensity_properties_per_channel"]["0"] = dict(zip(names, astuple(_WINDOW), strict=True))
+    plans["foreground_intensity_properties_per_channel"]["0"] = dict(WINDOW_HU)
 
 
 class SmallTrainer(Trainer):
@@ -64,7 +60,7 @@ class SmallTrainer(Trainer):
         dataset, _ = self.get_tr_and_val_datasets()
         scale_count = len(self._get_deep_supervision_scales())
         patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
-        return PatchSampler(dataset, patch, self.batch_size, scale_count, _WINDOW, organ_count), None
+        return PatchSampler(dataset, patch, self.batch_size, scale_count, organ_count), None
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.

@@ -1,10 +1,15 @@
-"""An evaluation's report."""
+"""HTML pages from the templates beside this file."""
 
+from pathlib import Path
+
+import jinja2
+
+from abdomenct import __version__
+from abdomenct.core.errors import legible
 from abdomenct.core.evaluation import formatting
 from abdomenct.core.evaluation.run import Evaluation
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.reports import figures
-from abdomenct.reports.templates import render
 from abdomenct.reports.worst_cases import worst_scores, worst_slices
 
 
@@ -33,3 +38,14 @@ def report_html(evaluation: Evaluation, progress: Progress = NO_LISTENER, worker
         legend=legend,
         text=formatting,
     )
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return legible(environment.get_template(template).render(version=__version__, **values))
