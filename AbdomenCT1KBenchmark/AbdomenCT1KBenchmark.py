@@ -59,14 +59,22 @@ class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):
         import tempfile
         from pathlib import Path
 
+        import numpy as np
+
+        from abdomenct.core.files import write_volume
+        from abdomenct.core.volume import Volume
+        from abdomenct.reports.requests import EvaluateRequest
         from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
-        from AbdomenCT1KBenchmarkLib.logic.self_test import half_overlapping_livers
         from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
         from AbdomenCT1KLib.logic.engine import Engine
 
-        viewer = Viewer(slicer.mrmlScene)
+        viewer, cube_kji = Viewer(slicer.mrmlScene), np.zeros((24, 16, 16), np.uint8)
+        cube_kji[4:12, 4:12, 4:12] = 1
         with tempfile.TemporaryDirectory() as scratch:
-            request = half_overlapping_livers(Path(scratch))
+            truth, prediction, scores = (Path(scratch, name) for name in ("reference", "prediction", "scores"))
+            write_volume(truth / "cube.nii", Volume(cube_kji, np.eye(4)))
+            write_volume(prediction / "cube.nii", Volume(np.roll(cube_kji, 4, axis=0), np.eye(4)))
+            request = EvaluateRequest(truth, [prediction], scores, organs=["liver"])
             start_evaluation(request, Engine("", {})).result()
             results = evaluation_results(request, [])
             self.assertEqual(results.case_rows("prediction", "dsc"), [["cube", "50.0"]])

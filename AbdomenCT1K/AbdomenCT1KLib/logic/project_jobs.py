@@ -7,16 +7,12 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.inference.requests import DraftProjectRequest, DraftSettings
 from abdomenct.project.adding import add_cases, init_project
-from abdomenct.project.checking import check_project
-from abdomenct.project.exporting import LAYOUTS, export_project
-from abdomenct.project.repairing import repair_project
+from abdomenct.project.exporting import export_project
 from abdomenct.project.requests import InitProjectRequest
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.path_fields import from_form, needed_path
 from AbdomenCT1KLib.logic.work import ThreadJob
-
-EXPORT_LAYOUTS = list(LAYOUTS)
 
 
 def draft_arguments(folder: Path, settings: DraftSettings, cases: Sequence[str] = ()) -> list[str]:
@@ -44,14 +40,6 @@ def start_adding(typed: InitProjectRequest, person: str = "", replace: bool = Fa
     if (folder / PROJECT_FILE).exists():
         return ThreadJob(lambda progress: add_cases(folder, source, progress))
     return ThreadJob(lambda progress: init_project(folder, source, request.scheme, progress))
-
-
-def start_check(folder: Path) -> ThreadJob:
-    return ThreadJob(lambda progress: check_project(folder, progress))
-
-
-def start_repair(folder: Path, person: str) -> ThreadJob:
-    return ThreadJob(lambda progress: repair_project(folder, None, progress, person))
 
 
 def start_export(folder: Path, output: str, layout: str, approved_only: bool) -> ThreadJob:

@@ -1,6 +1,7 @@
 """Opening, making, checking, drafting and exporting a project."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,13 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.core.scheme import DEFAULT_SCHEME
+from abdomenct.project.checking import check_project
+from abdomenct.project.exporting import LAYOUTS
 from abdomenct.project.project import current_person
+from abdomenct.project.repairing import repair_project
 from abdomenct.project.requests import InitProjectRequest
 from AbdomenCT1KLib.logic import project_jobs
-from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 from AbdomenCT1KLib.panels import settings
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
@@ -123,7 +127,7 @@ class ProjectBox:
         )
         self.layout_selector = ui.selector(
             _("How the files are arranged. Volumes is a table of millilitres."),
-            [(name, name) for name in project_jobs.EXPORT_LAYOUTS],
+            [(name, name) for name in LAYOUTS],
         )
         self.approved_box = ui.check_box(
             _("Approved only"), _("Otherwise submitted cases are exported too. Drafts never are.")
@@ -165,11 +169,12 @@ class ProjectBox:
         self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project)
 
     def _check(self) -> None:
-        self._run(lambda: project_jobs.start_check(self._folder), _("Problems found: {count}."), len)
+        self._run(lambda: ThreadJob(partial(check_project, self._folder)), _("Problems found: {count}."), len)
 
     def _repair(self) -> None:
         person = self._actions.workspace.needed_worklist().person
-        self._run(lambda: project_jobs.start_repair(self._folder, person), _("Cases repaired: {count}."))
+        repair = partial(repair_project, self._folder, None, person=person)
+        self._run(lambda: ThreadJob(repair), _("Cases repaired: {count}."))
 
     def _draft(self) -> None:
         engine = current_engine().run_by(self._actions.workspace.needed_worklist().person)

@@ -8,11 +8,11 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.evaluation.metrics import worst_slice
 from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.run import Evaluation
-from abdomenct.core.evaluation.scoring import Score, in_threads, read_prediction, read_reference
+from abdomenct.core.evaluation.scoring import Score, aligned_scan, in_threads, read_prediction, read_reference
 from abdomenct.core.files import read_scan
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import NOT_ANNOTATED
-from abdomenct.core.volume import Array, GeometryError, Volume
+from abdomenct.core.volume import Array
 from abdomenct.reports.overlay import DISPLAY_ORIENTATION
 
 CASES_AN_ORGAN = 3
@@ -75,7 +75,7 @@ def _case_slices(plan: Plan, case: str, scores: list[Score]) -> dict[Key, AxialS
         raise AbdomenCTError("no scan has its name; add one.")
     stored = read_reference(plan, case)[0]
     reference = stored.reoriented(DISPLAY_ORIENTATION)
-    scan = _aligned_scan(plan, case, reference)
+    scan = aligned_scan(read_scan(plan.scans[case]), plan.scans[case], reference)
     row_mm, column_mm = reference.spacing_kji_mm[1:]
     organs = {organ.name: organ for organ in plan.tolerances_mm}
     slices = {}
@@ -92,12 +92,3 @@ def _case_slices(plan: Plan, case: str, scores: list[Score]) -> dict[Key, AxialS
                 reference.voxels_kji[k] == NOT_ANNOTATED,
             )
     return slices
-
-
-def _aligned_scan(plan: Plan, case: str, reference: Volume) -> Volume:
-    try:
-        return read_scan(plan.scans[case]).aligned_to(reference)
-    except GeometryError as error:
-        raise AbdomenCTError(
-            f"{plan.scans[case]} is not on its reference's grid: {error}; give the scan that was labelled."
-        ) from error

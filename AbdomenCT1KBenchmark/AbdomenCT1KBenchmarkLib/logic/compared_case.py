@@ -9,10 +9,10 @@ import numpy as np
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.evaluation.metrics import dice
 from abdomenct.core.evaluation.plan import LabelFiles
-from abdomenct.core.evaluation.scoring import Score, read_prediction
+from abdomenct.core.evaluation.scoring import Score, aligned_scan, read_prediction
 from abdomenct.core.hounsfield import AIR_HU
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
-from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.core.volume import Volume
 from abdomenct.project.changes import busiest_ras
 
 
@@ -41,12 +41,7 @@ class ComparedCase:
     def read(cls, files: CaseFiles, score: Score) -> "ComparedCase":
         scheme, reference, notes = files.predictions.values.scheme, files.reference, list(files.notes)
         scan = files.scan or reference.with_voxels(np.full(reference.voxels_kji.shape, AIR_HU, np.int16))
-        try:
-            scan = scan.aligned_to(reference)
-        except GeometryError as error:
-            raise AbdomenCTError(
-                f"{files.scan_path} is not on its reference's grid: {error}; give the scan that was labelled."
-            ) from error
+        scan = aligned_scan(scan, files.scan_path, reference)
         organ, prediction = next(known for known in scheme.organs if known.name == score.organ), None
         try:
             if score.case not in files.predictions.paths:

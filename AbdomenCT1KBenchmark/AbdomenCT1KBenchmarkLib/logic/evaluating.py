@@ -1,6 +1,5 @@
 """Scoring a folder of predictions against a folder of references."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -35,18 +34,16 @@ def evaluation_results(request: EvaluateRequest, caveats: list[str]) -> Results:
     folder, plan = Path(request.output), _plan(request, MUTED)
     ((name, predictions),) = plan.methods.items()
 
-    def locate(_name: str, case: str) -> Callable[[], CaseFiles]:
-        def files() -> CaseFiles:
-            path = plan.scans.get(case)
-            notes = [] if path else [f"There is no scan for {case}; choose the folder of scans to see it."]
-            scan = None
-            with reported_to(notes.append):  # As in the report, an unusable scan costs only the picture.
-                scan = read_scan(path) if path else None
-            return CaseFiles(predictions, read_reference(plan, case)[0], scan, path, notes)
+    def files(case: str) -> CaseFiles:
+        path = plan.scans.get(case)
+        notes = [] if path else [f"There is no scan for {case}; choose the folder of scans to see it."]
+        scan = None
+        with reported_to(notes.append):  # As in the report, an unusable scan costs only the picture.
+            scan = read_scan(path) if path else None
+        return CaseFiles(predictions, read_reference(plan, case)[0], scan, path, notes)
 
-        return files
-
-    return Results(folder, {name: read_scores(folder / SCORES_FILE)}, {name: caveats}, locate)
+    scores = {name: read_scores(folder / SCORES_FILE)}
+    return Results(folder, scores, {name: caveats}, lambda _name, case: partial(files, case))
 
 
 def _plan(request: EvaluateRequest, progress: Progress) -> Plan:

@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from abdomenct.benchmarks.record import BenchmarkRun
+from abdomenct.benchmarks.record import BenchmarkRun, Result
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.evaluation.formatting import HEADINGS, mean_and_sd, number
 from abdomenct.core.evaluation.plan import LabelFiles
@@ -93,26 +94,19 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
         with reported_to(caveats[name].append):  # One lost file must not hide the rest, or block resuming.
             scores[name] = run.scores(result)
 
-    def locate(name: str, case_name: str) -> Callable[[], CaseFiles]:
-        result, chosen = by_name[name], chosen_project()
+    def files(result: Result, case_name: str, chosen: str) -> CaseFiles:
+        project, revision = _project_of(run, chosen), result.revisions[case_name]
+        case, values = project.case(case_name), label_values(None, project.scheme)
+        predicted = {case_name: path} if (path := run.prediction_path(result, case_name)) else {}
+        is_latest = case.history.numbers()[-1] == revision
+        notes = [] if is_latest else [f"The ground truth is the scored revision {revision}; there is a later one."]
+        scan = case.read_scan_to_show()
+        reference = case.labels_on(scan, revision)
+        return CaseFiles(LabelFiles(result.name, predicted, values), reference, scan, case.scan_path, notes)
 
-        def files() -> CaseFiles:
-            project, revision = _project_of(run, chosen), result.revisions[case_name]
-            case, values = project.case(case_name), label_values(None, project.scheme)
-            predicted = {case_name: path} if (path := run.prediction_path(result, case_name)) else {}
-            is_latest = case.history.numbers()[-1] == revision
-            scan = case.read_scan_to_show()
-            return CaseFiles(
-                LabelFiles(name, predicted, values),
-                case.labels_on(scan, revision),
-                scan,
-                case.scan_path,
-                [] if is_latest else [f"The ground truth is the scored revision {revision}; there is a later one."],
-            )
-
-        return files
-
-    return Results(run.folder, scores, caveats, locate)
+    return Results(
+        run.folder, scores, caveats, lambda name, case: partial(files, by_name[name], case, chosen_project())
+    )
 
 
 def _project_of(run: BenchmarkRun, chosen: str) -> Project:

@@ -10,26 +10,13 @@ from slicer.i18n import tr as _
 from abdomenct.benchmarks.catalogue import BENCHMARKS, PAPER_SETTINGS
 from abdomenct.benchmarks.requests import BenchmarkRequest, method_name
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
-from AbdomenCT1KBenchmarkLib.logic.starting import DryRun, start_run
+from AbdomenCT1KBenchmarkLib.logic.watching import start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.path_fields import optional_path
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine, get_setting, set_setting
-from AbdomenCT1KLib.panels.widgets import (
-    CommandLine,
-    button,
-    check_box,
-    device_selector,
-    line_edit,
-    more_group,
-    on_change,
-    path_edit,
-    row,
-    selector,
-    text_label,
-    text_view,
-)
 
 _SLURM_OPTIONS, _FROM_FILE = "SlurmOptions", "file"
 
@@ -39,14 +26,14 @@ class BenchmarkForm:
         self._project, self._watch = project, watch
         self._planned_command = ""
         self.job_view = JobView(self.update)
-        self.benchmark_selector = selector(
+        self.benchmark_selector = ui.selector(
             _("The paper's benchmarks."), [(benchmark.title, name) for name, benchmark in BENCHMARKS.items()]
         )
-        self.method_selector = selector(_("Methods that run in one folder share its table."))
-        self.method_label = text_label()
+        self.method_selector = ui.selector(_("Methods that run in one folder share its table."))
+        self.method_label = ui.text_label()
         self.method_label.maximumHeight = 2 * self.method_label.fontMetrics().lineSpacing() + 2
         self.preset_selector, self.epochs_box = fields.preset_selector(), fields.epochs_box()
-        self.splits_selector = selector(
+        self.splits_selector = ui.selector(
             _("Which cases train and which test. The plan lists them."),
             [
                 (_("By split and source"), ""),
@@ -54,34 +41,36 @@ class BenchmarkForm:
                 (_("From a file"), _FROM_FILE),
             ],
         )
-        self.settings_edit = path_edit(_("A settings file."), folder=False)
-        self.output_edit = path_edit(_("The run's folder."), _("benchmarks, in the project"))
-        self.predictions_edit = path_edit(_("Your own method's labels of the test cases."), _("None"))
+        self.settings_edit = ui.path_edit(_("A settings file."), folder=False)
+        self.output_edit = ui.path_edit(_("The run's folder."), _("benchmarks, in the project"))
+        self.predictions_edit = ui.path_edit(_("Your own method's labels of the test cases."), _("None"))
         self.rounds_box = fields.count_box(_("Of pseudo-labelling."), _("Rounds:"), _("Default rounds"))
         self.seed_box = fields.count_box(_("Of the trainings and of drawn cases."), _("Seed:"))
         self.tolerance_box = fields.tolerance_box()
-        self.device_selector = device_selector()
+        self.device_selector = ui.device_selector()
         self.jobs_box = fields.count_box(_("Steps at a time."), _("Jobs:"), _("Default number of jobs"))
-        self.slurm_box = check_box(_("Slurm:"), _("Submit the steps to the cluster that this computer belongs to."))
-        self.slurm_edit = line_edit(_("sbatch's long options."), "partition=gpu time=4:00:00")
+        self.slurm_box = ui.check_box(_("Slurm:"), _("Submit the steps to the cluster that this computer belongs to."))
+        self.slurm_edit = ui.line_edit(_("sbatch's long options."), "partition=gpu time=4:00:00")
         self.slurm_edit.text = get_setting(_SLURM_OPTIONS)
-        self.command = CommandLine()
-        self.plan_button = button(_("Plan"), _("List the cases and steps, with time and disk space."), self._plan)
-        self.start_button = button(_("Start"), _("It goes on if Slicer quits. No finished step repeats."), self._start)
-        self.plan_view = text_view(_("The plan of the benchmark as it is set above."))
+        self.command = ui.CommandLine()
+        self.plan_button = ui.button(_("Plan"), _("List the cases and steps, with time and disk space."), self._plan)
+        self.start_button = ui.button(
+            _("Start"), _("It goes on if Slicer quits. No finished step repeats."), self._start
+        )
+        self.plan_view = ui.text_view(_("The plan of the benchmark as it is set above."))
         self.plan_view.placeholderText = _("Plan shows the cases, the steps and their cost.")
         self._lay_out()
 
-        on_change([self.benchmark_selector], self._list_methods)
-        on_change([self.slurm_edit], lambda: set_setting(_SLURM_OPTIONS, self.slurm_edit.text))
+        ui.on_change([self.benchmark_selector], self._list_methods)
+        ui.on_change([self.slurm_edit], lambda: set_setting(_SLURM_OPTIONS, self.slurm_edit.text))
         choices = self.method_selector, self.preset_selector, self.splits_selector, self.device_selector, self.slurm_box
         numbers = self.epochs_box, self.rounds_box, self.seed_box, self.tolerance_box, self.jobs_box
         texts = self.settings_edit, self.output_edit, self.predictions_edit, self.slurm_edit
-        on_change([*choices, *numbers, *texts], self.update)
+        ui.on_change([*choices, *numbers, *texts], self.update)
         self._list_methods()
 
     def _lay_out(self) -> None:
-        self.more, more = more_group(_("More"))
+        self.more, more = ui.more_group(_("More"))
         more.addRow(_("Predictions:"), self.predictions_edit)
         more.addRow(_("NSD within:"), fields.even_row(self.tolerance_box, self.seed_box))
         more.addRow(_("Device:"), fields.even_row(self.device_selector, self.jobs_box))
@@ -94,12 +83,9 @@ class BenchmarkForm:
         form.addRow(_("Folder:"), self.output_edit)
         form.addRow(self.more)
         form.addRow(_("Command:"), self.command.edit)
-        form.addRow(row(self.plan_button, self.start_button))
-        self.widget = qt.QWidget()
-        layout = qt.QVBoxLayout(self.widget)
-        layout.addLayout(form)
-        layout.addWidget(self.job_view.widget)
-        layout.addWidget(self.plan_view, 1)
+        form.addRow(ui.row(self.plan_button, self.start_button))
+        self.widget = ui.column(form, self.job_view.widget, self.plan_view, inside=qt.QWidget())
+        self.widget.layout().setStretchFactor(self.plan_view, 1)
 
     @property
     def request(self) -> BenchmarkRequest:
@@ -149,8 +135,9 @@ class BenchmarkForm:
         )
 
     def _show_plan(self, job: AsyncJob) -> None:
-        plan = DryRun.of(job.results)  # The splits of one that failed often show why.
-        self.plan_view.plainText = "\n\n".join(filter(None, map("\n".join, ([plan.estimate], plan.roles, plan.steps))))
+        """The splits of a plan that failed often show why."""
+        parts = ([line["message"] for line in job.results if kind in line] for kind in ("estimate", "role", "step"))
+        self.plan_view.plainText = "\n\n".join(filter(None, map("\n".join, parts)))
 
     def _start(self) -> None:
         self.job_view.run(

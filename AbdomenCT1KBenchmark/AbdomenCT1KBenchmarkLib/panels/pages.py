@@ -16,17 +16,15 @@ from AbdomenCT1KBenchmarkLib.panels.results_box import ResultsBox
 from AbdomenCT1KBenchmarkLib.panels.runs_box import RunsBox
 from AbdomenCT1KBenchmarkLib.panels.training_form import TrainingForm
 from AbdomenCT1KLib.panels.settings import PROJECT, get_setting
-from AbdomenCT1KLib.panels.widgets import on_change, path_edit, row
+from AbdomenCT1KLib.panels.widgets import column, on_change, path_edit, row
 
 
 class Pages:
     def __init__(self) -> None:
         self.project_edit = path_edit(_("A project, or a benchmark's folder as it was downloaded."))
         self._offered_project, self._follows_run = "", True
-        self.benchmark, self.training = (
-            BenchmarkForm(self._project, self.watch),
-            TrainingForm(self._project, self.watch),
-        )
+        self.benchmark = BenchmarkForm(self._project, self.watch)
+        self.training = TrainingForm(self._project, self.watch)
         self.evaluation, self.results = EvaluationForm(self._show_evaluation), ResultsBox(Viewer(slicer.mrmlScene))
         self.runs = RunsBox(self._project, self._show_run_results)
         self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
@@ -34,12 +32,8 @@ class Pages:
         for widget, title in zip([page.widget for page in self._pages], titles, strict=True):
             self.tabs.addTab(widget, title)
 
-        self.widget = qt.QWidget()
-        layout, project_row = qt.QVBoxLayout(self.widget), row(qt.QLabel(_("Project:")), self.project_edit)
-        project_row.setStretch(1, 1)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(project_row)
-        layout.addWidget(self.tabs, 1)
+        self.widget = column(row(qt.QLabel(_("Project:")), self.project_edit, stretch=self.project_edit), self.tabs)
+        self.widget.layout().setStretchFactor(self.tabs, 1)
         on_change([self.project_edit], self._update)
         self.tabs.connect("currentChanged(int)", lambda _index: self._update())
 

@@ -12,20 +12,9 @@ from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, WatchedRun
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
 from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.widgets import (
-    CommandLine,
-    button,
-    fill_row,
-    row,
-    row_table,
-    selected_rows,
-    selector,
-    show_text,
-    text_label,
-    text_view,
-)
 
 _TICK_MS = 50
 
@@ -39,36 +28,33 @@ class RunsBox:
         self._active_row = 0
         self._results: Results | None = None
         self.job_view = JobView(self.update)
-        self.run_selector = selector(_("The runs that were started or opened on this computer."))
-        self.open_button = button(_("Open..."), _("A run's output folder, wherever it was started."), self._browse)
-        self.progress_bar, self.status_label = qt.QProgressBar(), text_label()
-        self.cancel_button = button(_("Cancel"), _("Stop it. Finished steps and epochs are kept."), self._cancel)
-        self.resume_button = button(_("Resume"), _("Go on, with the labels as they are now."), self._resume)
-        self.results_button = button(_("Results"), _("The scores so far."), self._open_results)
-        self.table = row_table(_("Choose a step to see its curve and its log."))
+        self.run_selector = ui.selector(_("The runs that were started or opened on this computer."))
+        self.open_button = ui.button(_("Open..."), _("A run's output folder, wherever it was started."), self._browse)
+        self.progress_bar, self.status_label = qt.QProgressBar(), ui.text_label()
+        self.cancel_button = ui.button(_("Cancel"), _("Stop it. Finished steps and epochs are kept."), self._cancel)
+        self.resume_button = ui.button(_("Resume"), _("Go on, with the labels as they are now."), self._resume)
+        self.results_button = ui.button(_("Results"), _("The scores so far."), self._open_results)
+        self.table = ui.row_table(_("Choose a step to see its curve and its log."))
         self.table.columnCount, self.table.minimumHeight = 3, 90
         self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
         self.table.setHorizontalHeaderLabels([_("Step"), _("State"), _("Now")])
         self.curve, self.details = Picture(), qt.QTabWidget()
-        self.log_view = text_view(_("The end of the chosen step's log."))
+        self.log_view = ui.text_view(_("The end of the chosen step's log."))
         self.details.addTab(self.curve, _("Loss"))
         self.details.addTab(self.log_view, _("Log"))
-        self.command = CommandLine()
+        self.command = ui.CommandLine()
 
         self.widget = qt.QWidget()
-        layout, choice = qt.QVBoxLayout(self.widget), row(self.run_selector, self.open_button)
-        choice.setStretch(0, 1)
-        layout.addLayout(choice)
-        layout.addLayout(row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button))
+        layout = qt.QVBoxLayout(self.widget)
+        layout.addLayout(ui.row(self.run_selector, self.open_button, stretch=self.run_selector))
+        layout.addLayout(ui.row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button))
         for part, stretch in ((self.status_label, 0), (self.job_view.widget, 0), (self.table, 2), (self.details, 3)):
             layout.addWidget(part, stretch)
-        layout.addLayout(row(qt.QLabel(_("Command:")), self.command.edit))
+        layout.addLayout(ui.row(qt.QLabel(_("Command:")), self.command.edit))
         self.run_selector.connect("activated(int)", lambda index: self.watch(self.run_selector.itemData(index)))
         self.table.connect("itemSelectionChanged()", self._choose_step)
         self.details.connect("currentChanged(int)", lambda _index: self._scroll_log_to_end())
-        self.timer = qt.QTimer()
-        self.timer.interval = _TICK_MS
-        self.timer.timeout.connect(lambda: self.update() if self.watcher.tick() else None)
+        self.timer = ui.timer(_TICK_MS, lambda: self.update() if self.watcher.tick() else None)
         self.update()
 
     @property
@@ -101,7 +87,7 @@ class RunsBox:
             state = _("Cancelling") if run.is_cancelling else _state_name(run.status.state)
             text = "\n".join([f"{state}. {run.status.message}".strip(), *run.warnings[-3:]])
         has_failed = bool(run and run.status.state == StepState.FAILED)
-        show_text(self.status_label, self.watcher.error or text, bool(self.watcher.error) or has_failed)
+        ui.show_text(self.status_label, self.watcher.error or text, bool(self.watcher.error) or has_failed)
         self.command.show(lambda: run.resume_arguments if run else [])
         self._fill(
             [_cells(_("Whole run"), run.status), *(_cells(step.name, step.status) for step in run.steps)] if run else []
@@ -124,14 +110,14 @@ class RunsBox:
         if rows != self._rows:
             self._rows, self.table.rowCount = rows, len(rows)
             for number, cells in enumerate(rows):
-                fill_row(self.table, number, cells)
+                ui.fill_row(self.table, number, cells)
             for column in (0, 1):
                 self.table.resizeColumnToContents(column)
 
     def _show_active_step(self, run: WatchedRun | None) -> None:
         steps = enumerate(run.steps if run else [], 1)
         active = next((row for row, step in steps if step.status.state not in (StepState.DONE, StepState.WAITING)), 0)
-        if active and active != self._active_row and not selected_rows(self.table):
+        if active and active != self._active_row and not ui.selected_rows(self.table):
             self.table.doItemsLayout()  # New rows cannot be scrolled to before.
             self.table.scrollToItem(self.table.item(active, 0), qt.QAbstractItemView.PositionAtCenter)
         self._active_row = active
@@ -148,7 +134,7 @@ class RunsBox:
         self.log_view.verticalScrollBar().triggerAction(qt.QAbstractSlider.SliderToMaximum)
 
     def _choose_step(self) -> None:
-        rows, steps = selected_rows(self.table), self.run.steps if self.run else []
+        rows, steps = ui.selected_rows(self.table), self.run.steps if self.run else []
         self.log_view.clear()
         self.watcher.choose_step(steps[rows[0] - 1] if rows and 0 < rows[0] <= len(steps) else None)
 
@@ -174,15 +160,14 @@ class RunsBox:
 
 
 def _state_name(state: StepState) -> str:
-    return str(
-        {
-            StepState.WAITING: _("Waiting"),
-            StepState.RUNNING: _("Running"),
-            StepState.DONE: _("Done"),
-            StepState.FAILED: _("Failed"),
-            StepState.STOPPED: _("Stopped"),
-        }[state]
-    )
+    names = {
+        StepState.WAITING: _("Waiting"),
+        StepState.RUNNING: _("Running"),
+        StepState.DONE: _("Done"),
+        StepState.FAILED: _("Failed"),
+        StepState.STOPPED: _("Stopped"),
+    }
+    return str(names[state])
 
 
 def _cells(name: str, status: StepStatus) -> list[str]:

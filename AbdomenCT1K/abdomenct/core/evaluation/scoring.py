@@ -135,6 +135,15 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path 
     return prediction
 
 
+def aligned_scan(scan: Volume, path: Path | None, reference: Volume) -> Volume:
+    try:
+        return scan.aligned_to(reference)
+    except GeometryError as error:
+        raise AbdomenCTError(
+            f"{path} is not on its reference's grid: {error}; give the scan that was labelled."
+        ) from error
+
+
 def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
     """Every scored case's labels pass through here."""
     scores = Scores()

@@ -8,7 +8,6 @@ from abdomenct.training.nnunet.muon import MuonAdamW
 from abdomenct.training.nnunet.patches import WINDOW_HU, PatchSampler
 from abdomenct.training.nnunet.trainer import Trainer
 
-_LEARNING_RATE = 6e-3
 _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER = 0.75
 
@@ -36,16 +35,12 @@ def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tupl
 
 
 class SmallTrainer(Trainer):
-    @classmethod
-    def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> Trainer:
-        trainer = super().create(plans, configuration, dataset, device)
-        trainer.initial_lr = _LEARNING_RATE
-        return trainer
+    learning_rate = 6e-3
 
     @property
     def _is_fine_tuning(self) -> bool:
         """It goes on from a training's last epochs, so it needs neither a warm-up nor new statistics."""
-        return bool(self.initial_lr < _LEARNING_RATE)
+        return bool(self.initial_lr < self.learning_rate)
 
     def _do_i_compile(self) -> bool:
         return False

@@ -26,6 +26,7 @@ class Trainer(nnUNetTrainer):
     """
 
     losses: list[float]
+    learning_rate = 1e-2  # nnU-Net's own.
     mirror = False
     seed = 0
     identifiers: list[str] | None = None  # None for every case in the folder.
@@ -34,7 +35,7 @@ class Trainer(nnUNetTrainer):
     def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> "Trainer":
         plans = copy.deepcopy(plans) | {"continue_training": False}
         trainer = cls(plans, configuration, "all", dataset, torch.device(device))
-        trainer.losses = []
+        trainer.losses, trainer.initial_lr = [], cls.learning_rate
         return trainer
 
     def do_split(self) -> tuple[list[str], list[str]]:
