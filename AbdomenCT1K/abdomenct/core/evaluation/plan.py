@@ -15,7 +15,7 @@ from abdomenct.core.files.names import cell_key, rows_by_case, some_of
 from abdomenct.core.files.nnunet_dataset import dataset_file, dataset_values
 from abdomenct.core.patients.columns import is_patient_column
 from abdomenct.core.patients.grouping import Patients, find_patients
-from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.progress import MUTED, NO_LISTENER, Progress
 from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, load_scheme
 
 Table = Mapping[str, Mapping[str, str]]  # Each case's columns, by lower-case heading.
@@ -99,7 +99,7 @@ def plan_evaluation(
     table = _table(cases, references.paths, progress)
     source = "the cases table" if isinstance(cases, Mapping) else cases
     stated = {case: stated_organs(columns, scheme, f"case {case} of {source}") for case, columns in table.items()}
-    scan_paths = {} if scans is None else paired_files(reference, references.paths, scans, labels=False)
+    scan_paths = {} if scans is None else paired_files(reference, references.paths, scans, MUTED, labels=False)
     sources = {case: [*filter(None, [scan_paths.get(case)]), path] for case, path in references.paths.items()}
     patients = find_patients({case: table.get(case, {}) for case in sources}, sources, salt="")  # No hash is stored.
     return Plan(
