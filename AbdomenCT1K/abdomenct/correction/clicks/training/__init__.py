@@ -1,0 +1,1 @@
+"""Training the click model. Only this package needs torch."""

@@ -1,0 +1,128 @@
+"""The real structures of a training scan: its labelled organs, and unnamed ones that are found by their contrast."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.pieces import largest_piece
+from abdomenct.core.resampling import Box, bounding_box, grown_box
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.volume import Array, Volume
+from abdomenct.correction.clicks.separable import blur
+
+FAR_MM = 14.0  # Signed distances are clipped to this.
+# Fluid, unenhanced and enhanced tissue, contrast and bone, and anything that fat surrounds.
+_HU_RANGES = ((-25, 40), (20, 95), (60, 190), (95, 4000), (140, 4000), (210, 4000), (-15, 4000), (15, 4000))
+_OPENING_SIGMAS_MM = (2.5, 4.5, 8.0)
+_VOLUMES_ML = (2, 1200)
+_LEAST_EDGE_SHARE = 0.78
+
+
+@dataclass(frozen=True)
+class Structure:
+    distance_mm: Array  # Signed, positive inside, on a box of the scan.
+    corner: Array
+    value: int  # Its label, or 0 for an unnamed structure.
+    median_hu: float
+    volume_ml: float
+    depth_mm: float
+    interior: Array  # Voxels of the scan, one in each row.
+    border: Array
+    draft: "Structure | None" = None  # What a segmentation model made of it.
+
+
+@dataclass(frozen=True)
+class TrainingScan:
+    hu: Array
+    thick_hu: Array  # As it would look in slices of 5 mm.
+    labels: Array
+    spacing_mm: Array
+    organs: list[Structure]
+    unnamed: list[Structure]
+
+    @classmethod
+    def prepare(cls, scan: Volume, labels: Volume, draft: Volume | None, scheme: LabelScheme) -> "TrainingScan":
+        """The three volumes share a grid, and at least one organ is labelled."""
+        spacing_mm = scan.reoriented("RAS").spacing_kji_mm
+        values = labels.reoriented("RAS").voxels_kji
+        values = np.where(values == NOT_ANNOTATED, 0, values).astype(np.uint8)
+        box = grown_box(bounding_box(values) or (), np.array([90, 70, 50]) / spacing_mm, values.shape)
+        hu, values = scan.reoriented("RAS").voxels_kji[box].clip(-1000, 1500).astype(np.float32), values[box].copy()
+        organs = []
+        for organ in scheme.organs:
+            pieces, _ = ndimage.label(values == organ.value)
+            sizes = np.bincount(pieces.ravel())[1:]
+            for piece in np.argsort(-sizes)[: organ.count]:
+                drafted = None
+                if draft is not None:
+                    drafts, _ = ndimage.label(draft.reoriented("RAS").voxels_kji[box] == organ.value)
+                    touching = np.isin(drafts, np.setdiff1d(drafts[pieces == piece + 1], [0]))
+                    drafted = _structure(touching, hu, spacing_mm) if touching.any() else None
+                organs.append(_structure(pieces == piece + 1, hu, spacing_mm, organ.value, drafted))
+        thickening_mm = np.sqrt(max(0.0, 5**2 - spacing_mm[0] ** 2) / 12)
+        thick_hu = blur(hu, np.array([1.2 * thickening_mm / spacing_mm[0], 0, 0]))
+        return cls(hu, thick_hu, values, spacing_mm, organs, _unnamed(hu, values, spacing_mm))
+
+
+def _structure(
+    mask: Array, hu: Array, spacing_mm: Array, value: int = 0, draft: Structure | None = None, within: Box = ()
+) -> Structure:
+    """``mask`` and ``hu`` cover the box ``within`` of the scan, or all of it."""
+    box = grown_box(bounding_box(mask) or (), FAR_MM / spacing_mm + 1, mask.shape)
+    corner = np.array([part.start for part in box]) + ([part.start for part in within] or 0)
+    mask = mask[box]
+    far_mm = ndimage.distance_transform_edt(mask, spacing_mm) - ndimage.distance_transform_edt(~mask, spacing_mm)
+    # Close to the border, a slightly blurred mask places it between the voxels, and without their steps.
+    near_mm = (blur(mask, 0.6) - 0.5) * 2.2 * np.cbrt(spacing_mm.prod())
+    distance_mm = near_mm + blur(np.sign(far_mm) * np.maximum(np.abs(far_mm) - 1.3 * spacing_mm.min(), 0), 0.6)
+    interior, border = (np.argwhere(voxels) + corner for voxels in (mask, mask & (blur(mask, 0.6) < 0.95)))
+    return Structure(
+        distance_mm.clip(-FAR_MM, FAR_MM).astype(np.float32),
+        corner,
+        value,
+        float(np.median(hu[box][mask])),
+        float(mask.sum() * spacing_mm.prod() / 1000),
+        float(far_mm.max()),
+        interior[:: len(interior) // 3000 + 1],
+        border[:: len(border) // 3000 + 1] if len(border) else interior[:1],
+        draft,
+    )
+
+
+def _unnamed(hu: Array, labels: Array, spacing_mm: Array) -> list[Structure]:
+    """Connected components of a range of HU, cut at their necks, whose border is mostly an edge in the image."""
+    smooth_hu, unlabelled = blur(hu, 1.3 / spacing_mm), blur(labels > 0, 1.5 / spacing_mm) < 0.2
+    gas = smooth_hu < -250
+    for axial in gas:  # Air round the patient is not in the bowel.
+        regions, _ = ndimage.label(np.pad(axial, 1, constant_values=True))
+        axial &= regions[1:-1, 1:-1] != regions[0, 0]
+    gas = blur(gas, 1.5 / spacing_mm) > 0.12
+    found: list[Structure] = []
+    for low, high in _HU_RANGES:
+        in_range = (smooth_hu > low) & (smooth_hu < high)
+        allowed = (in_range | (gas & (low < 20) & (high > 1000))) & unlabelled
+        for sigma_mm in _OPENING_SIGMAS_MM:
+            cores, _ = ndimage.label(blur(allowed, sigma_mm / spacing_mm) > 0.88)
+            sizes_ml = np.bincount(cores.ravel()) * spacing_mm.prod() / 1000
+            for number, core_box in enumerate(ndimage.find_objects(cores), start=1):
+                if not 0.5 < sizes_ml[number] < _VOLUMES_ML[1]:
+                    continue
+                box = grown_box(core_box, (2 * sigma_mm + FAR_MM) / spacing_mm, hu.shape)
+                reach = blur(cores[box] == number, sigma_mm / spacing_mm)
+                mask = largest_piece(blur(allowed[box] & (reach > 0.04 * reach.max()), 1.8 / spacing_mm) > 0.45)
+                volume_ml = mask.sum() * spacing_mm.prod() / 1000
+                if not _VOLUMES_ML[0] < volume_ml < _VOLUMES_ML[1]:
+                    continue
+                shell = ~mask & (blur(mask, 2 / spacing_mm) > 0.08)
+                if not shell.any() or 1 - allowed[box][shell].mean() < _LEAST_EDGE_SHARE:
+                    continue
+                centre = np.argwhere(mask).mean(axis=0) + [part.start for part in box]
+                if not any(_is_same(other, centre, volume_ml, spacing_mm) for other in found):
+                    found.append(_structure(mask, hu[box], spacing_mm, within=box))
+    return found
+
+
+def _is_same(structure: Structure, centre: Array, volume_ml: float, spacing_mm: Array) -> bool:
+    apart_mm = np.linalg.norm((structure.interior.mean(axis=0) - centre) * spacing_mm)
+    return bool(apart_mm < 8 and 0.7 < structure.volume_ml / volume_ml < 1.4)
