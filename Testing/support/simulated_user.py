@@ -6,10 +6,6 @@ from scipy import ndimage
 from abdomenct.core.resampling import bounding_box, grown_box
 
 
-def dsc(mask, truth):
-    return 2 * np.count_nonzero(mask & truth) / (np.count_nonzero(mask) + np.count_nonzero(truth))
-
-
 def next_click(mask, truth, spacing_mm, rng=None):
     """The voxel, whether it is inside, and its depth in the error in mm. None if nothing is wrong.
 

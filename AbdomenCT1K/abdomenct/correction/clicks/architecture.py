@@ -43,6 +43,6 @@ def logit_change(ops: Operations, image: Tensor, context: Tensor) -> Tensor:
     half = residual("encode1", ops.convolve("stem", image) + ops.convolve("context", context))
     quarter = residual("encode2", ops.convolve("down2", ops.relu(half)))
     eighth = residual("bottom_b", residual("bottom_a", ops.convolve("down3", ops.relu(quarter))))
-    quarter = residual("decode2", quarter + ops.convolve("up2", ops.relu(eighth)))
-    half = residual("decode1", half + ops.convolve("up1", ops.relu(quarter)))
+    quarter = residual("decode2", quarter + ops.convolve("up2", eighth))
+    half = residual("decode1", half + ops.convolve("up1", quarter))
     return ops.convolve("up0", ops.relu(ops.convolve("mix", half) + ops.convolve("detail", image)))

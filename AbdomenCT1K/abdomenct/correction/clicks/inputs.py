@@ -8,7 +8,7 @@ from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.separable import blur
 
 PATCH = 48  # Voxels along each axis.
-CHANNELS, MASK_CHANNEL, CONTEXT = 8, 3, 4
+CHANNELS, MASK_CHANNEL, CONTEXT = 8, 1, 4
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,39 @@ class Patch:
     def inputs(self) -> tuple[Array, Array]:
         """The image, with its channels first, and the context: the click's direction and the spacing."""
         image = np.zeros((CHANNELS, *self.hu.shape), np.float32)
-        image[0] = np.tanh(self.hu / 500) * 2
-        image[1] = np.tanh((self.hu - 60) / 120) * 1.5
-        image[MASK_CHANNEL], image[4] = self.mask, self.others
-        image[5], image[6] = _spots(self.marks > 0), _spots(self.marks < 0)
-        sign = 0
+        image[0] = np.tanh(self.hu / 500) + np.tanh((self.hu - 60) / 120)
+        image[MASK_CHANNEL], image[2] = 2 * self.mask - 1, self.others
+        if self.marks.any():
+            image[3] = (blur(self.marks, 1.2) * 100).clip(-4, 4)
+        sign = 0 if not self.newest.any() else 1 if self.inside else -1
         smooth_hu = blur(self.hu, 0.7)
-        if self.newest.any():
-            sign = 1 if self.inside else -1
+        if (sampled := self.newest if sign else self.mask > 0.5).any():
+            difference_hu = smooth_hu - np.median(smooth_hu[sampled])
+            image[4] = np.tanh(difference_hu / 40)
+            image[5] = 2 / (1 + (difference_hu / 30) ** 2)
+        if sign:
             halo = blur(self.newest, 5)
-            image[7] = halo * (2 * sign / halo.max())
-            image[2] = np.tanh((self.hu - smooth_hu[self.newest].mean()) / 40)
-        elif (body := self.mask > 0.5).any():
-            image[2] = np.tanh((self.hu - np.median(smooth_hu[body])) / 40)
+            image[6] = halo * (2 * sign / halo.max())
+            image[7] = 3 * sign * np.exp(-_geodesic_distance(smooth_hu, self.newest))
         return image, np.array([sign, *np.log(self.spacing_mm / 2.5)], np.float32).reshape(CONTEXT, 1, 1, 1)
 
 
-def _spots(marked: Array) -> Array | float:
-    return np.minimum(blur(marked, 1.2) * 100, 4) if marked.any() else 0.0
+def _geodesic_distance(hu: Array, seeds: Array) -> Array:
+    """The cost of the cheapest path from a seed, where crossing an edge in the image is expensive.
+
+    With it, the network learns far sooner to stop at borders. Paths are found by two rounds of sweeps along the axes.
+    """
+    contrast = np.tanh((hu - np.median(hu[seeds])) / 150) * 150
+    distance = np.where(seeds, np.float32(0), np.float32(50))
+    costs = []
+    for axis in range(3):
+        steps_hu = np.abs(np.diff(np.ascontiguousarray(np.moveaxis(contrast, axis, 0)), axis=0))
+        costs.append(0.025 + np.maximum(steps_hu - 4, 0) / 40)
+    for axis in (2, 1, 0) * 2:
+        planes = np.ascontiguousarray(np.moveaxis(distance, axis, 0))
+        for index, cost in enumerate(costs[axis]):
+            np.minimum(planes[index + 1], planes[index] + cost, out=planes[index + 1])
+        for index in reversed(range(len(planes) - 1)):
+            np.minimum(planes[index], planes[index + 1] + costs[axis][index], out=planes[index])
+        distance = np.moveaxis(planes, 0, axis)
+    return distance

@@ -17,7 +17,10 @@ class TorchNetwork(nn.ModuleDict):
                 self[name] = nn.Conv3d(second, first, size, stride=2 if size == 2 else 1, padding=size // 3)
             fan_in = first if name.startswith("up") else second * size**3
             # There is no normalisation, so the layers start small enough for their sums not to grow.
-            nn.init.normal_(self.get_parameter(f"{name}.weight"), std=(0.1 if name == "up0" else 0.9) / fan_in**0.5)
+            kernel = torch.randn(first, second, *[size] * 3) * 0.8 / fan_in**0.5
+            if size == 2:  # Starting close to an average, or a repetition, keeps noise and a checkerboard out.
+                kernel = 0.3 * kernel + kernel[..., :1, :1, :1] * (1 if name.startswith("up") else 0.4)
+            self.get_parameter(f"{name}.weight").data = kernel * (0.2 if name == "up0" else 1)
             nn.init.zeros_(self.get_parameter(f"{name}.bias"))
 
     def convolve(self, name: str, features: torch.Tensor) -> torch.Tensor:
@@ -29,4 +32,4 @@ class TorchNetwork(nn.ModuleDict):
 
     def forward(self, image: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
         change: torch.Tensor = logit_change(self, image, context)[:, 0]
-        return change.float() + MASK_LOGIT * (2 * image[:, MASK_CHANNEL].float() - 1)
+        return change.float() + MASK_LOGIT * image[:, MASK_CHANNEL].float()

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file, library_writing
+from abdomenct.correction.clicks.inputs import PATCH
 from abdomenct.correction.clicks.training.episodes import Example, first_example, next_example
 from abdomenct.correction.clicks.training.structures import TrainingScan
 from abdomenct.correction.clicks.training.torch_network import TorchNetwork
@@ -16,7 +17,7 @@ from abdomenct.learning.nnunet.muon import MuonAdamW
 
 CHECKPOINT, WEIGHTS = "checkpoint.pth", "weights.npz"
 BATCH = 6
-_WARM_UP_STEPS, _DECAY_SHARE, _AVERAGING = 40, 0.5, 0.99
+_WARM_UP_STEPS, _SMALL_PATCH_STEPS, _DECAY_SHARE, _AVERAGING = 40, 1500, 0.5, 0.99
 _GOES_ON = 0.58  # The chance that a patch gets a further click.
 _WAITING = 60  # Patches wait for their next click, so that the network has forgotten them by then.
 
@@ -24,7 +25,7 @@ _WAITING = 60  # Patches wait for their next click, so that the network has forg
 class Trainer:
     def __init__(self, folder: Path, device: str, start: Path | None = None) -> None:
         """Resumes from the folder's checkpoint. Without one, it begins with the weights ``start``, or random ones."""
-        self._folder, self._device = folder, device
+        self._folder, self._device, self._is_new = folder, device, start is None
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             self._network = TorchNetwork()
@@ -55,6 +56,10 @@ class Trainer:
             torch.from_numpy(np.stack(arrays)).to(self._device)
             for arrays in (images, contexts, [example.target for example in examples])
         )
+        # A new network first learns what happens close to a click, for which the middle of a patch is enough.
+        margin = 8 if self._is_new and self.step < _SMALL_PATCH_STEPS else 0
+        middle = (..., *[slice(margin, PATCH - margin)] * 3)
+        image, target = image[middle], target[middle]
         image = image.to(torch.bfloat16 if self._bfloat16 else torch.float32, memory_format=torch.channels_last_3d)
         with torch.autocast(self._device, torch.bfloat16, enabled=self._bfloat16):
             logits = self._network(image, context)
@@ -63,15 +68,17 @@ class Trainer:
             raise AbdomenCTError(f"The training in {self._folder} diverged; run it again with a lower learning rate.")
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._network.parameters(), 2.0)
+        warming, cooling = (self.step + 1) / _WARM_UP_STEPS, (1 - self.step / steps) / _DECAY_SHARE
         for group in self._optimiser.param_groups:
-            warming, cooling = (self.step + 1) / _WARM_UP_STEPS, (1 - self.step / steps) / _DECAY_SHARE
             group["lr"] = learning_rate * min(1, warming, cooling)
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.step += 1
         for name, weight in self._network.state_dict().items():
             self._average[name].lerp_(weight, max(1 - _AVERAGING, 1 / self.step))
-        for example, answer in zip(examples, logits.detach().cpu().numpy(), strict=True):
+        for example, middle_logits in zip(examples, logits.detach().cpu().numpy(), strict=True):
+            answer = example.patch.mask - 0.5
+            answer[middle] = middle_logits
             if self._rng.random() < _GOES_ON and (following := next_example(self._rng, example, answer)):
                 self._waiting.append(following)
         return loss.item()
