@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from abdomenct.core.progress import Progress as Progress
     from abdomenct.core.scheme import load_scheme as load_scheme
     from abdomenct.core.volume import Volume as Volume
+    from abdomenct.correction.clicks.corrector import Corrector as Corrector
     from abdomenct.correction.completion.completer import Completer as Completer
     from abdomenct.correction.completion.sparse import make_sparse as make_sparse
+    from abdomenct.correction.correct import correct as correct
     from abdomenct.correction.refine import refine as refine
     from abdomenct.inference.demo import demo as demo
     from abdomenct.inference.doctor import doctor as doctor
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from abdomenct.project.status import project_status as project_status
     from abdomenct.reports.evaluate import evaluate as evaluate
     from abdomenct.screening.run import screen as screen
+    from abdomenct.training.clicks.run import train_clicks as train_clicks
     from abdomenct.training.train import train as train
 else:
     # Read from this file, as Scientific Python's lazy loader reads a stub, so that there is one list of public names.

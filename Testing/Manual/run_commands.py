@@ -38,7 +38,7 @@ from support.manual import ROOT, commands_of, is_only_a_name, pages
 RAN, STARTED, FAILED, NOT_RUN = "ran", "started", "FAILED", "not run"
 LONGEST_S, STOPPING_S = 3600, 60
 MEASUREMENT = re.compile(r"Testing/Speed/|^make speed")
-TRAINING, QUEUED = r"Epoch \d+ of", "Waiting for a step to start"
+TRAINING, QUEUED = r"Epoch \d+ of|Step \d+, loss", "Waiting for a step to start"
 IN_THE_CLONE = ("make", "cmake", "ctest", "pytest", "xvfb-run", ".")
 
 

@@ -162,7 +162,9 @@ def speed(bench):
             times.append([time.perf_counter(), time.process_time()] - started)
             corrector.undo()
         wall_s, cpu_s = np.transpose(times)
-        row(f"512x512x{slices}", len(clicks), *(f"{s:.2f}" for s in (np.median(wall_s), wall_s.max(), np.median(cpu_s))))
+        row(
+            f"512x512x{slices}", len(clicks), *(f"{s:.2f}" for s in (np.median(wall_s), wall_s.max(), np.median(cpu_s)))
+        )
 
 
 def main():

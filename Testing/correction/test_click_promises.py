@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from abdomenct import Corrector, UsageError, Volume
+from abdomenct import AbdomenCTError, Corrector, UsageError, Volume
 
 ORGANS = {"liver": 1, "kidney": 2, "spleen": 3}
 SHAPE = (14, 30, 26)
@@ -173,9 +173,9 @@ def test_a_wrong_click_is_refused_and_is_no_step(two_organs, organ, point, messa
 
 def test_labels_of_another_scan_or_scheme_are_refused(two_organs):
     scan, draft = two_organs
-    with pytest.raises(UsageError, match="do not fit the scan"):
+    with pytest.raises(UsageError, match="does not fit the scan"):
         Corrector(scan, Volume(draft.voxels_kji[1:], draft.ijk_to_ras), network=everything)
-    with pytest.raises(UsageError, match="hold 9, no value of the scheme"):
+    with pytest.raises(AbdomenCTError, match=r"values \(.*9.*\) that are no organs"):
         Corrector(scan, draft.with_voxels(draft.voxels_kji * 3), network=everything)
     with pytest.raises(UsageError, match="painted mask"):
         Corrector(scan, draft, painted_kji=np.zeros((2, 2, 2), bool), network=everything)

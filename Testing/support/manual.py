@@ -32,7 +32,7 @@ def pages():
     return [
         ROOT / "README.md",
         *sorted(ROOT.glob("docs/*.md")),
-        ROOT / "AbdomenCT1K/abdomenct/models/starter/README.md",
+        *sorted(ROOT.glob("AbdomenCT1K/abdomenct/models/*/README.md")),
     ]
 
 

@@ -22,6 +22,7 @@ from abdomenct.models.store import model_folder
 from abdomenct.training.presets import PRESETS
 from support.generated_dicom import save_series
 from support.manual import ROOT
+from support.markups import markup, save_markups
 from support.screening import abdomen
 
 DATA = Path(os.environ.get("ABDOMENCT_TEST_DATA") or ROOT.parent / "shared/data").resolve()
@@ -101,6 +102,11 @@ def long_volume(path, pick):
     write_volume(path, pick(scan, truth))
 
 
+def liver_point(path):
+    ct, truth = abdomen(0, _STEP)
+    save_markups(path, markup(ct, [("liver-1", np.argwhere(truth.voxels_kji == 1).mean(axis=0))]))
+
+
 def starter_as_published(path):
     starter = model_folder(STARTER)
     with zipfile.ZipFile(path, "w") as archive:
@@ -155,6 +161,7 @@ INPUTS = {
     "labels.nii.gz": partial(long_volume, pick=lambda _, truth: truth),
     "sparse.nii.gz": partial(long_volume, pick=lambda _, truth: abdomenct.make_sparse(truth, 0.3)),
     "draft.nii.gz": partial(long_volume, pick=lambda _, truth: truth.with_voxels(np.roll(truth.voxels_kji, 1, 2))),
+    "points.mrk.json": liver_point,
     "nju": lambda folder: abdomenct.init_project(folder, held_out_cases(Path("nju-files"), [400], _STEP)),
     "runs/candidates/results/all-cases": candidates,
     **dict.fromkeys(["runs/full", "runs/semi", "runs/weak"], finished_run),

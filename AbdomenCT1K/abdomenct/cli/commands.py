@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import abdomenct
 from abdomenct.benchmarks.requests import BenchmarkRequest, BuildTestSetRequest, CompareRequest
 from abdomenct.core.progress import Progress
-from abdomenct.correction.requests import RefineRequest
+from abdomenct.correction.requests import CorrectRequest, RefineRequest
 from abdomenct.inference.requests import DemoRequest, DoctorRequest, DraftProjectRequest, SegmentRequest
 from abdomenct.models.requests import AddModelRequest, DownloadModelRequest, ListModelsRequest, RemoveModelRequest
 from abdomenct.project import requests
 from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.screening.requests import ScreenRequest
-from abdomenct.training.requests import TrainRequest
+from abdomenct.training.requests import TrainClicksRequest, TrainRequest
 
 if TYPE_CHECKING:
     from abdomenct.benchmarks.record import BenchmarkRun
@@ -40,6 +40,11 @@ def segment(request: SegmentRequest, progress: Progress) -> bool:
     return results[0].status != "failed" if len(results) == 1 else _summarise_cases(results, progress)
 
 
+def correct(request: CorrectRequest, progress: Progress) -> bool:
+    abdomenct.correct(**request.keywords, progress=progress)
+    return True
+
+
 def refine(request: RefineRequest, progress: Progress) -> bool:
     abdomenct.refine(**request.keywords, progress=progress)
     return True
@@ -48,6 +53,12 @@ def refine(request: RefineRequest, progress: Progress) -> bool:
 def train(request: TrainRequest, progress: Progress) -> bool:
     folder = abdomenct.train(**request.keywords, progress=progress)
     progress.result(f"The model is in {folder}, with its loss curve in loss.png.", model=str(folder))
+    return True
+
+
+def train_clicks(request: TrainClicksRequest, progress: Progress) -> bool:
+    folder = abdomenct.train_clicks(**request.keywords, progress=progress)
+    progress.result(f"The click model is in {folder}.", model=str(folder))
     return True
 
 

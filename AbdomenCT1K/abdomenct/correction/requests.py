@@ -27,3 +27,17 @@ class RefineRequest(Request):
     scheme: Scheme = None
     overwrite: Annotated[bool, Option("", "replace an output that was edited or made elsewhere")] = False
     device: Device = "auto"
+
+
+@dataclass(frozen=True)
+class CorrectRequest(Request):
+    """Correct a draft with clicks, or outline a structure with them."""
+
+    command = "correct"
+    scan: Annotated[Path | str, Argument("SCAN", "a NIfTI, NRRD or MHA file, or a DICOM folder")]
+    output: Annotated[Path | str, Option("OUTPUT", "a .nii.gz or .seg.nrrd file")]
+    points: Annotated[Path | str, Option("FILE", "Slicer's .mrk.json, with points labelled as liver or 'not liver'")]
+    draft: Annotated[Path | str | None, Option("LABELS", "whole labels to start from; default: nothing")] = None
+    scheme: Scheme = None
+    model: Annotated[Path | str | None, Option("FOLDER", "from train-clicks; default: the built-in one")] = None
+    overwrite: Annotated[bool, Option("", "replace an output that was edited or made elsewhere")] = False

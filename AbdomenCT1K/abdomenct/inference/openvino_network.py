@@ -21,7 +21,7 @@ from abdomenct.models.store import converted_folder
 # Importing OpenVINO sends usage statistics. Where this package cannot be imported, it uses a stub that sends nothing.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino  # noqa: E402
+import openvino as openvino  # noqa: E402 - The click network takes it from here.
 
 _HINTS = {FLOAT32: "f32", BFLOAT16: "bf16"}
 _CONVERSION = 2  # Rises when a model would be converted differently.
@@ -44,7 +44,7 @@ class OpenVinoNetwork:
         self.flop_per_tile = sum(map(_convolution_flop, graphs))
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = BFLOAT16 if chosen_precision() == BFLOAT16 and has_bfloat16 else FLOAT32
-        self._folds = [core.compile_model(graph, "CPU", _settings(self.precision)) for graph in graphs]
+        self._folds = [core.compile_model(graph, "CPU", cpu_settings(self.precision)) for graph in graphs]
         self._lock = threading.Lock()  # A compiled model has one buffer, and a caller's threads share the network.
 
     def __call__(self, tile: Array) -> Array:
@@ -62,13 +62,13 @@ def prove_cpu() -> str:
     kernel = np.ones((1, 1, 3, 3, 3), np.float32)
     convolved = openvino.opset13.convolution(image, kernel, [1] * 3, [0] * 3, [0] * 3, [1] * 3)
     core = openvino.Core()
-    compiled = core.compile_model(openvino.Model([convolved], [image]), "CPU", _settings(FLOAT32))
+    compiled = core.compile_model(openvino.Model([convolved], [image]), "CPU", cpu_settings(FLOAT32))
     if not np.allclose(compiled(np.ones((1, 1, 4, 4, 4), np.float32))[0], 27):
         raise RuntimeError("a test convolution came out wrong")
     return str(core.get_property("CPU", "FULL_DEVICE_NAME")).strip()
 
 
-def _settings(precision: str) -> dict[str, object]:
+def cpu_settings(precision: str) -> dict[str, object]:
     # Left to itself, OpenVINO takes 16 bits on newer processors, and every core whatever OMP_NUM_THREADS says.
     return {
         "INFERENCE_PRECISION_HINT": _HINTS[precision],

@@ -9,6 +9,8 @@ from abdomenct.jobs.requests import Device, Slurm
 from abdomenct.models.requests import is_model_folder
 from abdomenct.training.presets import PRESETS
 
+BUILT_IN_WEIGHTS, RANDOM_WEIGHTS = "built-in", "random"
+
 Preset = Annotated[str | None, Option("", "default: quick with a CUDA GPU, otherwise cpu", choices=PRESETS)]
 Epochs = Annotated[int | None, Option("N", "in place of the preset's number")]
 
@@ -27,3 +29,23 @@ class TrainRequest(Request):
     ] = None
     device: Device = "auto"
     slurm: Slurm = None
+
+
+@dataclass(frozen=True)
+class TrainClicksRequest(Request):
+    """Train the click model on a project, or resume its training."""
+
+    command = "train-clicks"
+    project: Annotated[Path | str, Argument("PROJECT", "the project's folder")]
+    output: Annotated[Path | str, Option("MODEL", "the model's folder")]
+    minutes: Annotated[float, Option("N", "how long to train in all")] = 240
+    start: Annotated[
+        Path | str,
+        Option(
+            f"MODEL|{BUILT_IN_WEIGHTS}|{RANDOM_WEIGHTS}",
+            "the weights to begin with",
+            "--from",
+            is_path=lambda text: text not in (BUILT_IN_WEIGHTS, RANDOM_WEIGHTS),
+        ),
+    ] = BUILT_IN_WEIGHTS
+    device: Device = "auto"

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.images import AnyImage, as_labels, as_volume
 from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Array, GeometryError, Volume
@@ -53,25 +54,28 @@ class Corrector:
     >>> corrector.undo()
 
     Without ``labels`` it starts from nothing. Voxels under the mask ``painted_kji`` never change. The corrector keeps
-    that mask and not a copy, so a caller can add to it between clicks.
+    that mask and not a copy, so a caller can add to it between clicks. ``model`` is a folder from ``train_clicks``;
+    several correctors can instead share one loaded ``network``.
     """
 
     def __init__(
         self,
-        scan: Volume,
-        labels: Volume | None = None,
+        scan: AnyImage,
+        labels: AnyImage | None = None,
         scheme: LabelScheme | str | Path = DEFAULT_SCHEME,
         *,
         painted_kji: Array | None = None,
+        model: Path | str | None = None,
         network: Network | None = None,
     ) -> None:
         self.scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme)
+        scan = as_volume(scan, "The scan")
         shape = scan.voxels_kji.shape
         if painted_kji is not None and painted_kji.shape != shape:
             raise UsageError(f"The painted mask's size is {painted_kji.shape}; give it the scan's, {shape}.")
         self._scan, self._painted_kji = scan, painted_kji
         self._labels_kji = np.zeros(shape, np.uint8) if labels is None else _own_copy(labels, scan, self.scheme)
-        self._network = network or ClickNetwork()
+        self._network = network or ClickNetwork(model)
         self._steps: list[_Step] = []
         # The network sees every scan in one orientation. These are views, so they follow each change.
         self._turned_scan = scan.reoriented("RAS")
@@ -148,7 +152,9 @@ class Corrector:
         said_inside = [point for (organ, point), side in said.items() if side and organ == value]
         claimed = [point for (organ, point), side in said.items() if side and organ != value]
         said_outside = [point for (organ, point), side in said.items() if not side and organ == value] + claimed
-        turned = (_moved(np.reshape(group, (-1, 3)), self._to_turned_ijk) for group in (points, said_inside, said_outside))
+        turned = (
+            _moved(np.reshape(group, (-1, 3)), self._to_turned_ijk) for group in (points, said_inside, said_outside)
+        )
         scan = self._turned_scan
         prompt = Prompt(scan.voxels_kji, self._turned_labels, scan.spacing_kji_mm, value, inside, *turned)
         box, wanted = self._turned_back(*propose(self._network, prompt))
@@ -182,17 +188,11 @@ class Corrector:
         return tuple(slice(start, last + 1) for start, last in zip(low, high, strict=True)), mask
 
 
-def _own_copy(labels: Volume, scan: Volume, scheme: LabelScheme) -> Array:
+def _own_copy(labels: AnyImage, scan: Volume, scheme: LabelScheme) -> Array:
     try:
-        voxels_kji = labels.aligned_to(scan).voxels_kji
+        return np.array(as_labels(labels, scheme, "The draft").aligned_to(scan).voxels_kji, order="C")
     except GeometryError as error:
-        raise UsageError(f"The labels do not fit the scan: {error}; give the labels of this scan.") from error
-    known = [0, NOT_ANNOTATED, *(organ.value for organ in scheme.organs)]
-    for plane in voxels_kji:
-        labelled = plane[plane != 0]
-        if (unknown := labelled[~np.isin(labelled, known)]).size:
-            raise UsageError(f"The labels hold {unknown[0]}, no value of the scheme {scheme.name}; give their scheme.")
-    return np.array(voxels_kji, np.uint8, order="C")
+        raise UsageError(f"The draft does not fit the scan: {error}; give the labels of this scan.") from error
 
 
 def _line_through(points: Array) -> Array:

@@ -8,6 +8,7 @@ from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.separable import blur
 
 PATCH = 48  # Voxels along each axis.
+HU_LIMITS = (-1000, 1500)
 CHANNELS, MASK_CHANNEL, CONTEXT = 8, 1, 4
 
 

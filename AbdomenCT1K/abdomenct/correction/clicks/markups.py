@@ -14,7 +14,7 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import RAS_TO_LPS, Array, Volume
 
 # Slicer numbers the points of a list called "not liver" as "not liver-1", "not liver-2" and so on.
-_LABEL = re.compile(r"\s*(?P<outside>not[\s_]|-)?(?P<organ>.*?)([\s_-]+\d+)*\s*", re.IGNORECASE | re.DOTALL)
+_LABEL = re.compile(r"\s*(?P<outside>not[\s_]|-)?(?P<name>(?P<organ>.*?)(_\d+)?)(-\d+)?\s*", re.IGNORECASE | re.DOTALL)
 _TO_RAS = {"LPS": RAS_TO_LPS[:3, :3], "RAS": np.eye(3)}
 _UNITS_MM = {"mm": 1.0, "um": 0.001}
 
@@ -63,20 +63,32 @@ def _point_groups(path: Path, markup: dict[str, Any], progress: Progress) -> lis
     return [points] if points else []
 
 
-def _stroke(path: Path, markup: dict[str, Any], points: list[dict[str, Any]], scan: Volume, scheme: LabelScheme) -> Stroke:
-    label = points[0].get("label") or markup.get("name", "")
-    named = _LABEL.fullmatch(label)
-    if not named or not (organ := scheme.find(named["organ"])):
-        first = scheme.organs[0].name
-        raise UsageError(
-            f"The point '{label}' of {path} names no organ of the scheme {scheme.name}; label it like '{first}' to add, "
-            f"or 'not {first}' to remove."
-        )
+def _stroke(
+    path: Path, markup: dict[str, Any], points: list[dict[str, Any]], scan: Volume, scheme: LabelScheme
+) -> Stroke:
+    labels = [point.get("label") or markup.get("name", "") for point in points]
+    label, meanings = labels[0], {_meaning(path, label, scheme) for label in labels}
+    if len(meanings) > 1:
+        raise UsageError(f"The points of the stroke '{label}' of {path} contradict each other; label them alike.")
     units = markup.get("coordinateUnits", "mm")
     unit_mm = _UNITS_MM[units if isinstance(units, str) else units[0]]
-    points_ras = np.array([point["position"] for point in points], float) @ _TO_RAS[markup.get("coordinateSystem", "LPS")]
+    points_ras = (
+        np.array([point["position"] for point in points], float) @ _TO_RAS[markup.get("coordinateSystem", "LPS")]
+    )
     points_ijk = np.linalg.solve(scan.ijk_to_ras[:3, :3], (points_ras * unit_mm - scan.ijk_to_ras[:3, 3]).T).T
     points_kji = np.rint(points_ijk[:, ::-1])
     if not ((points_kji >= 0) & (points_kji < scan.voxels_kji.shape)).all():
         raise UsageError(f"The point '{label}' of {path} lies outside the scan; give points that were placed on it.")
-    return Stroke(label, organ, not named["outside"], points_kji.astype(int))
+    return Stroke(label, *meanings.pop(), points_kji.astype(int))
+
+
+def _meaning(path: Path, label: str, scheme: LabelScheme) -> tuple[Organ, bool]:
+    """The organ, and whether the point is inside it."""
+    # A second list called "liver" becomes "liver_1", but a scheme may also have a "rib_1".
+    if (named := _LABEL.fullmatch(label)) and (organ := scheme.find(named["name"]) or scheme.find(named["organ"])):
+        return organ, not named["outside"]
+    first = scheme.organs[0].name
+    raise UsageError(
+        f"The point '{label}' of {path} names no organ of the scheme {scheme.name}; label it like '{first}' to add, "
+        f"or 'not {first}' to remove."
+    )

@@ -8,8 +8,9 @@ import numpy as np
 from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.architecture import KERNELS, MASK_LOGIT, Tensor, logit_change
 from abdomenct.correction.clicks.inputs import CHANNELS, CONTEXT, Patch
-from abdomenct.correction.clicks.weights import BUILT_IN, read_weights
-from abdomenct.learning.inference.openvino_network import _settings, openvino
+from abdomenct.correction.clicks.weights import read_weights, weights_file
+from abdomenct.inference.openvino_network import cpu_settings, openvino
+from abdomenct.inference.precision import FLOAT32
 
 Network = Callable[[Patch], Array]  # The log odds that each voxel is inside.
 _OPS = openvino.opset13
@@ -18,12 +19,12 @@ _OPS = openvino.opset13
 class ClickNetwork:
     """Takes patches whose sides are multiples of 8. Several correctors can share one, from one thread."""
 
-    def __init__(self, weights: Path = BUILT_IN) -> None:
-        self._weights = read_weights(weights)
+    def __init__(self, model: Path | str | None = None) -> None:
+        self._weights = read_weights(weights_file(model))
         image = _OPS.parameter([1, CHANNELS, -1, -1, -1], np.float32)
         context = _OPS.parameter([1, CONTEXT, 1, 1, 1], np.float32)
         graph = openvino.Model([logit_change(self, image, context)], [image, context])
-        self._compiled = openvino.Core().compile_model(graph, "CPU", _settings("float32"))
+        self._compiled = openvino.Core().compile_model(graph, "CPU", cpu_settings(FLOAT32))
 
     def __call__(self, patch: Patch) -> Array:
         change = self._compiled([array[None] for array in patch.inputs()], share_inputs=True)[0][0, 0]

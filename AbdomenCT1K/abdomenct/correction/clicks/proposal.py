@@ -8,12 +8,16 @@ from scipy import ndimage
 from abdomenct.core.resampling import Box, bounding_box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Array
-from abdomenct.correction.clicks.inputs import PATCH, Patch
+from abdomenct.correction.clicks.inputs import HU_LIMITS, PATCH, Patch
 from abdomenct.correction.clicks.network import Network
 from abdomenct.correction.clicks.separable import blur
 from abdomenct.correction.clicks.window import Window
 
-P = dict(first=2.0, zoom=1.5, most=7.0, finest=1.3, margin=0.0, face=12, refine=1, mirror=0, guide=1.0, budget=80**3, zin=1, thick=0.75, others=1, size=48)
+_FINEST_MM, _FIRST_MM, _COARSEST_MM, _ZOOM = 1.3, 2.0, 7.0, 1.5  # The sizes of a window's voxels.
+_MARGIN_VOXELS, _MARGIN_MM = 12, 30  # Both sides together: round a stroke or a small object, and round a large one.
+_MOST_VOXELS = 80**3  # In the window that redraws a large object's border.
+_SOFT_TISSUE_HU = (-150, 300)
+_THICK, _CUT_OFF_VOXELS = 0.75, 12
 
 
 @dataclass(frozen=True)
@@ -41,27 +45,27 @@ class _Answer:
 def propose(network: Network, prompt: Prompt) -> tuple[Box, Array]:
     """A box of the scan that holds the click, and in it the voxels that belong on the click's side."""
     low, high = prompt.newest.min(axis=0), prompt.newest.max(axis=0)
-    centre = (low + high) // 2
-    first_mm = voxel_mm = max(P["first"], prompt.spacing_mm.min(), ((high - low) * prompt.spacing_mm).max() / (PATCH - 12))
+    centre, native_mm, room = (low + high) // 2, prompt.spacing_mm.min(), PATCH - _MARGIN_VOXELS
+    voxel_mm = max(_FIRST_MM, native_mm, ((high - low) * prompt.spacing_mm).max() / room)
     answer = _ask(network, prompt, _window(prompt, centre, voxel_mm))
-    while _is_cut_off(answer) and voxel_mm * P["zoom"] < P["most"]:
-        voxel_mm *= P["zoom"]
+    while _is_cut_off(answer) and voxel_mm * _ZOOM < _COARSEST_MM:
+        voxel_mm *= _ZOOM
         answer = _ask(network, prompt, _window(prompt, centre, voxel_mm))
     extent = answer.window.scan_box(bounding_box(answer.change) or ())
     extent_mm = np.array([part.stop - part.start for part in extent]) * prompt.spacing_mm
-    middle = np.array([(part.start + part.stop) // 2 for part in extent])
-    if voxel_mm > P["first"] * 1.2 and voxel_mm > prompt.spacing_mm.min() * 1.2 and P["refine"]:
-        finer_mm = max(P["first"], np.cbrt(np.prod(extent_mm + 30) / P["budget"]))
-        answer = _ask(network, prompt, _window(prompt, middle, finer_mm, extent_mm + 30), answer)
-    elif P["zin"] and prompt.spacing_mm.min() < 0.8 * voxel_mm and extent_mm.max() < P["finest"] * (PATCH - 12):
-        answer = _ask(network, prompt, _window(prompt, centre, P["finest"]))
+    if voxel_mm > 1.2 * max(_FIRST_MM, native_mm):
+        middle, field_mm = np.array([(part.start + part.stop) // 2 for part in extent]), extent_mm + _MARGIN_MM
+        finer_mm = max(_FIRST_MM, np.cbrt(np.prod(field_mm) / _MOST_VOXELS))
+        answer = _ask(network, prompt, _window(prompt, middle, finer_mm, field_mm), answer)
+    elif native_mm < 0.8 * voxel_mm and extent_mm.max() < _FINEST_MM * room:
+        answer = _ask(network, prompt, _window(prompt, centre, _FINEST_MM))
     return _on_scan_grid(prompt, answer)
 
 
 def _window(prompt: Prompt, centre: Array, voxel_mm: float, extent_mm: Array | None = None) -> Window:
     step = voxel_mm / prompt.spacing_mm
     step[step < 1.25] = 1  # Resampling by so little would only blur.
-    shape = np.full(3, P["size"])
+    shape = np.full(3, PATCH)
     if extent_mm is not None:
         shape = np.maximum(32, 8 * np.ceil(extent_mm / (step * prompt.spacing_mm) / 8).astype(int))
     return Window(centre, step, shape, prompt.hu.shape)
@@ -71,11 +75,11 @@ def _ask(network: Network, prompt: Prompt, window: Window, coarse: _Answer | Non
     """With ``coarse``, the network is shown that answer as the mask, and only redraws its border."""
     labels = np.ascontiguousarray(prompt.labels[window.box])
     mask = window.reduce(labels == prompt.value)
-    others = window.reduce((labels != 0) & (labels != prompt.value) & (labels != NOT_ANNOTATED)) * P["others"]
+    others = window.reduce((labels != 0) & (labels != prompt.value) & (labels != NOT_ANNOTATED))
     newest = window.marked(prompt.newest)
     marks = window.marked(prompt.said_inside).astype(np.int8) - window.marked(prompt.said_outside)
     marks[newest] = sign = 1 if prompt.inside else -1
-    hu = window.reduce(prompt.hu[window.box].clip(-1000, 1500))
+    hu = window.reduce(_hu_in(prompt, window.box, HU_LIMITS))
     patch = shown = Patch(hu, mask, others, window.step * prompt.spacing_mm, marks, newest, prompt.inside)
     room = 1 - mask if prompt.inside else mask
     if coarse:
@@ -83,15 +87,16 @@ def _ask(network: Network, prompt: Prompt, window: Window, coarse: _Answer | Non
         taken = np.clip(0.5 + coarse.window.sample(coarse.logits, window.positions) / 4, 0, 1) * near
         drafted = np.maximum(mask, taken) if prompt.inside else np.minimum(mask, 1 - taken)
         shown = replace(patch, mask=drafted, others=others * (1 - drafted), newest=np.zeros_like(newest))
-    logits = network(shown)
-    if P["mirror"]:
-        f = {n: getattr(shown, n)[..., ::-1] for n in ("hu", "mask", "others", "marks", "newest")}
-        logits = (logits + network(replace(shown, **f))[..., ::-1]) / 2
-    logits = sign * logits - P["margin"]
+    logits = sign * network(shown)
     candidates = (logits > 0) & (room > 0.4) & window.in_scan
     if coarse:
         candidates &= blur(near, 1.5) > 0.1
     return _Answer(window, patch, logits, connected_to(newest, candidates))
+
+
+def _hu_in(prompt: Prompt, box: Box, limits: tuple[int, int]) -> Array:
+    """Voxels without a value count as air."""
+    return np.asarray(np.fmin(np.fmax(prompt.hu[box].astype(np.float32), limits[0]), limits[1]))
 
 
 def connected_to(seeds: Array, mask: Array) -> Array:
@@ -109,8 +114,8 @@ def _grown(mask: Array) -> Array:
 
 def _is_cut_off(answer: _Answer) -> bool:
     """Whether a thick part of the change reaches the window's edge. A thin rind along the border does not count."""
-    thick = blur(answer.change, 1.0) > P["thick"]
-    return bool(np.count_nonzero(thick) - np.count_nonzero(thick[2:-2, 2:-2, 2:-2]) > P["face"])
+    thick = blur(answer.change, 1.0) > _THICK
+    return bool(np.count_nonzero(thick) - np.count_nonzero(thick[2:-2, 2:-2, 2:-2]) > _CUT_OFF_VOXELS)
 
 
 def _on_scan_grid(prompt: Prompt, answer: _Answer) -> tuple[Box, Array]:
@@ -121,10 +126,10 @@ def _on_scan_grid(prompt: Prompt, answer: _Answer) -> tuple[Box, Array]:
     logits = answer.logits.clip(-6, 6)
     if (window.step == 1).all():
         return box, window.sample(np.where(near, logits, -1), positions) > 0
-    hu = answer.patch.hu.clip(-150, 300)
+    hu = answer.patch.hu.clip(*_SOFT_TISSUE_HU)
     mean_hu = blur(hu, 1.0)
     covariance = blur(hu * logits, 1.0) - mean_hu * blur(logits, 1.0)
-    slope = P["guide"] * covariance / (blur(hu * hu, 1.0) - mean_hu**2 + 25**2) * near
-    fine_hu = blur(prompt.hu[box].clip(-150, 300), np.where(window.step > 1, 0.7 / prompt.spacing_mm, 0)) if P["guide"] else 0
+    slope = covariance / (blur(hu * hu, 1.0) - mean_hu**2 + 25**2) * near
+    fine_hu = blur(_hu_in(prompt, box, _SOFT_TISSUE_HU), np.where(window.step > 1, 0.7 / prompt.spacing_mm, 0))
     offset = np.where(near, logits, np.minimum(logits, -2)) - slope * hu
     return box, window.sample(offset, positions) + window.sample(slope, positions) * fine_hu > 0

@@ -14,6 +14,11 @@ from abdomenct.correction.clicks.architecture import KERNELS
 BUILT_IN = Path(__file__).parents[2] / "models" / "clicks" / "weights.npz"
 
 
+def weights_file(model: Path | str | None) -> Path:
+    """Of a model's folder, or of the built-in model."""
+    return Path(model) / BUILT_IN.name if model and Path(model).is_dir() else Path(model or BUILT_IN)
+
+
 def read_weights(path: Path) -> dict[str, Array]:
     weights = {}
     try:
@@ -25,7 +30,7 @@ def read_weights(path: Path) -> dict[str, Array]:
                     if weights[key].shape != shape or not np.isfinite(weights[key]).all():
                         raise ValueError(key)
     except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UsageError(f"{path} is not a click model; give the weights.npz that its training wrote.") from error
+        raise UsageError(f"{path} is not a click model; give a folder that train-clicks wrote.") from error
     return weights
 
 

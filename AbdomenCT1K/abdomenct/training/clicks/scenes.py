@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from abdomenct.core.volume import Array
-from abdomenct.correction.clicks.training.canvas import SHAPE, Canvas
-from abdomenct.correction.clicks.training.structures import Structure, TrainingScan
+from abdomenct.training.clicks.canvas import SHAPE, Canvas
+from abdomenct.training.clicks.structures import Structure, TrainingScan
 
 
 @dataclass
@@ -41,7 +41,9 @@ def _canvas(
 
 
 def _organ(rng: np.random.Generator, scan: TrainingScan) -> Scene:
-    weights = np.array([1.0 if organ.volume_ml > 800 else 0.9 if organ.volume_ml < 130 else 0.6 for organ in scan.organs])
+    weights = np.array(
+        [1.0 if organ.volume_ml > 800 else 0.9 if organ.volume_ml < 130 else 0.6 for organ in scan.organs]
+    )
     organ = scan.organs[rng.choice(len(weights), p=weights / weights.sum())]
     radius_mm, from_nothing = _radius_mm(organ), rng.random() < 0.25
     if from_nothing:

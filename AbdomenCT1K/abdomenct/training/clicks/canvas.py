@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.inputs import PATCH
 from abdomenct.correction.clicks.separable import blur, interpolation, transform
-from abdomenct.correction.clicks.training.structures import FAR_MM, Structure, TrainingScan
+from abdomenct.training.clicks.structures import FAR_MM, Structure, TrainingScan
 
 SHAPE = (PATCH,) * 3
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abdomenct.core.volume import Array
-from abdomenct.correction.clicks.training.scenes import Scene
+from abdomenct.training.clicks.scenes import Scene
 
 
 def faulty_draft(scene: Scene) -> Array:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.pieces import largest_piece
+from abdomenct.core.connected_components import largest_component
 from abdomenct.core.resampling import Box, bounding_box, grown_box
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.clicks.separable import blur
+from abdomenct.correction.clicks.inputs import HU_LIMITS
+from abdomenct.correction.clicks.separable import blur, interpolation, transform
 
 FAR_MM = 14.0  # Signed distances are clipped to this.
+_FINEST_MM = 1.5  # Finer scans are averaged to about this.
 # Fluid, unenhanced and enhanced tissue, contrast and bone, and anything that fat surrounds.
 _HU_RANGES = ((-25, 40), (20, 95), (60, 190), (95, 4000), (140, 4000), (210, 4000), (-15, 4000), (15, 4000))
 _OPENING_SIGMAS_MM = (2.5, 4.5, 8.0)
@@ -44,11 +46,14 @@ class TrainingScan:
     @classmethod
     def prepare(cls, scan: Volume, labels: Volume, draft: Volume | None, scheme: LabelScheme) -> "TrainingScan":
         """The three volumes share a grid, and at least one organ is labelled."""
-        spacing_mm = scan.reoriented("RAS").spacing_kji_mm
-        values = labels.reoriented("RAS").voxels_kji
-        values = np.where(values == NOT_ANNOTATED, 0, values).astype(np.uint8)
+        scan = scan.reoriented("RAS")
+        steps = np.maximum(1, np.rint(_FINEST_MM / scan.spacing_kji_mm)).astype(int)
+        spacing_mm, every = scan.spacing_kji_mm * steps, tuple(slice(None, None, step) for step in steps)
+        values = labels.reoriented("RAS").voxels_kji[every]
         box = grown_box(bounding_box(values) or (), np.array([90, 70, 50]) / spacing_mm, values.shape)
-        hu, values = scan.reoriented("RAS").voxels_kji[box].clip(-1000, 1500).astype(np.float32), values[box].copy()
+        axes = zip(box, scan.voxels_kji.shape, steps, strict=True)
+        averages = [interpolation(np.arange(part.start, part.stop) * step, size, step) for part, size, step in axes]
+        hu, values = transform(scan.voxels_kji.clip(*HU_LIMITS), averages), values[box].copy()
         organs = []
         for organ in scheme.organs:
             pieces, _ = ndimage.label(values == organ.value)
@@ -56,7 +61,7 @@ class TrainingScan:
             for piece in np.argsort(-sizes)[: organ.count]:
                 drafted = None
                 if draft is not None:
-                    drafts, _ = ndimage.label(draft.reoriented("RAS").voxels_kji[box] == organ.value)
+                    drafts, _ = ndimage.label(draft.reoriented("RAS").voxels_kji[every][box] == organ.value)
                     touching = np.isin(drafts, np.setdiff1d(drafts[pieces == piece + 1], [0]))
                     drafted = _structure(touching, hu, spacing_mm) if touching.any() else None
                 organs.append(_structure(pieces == piece + 1, hu, spacing_mm, organ.value, drafted))
@@ -110,7 +115,7 @@ def _unnamed(hu: Array, labels: Array, spacing_mm: Array) -> list[Structure]:
                     continue
                 box = grown_box(core_box, (2 * sigma_mm + FAR_MM) / spacing_mm, hu.shape)
                 reach = blur(cores[box] == number, sigma_mm / spacing_mm)
-                mask = largest_piece(blur(allowed[box] & (reach > 0.04 * reach.max()), 1.8 / spacing_mm) > 0.45)
+                mask = largest_component(blur(allowed[box] & (reach > 0.04 * reach.max()), 1.8 / spacing_mm) > 0.45)
                 volume_ml = mask.sum() * spacing_mm.prod() / 1000
                 if not _VOLUMES_ML[0] < volume_ml < _VOLUMES_ML[1]:
                     continue

@@ -1,17 +1,19 @@
 """A simulated user who corrects one training patch, click after click, and sees the network's own answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
+from abdomenct.core.resampling import Box
 from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.inputs import PATCH, Patch
 from abdomenct.correction.clicks.separable import blur
-from abdomenct.correction.clicks.training.canvas import SHAPE
-from abdomenct.correction.clicks.training.drafts import coarse_draft, faulty_draft
-from abdomenct.correction.clicks.training.scenes import random_scene
-from abdomenct.correction.clicks.training.structures import TrainingScan
+from abdomenct.training.clicks.canvas import SHAPE
+from abdomenct.training.clicks.drafts import coarse_draft, faulty_draft
+from abdomenct.training.clicks.scenes import random_scene
+from abdomenct.training.clicks.structures import TrainingScan
 
 _LEAST_ERROR_VOXELS = 12
 # In use, the patch is centred on the click.
@@ -23,8 +25,17 @@ class Example:
     patch: Patch
     target: Array  # The share of each voxel that is truly inside.
 
+    def box_round_click(self, side: int) -> Box:
+        newest = self.patch.newest
+        centre = np.argwhere(newest).mean(axis=0).astype(int) if newest.any() else np.full(3, PATCH // 2)
+        return tuple(slice(start, start + side) for start in (centre - side // 2).clip(0, PATCH - side).tolist())
 
-def first_example(rng: np.random.Generator, scans: list[TrainingScan]) -> Example:
+    def cropped(self, box: Box) -> "Example":
+        images = {name: getattr(self.patch, name)[box] for name in ("hu", "mask", "others", "marks", "newest")}
+        return Example(replace(self.patch, **images), self.target[box])
+
+
+def first_example(rng: np.random.Generator, scans: Sequence[TrainingScan]) -> Example:
     while True:
         scene = random_scene(rng, scans[rng.integers(len(scans))])
         canvas, target = scene.canvas, scene.canvas.fill(scene.target_mm)

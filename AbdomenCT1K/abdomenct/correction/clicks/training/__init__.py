@@ -1,1 +1,0 @@
-"""Training the click model. Only this package needs torch."""

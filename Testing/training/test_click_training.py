@@ -1,0 +1,85 @@
+"""``abdomenct train-clicks``, and that what it trains is what a click runs."""
+
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import abdomenct
+from abdomenct.correction.clicks.network import ClickNetwork
+from abdomenct.correction.clicks.weights import BUILT_IN, read_weights
+from abdomenct.training.clicks.episodes import first_example, next_example
+from abdomenct.training.clicks.structures import TrainingScan
+from abdomenct.training.clicks.torch_network import TorchNetwork
+from abdomenct.training.clicks.trainer import Trainer
+from support.screening import abdomen, project_of
+
+
+@pytest.fixture(scope="module")
+def scans():
+    return [TrainingScan.prepare(*abdomen(step=2), None, abdomenct.load_scheme())]
+
+
+def test_openvino_and_torch_give_the_same_answer(scans):
+    patch, network = first_example(np.random.default_rng(0), scans).patch, TorchNetwork()
+    network.load_state_dict({name: torch.from_numpy(weight) for name, weight in read_weights(BUILT_IN).items()})
+    with torch.no_grad():
+        expected = network(*(torch.from_numpy(array[None]) for array in patch.inputs()))[0].numpy()
+    assert np.allclose(ClickNetwork()(patch), expected, atol=1e-2)
+    assert BUILT_IN.stat().st_size < 10e6
+
+
+def test_the_simulated_user_clicks_on_errors_and_never_contradicts_the_ground_truth(scans):
+    rng, seen = np.random.default_rng(1), 0
+    for _ in range(12):
+        example = first_example(rng, scans)
+        for _ in range(2):
+            patch, truth = example.patch, example.target > 0.5
+            assert np.array_equal(patch.marks[patch.marks != 0] > 0, truth[patch.marks != 0])
+            assert np.isfinite(patch.inputs()[0]).all()
+            if patch.newest.any():
+                seen += 1
+                assert ((patch.mask > 0.5) != patch.inside)[patch.newest].any()
+                assert example.cropped(example.box_round_click(32)).patch.newest.any()
+            if not (example := next_example(rng, example, patch.mask - 0.5)):
+                break
+    assert seen > 12
+
+
+def test_a_stopped_training_goes_on_from_its_checkpoint_and_gives_a_model_that_clicks(run, tmp_path, monkeypatch):
+    project, model = project_of(tmp_path, {"a": abdomen(step=2)}).folder, tmp_path / "model"
+    real_step, shares = Trainer.train_step, []
+
+    def a_minute_long(trainer, scans, share_done):
+        shares.append(share_done)
+        if len(shares) == 2:
+            raise KeyboardInterrupt
+        loss = real_step(trainer, scans, share_done)
+        trainer.seconds = 60.0 * trainer.step
+        return loss
+
+    monkeypatch.setattr(Trainer, "train_step", a_minute_long)
+    monkeypatch.setattr("abdomenct.training.clicks.run._SAVE_S", -1)
+    command = ["train-clicks", project, "-o", model, "--minutes", 2, "--device", "cpu"]
+    assert run(*command)[0] == 1
+    status, _, err = run(*command, "--from", "random")
+    assert status == 2 and "begun with other" in err
+    assert run(*command)[0] == 0
+    assert shares == [0, 0.5, 0.5]
+    assert sorted(path.name for path in model.iterdir()) == ["training.json", "weights.npz"]
+    assert json.loads((model / "training.json").read_text()) == {
+        "format_version": 1,
+        "from": mock.ANY,
+        "cases": ["a"],
+        "minutes": 2,
+        "steps": 2,
+    }
+    trained, shipped = (read_weights(path)["stem.weight"] for path in (model / "weights.npz", BUILT_IN))
+    assert 0 < np.abs(trained - shipped).max() < 0.01
+    scan, labels = abdomen()
+    inner = np.argwhere(labels.voxels_kji == 3).mean(axis=0)
+    assert abdomenct.Corrector(scan, model=model).click("spleen", inner).volume_ml > 20
+    status, _, err = run(*command)
+    assert status == 2 and "is not empty" in err
