@@ -53,8 +53,8 @@ def test_a_click_brings_a_missed_organ_back_exactly_as_the_corrector_does(run, c
 
 def test_from_nothing_only_the_clicked_organ_is_written_and_torch_is_never_imported(case, tmp_path):
     script = (
-        "import sys, abdomenct; sys.modules['torch'] = None;"
-        "abdomenct.correct('ct.nii', 'out.seg.nrrd', 'points.mrk.json')"
+        "import sys, abdomenct;"
+        "abdomenct.correct('ct.nii', 'out.seg.nrrd', 'points.mrk.json'); assert 'torch' not in sys.modules"
     )
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
@@ -66,7 +66,7 @@ def test_from_nothing_only_the_clicked_organ_is_written_and_torch_is_never_impor
 def test_no_scan_input_revision_or_drawing_is_replaced(run, case, tmp_path):
     write_volume("other-scan.nii", case[0])
     write_volume("drawing.nii", case[0].with_voxels(case[1]))
-    revision = next((small_project(tmp_path / "study").folder / "cases").rglob("*.seg.nrrd"))
+    revision = next((small_project(tmp_path / "study").folder / "cases").rglob("*.nii.gz"))
     for output in ("ct.nii", "draft.nii", "other-scan.nii", revision, "drawing.nii"):
         before = (tmp_path / output).read_bytes()
         options = [] if output == "drawing.nii" else ["--overwrite"]

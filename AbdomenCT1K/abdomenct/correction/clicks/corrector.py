@@ -91,7 +91,7 @@ class Corrector:
         """Adds the region at a voxel to the organ, or with ``inside=False`` removes it."""
         return self.stroke(organ, [point_kji], inside)
 
-    def stroke(self, organ: str, points_kji: ArrayLike, inside: bool = True) -> Change:
+    def stroke(self, organ: str, points_kji: Sequence[Sequence[float] | Array] | Array, inside: bool = True) -> Change:
         """The same for a line through the points, as one step. It passes over painted voxels."""
         value, inside = self._organ(organ).value, bool(inside)
         points = _line_through(self._checked(points_kji))
@@ -124,7 +124,7 @@ class Corrector:
         names = ", ".join(organ.name for organ in self.scheme.organs)
         raise UsageError(f"'{name}' is no organ of the scheme {self.scheme.name}; name one of {names}.")
 
-    def _checked(self, points_kji: ArrayLike) -> Array:
+    def _checked(self, points_kji: object) -> Array:
         try:
             points = np.rint(np.asarray(points_kji, float))
         except (TypeError, ValueError):
@@ -135,7 +135,7 @@ class Corrector:
             if not ((point >= 0) & (point < self._labels_kji.shape)).all():
                 indices = ", ".join(f"{index:.0f}" for index in point)
                 raise UsageError(f"The voxel ({indices}) is outside the scan, whose size is {self._labels_kji.shape}.")
-        return points.astype(int)
+        return np.asarray(points, int)
 
     def _said(self) -> dict[tuple[int, Point], bool]:
         """Whether the user last put a voxel inside an organ or outside, by the organ's value and the voxel."""

@@ -37,7 +37,7 @@ class Example:
 
 def first_example(rng: np.random.Generator, scans: Sequence[TrainingScan]) -> Example:
     while True:
-        scene = random_scene(rng, scans[rng.integers(len(scans))])
+        scene = random_scene(rng, scans[int(rng.integers(len(scans)))])
         canvas, target = scene.canvas, scene.canvas.fill(scene.target_mm)
         if np.count_nonzero(target > 0.5) < _LEAST_ERROR_VOXELS:
             continue

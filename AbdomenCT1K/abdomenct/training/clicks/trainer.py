@@ -116,8 +116,8 @@ class Trainer:
 def _has_bfloat16(device: str) -> bool:
     """Without hardware for it, bfloat16 is slower than float32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _loss(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
