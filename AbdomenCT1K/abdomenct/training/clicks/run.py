@@ -12,7 +12,8 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.files.scan_identity import file_sha256
-from abdomenct.core.progress import MUTED, NO_LISTENER, Progress
+from abdomenct.core.progress import MUTED, Progress
+from abdomenct.core.request import called_with
 from abdomenct.correction.clicks.weights import BUILT_IN, read_weights, weights_file, write_weights
 from abdomenct.inference.predict import predict
 from abdomenct.jobs.gpu import choose_device
@@ -23,7 +24,7 @@ from abdomenct.project.project import open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.clicks.structures import TrainingScan
 from abdomenct.training.clicks.trainer import Trainer
-from abdomenct.training.requests import BUILT_IN_WEIGHTS, RANDOM_WEIGHTS
+from abdomenct.training.requests import BUILT_IN_WEIGHTS, RANDOM_WEIGHTS, TrainClicksRequest
 
 _RECORD_FILE, _FORMAT_VERSION = "training.json", 1
 _SAVE_S = 60
@@ -31,17 +32,10 @@ _SAVE_S = 60
 _SCANS_IN_MEMORY, _STEPS_PER_SCAN = 24, 200
 
 
-def train_clicks(
-    project: Path | str,
-    output: Path | str,
-    minutes: float = 240,
-    *,
-    start: Path | str = BUILT_IN_WEIGHTS,
-    device: str = "auto",
-    progress: Progress = NO_LISTENER,
-) -> Path:
+@called_with(TrainClicksRequest)
+def train_clicks(request: TrainClicksRequest) -> Path:
     """Trains into the folder ``output``, or resumes there. The learning rate reaches zero after ``minutes`` in all."""
-    output = Path(output)
+    output, minutes, start, progress = Path(request.output), request.minutes, request.start, request.progress
     run = RunFolder(output / TRAINING_FOLDER)
     if not 0 < minutes < math.inf:
         raise UsageError(f"{minutes} is no time to train for; give a positive number of minutes.")
@@ -49,11 +43,11 @@ def train_clicks(
         raise UsageError(f"{output} is not empty; choose a new folder, and to improve a model give it as --from.")
     first = None if start == RANDOM_WEIGHTS else weights_file(None if start == BUILT_IN_WEIGHTS else start)
     weights = read_weights(first) if first else None
-    cases = training_cases(open_project(project), progress)
+    cases = training_cases(open_project(request.project), progress)
     inputs = {"from": file_sha256(first).hex() if first else None, "cases": [labelled.case.name for labelled in cases]}
     if (run.path / _RECORD_FILE).exists() and read_record(run.path / _RECORD_FILE, _FORMAT_VERSION) != inputs:
         raise UsageError(f"{output} holds a training begun with other cases or weights; use those or a new folder.")
-    device = choose_device(device, progress)
+    device = choose_device(request.device, progress)
 
     write_record(run.path / _RECORD_FILE, _FORMAT_VERSION, inputs)
     with holding(run):
