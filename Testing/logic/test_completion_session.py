@@ -123,13 +123,17 @@ def test_the_preview_is_what_apply_does_and_a_neighbours_draft_gives_way(workspa
 
 
 @pytest.mark.parametrize("is_marked", [False, True])
-def test_a_stroke_does_not_finish_its_slice_but_marking_does(workspace, is_marked):
+@pytest.mark.parametrize("is_reopened", [False, True])
+def test_a_stroke_does_not_finish_its_slice_but_marking_does(workspace, is_marked, is_reopened):
     session, hole = workspace.session, (abs(K - 20) < 6) & (abs(J - 24) < 6) & (abs(I - 20) < 6)
     session.take_draft(np.uint8(BALL & ~hole), session.scheme.organs, "starter")
     completing = watching(session)
     for stroke in (K == 16, K == 24, (K == 20) & (J == 24)):
         paint(session, "liver", hole & stroke)
         completing.follow(view_axis=0)
+    if is_reopened:
+        session = workspace.open_case("a")
+        completing = watching(session)
     if is_marked:
         completing.mark(segment_id(session.nodes.segmentation_node, "liver"), (0, 20), True)
     liver = complete(session, completing) == 1

@@ -1,6 +1,6 @@
 """Completing segments as a person edits them: from their drawn slices, their draft and any other edits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class _State:
 
     mask: Layer
     edited: Layer = EMPTY_LAYER
+    unseen: Slices = field(default_factory=dict)  # Drawn before the segment was first seen, so ``mask`` has the edits.
 
 
 class DrawingCompleter:
@@ -51,17 +52,22 @@ class DrawingCompleter:
         self._completer: tuple[LabelScheme, Completer[Volume]] | None = None
 
     def observe(self, drawing: Drawing) -> None:
-        """Call after each edit. A segment's draft is what it holds when it is first seen."""
+        """Call after each edit. A segment's draft is what it holds when it is first seen.
+
+        Any slice that it has by then may have had a mere stroke, so none counts as finished.
+        """
         for segment in drawing.segments:
             if segment.identifier not in self._states:
                 layer = drawing.layers[segment.layer]
-                self._states[segment.identifier] = [
-                    _State(replace(layer, voxels_kji=layer.voxels_kji == segment.style.value))
-                ]
+                mask = replace(layer, voxels_kji=layer.voxels_kji == segment.style.value)
+                self._states[segment.identifier] = [_State(mask, unseen=segment.drawn_slices)]
+                self._stroked[segment.identifier] = {
+                    (axis, index) for axis, indices in segment.drawn_slices.items() for index in indices
+                }
 
     def note(self, before: Drawing, segment: Segment, axis: str, index: int, is_stroke: bool) -> None:
         """Call when a slice is painted on or marked, with the drawing and its segment as they were before."""
-        stroked = self._stroked.setdefault(segment.identifier, set())
+        stroked = self._stroked[segment.identifier]
         if not is_stroke:
             stroked.discard((axis, index))
         elif index not in segment.drawn_slices.get(axis, ()):
@@ -119,7 +125,7 @@ class DrawingCompleter:
             raise AbdomenCTError("No slice is drawn yet; draw an organ on a few slices, or mark some as right.")
         work = _Work(self._completer[1], self._scan, [segment.drawn_slices for segment in segments.values()])
         for organ, segment in sorted(segments.items(), key=lambda item: not item[1].drawn_slices):
-            stroked = self._stroked.get(segment.identifier, set())
+            stroked = self._stroked[segment.identifier]
             work.add(organ, segment, drawing.mask(segment), self._states[segment.identifier], stroked)
         return work
 
@@ -158,10 +164,11 @@ class _Work:
         for axis, indices in segment.drawn_slices.items():
             for index in indices:
                 along = AXES.index(axis)
-                is_partial = (axis, index) in stroked if has_draft else mask.take(index, along).any()
+                is_unseen, is_empty = index in state.unseen.get(axis, ()), not mask.take(index, along).any()
+                is_partial = (axis, index) in stroked and not (is_unseen and is_empty) if has_draft else not is_empty
                 listed = self.arguments["stroked" if is_partial else "drawn"].setdefault(organ.name, {})
                 listed.setdefault(axis, []).append(index)
-                if has_draft and not is_partial and state is states[0]:
+                if has_draft and (is_unseen or not is_partial) and state is states[0]:
                     _undo_unseen_edit(np.moveaxis(draft, along, 0), index, np.delete(self._spacing_mm, along))
         if segment.drawn_slices:
             edited |= (draft != mask) & planes
