@@ -90,6 +90,49 @@ def test_a_stroke_speaks_only_for_its_own_place(scan, tmp_path, crf):
     np.testing.assert_array_equal(result & ~FIRST & ~SECOND, draft)
 
 
+@pytest.mark.parametrize("indices", [(29, 30, 31), (28, 29, 30, 31), (24, 25, 26, 35), (24, 30, 36)])
+@pytest.mark.parametrize("has_island", [False, True])
+def test_each_edit_of_a_copy_of_the_draft_is_completed_by_itself(scan, tmp_path, indices, has_island):
+    organ, island = ORGAN & (I < 60), has_island & ((K - 30) ** 2 + (J - 25) ** 2 + (I - 75) ** 2 < 7**2)
+    result = refined(tmp_path, scan, organ & ~FIRST | FIRST & on(*indices), organ & ~FIRST | island) == 1
+    assert result[FIRST & ~on(*indices)].mean() > 0.8
+    np.testing.assert_array_equal(result & ~FIRST, organ & ~FIRST)
+
+
+def test_an_edit_in_3d_stays_as_it_is_and_the_user_is_told(scan, tmp_path):
+    edited = ORGAN & ~FIRST | ((K - 30) ** 2 + (J - 25) ** 2 + (I - 20) ** 2 < 6**2)
+    with pytest.warns(UserWarning) as caught:
+        np.testing.assert_array_equal(refined(tmp_path, scan, edited, ORGAN & ~FIRST), edited)
+    assert "Nothing was completed" in str(caught[-1].message)
+
+
+def test_adjacent_slices_without_the_rest_of_the_draft_are_no_copy_of_it(scan, tmp_path):
+    result = refined(tmp_path, scan, ORGAN & on(*range(27, 34)), ORGAN & ~FIRST) == 1
+    assert result[ORGAN & ~FIRST].all() and result[FIRST].mean() > 0.9
+
+
+@pytest.mark.parametrize("others", [(), (27, 33)], ids=["never drawn", "drawn on other slices"])
+def test_with_255_one_kidney_is_corrected_and_the_other_stays(scan, tmp_path, others):
+    spill = (abs(K - 42) < 4) & (abs(J - 25) < 5) & (abs(I - 20) < 5)
+    sparse = np.where(on(24, 30, 36, 40, *others), 2 * (FIRST & ~on(*others) | SECOND & on(*others)), 255)
+    result = refined(tmp_path, scan, sparse, 2 * (FIRST | SECOND | spill)) == 2
+    assert result[SECOND].all() and result[FIRST & (K <= 36)].all()  # No slice says where, from 37 to 39, it ends.
+    assert others or result[spill & (K >= 40)].mean() < 0.1
+
+
+def test_with_255_the_missed_part_alone_is_added_and_an_empty_slice_ends_it(scan, tmp_path):
+    missed = ORGAN & (abs(K - 30) < 9) & (I < 40)
+    result = refined(tmp_path, scan, np.where(on(23, 30, 37, 42), missed, 255), ORGAN & ~missed)
+    assert result[missed].mean() > 0.97
+    np.testing.assert_array_equal(result & ~missed, ORGAN & ~missed)
+
+
+def test_with_255_whole_slices_erase_a_false_island_and_an_empty_one_ends_the_organ(scan, tmp_path):
+    organ, island = ORGAN & (I < 60) & (K < 45), (abs(K - 30) < 3) & (abs(J - 25) < 4) & (abs(I - 75) < 4)
+    result = refined(tmp_path, scan, np.where(on(20, 30, 44, 47), organ, 255), ORGAN & (I < 60) & (K < 50) | island)
+    assert result[organ].all() and not result[island].any() and not result[47:].any()
+
+
 def test_a_stroke_among_outlines_does_not_erase_its_slice(scan, tmp_path):
     sparse = ORGAN & (on(10, 24, 36, 50) | on(30) & (abs(J - 25) < 2))
     np.testing.assert_array_equal(refined(tmp_path, scan, sparse, ORGAN & ~FIRST) & ~FIRST, ORGAN & ~FIRST)

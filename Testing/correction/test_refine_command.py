@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import abdomenct
 from abdomenct.core.files import read_annotation, read_labels, read_scan, write_labels
+from abdomenct.core.files.drafts import read_untouched_draft, replaceable_draft
 from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
@@ -123,17 +125,78 @@ def test_an_edited_output_is_replaced_only_when_asked(refine, tmp_path):
 
 
 def test_organs_that_were_not_annotated_keep_their_draft(refine, tmp_path):
-    assert "no kidney or spleen or pancreas on slices where" in refine("--labels liver.nii --draft full.nii")[2]
+    assert "of the kidney and spleen and pancreas on slices where" in refine("--labels liver.nii --draft full.nii")[2]
     np.testing.assert_array_equal(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))
     assert refine("--labels liver.nii --draft full.nii --organs liver --progress none")[::2] == (0, "")
     assert min(organ_dscs(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))) > 0.998
 
 
 def test_an_organ_that_was_skipped_on_some_slices_is_erased_there_only_if_it_is_named(refine, tmp_path):
-    assert "no liver on slices" in refine("--labels in_turn.nii --draft full.nii")[2]
+    assert "of the liver on slices" in refine("--labels in_turn.nii --draft full.nii")[2]
     np.testing.assert_array_equal(load_as_ras(tmp_path / "out.nii.gz"), load_as_ras("full.nii"))
     assert refine("--labels in_turn.nii --draft full.nii --organs liver,kidney,spleen,pancreas")[0] == 0
     assert not load_as_ras(tmp_path / "out.nii.gz")[load_as_ras("in_turn.nii") == 0].any()
+
+
+def test_segment_replaces_refined_labels_only_when_asked(refine, run, tmp_path):
+    from support.nnunet_models import tiny_plans, write_model
+
+    model = write_model(tmp_path / "model", tiny_plans(), {"labels": {"background": 0, "liver": 1}})
+    output = tmp_path / "out.nii.gz"
+    assert refine("--labels liver.nii")[0] == 0
+    before, line = output.read_bytes(), ("segment", "ct.nii", "-o", output, "--model", model, "--device", "cpu")
+    status, _, err = run(*line)
+    assert status == 1 and "was refined" in err and output.read_bytes() == before
+    assert read_untouched_draft(output, SCHEME)  # So a project imports it as a draft.
+    assert replaceable_draft(output, SCHEME, overwrite=True) is None
+
+
+def test_a_draft_and_labels_are_checked_as_on_import(data, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scan = read_scan(data / "cohort/images/hcc_011_0000.nii.gz").reoriented("RAS")
+    right_kji = read_labels(data / "cohort/labels/hcc_011.nii.gz", SCHEME).aligned_to(scan).voxels_kji
+    liver = right_kji == 1
+    for name, voxels_kji in {
+        "ct": scan.voxels_kji,
+        "inversus": scan.voxels_kji[..., ::-1],
+        "mirrored": right_kji[..., ::-1],
+        "slices": make_sparse(scan.with_voxels(right_kji), 0.125).voxels_kji[..., ::-1],
+        "painted": make_sparse(scan.with_voxels(right_kji), 0.125).voxels_kji[..., ::-1] % 255,
+        "lits": np.uint8(liver) + ndimage.binary_erosion(liver, iterations=10),
+        "poor": np.roll(right_kji, 4, 1),
+    }.items():
+        save_with_nibabel(tmp_path / f"{name}.nii", scan.with_voxels(voxels_kji.copy()))
+    for name, voxels_kji in (("ct_cm", scan.voxels_kji), ("cm", right_kji)):
+        save_with_nibabel(tmp_path / f"{name}.nii", Volume(voxels_kji, np.diag([0.1, 0.1, 0.1, 1]) @ scan.ijk_to_ras))
+
+    def refined(line):
+        return run("refine", *line.split(), "-o", "out.nii", "--crf", "none", "--progress", "none")
+
+    for line, words in (
+        ("ct.nii --draft mirrored.nii", "another voxel order"),
+        ("ct.nii --labels mirrored.nii", "another voxel order"),
+        ("ct.nii --labels slices.nii", "another voxel order"),
+        ("ct.nii --labels painted.nii --draft poor.nii", "another voxel order"),
+        ("ct_cm.nii --draft cm.nii", "centimetres"),
+        ("ct.nii --draft cm.nii", "does not fit"),
+        ("ct.nii --draft lits.nii", "--draft-values 1=liver,2=liver"),
+        ("ct.nii --labels lits.nii", "--label-values 1=liver,2=liver"),
+        ("inversus.nii --draft mirrored.nii", "--orientation header"),
+    ):
+        status, _, err = refined(line)
+        assert status == 1 and words in err and not Path("out.nii").exists()
+    assert refined("ct.nii --draft poor.nii")[0] == 0
+    assert refined("inversus.nii --draft mirrored.nii --orientation header")[::2] == (0, "")
+    assert refined("ct.nii --draft lits.nii --draft-values 1=liver,2=liver")[::2] == (0, "")
+    np.testing.assert_array_equal(read_labels("out.nii", SCHEME).voxels_kji, liver)
+
+
+def test_a_placeholder_spacing_is_named(files, tmp_path):
+    scan = Volume(read_scan(files / "ct.nii").voxels_kji, np.eye(4))
+    save_with_nibabel(tmp_path / "ct.nii", scan)
+    write_labels(tmp_path / "draft.nii", scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8)), SCHEME)
+    with pytest.warns(UserWarning, match="exactly 1 x 1 x 1 mm"):
+        abdomenct.refine(tmp_path / "ct.nii", tmp_path / "out.nii", draft=tmp_path / "draft.nii")
 
 
 def test_no_flag_replaces_a_scan_or_a_revision(refine, files, tmp_path):

@@ -5,24 +5,33 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from abdomenct.core.annotated import listed_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
+from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import is_one_scan, volume_ending
 from abdomenct.core.files.dicom import dicom_files
-from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.files.drafts import REFINED, Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.files.label_values import LabelValues, label_values
+from abdomenct.core.plausibility.labels import check_labels
+from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import DEFAULT_SCHEME, LabelScheme, Organ, is_sparse, load_scheme
+from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme
 from abdomenct.core.volume import GeometryError, Volume
-from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, without_skipped_organs
+from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, keeping_undrawn
 from abdomenct.correction.completion.completer import Completer
 from abdomenct.correction.completion.crf import paper_settings
+from abdomenct.correction.completion.drawn import merged_slices, planes_mask
 from abdomenct.correction.completion.probabilities import Probabilities
+from abdomenct.correction.completion.strokes import is_loose_slices
 from abdomenct.correction.completion.whole_scan import whole_scan_crf
 from abdomenct.correction.paper_crf import load_pydensecrf, paper_crf
+from abdomenct.inference.options import DraftOptions
 
 CRF_CHOICES = ("band", "none", "paper", "paper-fast")
+_WHOLE_MM = 60.0  # Labels on fewer slices than make up this length do not show whole organs.
+_THICKENED_MM = 3.0
 
 
 def refine(
@@ -35,6 +44,9 @@ def refine(
     crf: str = "band",
     scheme: Path | str | None = None,
     organs: Sequence[str] | None = None,
+    label_values: Path | str | None = None,
+    draft_values: Path | str | None = None,
+    orientation: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress = NO_LISTENER,
@@ -47,40 +59,59 @@ def refine(
     _check_request(scan, output, labels, draft, model, crf)
     if organs and not labels:
         raise UsageError("--organs says which organs --labels speaks of; give both or neither.")
+    options = DraftOptions(orientation=orientation)
     progress.update("Reading the scan")
     ct = read_scan(scan)  # A wrong file is refused before any download.
+    if not model and (doubt := placeholder_spacing(ct)):  # A model's predictor checks the scan itself.
+        progress.warn(f"{scan}: {doubt}")
     known, predictor = load_scheme(scheme or DEFAULT_SCHEME), None
     if model:
         from abdomenct.inference.loading import open_predictor  # Without a model, no network's library is loaded.
 
-        predictor = open_predictor(model, None, device, known if scheme else None, progress.part(0.05, 0.1))
+        predictor = open_predictor(
+            model, None, device, known if scheme else None, progress.part(0.05, 0.1), options=options
+        )
         known = predictor.model.record.scheme
     chosen = listed_organs(",".join(organs), known, "--organs") if organs else set(known.organs)
-    replaceable_draft(output, known, overwrite)
+    replaceable_draft(output, known, overwrite, is_refining=True)
 
-    sparse, annotated = _read_on_grid(labels, ct, scan, known) if labels else (None, set())
+    sparse, annotated = None, set[Organ]()
+    if labels:
+        values = _values(label_values, known, "--label-values")
+        sparse, annotated = _read_on_grid(labels, ct, scan, values, chosen if organs else set(), progress)
+        _check_plausible(labels, _as_far_as_drawn(sparse), ct, values, bool(orientation), progress)
     drafted, spoken_of = None, set[Organ]()
     if predictor:
         from abdomenct.correction.model_probabilities import model_probabilities
 
         drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
     elif draft:
-        drafted, spoken_of = _read_draft(draft, ct, scan, known)
+        values = _values(draft_values, known, "--draft-values")
+        found, spoken_of = _read_on_grid(draft, ct, scan, values, set(), progress)
+        if is_sparse(found.voxels_kji):
+            raise AbdomenCTError(f"{draft} has unannotated voxels (255), so it is no draft; give it as --labels.")
+        _check_plausible(draft, found, ct, values, bool(orientation), progress)
+        drafted = Probabilities(found, {})
     if sparse and labels:
         annotation = _annotation(sparse, labels, known, annotated & chosen, bool(organs), drafted, progress)
     else:
         annotation = Annotation(ct.with_voxels(np.zeros(ct.voxels_kji.shape, np.uint8)), {})
     whole = _complete(ct, known, annotation, drafted, crf, progress.part(0.6 if model else 0.1, 0.95))
+    if sparse and drafted:
+        if annotation.fixed_kji is not None:
+            whole = whole.with_voxels(np.where(annotation.fixed_kji, sparse.voxels_kji, whole.voxels_kji))
+        if _changes_only_drawn(whole, drafted.labels, annotation):
+            progress.warn(f"Nothing was completed, so {output} is the draft with only the edits in {labels}.")
 
     # An organ that nobody looked for must not look like one that was found absent.
     volumes_ml = known.volumes_ml(whole)
     written = tuple(organ for organ in known.organs if organ in spoken_of or volumes_ml[organ.name])
-    origin = draft_origin(scan, ["refined"])
-    replaceable_draft(output, known, overwrite)  # Someone may have saved there meanwhile.
+    origin = draft_origin(scan, REFINED)
+    replaceable_draft(output, known, overwrite, is_refining=True)  # Someone may have saved there meanwhile.
     write_draft(output, Draft(whole, origin), replace(known, organs=written or known.organs))
     volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
     listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
-    drawn = {**annotation.drawn, **(annotation.stroked or {})}
+    drawn = merged_slices(annotation.drawn, annotation.stroked or {})
     progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, drawn=drawn)
     return whole
 
@@ -107,20 +138,49 @@ def _check_request(
         load_pydensecrf()
 
 
-def _read_on_grid(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Volume, set[Organ]]:
-    labels, organs = read_annotation(Path(path), scheme, scan)
-    organs |= {organ for organ in scheme.organs if organ not in organs and (labels.voxels_kji == organ.value).any()}
+def _values(text: Path | str | None, scheme: LabelScheme, option: str) -> LabelValues:
+    return replace(label_values(str(text) if text else None, scheme), option=option)
+
+
+def _read_on_grid(
+    path: Path | str, ct: Volume, scan: Path, values: LabelValues, trusted: set[Organ], progress: Progress
+) -> tuple[Volume, set[Organ]]:
+    labels, organs = values.read(Path(path), scan, progress.warn, trusted)
+    organs |= {organ for organ in {*values.scheme.organs} - organs if (labels.voxels_kji == organ.value).any()}
     try:
         return labels.aligned_to(ct), organs
     except GeometryError as error:
         raise AbdomenCTError(f"{path} does not fit {scan}: {error}; give labels on that scan's grid.") from error
 
 
-def _read_draft(path: Path | str, ct: Volume, scan: Path, scheme: LabelScheme) -> tuple[Probabilities, set[Organ]]:
-    labels, organs = _read_on_grid(path, ct, scan, scheme)
-    if is_sparse(labels.voxels_kji):
-        raise AbdomenCTError(f"{path} has voxels that are not annotated (255), so it is no draft; give it as --labels.")
-    return Probabilities(labels, {}), organs
+def _as_far_as_drawn(labels: Volume) -> Volume:
+    """For the plausibility check: drawn slices thick enough for its coarse lattice, and nothing annotated between."""
+    mask = (labels.voxels_kji != 0) & (labels.voxels_kji != NOT_ANNOTATED)
+    held = [mask.any(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+    lengths_mm = labels.spacing_kji_mm * [np.count_nonzero(slices) for slices in held]
+    if not mask.any() or (lengths_mm.min() >= _WHOLE_MM and not is_loose_slices(mask)):
+        return labels
+    axis = int(lengths_mm.argmin())
+    away_mm, (nearest,) = ndimage.distance_transform_edt(~held[axis], labels.spacing_kji_mm[axis], return_indices=True)
+    voxels_kji = labels.voxels_kji.take(nearest, axis)
+    np.moveaxis(voxels_kji, axis, 0)[away_mm > _THICKENED_MM] = NOT_ANNOTATED
+    return labels.with_voxels(voxels_kji)
+
+
+def _check_plausible(
+    path: Path | str, labels: Volume, ct: Volume, values: LabelValues, trust_header: bool, progress: Progress
+) -> None:
+    """Refuses labels that a simple mistake explains, unless the user has ruled that mistake out."""
+    if not (doubt := check_labels(labels, values.scheme, ct, trust_header)):
+        return
+    if not doubt.is_simple_mistake or (doubt.kind == "other label values" and values.is_listed):
+        progress.warn(f"{path}: {doubt.message}")
+        return
+    remedies = {
+        "wrong orientation": " If the header is right, give --orientation header.",
+        "other label values": f" List them with {values.option}.",
+    }
+    raise AbdomenCTError(f"{path}: {doubt.message}{remedies.get(doubt.kind, '')}")
 
 
 def _annotation(
@@ -142,8 +202,7 @@ def _annotation(
     counts = {organ: np.count_nonzero(count_on_slices(sparse, organ, annotation.drawn)) for organ in organs}
     if draft is None and not any(counts.values()):
         raise AbdomenCTError(f"{path} has no whole slice with an organ on it; draw one, or give --draft or --model.")
-    slices = [*annotation.drawn.values(), *(annotation.stroked or {}).values()]
-    if draft and annotation.scribbles_kji is None and not any(slices):
+    if draft and annotation.scribbles_kji is None and annotation.fixed_kji is None and not any(annotation.slices):
         raise AbdomenCTError(f"{path} has nothing drawn in it; draw a slice or a scribble, or leave out --labels.")
     if draft is None and annotation.scribbles_kji is not None:
         progress.warn(f"{path} has annotated voxels outside whole slices; without a draft they reach 20 mm at most.")
@@ -168,18 +227,28 @@ def _sparing_others(
         raise UsageError(
             f"{path} has only empty slices, which cross several organs; name those to erase with --organs."
         )
-    spared = without_skipped_organs(annotation, organs, draft)
-    if names := [organ.name for organ in crossed if spared.drawn[organ.name] != annotation.drawn[organ.name]]:
+    spared, kept = keeping_undrawn(annotation, organs, draft)
+    if kept:
         progress.warn(
-            f"{path} has no {' or '.join(names)} on slices where the draft has, so the draft is kept there; to erase "
-            "it, name every annotated organ with --organs."
+            f"{path} leaves out much or all of the {' and '.join(organ.name for organ in kept)} on slices where the "
+            "draft has it, so the draft is kept there; to erase it, name every annotated organ with --organs."
         )
     return spared
+
+
+def _changes_only_drawn(whole: Volume, draft: Volume, annotation: Annotation) -> bool:
+    changed = whole.voxels_kji != draft.voxels_kji
+    drawn = planes_mask(annotation.slices, changed.shape)
+    for mask in (annotation.scribbles_kji, annotation.fixed_kji):
+        drawn |= False if mask is None else mask
+    return bool(changed.any() and drawn[changed].all())
 
 
 def _complete(
     ct: Volume, scheme: LabelScheme, annotation: Annotation, draft: Probabilities | None, crf: str, progress: Progress
 ) -> Volume:
+    if draft and annotation.fixed_kji is not None and annotation.scribbles_kji is None and not any(annotation.slices):
+        return draft.labels  # Given nothing, the completer would refit the whole draft.
     completer = Completer(ct, scheme, crf=crf == "band")
     is_papers = crf.startswith("paper")
     result = (completer.probabilities if is_papers else completer.complete)(

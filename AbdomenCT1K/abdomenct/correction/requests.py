@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from abdomenct.core.request import Argument, Option, Request, Scheme
+from abdomenct.core.request import Argument, Option, Request, Scheme, is_file
 from abdomenct.jobs.requests import Device
 from abdomenct.models.requests import is_model_folder
+
+_VALUES_HELP = "what the values in SPARSE mean, such as totalsegmentator or 1=liver,2=liver"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class RefineRequest(Request):
     ] = None
     crf: Annotated[str, Option("NAME", "band, none, paper (needs pydensecrf2) or paper-fast")] = "band"
     organs: Annotated[Sequence[str] | None, Option("ORGAN,...", "the only ones that were annotated in SPARSE")] = None
+    label_values: Annotated[Path | str | None, Option("LABELS", _VALUES_HELP, is_path=is_file)] = None
+    draft_values: Annotated[Path | str | None, Option("LABELS", "likewise, for the draft", is_path=is_file)] = None
+    orientation: Annotated[str | None, Option("CODE|auto|header", "as in segment; header for situs inversus")] = None
     scheme: Scheme = None
     overwrite: Annotated[bool, Option("", "replace an output that was edited or made elsewhere")] = False
     device: Device = "auto"

@@ -15,6 +15,7 @@ from abdomenct.core.hounsfield import is_label_map
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
+REFINED = ["refined"]  # Stands for the models in the origin of what ``refine`` wrote.
 _MARK = "abdomenct-draft"
 _DIGITS = 24
 _MODEL_DIGITS = 8
@@ -34,8 +35,7 @@ class Draft:
 
 def draft_origin(scan_path: Path, model_fingerprints: list[str], orientation: str | None = None) -> str:
     """Changes when the scan's files, their stated orientation or the models do."""
-    models = hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
-    return (models + files_checksum(scan_path, orientation or ""))[:_DIGITS]
+    return (_models_digest(model_fingerprints) + files_checksum(scan_path, orientation or ""))[:_DIGITS]
 
 
 def write_draft(path: Path, draft: Draft, scheme: LabelScheme) -> None:
@@ -52,10 +52,11 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
     return draft if stamp == _stamp(draft) else None
 
 
-def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool) -> Draft | None:
+def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool, is_refining: bool = False) -> Draft | None:
     """The draft that is at ``path``, if any. Other labels there could be someone's drawing, and need ``overwrite``.
 
-    Nothing allows writing over a scan, or among a project's revisions.
+    What ``refine`` wrote holds drawn slices, so only ``refine`` replaces it unasked. Nothing allows writing over a
+    scan, or among a project's revisions.
     """
     for folder in path.resolve().parents:
         if folder.name.lower() == "cases" and (folder.parent / "project.json").is_file():
@@ -63,6 +64,8 @@ def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool) -> Draft
     if not path.exists():
         return None
     if draft := read_untouched_draft(path, scheme):
+        if not (overwrite or is_refining) and draft.shares_models_with(_models_digest(REFINED)):
+            raise AbdomenCTError(f"{path} was refined, so it is kept; choose another output, or give --overwrite.")
         return None if overwrite else draft
     if _may_be_a_scan(path):
         raise AbdomenCTError(f"{path} is not a label file, so it is never replaced; choose another output.")
@@ -78,6 +81,10 @@ def _may_be_a_scan(path: Path) -> bool:
         return not (has_segments(path) or is_label_map(read_volume(path)))
     except AbdomenCTError:  # Another program may read it, such as a scan with several phases or a tilted gantry.
         return path.stat().st_size > _TOO_SMALL_FOR_A_SCAN_BYTES
+
+
+def _models_digest(model_fingerprints: list[str]) -> str:
+    return hashlib.sha256(" ".join(model_fingerprints).encode()).hexdigest()[:_MODEL_DIGITS]
 
 
 def _stamp(draft: Draft) -> str:

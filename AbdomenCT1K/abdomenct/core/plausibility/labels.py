@@ -82,7 +82,7 @@ def _anatomical_mistake(
 def _flipped_against_scan(labels: Volume, scan: Volume) -> str:
     """Matching headers do not prove that labels belong to a scan."""
     labels_kji, scan_hu = labels.voxels_kji, scan.voxels_kji
-    if not is_sparse(labels_kji) and 0 < edge_contrast(scan_hu, labels_kji) < _OFF_EDGES:
+    if 0 < edge_contrast(scan_hu, labels_kji) < _OFF_EDGES:
         for turn in TURNS[1:]:
             moved_kji = turned(labels, turn).reoriented("RAS").voxels_kji
             if moved_kji.shape == scan_hu.shape and edge_contrast(scan_hu, moved_kji) > _ON_EDGES:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Array, Volume
 
 _LATTICE_MM = 5.0
@@ -82,8 +83,9 @@ def edge_contrast(scan_hu: Array, labels: Array) -> float:
     across, inside = [], []
     for axis in range(3):
         steps_hu, is_border = np.abs(np.diff(soft_hu, axis=axis)), np.diff(labels, axis=axis) != 0
-        across.append(steps_hu[is_border])
-        inside.append(steps_hu[~is_border & (np.delete(labels, 0, axis) != 0)])
+        higher = np.maximum(np.delete(labels, 0, axis), np.delete(labels, -1, axis))
+        across.append(steps_hu[is_border & (higher != NOT_ANNOTATED)])
+        inside.append(steps_hu[~is_border & (higher != 0) & (higher != NOT_ANNOTATED)])
     across_hu, inside_hu = np.concatenate(across), np.concatenate(inside)
     if across_hu.size < _LEAST_BORDER_VOXELS or not inside_hu.size:
         return 0.0

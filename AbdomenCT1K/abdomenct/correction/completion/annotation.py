@@ -8,27 +8,39 @@ from scipy import ndimage
 
 from abdomenct.core.drawing import Slices
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import Organ, is_sparse
+from abdomenct.core.resampling import Box, whole_box
+from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask
 from abdomenct.correction.completion.outlines import plane_depth_mm
+from abdomenct.correction.completion.sides import sides
+from abdomenct.correction.completion.sparse import plane_axis
 from abdomenct.correction.completion.strokes import is_loose_slices
 
 _OUTLINE_SHARE = 0.3  # Paint that covers less of the draft on its slice is no outline of the organ.
 _LARGE_SHARE = 0.25  # Of the draft on a slice. A smaller component that an outline leaves out is a false positive.
 _BRUSH_MM = 6.0  # Paint that is nowhere deeper is a stroke, not a filled area.
 _SKIPPED_SHARE = 0.25  # Of an organ's largest section. A draft that is larger on a slice is no mere spill.
+_COPIED_SHARE, _UNTOUCHED_SHARE = 2 / 3, 0.1  # A copy keeps this much of the draft, and this much on unchanged slices.
+_CUT_SHARE = 0.7  # Of a change's largest section. An edit of slices ends this abruptly, and one in 3D tapers.
+_Place = tuple[int, int]  # An axis, and a slice along it.
 
 
 @dataclass(frozen=True, eq=False)
 class Annotation:
-    """The arguments of ``Completer.complete``."""
+    """The arguments of ``Completer.complete``, and a mask of the edits in 3D, which ``labels`` leaves out."""
 
     labels: Volume
     drawn: Drawn
     scribbles_kji: Array | None = None
     empty_means_absent: bool = True
     stroked: Drawn | None = None
+    fixed_kji: Array | None = None
+
+    @property
+    def slices(self) -> list[Mapping[str, Sequence[int]]]:
+        """Those of each organ, finished or not."""
+        return [*self.drawn.values(), *(self.stroked or {}).values()]
 
 
 def interpret(
@@ -40,10 +52,18 @@ def interpret(
         return Annotation(labels, drawn, scribbles_kji)
     if draft is None:
         return Annotation(labels, painted_slices(labels, organs), None, False)
-    stroked = dict(_edited_slices(labels, organs, draft))
-    painted = dict(painted_slices(labels, [organ for organ in organs if organ.name not in stroked]))
     shape_kji = labels.voxels_kji.shape
-    voxels_kji, scribbles_kji = labels.voxels_kji.copy(), np.zeros(shape_kji, bool)
+    voxels_kji, (scribbles_kji, fixed_kji) = labels.voxels_kji.copy(), np.zeros((2, *shape_kji), bool)
+    stroked: dict[str, Mapping[str, Sequence[int]]] = {}
+    for organ in organs:
+        mask, drafted = labels.voxels_kji == organ.value, draft.voxels_kji == organ.value
+        if _is_copy(mask, drafted):
+            stroked[organ.name], in_3d = _edits(labels.with_voxels(mask != drafted), organ)
+            if in_3d.any():
+                progress.warn(f"Edits in 3D to the {organ.name} stay as they are; only edited slices are completed.")
+                fixed_kji |= in_3d
+    voxels_kji[fixed_kji] = draft.voxels_kji[fixed_kji]
+    painted = dict(painted_slices(labels, [organ for organ in organs if organ.name not in stroked]))
     for organ in (organ for organ in organs if organ.name in painted):
         mask, drafted = labels.voxels_kji == organ.value, draft.voxels_kji == organ.value
         outlines, areas, scribbles = _slices_by_kind(mask, drafted, painted[organ.name], organ, labels.spacing_kji_mm)
@@ -51,41 +71,44 @@ def interpret(
         if areas:
             progress.warn(f"The {organ.name} covers little of the draft on {_count(areas)}, so it only adds there.")
             stroked[organ.name] = areas
-            kept = drafted & planes_mask([areas], shape_kji) & ~planes_mask([outlines], shape_kji)
-            voxels_kji[kept & (voxels_kji == 0)] = organ.value
+            voxels_kji[drafted & _only_on(areas, outlines, shape_kji) & (voxels_kji == 0)] = organ.value
         if scribbles:
             progress.warn(
                 f"The {organ.name} covers little of the draft on {_count(scribbles)}, so it is taken as scribbles."
             )
             scribbles_kji |= mask & planes_mask([scribbles], shape_kji)
-    return Annotation(
-        labels.with_voxels(voxels_kji), painted, scribbles_kji if scribbles_kji.any() else None, False, stroked
-    )
+    scribbled, fixed = (mask if mask.any() else None for mask in (scribbles_kji, fixed_kji))
+    return Annotation(labels.with_voxels(voxels_kji), painted, scribbled, False, stroked, fixed)
 
 
-def without_skipped_organs(annotation: Annotation, organs: Sequence[Organ], draft: Volume) -> Annotation:
-    """For a file with 255 whose organs nobody named: its 0 must not erase an organ that the person never drew.
+def keeping_undrawn(annotation: Annotation, organs: Sequence[Organ], draft: Volume) -> tuple[Annotation, list[Organ]]:
+    """For a file with 255 whose organs nobody named: its 0 must not erase what the person never drew.
 
-    An organ keeps only the slices that show it, if the file lacks it altogether or where its draft is large.
+    Each organ, and each one of a pair, is judged by itself. Also returns the organs whose draft is kept under a 0.
     """
-    labels, drawn = annotation.labels, dict(annotation.drawn)
+    labels, drawn, stroked = annotation.labels, dict(annotation.drawn), {}
     present = [organ for organ in organs if any(count_on_slices(labels, organ, drawn))]
-    left_out = draft.with_voxels(draft.voxels_kji * (labels.voxels_kji == 0))
-    for organ in organs:
-        if present == [organ] or not present:
-            continue
-        shown: dict[str, list[int]] = {}
-        is_skipped = organ not in present
-        for axis, indices in drawn[organ.name].items():
-            slices = {organ.name: {axis: indices}}
-            holds = np.array(count_on_slices(labels, organ, slices)) > 0
-            shown[axis] = np.array(indices)[holds].tolist()
-            if (lacking := np.array(count_on_slices(left_out, organ, slices))[~holds]).any():
-                sections = np.moveaxis(draft.voxels_kji == organ.value, AXES.index(axis), 0).sum(axis=(1, 2))
-                is_skipped |= lacking.max() > _SKIPPED_SHARE * sections.max()
-        if is_skipped:
-            drawn[organ.name] = shown
-    return replace(annotation, drawn=drawn)
+    if not present:
+        return annotation, []
+    kept = [organ for organ in organs if organ not in present and any(count_on_slices(draft, organ, drawn))]
+    voxels_kji, shape_kji = labels.voxels_kji.copy(), labels.voxels_kji.shape
+    for organ in present:
+        slices, partial = drawn[organ.name], set()
+        empty = {place for place in _places(slices) if not labels.voxels_kji.take(place[1], place[0]).any()}
+        # Paint of another organ does speak of the draft under it.
+        whole_draft = (draft.voxels_kji == organ.value) & np.isin(labels.voxels_kji, (0, organ.value, NOT_ANNOTATED))
+        for side in _sides(draft, organ):
+            mask, drafted = np.zeros(shape_kji, bool), np.zeros(shape_kji, bool)
+            mask[side], drafted[side] = labels.voxels_kji[side] == organ.value, whole_draft[side]
+            if unfinished := _unfinished(mask, drafted, _places(slices), empty if present == [organ] else set()):
+                planes = _only_on(_named(unfinished), _named(_places(slices) - unfinished), shape_kji)
+                voxels_kji[drafted & planes & (voxels_kji == 0)] = organ.value
+                partial |= unfinished - empty if mask.any() else set()  # An empty slice still ends what was added.
+                kept.append(organ)
+        drawn[organ.name], stroked[organ.name] = _named(_places(slices) - partial), _named(partial)
+    drawn = {organ.name: drawn[organ.name] for organ in present}
+    spared = replace(annotation, labels=labels.with_voxels(voxels_kji), drawn=drawn, stroked=stroked)
+    return spared, [organ for organ in organs if organ in kept]
 
 
 def count_on_slices(labels: Volume, organ: Organ, drawn: Drawn) -> list[int]:
@@ -97,16 +120,54 @@ def count_on_slices(labels: Volume, organ: Organ, drawn: Drawn) -> list[int]:
     ]
 
 
-def _edited_slices(labels: Volume, organs: Sequence[Organ], draft: Volume) -> Drawn:
-    """For each organ that is a copy of its draft but for a few slices, the slices that differ."""
-    edited = {}
-    for organ in organs:
-        mask = labels.voxels_kji == organ.value
-        changed = mask != (draft.voxels_kji == organ.value)
-        if mask.any() and not is_loose_slices(mask) and (not changed.any() or is_loose_slices(changed)):
-            found = painted_slices(labels.with_voxels(changed * np.uint8(organ.value)), [organ])
-            edited[organ.name] = found.get(organ.name, {})
-    return edited
+def _is_copy(mask: Array, drafted: Array) -> bool:
+    """Whether the organ is its draft with some edits, and was not drawn anew on many slices."""
+    if np.count_nonzero(mask & drafted) <= _COPIED_SHARE * np.count_nonzero(drafted) or is_loose_slices(mask):
+        return False
+    untouched = max(_sections(mask, axis)[_sections(mask != drafted, axis) == 0].sum() for axis in range(3))
+    return bool(untouched >= _UNTOUCHED_SHARE * np.count_nonzero(mask))
+
+
+def _edits(changed: Volume, organ: Organ) -> tuple[Slices, Array]:
+    """The slices on which a copy of the draft was edited, and a mask of the connected changes that were made in 3D."""
+    components, _ = ndimage.label(changed.voxels_kji)
+    in_3d, thin, places = np.zeros_like(changed.voxels_kji), changed.voxels_kji.copy(), set[_Place]()
+
+    def slices_of(mask: Array) -> set[_Place]:
+        return _places(painted_slices(changed.with_voxels(mask * np.uint8(organ.value)), [organ]).get(organ.name, {}))
+
+    for number, box in enumerate(ndimage.find_objects(components), 1):
+        if not is_loose_slices(change := components[box] == number):
+            thin[box] &= ~change
+            profiles = (np.pad(_sections(change, axis), 1) for axis in range(3))
+            if any(np.abs(np.diff(sections)).max() >= _CUT_SHARE * sections.max() for sections in profiles):
+                places |= slices_of(components == number)
+            else:
+                in_3d[box] |= change
+    return _named(places | slices_of(thin)), in_3d
+
+
+def _sides(draft: Volume, organ: Organ) -> list[Box]:
+    """The whole scan, or a half for each one of a pair."""
+    if organ.paired:
+        occupied = _sections(draft.voxels_kji == organ.value, plane_axis(draft, "sagittal")) > 0
+        if occupied.any():
+            return sides(draft, np.flatnonzero(occupied)[[0, -1]].mean(), occupied)
+    return [whole_box(draft.voxels_kji.shape)]
+
+
+def _unfinished(mask: Array, drafted: Array, places: set[_Place], ends: set[_Place]) -> set[_Place]:
+    """The slices whose paint leaves out the draft, unless the organ is outlined and all of that may be a spill.
+
+    On ``ends``, a spill may have any size.
+    """
+    planes = {(axis, index): (mask.take(index, axis), drafted.take(index, axis)) for axis, index in places}
+    lacking = {place for place in places if not _covers(*planes[place])}
+    largest = {axis: _sections(drafted, axis).max() for axis in {axis for axis, _ in lacking}}
+    is_skipped = any(planes[place][1].sum() > _SKIPPED_SHARE * largest[place[0]] for place in lacking - ends)
+    under_paint = [plane[draft] for plane, draft in planes.values() if plane.any()]
+    is_outlined = bool(under_paint) and sum(map(np.sum, under_paint)) >= _OUTLINE_SHARE * sum(map(len, under_paint))
+    return set() if is_outlined and not is_skipped else lacking
 
 
 def _slices_by_kind(
@@ -120,7 +181,7 @@ def _slices_by_kind(
         along = AXES.index(axis)
         for index in indices:
             paint = mask.take(index, along)
-            if _covers(paint, drafted.take(index, along), organ):
+            if _covers(paint, drafted.take(index, along), organ.paired):
                 kind = outlines
             else:
                 kind = areas if plane_depth_mm(paint, np.delete(spacing_mm, along)).max() > _BRUSH_MM else scribbles
@@ -128,7 +189,7 @@ def _slices_by_kind(
     return outlines, areas, scribbles
 
 
-def _covers(paint: Array, drafted: Array, organ: Organ) -> bool:
+def _covers(paint: Array, drafted: Array, is_pair: bool = False) -> bool:
     """Whether the paint on a slice covers enough of each large connected component of the draft to replace it."""
     components, count = ndimage.label(drafted)
     sizes, covered, touched = (
@@ -136,8 +197,28 @@ def _covers(paint: Array, drafted: Array, organ: Organ) -> bool:
         for pixels in (drafted, paint, ndimage.binary_dilation(paint))
     )
     # One of a pair may be drawn without the other.
-    counts = (sizes >= _LARGE_SHARE * sizes.sum()) & ((touched > 0) | (not organ.paired))
+    counts = (sizes >= _LARGE_SHARE * sizes.sum()) & ((touched > 0) | (not is_pair))
     return bool((covered >= _OUTLINE_SHARE * sizes)[counts].all())
+
+
+def _sections(mask: Array, axis: int) -> Array:
+    """The mask's voxels on each slice along the axis."""
+    return np.asarray(np.count_nonzero(mask, axis=tuple({0, 1, 2} - {axis})))
+
+
+def _only_on(slices: Slices, others: Slices, shape_kji: tuple[int, ...]) -> Array:
+    return np.asarray(planes_mask([slices], shape_kji) & ~planes_mask([others], shape_kji))
+
+
+def _places(slices: Mapping[str, Sequence[int]]) -> set[_Place]:
+    return {(AXES.index(axis), index) for axis, indices in slices.items() for index in indices}
+
+
+def _named(places: set[_Place]) -> Slices:
+    slices: Slices = {}
+    for axis, index in sorted(places):
+        slices.setdefault(AXES[axis], []).append(index)
+    return slices
 
 
 def _count(slices: Slices) -> str:

@@ -53,6 +53,16 @@ def painted_slices(labels: Volume, organs: Sequence[Organ]) -> Drawn:
     return drawn
 
 
+def merged_slices(first: Drawn, second: Drawn) -> Drawn:
+    """Each organ's slices in either."""
+    return {
+        name: _named(
+            [np.unique([*first.get(name, {}).get(axis, ()), *second.get(name, {}).get(axis, ())]) for axis in AXES]
+        )
+        for name in {**first, **second}
+    }
+
+
 def planes_mask(all_slices: Iterable[Mapping[str, Sequence[int]]], shape_kji: tuple[int, ...]) -> Array:
     """The voxels that lie on any of these slices."""
     planes = np.zeros(shape_kji, bool)
