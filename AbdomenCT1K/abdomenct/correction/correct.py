@@ -6,7 +6,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import WRITABLE_ENDINGS, read_annotation, read_scan
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.files.drafts import Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.files.drafts import REFINED, Draft, draft_origin, replaceable_draft, write_draft
 from abdomenct.core.request import called_with
 from abdomenct.core.scheme import DEFAULT_SCHEME, Organ, is_sparse, load_scheme
 from abdomenct.core.volume import Volume
@@ -27,7 +27,7 @@ def correct(request: CorrectRequest) -> Volume:
             raise UsageError(f"{source} does not exist; check the path.")
         if output.exists() and output.samefile(source):
             raise UsageError(f"{output} is one of the inputs; choose another output.")
-    replaceable_draft(output, known, request.overwrite)
+    replaceable_draft(output, known, request.overwrite, is_refining=True)
     progress.update("Reading the scan")
     ct = read_scan(scan)
     strokes = read_strokes(points, ct, known, progress)
@@ -45,8 +45,8 @@ def correct(request: CorrectRequest) -> Volume:
     labels, spoken_of = corrector.labels, spoken_of | {stroke.organ for stroke in strokes}
     volumes_ml = known.volumes_ml(labels)
     written = tuple(organ for organ in known.organs if organ in spoken_of or volumes_ml[organ.name])
-    replaceable_draft(output, known, request.overwrite)  # Someone may have saved there meanwhile.
-    write_draft(output, Draft(labels, draft_origin(scan, ["refined"])), replace(known, organs=written))
+    replaceable_draft(output, known, request.overwrite, is_refining=True)  # Someone may have saved there meanwhile.
+    write_draft(output, Draft(labels, draft_origin(scan, REFINED)), replace(known, organs=written))
     for stroke, volume_ml in zip(strokes, changes, strict=True):
         what = f"{volume_ml:.1f} ml {'added to' if stroke.inside else 'removed from'} the {stroke.organ.name}"
         progress.result(f"{stroke.label}: {what}", point=stroke.label, changed_ml=volume_ml)

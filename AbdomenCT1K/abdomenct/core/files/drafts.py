@@ -15,7 +15,7 @@ from abdomenct.core.hounsfield import is_label_map
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
-REFINED = ["refined"]  # Stands for the models in the origin of what ``refine`` wrote.
+REFINED = ["refined"]  # Stands for the models in the origin of what ``refine`` or ``correct`` wrote.
 _MARK = "abdomenct-draft"
 _DIGITS = 24
 _MODEL_DIGITS = 8
@@ -55,7 +55,7 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
 def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool, is_refining: bool = False) -> Draft | None:
     """The draft that is at ``path``, if any. Other labels there could be someone's drawing, and need ``overwrite``.
 
-    What ``refine`` wrote holds drawn slices, so only ``refine`` replaces it unasked. Nothing allows writing over a
+    Refined labels hold a person's corrections, so only refining replaces them unasked. Nothing allows writing over a
     scan, or among a project's revisions.
     """
     for folder in path.resolve().parents:
