@@ -18,6 +18,7 @@ from support.screening import abdomen, project_of
 # It runs where a small file system is mounted, which only it sees.
 ON_A_SMALL_DISK = """
 import contextlib, io, json, os, pathlib, subprocess, sys
+from abdomenct import unload_models
 from abdomenct.cli.main import main
 from abdomenct.training.presets import PRESETS
 from support.benchmarks import TINY
@@ -31,6 +32,7 @@ for fault, options in (("read-only", "ro"), ("full", "rw"), ("nearly full", "siz
         if fault == "nearly full" and name not in ("models", "convert", "train"):  # These fill it inside a library.
             continue
         os.environ["ABDOMENCT_HOME"] = str(disk / "home") if name in ("models", "convert") else home
+        unload_models()  # As in a new process.
         with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.redirect_stdout(io.StringIO()):
             status = main([*command, "--progress=none"])
         files = [it.name for it in disk.rglob("*") if it.is_file() and it.stat().st_size and it.name != "filler"]
