@@ -60,7 +60,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.actions.shut_down()
         self.project_box.job_view.shut_down()
         self.screening_box.job_view.shut_down()
-        self.engine_box.job_view.shut_down()
+        self.engine_box.shut_down()
 
 
 class AbdomenCT1KTest(ScriptedLoadableModuleTest):

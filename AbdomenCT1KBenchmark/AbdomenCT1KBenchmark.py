@@ -39,7 +39,7 @@ class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
 
     def enter(self) -> None:
         self.engine_box.refresh()
-        self.engine_box.hide_if_set_up()
+        self.engine_box.hide_if_set_up(trains=True)
         self.pages.enter()
 
     def exit(self) -> None:
@@ -48,7 +48,7 @@ class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
     def cleanup(self) -> None:
         slicer.mrmlScene.RemoveObserver(self._observer)
         self.pages.shut_down()
-        self.engine_box.job_view.shut_down()
+        self.engine_box.shut_down()
 
 
 class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):

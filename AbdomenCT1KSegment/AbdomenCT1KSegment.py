@@ -71,7 +71,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.editor_box.leave_scene()
         self.actions.shut_down()
         self.draft_box.job_view.shut_down()
-        self.engine_box.job_view.shut_down()
+        self.engine_box.shut_down()
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()

@@ -22,6 +22,7 @@ from abdomenct.core.files import read_volume, write_volume
 from abdomenct.core.files.dicom import pixels
 from abdomenct.inference import predictor
 from abdomenct.inference.torch_network import TorchNetwork
+from abdomenct.models.nnunet import weights
 from abdomenct.training.presets import PRESETS
 from support.benchmarks import TINY, tiny_project
 from support.generated_dicom import save_series
@@ -105,7 +106,7 @@ def test_only_the_same_request_takes_up_a_stopped_init_and_a_finished_one_is_ref
 
 
 def test_each_librarys_failed_allocation_is_told_as_lack_of_memory():
-    from abdomenct.inference.openvino_network import openvino
+    from abdomenct.inference.openvino_runtime import openvino
 
     for allocate in (
         lambda: np.empty(TOO_MANY_BYTES, np.uint8),
@@ -119,7 +120,7 @@ def test_each_librarys_failed_allocation_is_told_as_lack_of_memory():
 
 
 @pytest.mark.parametrize(
-    ("command", "owner", "name"), [("evaluate", scoring, "compare_labels"), ("models", torch, "load")]
+    ("command", "owner", "name"), [("evaluate", scoring, "compare_labels"), ("models", weights, "load_data")]
 )
 def test_lack_of_memory_is_not_blamed_on_a_sound_file(struck, tmp_path, monkeypatch, command, owner, name):
     monkeypatch.setattr(owner, name, lambda *_, **__: torch.empty(TOO_MANY_BYTES, dtype=torch.uint8))
@@ -170,6 +171,7 @@ def test_a_killed_augmentation_worker_is_named_and_the_same_command_then_succeed
 KILLED_IN_ITS_FIRST_EPOCH = f"""
 import dataclasses, multiprocessing, os, signal, sys
 import abdomenct
+from abdomenct.models.nnunet import weights
 from abdomenct.training.presets import PRESETS
 PRESETS["quick"] = dataclasses.replace(PRESETS["quick"], **{SHORT})
 def listen(event):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from abdomenct.core.errors import FULL_ENGINE_PACKAGES
 from abdomenct.inference.doctor import _MODULES_OF_PACKAGE
 
 ROOT = Path(__file__).parents[1]
@@ -64,7 +65,13 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_licence(wheel):
 
 
 def test_slicers_engine_installs_what_the_package_needs():
-    assert (ROOT / "AbdomenCT1K/AbdomenCT1KLib/engine-requirements.txt").read_text().splitlines() == DEPENDENCIES
+    full, light = (
+        (ROOT / f"AbdomenCT1K/AbdomenCT1KLib/{name}-requirements.txt").read_text().splitlines()
+        for name in ("engine", "light")
+    )
+    heavy = [line for line in DEPENDENCIES if line.startswith(FULL_ENGINE_PACKAGES)]
+    assert full == ["-r light-requirements.txt", *heavy]
+    assert light == [line for line in DEPENDENCIES if line not in heavy]
 
 
 def test_the_doctor_checks_every_dependency():

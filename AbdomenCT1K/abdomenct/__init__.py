@@ -5,11 +5,18 @@ package without torch, and ``abdomenct --help`` must be instant.
 """
 
 import importlib
+import os
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 __version__ = "0.4.0"
+
+# The folder of what Slicer's light engine adds to Slicer's Python, whose launcher would put it last on PYTHONPATH.
+LIGHT_ENGINE_VARIABLE = "ABDOMENCT_LIGHT_ENGINE"
+if os.environ.get(LIGHT_ENGINE_VARIABLE):
+    sys.path.insert(0, os.environ[LIGHT_ENGINE_VARIABLE])
 
 if TYPE_CHECKING:
     from abdomenct.benchmarks.comparison import compare_benchmarks as compare_benchmarks

@@ -4,7 +4,6 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from scipy import ndimage
@@ -13,7 +12,6 @@ from abdomenct import Volume
 from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import whole_box
 from abdomenct.inference import prediction, predictor
-from abdomenct.inference.fused_decoder import fuse_decoder
 from abdomenct.inference.network_grid import NetworkGrid
 from abdomenct.inference.openvino_network import OpenVinoNetwork
 from abdomenct.inference.torch_network import TorchNetwork
@@ -135,27 +133,3 @@ def test_torch_and_openvino_give_the_same_logits(tmp_path, device, tolerance):
     model = open_model("tiny", write_model(tmp_path / "model", tiny_plans(), {"labels": CLASSES}, folds=(0, 1)))
     tile = np.random.default_rng(0).normal(size=model.plans.patch).astype(np.float32)
     assert np.allclose(TorchNetwork(model, device)(tile), OpenVinoNetwork(model, NO_LISTENER)(tile), atol=tolerance)
-
-
-@pytest.mark.parametrize(
-    ("kernels", "strides", "bias"),
-    [
-        ([(3, 3, 3)] * 5, [(1, 1, 1), (2, 2, 2), (2, 2, 2), (1, 2, 2), (2, 1, 1)], True),
-        ([(1, 3, 3), (3, 1, 3), (3, 3, 3)], [(1, 1, 1), (1, 2, 2), (2, 2, 2)], True),
-        ([(3, 5)] * 3, [(1, 1), (2, 2), (2, 1)], False),
-    ],
-)
-def test_a_fused_decoder_gives_the_same_logits_up_to_the_tiles_edge(kernels, strides, bias):
-    torch.manual_seed(0)
-    axes = len(kernels[0])
-    convolution, norm = (getattr(torch.nn, f"{name}{axes}d") for name in ("Conv", "InstanceNorm"))
-    network = PlainConvUNet(
-        1, len(kernels), 4, convolution, kernels, strides, 2, 3, 2, bias, norm, {"affine": True}, nonlin=torch.nn.ReLU
-    ).requires_grad_(False)
-    tile = torch.randn(1, 1, *(16, 24, 16)[:axes])
-    expected = network(tile)
-
-    fuse_decoder(network)
-
-    assert type(network.decoder).__name__ != "UNetDecoder"
-    assert torch.allclose(network(tile), expected, atol=1e-4)

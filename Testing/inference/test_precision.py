@@ -7,7 +7,6 @@ from abdomenct.core.files.drafts import read_untouched_draft
 from abdomenct.inference import openvino_network
 from abdomenct.inference.predictor import Predictor
 from abdomenct.models.loading import load_model
-from abdomenct.models.store import converted_folder
 from support.noise import noise_scan
 from support.volumes import save_with_nibabel
 
@@ -30,13 +29,9 @@ def hints(monkeypatch):
     return asked
 
 
-def test_float32_is_the_default_even_after_an_earlier_releases_trial(hints):
-    model = load_model("starter")
-    Predictor(model, "cpu").load()
-    for folder in converted_folder(model.folder.path).glob("[!.]*"):
-        (folder / "bfloat16-00000000.json").write_text('{"passed": true}')
-    Predictor(model, "cpu").load()
-    assert hints == ["f32", "f32"]
+def test_float32_is_the_default(hints):
+    Predictor(load_model("starter"), "cpu").load()
+    assert hints == ["f32"]
 
 
 def test_a_choice_of_bfloat16_is_recorded_with_the_draft(hints, monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 import abdomenct
 from abdomenct.models.store import converted_folder
-from support.nnunet_models import tiny_plans, write_model
+from support.nnunet_models import tiny_plans, unusual_plans, write_model
 from support.noise import noise_scan
 from support.volumes import save_as_dicom, save_with_nibabel
 
@@ -108,11 +108,12 @@ def test_wrong_usage_gets_one_line_and_changes_nothing(run, scans, arguments):
 
 
 def test_a_damaged_conversion_is_made_again(scans, tmp_path):
-    [first] = abdomenct.segment(scans / "d", tmp_path / "first.nii", "first", "none", "cpu")
-    [weights] = converted_folder(abdomenct.download_model("first").folder.path).rglob("*.bin")
+    model = write_model(tmp_path / "unusual", unusual_plans())
+    [first] = abdomenct.segment(scans / "d", tmp_path / "first.nii", model, "none", "cpu")
+    [weights] = converted_folder(model).rglob("*.bin")
     weights.write_bytes(weights.read_bytes()[:100])
     abdomenct.unload_models()
-    [second] = abdomenct.segment(scans / "d", tmp_path / "second.nii", "first", "none", "cpu")
+    [second] = abdomenct.segment(scans / "d", tmp_path / "second.nii", model, "none", "cpu")
     assert first.output.read_bytes() == second.output.read_bytes()
 
 
@@ -150,8 +151,7 @@ def test_overlapping_files_with_the_network_changes_no_result(scans, tmp_path, m
     assert [bool(it) for it in runs[0][1]] == [True, False, True, True]
 
 
-def test_a_converted_model_needs_no_torch_and_openvino_sends_no_statistics(scans, tmp_path):
-    statuses(scans / "d", tmp_path / "first.nii")
+def test_a_cpu_draft_imports_no_torch_and_openvino_sends_no_statistics(scans, tmp_path):
     modules = modules_after(
         "segment", scans, "-o", tmp_path / "out", "--model", "first", "--locator", "none", "--device", "cpu"
     )

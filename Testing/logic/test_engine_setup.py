@@ -1,12 +1,71 @@
 import os
 import subprocess
 import sys
+import zipfile
 from types import SimpleNamespace
 
 import pytest
 
-from abdomenct import AbdomenCTError
+from abdomenct import AbdomenCTError, UsageError
 from AbdomenCT1KLib.logic import engine, engine_setup
+from AbdomenCT1KLib.logic.light_engine import choose_engine, default_model, is_light, light_folder, mark_finished
+from support.light_python import python_with
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "home"))
+
+
+def write_wheel(folder, name, version, requires=()):
+    folder.mkdir(exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"VERSION = {version}")
+        wheel.writestr(f"{info}/METADATA", "\n".join([*fields, *(f"Requires-Dist: {need}" for need in requires)]))
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
+        wheel.writestr(f"{info}/RECORD", "")
+    return wheel.filename
+
+
+def test_the_light_engine_adds_only_what_slicer_lacks_from_wheels_and_leaves_slicer_as_it_is(tmp_path, monkeypatch):
+    python, wheels = python_with(tmp_path / "slicer", ["pip"]), tmp_path / "wheels, new"
+    bundled = [write_wheel(tmp_path / "bundled", name, 1) for name in ("recent", "outdated")]
+    subprocess.run([python, "-m", "pip", "install", "--no-index", *bundled], check=True)
+    for name, requires in (("runtime", ["recent", "helper"]), ("helper", []), ("outdated", []), ("recent", [])):
+        write_wheel(wheels, name, 2, requires)
+    (tmp_path / "requirements.txt").write_text("runtime\noutdated>=2")
+    monkeypatch.setattr(engine_setup, "_LIGHT_REQUIREMENTS", tmp_path / "requirements.txt")
+    monkeypatch.setattr(sys, "executable", str(python))
+    before = sorted((tmp_path / "slicer").rglob("*"))
+    assert not choose_engine("", os.environ).is_set_up
+
+    assert engine_setup.start_setup(os.environ, wheels=wheels).result() == ""
+
+    assert sorted((tmp_path / "slicer").rglob("*")) == before
+    assert {path.stem for path in light_folder().glob("*.py")} == {"runtime", "helper", "outdated"}
+
+    next(wheels.glob("helper*")).unlink()
+    with pytest.raises(AbdomenCTError, match=r"Step 1 of 2.*helper"):
+        engine_setup.start_setup(os.environ, wheels=wheels).result()
+
+    environment = choose_engine("", os.environ).command().environment
+    script = "import abdomenct, helper, outdated, recent; print(outdated.VERSION, recent.VERSION)"
+    assert subprocess.check_output([python, "-c", script], env=environment).split() == [b"2", b"1"]
+
+
+def test_a_folder_without_wheels_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="holds no wheels"):
+        engine_setup.start_setup({}, wheels=tmp_path)
+
+
+def test_a_chosen_python_wins_over_the_light_engine_whose_first_model_needs_no_download():
+    light_folder().mkdir(parents=True)
+    mark_finished(sys.executable)
+    light, chosen = choose_engine("", {}), choose_engine(sys.executable, {})
+    assert (light.is_set_up, is_light(light), default_model(light)) == (True, True, "starter")
+    assert (chosen.is_set_up, is_light(chosen), default_model(chosen)) == (True, False, "totalsegmentator")
 
 
 def test_a_set_up_with_no_index_says_which_step_failed_and_why(tmp_path, monkeypatch):
@@ -19,15 +78,17 @@ def test_a_set_up_with_no_index_says_which_step_failed_and_why(tmp_path, monkeyp
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     with pytest.raises(AbdomenCTError, match=r"Step 1 of 3.*No matching distribution found for uv"):
-        engine_setup.start_setup(os.environ).result()
+        engine_setup.start_setup(os.environ, full=True).result()
     assert not (tmp_path / "engine").exists()
 
 
-def test_an_intel_mac_is_told_before_anything_is_downloaded(monkeypatch):
+@pytest.mark.parametrize("full", [False, True])
+def test_an_intel_mac_is_told_before_anything_is_downloaded(monkeypatch, full):
+    monkeypatch.setattr(engine_setup.platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(engine_setup, "sys", SimpleNamespace(platform="darwin", executable=sys.executable))
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=b""))
     with pytest.raises(AbdomenCTError, match="Intel"):
-        engine_setup.start_setup({})
+        engine_setup.start_setup({}, full)
 
 
 def test_a_command_for_windows_quotes_what_its_shells_would_act_on(monkeypatch):

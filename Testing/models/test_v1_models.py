@@ -17,7 +17,7 @@ from scipy import ndimage
 from abdomenct import Volume, add_model, list_models
 from abdomenct.models.loading import load_model
 from abdomenct.models.nnunet.network import load_network
-from abdomenct.models.nnunet.v1_pickle import read_pickle
+from abdomenct.models.nnunet.safe_pickle import read_pickle
 from support.nnunet_models import Payload
 from support.nnunet_v1 import CHECKPOINT, as_2d, real_plans, shrunk, write_v1_model
 from support.noise import grid, noise_scan

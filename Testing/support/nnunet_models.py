@@ -87,6 +87,13 @@ def tiny_plans(
     }
 
 
+def unusual_plans():
+    """With a layer that only torch knows."""
+    plans = tiny_plans()
+    plans["configurations"]["base"]["architecture"]["arch_kwargs"]["nonlin"] = "torch.nn.GELU"
+    return plans
+
+
 def write_model(folder, plans, dataset=None, folds=(0,), background_bias=0.0):
     dataset = {"labels": CLASSES, "channel_names": {"0": "CT"}, "file_ending": ".nii.gz"} | (dataset or {})
     folder.mkdir(parents=True)

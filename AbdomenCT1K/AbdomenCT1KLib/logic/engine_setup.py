@@ -1,32 +1,86 @@
-"""Building the engine's environment with uv. Slicer's own packages are not changed."""
+"""Installing the light engine or the full one. Slicer's own packages are not changed."""
 
 import os
+import platform
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.home import home_folder
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
+from AbdomenCT1KLib.logic.light_engine import light_folder, mark_finished
 
-_REQUIREMENTS = Path(__file__).parents[1] / "engine-requirements.txt"
+_FULL_REQUIREMENTS = Path(__file__).parents[1] / "engine-requirements.txt"
+_LIGHT_REQUIREMENTS = Path(__file__).parents[1] / "light-requirements.txt"
+_INSTALL_MISSING = Path(__file__).with_name("install_missing.py")
 # To uv, a build for the wrong GPU satisfies the requirement as well as the right one.
 _FRESH_TORCH = ("--reinstall-package", "torch", "--reinstall-package", "torchvision")
 
 
-def start_setup(startup_environment: Mapping[str, str]) -> ProcessJob:
-    """The job's value is the path of the new Python. Run again, it repairs what is there."""
-    tools, folder = home_folder().absolute() / "uv", home_folder().absolute() / "engine"
-    windows = sys.platform == "win32"
-    uv = str(tools / "bin" / ("uv.exe" if windows else "uv"))
-    python = str(folder / ("Scripts/python.exe" if windows else "bin/python"))
+def start_setup(startup_environment: Mapping[str, str], full: bool = False, wheels: Path | None = None) -> ProcessJob:
+    """Run again, it repairs what is there. With a folder of ``wheels``, it uses no network.
+
+    The job's value is the Python to choose: the full engine's, or "" for the light engine.
+    """
+    if wheels and not any(wheels.glob("*.whl")):
+        raise UsageError(f"{wheels} holds no wheels; choose the folder that pip filled, or none to download them.")
+    source = ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
+    if full:
+        folder, python = _full_folder(), full_python()
+        requirements = [str(_FULL_REQUIREMENTS), *_FRESH_TORCH]
+        commands = _with_uv(folder, requirements, "PyTorch and nnU-Net (up to 3 GB)", source, startup_environment)
+    elif sys.platform == "darwin" and platform.machine() != "arm64":  # No OpenVINO is built for this Slicer's Python.
+        folder, python = light_folder(), _python_in(light_folder())
+        commands = _with_uv(folder, [str(_LIGHT_REQUIREMENTS)], "OpenVINO", source, startup_environment)
+    else:
+        python, commands = sys.executable, _beside_slicer(source, startup_environment)
+
+    def finish() -> str:
+        if full:
+            return python
+        mark_finished(python)
+        return ""
+
+    return ProcessJob().start(commands, finish)
+
+
+def full_python() -> str:
+    return _python_in(_full_folder())
+
+
+def _beside_slicer(source: list[str], environment: Mapping[str, str]) -> list[Command]:
+    options, report = ["--only-binary", ":all:", "--no-user", *source], "missing.json"
+    dry_run = ["--dry-run", "--report", report, "--requirement", str(_LIGHT_REQUIREMENTS)]
+    return [
+        Command(
+            [sys.executable, "-m", "pip", "install", *dry_run, *options],
+            environment,
+            "Step 1 of 2, finding the packages that Slicer lacks",
+        ),
+        Command(
+            [sys.executable, "-P", str(_INSTALL_MISSING), report, str(light_folder()), *options],
+            environment,
+            "Step 2 of 2, installing OpenVINO (about 100 MB)",
+        ),
+    ]
+
+
+def _with_uv(
+    folder: Path, requirements: list[str], title: str, source: list[str], startup_environment: Mapping[str, str]
+) -> list[Command]:
+    """A Python environment of its own."""
+    tools = home_folder().absolute() / "uv"
+    uv = str(tools / "bin" / ("uv.exe" if sys.platform == "win32" else "uv"))
     # "auto" takes the torch build that fits the GPU from PyTorch's index. Set empty, the usual index serves.
     settings = {"UV_TORCH_BACKEND": "auto", "UV_SYSTEM_CERTS": "1"} | dict(startup_environment)
+    if source:
+        settings |= {"UV_TORCH_BACKEND": "", "UV_OFFLINE": "1"}
     environment = {name: value for name, value in settings.items() if value}
-    commands = [
+    return [
         Command(
-            [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(tools), "uv"],
+            [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(tools), *source, "uv"],
             dict(os.environ),
             "Step 1 of 3, fetching the installer",
         ),
@@ -36,21 +90,28 @@ def start_setup(startup_environment: Mapping[str, str]) -> ProcessJob:
             "Step 2 of 3, making a Python environment",
         ),
         Command(
-            [uv, "pip", "install", "--python", python, "--requirements", str(_REQUIREMENTS), *_FRESH_TORCH],
+            [uv, "pip", "install", "--python", _python_in(folder), *source, "--requirements", *requirements],
             environment,
-            "Step 3 of 3, installing PyTorch and nnU-Net (up to 3 GB)",
+            f"Step 3 of 3, installing {title}",
         ),
     ]
-    return ProcessJob().start(commands, finish=lambda: python)
+
+
+def _full_folder() -> Path:
+    return home_folder().absolute() / "engine"
+
+
+def _python_in(environment: Path) -> str:
+    return str(environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
 
 
 def _python_request() -> str:
     if sys.platform == "darwin":
-        # Slicer may run under Rosetta, but torch is built only for Apple's own processors.
+        # Slicer may run under Rosetta, but torch and OpenVINO are built only for Apple's own processors.
         arm = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.optional.arm64"], capture_output=True, check=False)
         if arm.stdout.strip() != b"1":
             raise AbdomenCTError(
-                "PyTorch is no longer built for Macs with Intel processors; draft on another computer."
+                "PyTorch and OpenVINO are no longer built for Macs with Intel processors; draft on another computer."
             )
         return "cpython-3.12-macos-aarch64-none"
     return ">=3.11,<3.14"

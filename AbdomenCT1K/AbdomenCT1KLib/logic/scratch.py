@@ -32,7 +32,8 @@ class Scratch:
 
     def guard(self, python: str, environment: Mapping[str, str]) -> None:
         """Starts a process that removes the folder if this one dies."""
-        self._guard = ChildProcess([python, "-I", "-S", "-c", _GUARD, self.folder], environment, ends_with_parent=True)
+        # Not -I, under which Slicer's Python cannot find its standard library.
+        self._guard = ChildProcess([python, "-P", "-S", "-c", _GUARD, self.folder], environment, ends_with_parent=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

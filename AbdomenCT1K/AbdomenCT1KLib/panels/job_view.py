@@ -7,11 +7,14 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.core.errors import NEEDS_FULL_ENGINE
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label, timer
 
 _POLL_MS = 25
+
+full_engine_listeners: list[Callable[[], None]] = []  # Called when a job says that it needs the full engine.
 
 
 class JobView:
@@ -79,6 +82,9 @@ class JobView:
             self.show_error("\n".join(job.errors))
         else:
             self.say(_("Cancelled.") if job.state == "cancelled" else "\n".join(job.warnings))
+        if any(NEEDS_FULL_ENGINE in message for message in (*job.errors, *job.warnings)):
+            for listener in full_engine_listeners:
+                listener()
         with reported_to(self.show_error):
             self._on_end(job)
         self._on_change()

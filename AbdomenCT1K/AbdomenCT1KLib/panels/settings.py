@@ -7,6 +7,7 @@ import slicer
 
 from abdomenct.inference.requests import DraftSettings
 from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.light_engine import choose_engine, default_model
 
 ENGINE_PYTHON, MODEL, LOCATOR, DEVICE = "EnginePython", "Model", "Locator", "Device"
 PROJECT, PERSON, DRAFT_AHEAD = "Project", "Person", "DraftAhead"
@@ -21,9 +22,14 @@ def set_setting(key: str, value: str) -> None:
 
 
 def draft_settings() -> DraftSettings:
-    model, device = get_setting(MODEL, str(DraftSettings.model)), get_setting(DEVICE, DraftSettings.device)
+    model, device = get_setting(MODEL, default_model(current_engine())), get_setting(DEVICE, DraftSettings.device)
     return DraftSettings(model=model, locator=get_setting(LOCATOR) or None, device=device)
 
 
+def chosen_python() -> str:
+    """Empty for the light engine."""
+    return os.environ.get("ABDOMENCT_PYTHON") or get_setting(ENGINE_PYTHON)
+
+
 def current_engine() -> Engine:
-    return Engine(os.environ.get("ABDOMENCT_PYTHON") or get_setting(ENGINE_PYTHON), slicer.util.startupEnvironment())
+    return choose_engine(chosen_python(), slicer.util.startupEnvironment())

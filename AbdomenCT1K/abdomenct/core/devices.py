@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from abdomenct.core.full_engine import has_full_engine
+
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
@@ -21,4 +23,5 @@ def installed_gpu() -> str | None:
     if sys.platform == "darwin":
         return "mps" if platform.machine() == "arm64" else None
     has_nvidia_driver = shutil.which("nvidia-smi") or Path("/proc/driver/nvidia").exists()
-    return "cuda" if has_nvidia_driver or "rocm" in importlib.metadata.version("torch") else None
+    has_rocm = has_full_engine() and "rocm" in importlib.metadata.version("torch")
+    return "cuda" if has_nvidia_driver or has_rocm else None

@@ -8,6 +8,12 @@ from pathlib import Path
 _NO_MEMORY = re.compile(r"DefaultCPUAllocator|[Ff]ailed to allocate|bad[_ ]alloc")
 _NO_GPU_MEMORY = re.compile(r"(CUDA|HIP|MPS backend)( error:)? out of memory")
 
+FULL_ENGINE_PACKAGES = ("torch", "torchvision", "nnunetv2", "batchgeneratorsv2")
+NEEDS_FULL_ENGINE = (
+    "needs the full engine, with PyTorch and nnU-Net; press 'Set up full engine' in Slicer, or run 'pip install .' in "
+    "the repository."
+)
+
 
 class AbdomenCTError(Exception):
     """Work failed. The message is one sentence that names the file, the cause and the remedy."""
@@ -15,6 +21,14 @@ class AbdomenCTError(Exception):
 
 class UsageError(AbdomenCTError):
     """The request itself is wrong, so no work was started."""
+
+
+class FullEngineError(AbdomenCTError):
+    """Only the light engine is installed."""
+
+    @classmethod
+    def of(cls, subject: str) -> "FullEngineError":
+        return cls(f"{subject} {NEEDS_FULL_ENGINE}")
 
 
 class AbdomenCTWarning(UserWarning):
@@ -46,6 +60,8 @@ def describe(error: Exception) -> str:
 def _sentence(error: Exception) -> str:
     if isinstance(error, AbdomenCTError):
         return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in FULL_ENGINE_PACKAGES:
+        return f"This work {NEEDS_FULL_ENGINE}"
     if is_out_of_memory(error):
         return "The computer ran out of memory; close other programs or choose a smaller model."
     if isinstance(error, OSError):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.errors import FULL_ENGINE_PACKAGES, NEEDS_FULL_ENGINE, AbdomenCTError, describe
+from abdomenct.core.full_engine import has_full_engine
 from abdomenct.core.home import home_folder
 from abdomenct.core.progress import NO_LISTENER, Progress
 
@@ -41,6 +42,7 @@ class Check:
 def doctor(progress: Progress = NO_LISTENER) -> list[Check]:
     probes: dict[str, Callable[[], str]] = {
         "Packages": _packages,
+        "Engine": _engine,
         "Models folder": _home,
         "CPU": _cpu,
         "GPU": _gpu,
@@ -61,17 +63,20 @@ def doctor(progress: Progress = NO_LISTENER) -> list[Check]:
 
 
 def _packages() -> str:
-    for package, module in _MODULES_OF_PACKAGE.items():
+    packages = [name for name in _MODULES_OF_PACKAGE if has_full_engine() or name not in FULL_ENGINE_PACKAGES]
+    for package in packages:
         try:
-            importlib.import_module(module)
+            importlib.import_module(_MODULES_OF_PACKAGE[package])
         except Exception as error:
             raise AbdomenCTError(
                 f"{package} cannot be imported ({error}); press 'Set up engine' in Slicer, or run 'pip install .' in "
                 "the project's folder with this Python."
             ) from error
-    return ", ".join(
-        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _MODULES_OF_PACKAGE)]
-    )
+    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in packages)])
+
+
+def _engine() -> str:
+    return "full" if has_full_engine() else "light: it drafts on the CPU, and does not train"
 
 
 def _home() -> str:
@@ -96,6 +101,8 @@ def _gpu() -> str:
     gpu = installed_gpu()
     if gpu is None:
         return "none found, so models run on the CPU"
+    if not has_full_engine():
+        return f"{gpu} is not used. It {NEEDS_FULL_ENGINE}"
     if fault := gpu_fault(gpu):
         raise AbdomenCTError(f"{fault}. Until then, models run on the CPU.")
     return f"{gpu} ran a test convolution in half precision"

@@ -12,6 +12,7 @@ from typing import Any
 
 from abdomenct.core.devices import installed_gpu
 from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.full_engine import has_full_engine
 from abdomenct.core.progress import Event, Progress, Results
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.inference.case_result import CaseResult, report_case
@@ -80,7 +81,7 @@ def split_execution(
         return None
     if slurm is not None or jobs is not None:
         return ExecutionConfig.choose(device, jobs, slurm, progress)
-    if (installed_gpu() if device == "auto" else device) != "cuda" or len(visible_gpus()) < 2:
+    if not has_full_engine() or (installed_gpu() if device == "auto" else device) != "cuda" or len(visible_gpus()) < 2:
         return None
     execution = ExecutionConfig.choose(device)
     return execution if execution.device == "cuda" else None

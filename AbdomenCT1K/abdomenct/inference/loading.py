@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from abdomenct.core.devices import installed_gpu
+from abdomenct.core.errors import NEEDS_FULL_ENGINE
+from abdomenct.core.full_engine import has_full_engine
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
@@ -28,9 +31,11 @@ def open_predictor(
     options: DraftOptions = DEFAULT_OPTIONS,
 ) -> Predictor:
     """Downloads the model and its locator if need be. Networks that the last call loaded are used again."""
-    device = choose_device(device, progress)
+    wants_gpu, device = device == "auto", choose_device(device, progress)
     chosen = load_model(model, progress.part(0, 0.8))
     chosen = chosen.in_scheme(scheme) if scheme else chosen
+    if wants_gpu and chosen.name != STARTER and not has_full_engine() and installed_gpu():
+        progress.warn(f"Running on the CPU. This computer's GPU {NEEDS_FULL_ENGINE}")
     locator = locator or _usual_locator(chosen)
     coarse = None if locator == NO_LOCATOR else load_model(locator, progress.part(0.8, 1))
     starter = None

@@ -1,46 +1,25 @@
-"""Running a model on the CPU through OpenVINO. Torch is needed once, to convert it."""
+"""Running a model on the CPU through OpenVINO."""
 
 import math
-import shutil
-import sys
 import threading
-import warnings
-from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from abdomenct.core.devices import thread_limit
-from abdomenct.core.files.atomic import atomic_folder, library_writing
 from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array
+from abdomenct.inference.openvino_runtime import openvino
 from abdomenct.inference.precision import BFLOAT16, FLOAT32, chosen_precision
+from abdomenct.inference.unet_graph import unet_graph
 from abdomenct.models.model import Model
-from abdomenct.models.store import converted_folder
-
-# Importing OpenVINO sends usage statistics. Where this package cannot be imported, it uses a stub that sends nothing.
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-
-import openvino as openvino  # noqa: E402 - The click network takes it from here.
+from abdomenct.models.nnunet.unet import read_unet
 
 _HINTS = {FLOAT32: "f32", BFLOAT16: "bf16"}
-_CONVERSION = 2  # Rises when a model would be converted differently.
 
 
 class OpenVinoNetwork:
     def __init__(self, model: Model, progress: Progress) -> None:
-        core = openvino.Core()
-        release = openvino.__version__.split("-")[0]
-        folder = converted_folder(model.folder.path) / f"{model.fingerprint[:24]}-{release}-{_CONVERSION}"
-        paths = [folder / f"fold_{index}.xml" for index in range(len(model.folder.checkpoints))]
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.parent / ".lock"):  # Jobs that start together convert once.
-            try:
-                graphs = [core.read_model(path) for path in paths]
-            except RuntimeError:  # Not converted yet, or the cache is damaged.
-                progress.update(f"Converting {model.name} for this computer (once)")
-                _convert(model, paths)
-                graphs = [core.read_model(path) for path in paths]
+        core, graphs = openvino.Core(), _graphs(model, progress)
         self.flop_per_tile = sum(map(_convolution_flop, graphs))
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = BFLOAT16 if chosen_precision() == BFLOAT16 and has_bfloat16 else FLOAT32
@@ -88,24 +67,13 @@ def _convolution_flop(graph: openvino.Model) -> int:
     return flop
 
 
-def _convert(model: Model, paths: list[Path]) -> None:
-    import torch
+def _graphs(model: Model, progress: Progress) -> list[openvino.Model]:
+    """One for each fold."""
+    graphs = []
+    for checkpoint in model.folder.checkpoints:
+        if not (unet := read_unet(model.folder, model.record.configuration, checkpoint)):
+            from abdomenct.inference.traced_graph import traced_graphs
 
-    from abdomenct.inference.fused_decoder import fuse_decoder
-    from abdomenct.models.nnunet.network import OrganLogits, load_network, smallest_tile
-
-    folder = paths[0].parent
-    for stale in folder.parent.glob("[!.]*"):
-        shutil.rmtree(stale, ignore_errors=True)
-    with atomic_folder(folder) as partial:
-        for checkpoint, path in zip(model.folder.checkpoints, paths, strict=True):
-            network = load_network(model.folder, model.record.configuration, checkpoint)
-            # Tracing runs the network, which at its real tile size takes many seconds and gigabytes.
-            example = torch.zeros((1, 1, *smallest_tile(network)))
-            fuse_decoder(network)
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                merged = OrganLogits(network, model.channel_groups).eval()
-                traced = torch.jit.trace(merged, example, check_trace=False)
-                graph = openvino.convert_model(traced, example_input=example, input=[1, 1, *model.plans.patch])
-            with library_writing(folder):
-                openvino.save_model(graph, partial / path.name, compress_to_fp16=False)
+            return traced_graphs(model, progress)
+        graphs.append(unet_graph(unet, model.plans.patch, model.channel_groups))
+    return graphs

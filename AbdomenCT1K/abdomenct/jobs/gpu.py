@@ -4,6 +4,7 @@ import importlib.metadata
 
 from abdomenct.core.devices import DEVICES, installed_gpu
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.full_engine import has_full_engine, require_full_engine
 from abdomenct.core.progress import NO_LISTENER, Progress
 
 _REINSTALL = "press 'Set up engine', or run 'uv pip install --reinstall --torch-backend auto .' in the project's folder"
@@ -12,8 +13,9 @@ _REINSTALL = "press 'Set up engine', or run 'uv pip install --reinstall --torch-
 def choose_device(requested: str, progress: Progress = NO_LISTENER) -> str:
     if requested not in DEVICES:
         raise UsageError(f"'{requested}' is not a device; choose one of {', '.join(DEVICES)}.")
-    if requested == "cpu":
+    if requested == "cpu" or (requested == "auto" and not has_full_engine()):
         return "cpu"
+    require_full_engine("A GPU")
     gpu = installed_gpu() if requested == "auto" else requested
     if gpu is None:
         return "cpu"

@@ -56,3 +56,4 @@ def _watch(pipe: int, unwound: threading.Event) -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)  # A real signal also ends a wait.
     unwound.wait(GRACE_S)
     kill_tree(os.getpid())
+    os._exit(1)  # Under a launcher, such as Slicer's for its Python, it leads no group.

@@ -10,6 +10,7 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, vanished
+from abdomenct.core.full_engine import has_full_engine, require_full_engine
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.jobs.gpu import choose_device
 from abdomenct.jobs.local import InThisProcess, Processes, local_slots
@@ -62,7 +63,7 @@ class ExecutionConfig:
         if jobs is not None and jobs < 1:
             raise UsageError(f"{jobs} is not a number of jobs; give 1 or more.")
         if slurm is not None:
-            options = SlurmOptions.checked(slurm, device, jobs)
+            options = SlurmOptions.checked(slurm, device if has_full_engine() else choose_device(device), jobs)
             return cls(options.device, [], options)
         device = choose_device(device, progress)
         # On a GPU even a lone step gets a process, which can be ended together with nnU-Net's augmentation workers.
@@ -136,6 +137,8 @@ def run_steps(
     goals, request = list(goals), CURRENT_REQUEST.get()
     run.list_steps(listed(in_order(goals), execution.device), request.absolute().arguments if request else [])
     steps = unfinished(goals, run)
+    if any(step.is_training for step in steps):
+        require_full_engine("Training")
     for step in (step for step in steps if step.folder_in(run).is_finished):
         shutil.rmtree(step.folder_in(run).path)
     _Scheduler(steps, run, execution, progress, on_finished).run()

@@ -40,6 +40,7 @@ class Step(ABC):
     name: str
     kind: ClassVar[str]
     uses_gpu: ClassVar[bool] = False
+    is_training: ClassVar[bool] = False  # It needs torch and nnU-Net.
 
     @property
     @abstractmethod

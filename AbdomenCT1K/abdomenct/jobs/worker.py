@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from abdomenct import __version__
 from abdomenct.core.errors import AbdomenCTError, describe, vanished
+from abdomenct.core.full_engine import has_full_engine
 from abdomenct.core.progress import Event, Progress
 from abdomenct.jobs.parent_watchdog import VARIABLE, ending_with_parent, redirect
 from abdomenct.jobs.run_folder import RunFolder, StepFolder, StepState, StepStatus, append_to_log, timestamp
@@ -93,7 +94,8 @@ def _remove_partial_files(folder: Path) -> None:
 
 
 def versions() -> dict[str, str]:
-    return {"abdomenct": __version__} | {name: version(name) for name in ("nnunetv2", "torch", "openvino")}
+    packages = ("nnunetv2", "torch", "openvino") if has_full_engine() else ("openvino",)
+    return {"abdomenct": __version__} | {name: version(name) for name in packages}
 
 
 def main() -> int:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.errors import AbdomenCTError, FullEngineError, UsageError
 from abdomenct.core.files.atomic import atomic_folder
 from abdomenct.core.files.records import NewerFormatError
+from abdomenct.core.full_engine import require_full_engine
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import load_scheme
 from abdomenct.models.archive import unpack_model
@@ -15,6 +16,7 @@ from abdomenct.models.catalogue import CATALOGUE, STARTER
 from abdomenct.models.download import DownloadError, download
 from abdomenct.models.model import Model, open_model
 from abdomenct.models.nnunet.folder import NnUNetFolder, v1_folders, v2_folders
+from abdomenct.models.nnunet.unet import read_unet
 from abdomenct.models.nnunet.v1_folder import V1Folder
 from abdomenct.models.store import is_installed, model_folder, remove_model, scratch_folder
 
@@ -50,7 +52,7 @@ def download_model(name: str, progress: Progress = NO_LISTENER) -> Model:
         except (AbdomenCTError, OSError) as error:
             if is_installed(name):  # Another process was quicker.
                 return open_model(name, model_folder(name))
-            if isinstance(error, OSError):
+            if isinstance(error, OSError | FullEngineError):
                 raise
             cause = error if isinstance(error, DownloadError) else "what arrived is not a usable model"
             role = "locator" if any(other.locator == name for other in CATALOGUE.values()) else "model"
@@ -93,6 +95,7 @@ def add_model(
                 raise UsageError(f"{path} is not the published model '{name}'; give it another --name.")
             orientation = orientation or (published.orientation if published else None)
             if isinstance(source, V1Folder):
+                require_full_engine(f"Converting {path} from nnU-Net v1")
                 source.check_classes(class_organs or {})
                 orientation = orientation or source.orientation
                 source = source.convert(converted, progress.part(0.1, 0.4))
@@ -129,19 +132,23 @@ def _default_name(path: Path, source: NnUNetFolder | V1Folder) -> str:
 
 
 def _check_weights(model: Model, progress: Progress) -> None:
-    from abdomenct.models.nnunet.network import load_network  # Imports torch.
-
     for index, checkpoint in enumerate(model.folder.checkpoints):
         progress.update("Checking the weights", index / len(model.folder.checkpoints))
-        network = load_network(model.folder, model.record.configuration, checkpoint)
-        if not all(weights.isfinite().all() for weights in network.parameters()):
+        if unet := read_unet(model.folder, model.record.configuration, checkpoint):
+            is_finite = unet.is_finite
+        else:
+            from abdomenct.models.nnunet.network import load_network  # Imports torch.
+
+            network = load_network(model.folder, model.record.configuration, checkpoint)
+            is_finite = all(weights.isfinite().all() for weights in network.parameters())
+        if not is_finite:
             raise AbdomenCTError(f"{model.folder.path} has weights that are not numbers; copy or train it again.")
 
 
 def _is_damaged(name: str, progress: Progress) -> bool:
     try:
         _check_weights(open_model(name, model_folder(name)), progress)
-    except NewerFormatError:
+    except (NewerFormatError, FullEngineError):
         raise
     except (AbdomenCTError, FileNotFoundError):
         return True

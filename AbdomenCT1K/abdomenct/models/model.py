@@ -15,6 +15,7 @@ from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.nnunet.plans import Plans, reading_plans
+from abdomenct.models.nnunet.weights import trained_configuration
 from abdomenct.models.record import RECORD_FILE, ModelRecord
 
 _BACKGROUND = "background"
@@ -118,10 +119,8 @@ def open_model(
         if stored:
             record = replace(stored, scheme=scheme, class_organs=mapped)
         else:
-            from abdomenct.models.nnunet.network import trained_configuration  # Imports torch.
-
             description = str(folder.plans.get("dataset_name", ""))
-            record = ModelRecord(trained_configuration(folder), orientation, scheme, mapped, description)
+            record = ModelRecord(trained_configuration(folder.checkpoints[0]), orientation, scheme, mapped, description)
     return Model.assemble(name, folder, record)
 
 

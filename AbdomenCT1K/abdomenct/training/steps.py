@@ -54,6 +54,7 @@ class Prepare(Step):
     """
 
     kind = "prepare"
+    is_training = True
     examples: tuple[Example, ...]
     scheme: LabelScheme
     preset: Preset
@@ -116,6 +117,7 @@ class Prepare(Step):
 @dataclass(frozen=True, eq=False)
 class Train(Step):
     kind = "train"
+    is_training = True
     uses_gpu = True
     prepared: Prepare
     preset: Preset

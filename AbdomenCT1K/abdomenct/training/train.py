@@ -9,6 +9,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.records import parse_record, read_record, write_record
+from abdomenct.core.full_engine import require_full_engine
 from abdomenct.core.progress import Progress
 from abdomenct.core.request import called_with
 from abdomenct.jobs.local import reading_workers
@@ -36,6 +37,7 @@ def train(request: TrainRequest) -> Path:
     With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
+    require_full_engine("Training")
     teacher, progress = request.teacher, request.progress
     output, opened = Path(request.output), open_project(request.project)
     run, planning = RunFolder(output / TRAINING_FOLDER), progress.part(0, 0)

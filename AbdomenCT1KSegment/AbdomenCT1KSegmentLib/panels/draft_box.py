@@ -183,6 +183,7 @@ class DraftBox:
         self.job_view.run(start, self._show_draft)
 
     def _show_draft(self, job: AsyncJob) -> None:
+        model = self.settings.model
         self.refresh_models()  # The model may have been downloaded.
         if job.state == "done":
             volume_node = volume_of(job.value)
@@ -190,7 +191,8 @@ class DraftBox:
             volumes = ", ".join(
                 _("{organ} {ml:.0f} ml").format(organ=name, ml=ml) for name, ml in job.results[-1]["volumes_ml"].items()
             )
-            self.volumes_label.text = "\n".join(filter(None, [volumes, job.results[-1]["notes"]]))
+            drafted = _("Drafted by {model}: {volumes}").format(model=model, volumes=volumes)
+            self.volumes_label.text = "\n".join(filter(None, [drafted, job.results[-1]["notes"]]))
             self._edit(volume_node, job.value)
             show_organs(volume_node, job.value)
         elif job.state == "failed":

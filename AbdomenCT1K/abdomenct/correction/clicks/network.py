@@ -9,7 +9,8 @@ from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.architecture import KERNELS, MASK_LOGIT, Tensor, logit_change
 from abdomenct.correction.clicks.inputs import CHANNELS, CONTEXT, Patch
 from abdomenct.correction.clicks.weights import read_weights, weights_file
-from abdomenct.inference.openvino_network import cpu_settings, openvino
+from abdomenct.inference.openvino_network import cpu_settings
+from abdomenct.inference.openvino_runtime import openvino
 from abdomenct.inference.precision import FLOAT32
 
 Network = Callable[[Patch], Array]  # The log odds that each voxel is inside.

@@ -11,7 +11,7 @@ import torch
 from numpy._core.multiarray import _reconstruct, scalar
 
 from abdomenct.core.errors import AbdomenCTError, is_out_of_memory
-from abdomenct.models.archive import MAX_UNPACKED_BYTES
+from abdomenct.models.nnunet.weights import check_unpacked_size, damaged
 
 # nnU-Net logs its losses as NumPy scalars, which NumPy 1 pickled under another module name.
 _NUMPY_DATA: list[Any] = [
@@ -48,7 +48,7 @@ def read_tensors(path: Path) -> Any:
     except Exception as error:  # A damaged file can fail anywhere in torch's reader.
         if is_out_of_memory(error):
             raise
-        raise AbdomenCTError(f"{path} is cut short or damaged; copy or download it again.") from error
+        raise damaged(path) from error
 
 
 def _check_zip(path: Path) -> None:
@@ -57,8 +57,6 @@ def _check_zip(path: Path) -> None:
         if file.read(4) != b"PK\x03\x04":
             return
         with zipfile.ZipFile(file) as zipped:
-            members = zipped.infolist()
-            if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-                raise AbdomenCTError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 30} GB; do not use it.")
-            if any(member.CRC for member in members) and zipped.testzip():  # Torch can be told to write none.
+            check_unpacked_size(path, zipped)
+            if any(member.CRC for member in zipped.infolist()) and zipped.testzip():  # Torch can be told to write none.
                 raise zipfile.BadZipFile

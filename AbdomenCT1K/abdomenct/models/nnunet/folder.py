@@ -30,6 +30,13 @@ def v1_folders(start: Path) -> list[Path]:
     )
 
 
+def channel_runs(channels: list[int]) -> list[tuple[int, int]]:
+    """The start and stop of each run of neighbours. Slicing those spares the copy that gathering would make."""
+    starts = [channel for channel in channels if channel - 1 not in channels]
+    stops = [channel + 1 for channel in channels if channel + 1 not in channels]
+    return list(zip(starts, stops, strict=True))
+
+
 @dataclass(frozen=True)
 class NnUNetFolder:
     path: Path

@@ -14,7 +14,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
-from abdomenct.models.nnunet.folder import NnUNetFolder
+from abdomenct.models.nnunet.folder import NnUNetFolder, channel_runs
 from abdomenct.models.nnunet.plans import UnsupportedPlansError, reading_plans
 
 _ARCHITECTURES = ("PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet")
@@ -38,15 +38,8 @@ class OrganLogits(torch.nn.Module):
 
 
 def _largest(logits: torch.Tensor, channels: list[int]) -> torch.Tensor:
-    # Runs of neighbouring channels are sliced, where gathering them would copy nearly the whole output.
-    starts = [channel for channel in channels if channel - 1 not in channels]
-    stops = [channel + 1 for channel in channels if channel + 1 not in channels]
-    runs = [logits[:, start:stop].amax(1, keepdim=True) for start, stop in zip(starts, stops, strict=True)]
+    runs = [logits[:, start:stop].amax(1, keepdim=True) for start, stop in channel_runs(channels)]
     return functools.reduce(torch.maximum, runs)
-
-
-def trained_configuration(folder: NnUNetFolder) -> str:
-    return str(load_checkpoint(folder.checkpoints[0])["init_args"]["configuration"])
 
 
 def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path: Path) -> torch.nn.Module:

@@ -75,7 +75,7 @@ class Plans:
 
     @classmethod
     def parse(cls, plans: dict[str, Any], configuration_name: str) -> "Plans":
-        configuration = _inherited(plans["configurations"], configuration_name)
+        configuration = inherited(plans["configurations"], configuration_name)
         schemes = configuration["normalization_schemes"]
         if configuration.get("previous_stage"):
             raise UnsupportedPlansError("it is the second stage of a cascade, which needs the first one's output")
@@ -115,12 +115,12 @@ class Plans:
         return Normalisation(low, high, 0, 1)
 
 
-def _inherited(configurations: dict[str, Any], name: str) -> dict[str, Any]:
+def inherited(configurations: dict[str, Any], name: str) -> dict[str, Any]:
     configuration: dict[str, Any] = configurations[name]
     if "inherits_from" not in configuration:
         return configuration
     others = {other: value for other, value in configurations.items() if other != name}  # Ends a circle.
-    return _inherited(others, configuration["inherits_from"]) | configuration
+    return inherited(others, configuration["inherits_from"]) | configuration
 
 
 def interpolation(configuration: dict[str, Any], key: str) -> Interpolation:

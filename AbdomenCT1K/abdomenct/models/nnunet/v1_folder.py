@@ -12,8 +12,8 @@ from abdomenct.core.progress import Progress
 from abdomenct.models.archive import V1_CHECKPOINT
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.nnunet.plans import UnsupportedPlansError, reading_plans
+from abdomenct.models.nnunet.safe_pickle import read_pickle
 from abdomenct.models.nnunet.v1_paper import paper_classes, paper_orientation
-from abdomenct.models.nnunet.v1_pickle import read_pickle
 from abdomenct.models.nnunet.v1_plans import convert_plans
 
 _OUTPUT_FOLDER_ARGUMENT = 2  # Of the trainer's constructor.

@@ -8,10 +8,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files.records import read_record, write_record
 from abdomenct.core.files.scan_identity import file_sha256
+from abdomenct.core.full_engine import require_full_engine
 from abdomenct.core.progress import MUTED, Progress
 from abdomenct.core.request import called_with
 from abdomenct.correction.clicks.weights import BUILT_IN, read_weights, weights_file, write_weights
@@ -23,8 +25,10 @@ from abdomenct.models.catalogue import STARTER
 from abdomenct.project.project import open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.clicks.structures import TrainingScan
-from abdomenct.training.clicks.trainer import Trainer
 from abdomenct.training.requests import BUILT_IN_WEIGHTS, RANDOM_WEIGHTS, TrainClicksRequest
+
+if TYPE_CHECKING:
+    from abdomenct.training.clicks.trainer import Trainer
 
 _RECORD_FILE, _FORMAT_VERSION = "training.json", 1
 _SAVE_S = 60
@@ -35,6 +39,9 @@ _SCANS_IN_MEMORY, _STEPS_PER_SCAN = 24, 200
 @called_with(TrainClicksRequest)
 def train_clicks(request: TrainClicksRequest) -> Path:
     """Trains into the folder ``output``, or resumes there. The learning rate reaches zero after ``minutes`` in all."""
+    require_full_engine("Training")
+    from abdomenct.training.clicks.trainer import Trainer  # Imports torch.
+
     output, minutes, start, progress = Path(request.output), request.minutes, request.start, request.progress
     run = RunFolder(output / TRAINING_FOLDER)
     if not 0 < minutes < math.inf:
@@ -61,7 +68,7 @@ def train_clicks(request: TrainClicksRequest) -> Path:
 
 
 def _train(
-    trainer: Trainer, cases: list[LabelledCase], seconds: float, output: Path, device: str, progress: Progress
+    trainer: "Trainer", cases: list[LabelledCase], seconds: float, output: Path, device: str, progress: Progress
 ) -> None:
     def save() -> None:
         trainer.save()

@@ -1,4 +1,4 @@
-"""Reading nnU-Net v1's pickled settings as plain numbers, text, lists and dicts.
+"""Reading nnU-Net's pickles as plain numbers, text, lists and dicts.
 
 Nothing that a pickle names is imported. NumPy's constructors can be made to read any memory, so they have stand-ins.
 """
@@ -7,6 +7,7 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,22 +60,40 @@ _STAND_INS = {
 
 
 class _Unpickler(pickle.Unpickler):
+    stand_ins: Mapping[str, Any]
+
     def find_class(self, module: str, name: str) -> Any:
-        if stand_in := _STAND_INS.get(f"{module}.{name}".replace("numpy._core.", "numpy.core.")):
+        if stand_in := self.stand_ins.get(f"{module}.{name}".replace("numpy._core.", "numpy.core.")):
             return stand_in
         raise _NotDataError
 
+    def persistent_load(self, reference: Any) -> Any:
+        """Torch refers to a tensor's storage in this way."""
+        return reference
+
+
+def opcodes(content: bytes) -> Iterator[tuple[str, Any, int | None]]:
+    """Each one's name, argument and position. A length that reaches beyond the content is refused."""
+    return ((opcode.name, argument, position) for opcode, argument, position in pickletools.genops(content))
+
+
+def load_data(content: bytes, stand_ins: Mapping[str, Any]) -> Any:
+    """``stand_ins`` are for further names that the pickle may use."""
+    # The unpickler allocates whatever a length or an index claims. This pass checks both against the file.
+    if any(name.endswith("PUT") and int(argument or 0) > len(content) for name, argument, _ in opcodes(content)):
+        raise pickle.UnpicklingError
+    unpickler = _Unpickler(io.BytesIO(content))
+    unpickler.stand_ins = {**_STAND_INS, **stand_ins}
+    return unpickler.load()
+
 
 def read_pickle(path: Path) -> Any:
+    """The settings of an nnU-Net v1 model."""
     if path.stat().st_size > MAX_SETTINGS_BYTES:
         raise AbdomenCTError(f"{path} is far too large for a model's settings; copy or download it again.")
     content = path.read_bytes()
     try:
-        # The unpickler allocates whatever a length or an index claims. This pass checks both against the file.
-        for opcode, argument, _ in pickletools.genops(content):
-            if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
-                raise pickle.UnpicklingError
-        return _Unpickler(io.BytesIO(content)).load()
+        return load_data(content, {})
     except _NotDataError as error:
         raise AbdomenCTError(
             f"{path} holds more than settings and could run code; ask its source for the file that nnU-Net wrote."
