@@ -1,4 +1,5 @@
 import builtins
+import gzip
 import io
 import json
 import os
@@ -277,10 +278,64 @@ def test_a_scan_that_was_read_is_found_again_in_another_format(tmp_path):
     assert project.case("a").scan_path == tmp_path / "converted/a.nrrd"
 
 
-def test_labels_added_again_as_drafts_become_drafts(tmp_path):
-    project = small_project(tmp_path)
-    add_cases(project.folder, Source(tmp_path / "images", tmp_path / "labels", state="drafted"))
-    assert project.case("a").history.latest().state == "drafted"
+@pytest.mark.parametrize(
+    ("first", "again", "state", "origin"),
+    [
+        ("drafted", {}, "drafted", "model"),
+        ("drafted", {"organs": "liver", "replace": True}, "drafted", "model"),
+        ("in progress", {}, "in progress", "imported"),
+        ("approved", {"replace": True}, "approved", "imported"),
+        ("drafted", {"state": "submitted"}, "submitted", "imported"),
+        (None, {"state": "approved"}, "approved", "imported"),
+        (None, {"state": "drafted"}, "submitted", "imported"),
+        (None, {"state": "drafted", "replace": True}, "drafted", "model"),
+    ],
+)
+def test_labels_added_again_change_their_state_only_on_request(tmp_path, first, again, state, origin):
+    project = small_project(tmp_path, state=first)
+    added = add_cases(project.folder, Source(tmp_path / "images", tmp_path / "labels", **again))
+    latest = project.case("a").history.latest()
+    assert (latest.state, latest.origin) == (state, origin)
+    assert any("give --replace" in warning for warning in added.warnings) == (again.get("state", state) != state)
+
+
+@pytest.mark.parametrize("folder", ["predictions", "pseudo_labels", "pred_fold0", "pseudo_labels/part1"])
+def test_a_folder_named_for_predictions_holds_drafts_unless_a_state_is_given(tmp_path, folder):
+    put(tmp_path, {"data/a.nii": None, f"{folder}/a.nii": LABELS})
+    case = init(tmp_path, labels=tmp_path / folder).case("a")
+    assert (case.history.latest().state, case.history.latest().origin) == ("drafted", "model")
+    add_cases(case.project.folder, Source(tmp_path / "data", tmp_path / folder, state="submitted"))
+    assert case.history.latest().state == "submitted"
+
+
+@pytest.mark.parametrize(("root", "state"), [("pseudo_labels", "drafted"), ("survival_prediction/set", "submitted")])
+def test_a_whole_data_set_may_be_named_for_predictions(tmp_path, root, state):
+    put(tmp_path / root, {"images/a.nii": None, "labels/a.nii": LABELS})
+    assert init_project(tmp_path / "project", Source(tmp_path / root)).project.case("a").history.latest().state == state
+
+
+def test_an_unpacked_copy_gives_way_to_its_original(tmp_path):
+    put(tmp_path / "data", {"a.nii.gz": SCAN, "labels/a.nii.gz": LABELS})
+    for packed in list(tmp_path.rglob("*.gz")):
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    added = init_project(tmp_path / "project", Source(tmp_path / "data"))
+    assert (added.labelled, added.failed, added.project.case("a").scan_path.name) == (["a"], [], "a.nii.gz")
+    assert any("a.nii is left out: it is a copy" in warning for warning in added.warnings)
+
+
+def test_two_scans_of_one_name_and_files_that_are_no_images_fail_alone(tmp_path):
+    put(tmp_path / "data", {"a.nii": None, "a.nii.gz": None, "b.nii": None, "labels/a.nii": LABELS})
+    (tmp_path / "data/empty.nii.gz").touch()
+    for name in ("pointer.nrrd", "series/1.dcm", "other/IM1"):
+        (tmp_path / "data" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "data" / name).write_text("version https://git-lfs.github.com/spec/v1")
+    added = init_project(tmp_path / "project", Source(tmp_path / "data"))
+    assert (added.new_cases, added.failed) == (["b"], ["a", "empty", "pointer", "series"])
+    problems = {problem.case: problem.message for problem in check_project(added.project.folder)}
+    assert problems.keys() == {*added.failed, "IM1"}
+    assert "git lfs pull" in problems["pointer"] and "git lfs pull" in problems["IM1"]
+    (tmp_path / "data/a.nii").unlink()
+    assert add_cases(added.project.folder, Source(tmp_path / "data")).labelled == ["a"]
 
 
 def test_a_project_opens_after_any_move(tmp_path):

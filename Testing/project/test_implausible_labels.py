@@ -58,7 +58,7 @@ def test_implausible_labels_are_kept_but_not_taken_as_finished(patient, tmp_path
     assert (case.history.latest().state, case.history.latest().comment) == ("in progress", problem.message)
     assert revision_to_screen(case)
 
-    for replace, state in ((False, "in progress"), (True, "submitted")):
+    for replace, state in ((False, "in progress"), (True, "submitted"), (False, "submitted")):
         with pytest.warns(AbdomenCTWarning):
             abdomenct.add_cases(added.project.folder, Source(**source, replace=replace))
         assert case.history.latest().state == state

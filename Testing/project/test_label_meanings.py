@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from abdomenct import AbdomenCTError, Source, Volume, add_cases, check_project, init_project, load_scheme, open_project
+from abdomenct.core.annotated import annotated_organs
 from abdomenct.core.evaluation.plan import plan_evaluation
 from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.files import read_label_map, write_labels, write_volume
 from abdomenct.core.files.label_values import label_values
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.project.training_cases import training_cases
@@ -79,7 +81,9 @@ def test_kidneys_under_one_name_are_split_by_side(form, kept):
     assert np.array_equal(label_values("abdomenct1k", FLARE).read(path)[0].voxels_kji, SIDED * (whole > 0))
     init_project("project", Source("images", "labels", label_values="abdomenct1k"), "flare22")
     assert np.array_equal(stored(), SIDED * (whole > 0))
-    assert latest().annotated_organs == ["liver", "right kidney", "spleen", "pancreas", "left kidney"]
+    # A label map does not say whether the kidney that it lacks was removed.
+    values = np.unique(stored()) if form == "values" else (1, 2, 3, 4, 13)
+    assert latest().annotated_organs == [organ.name for organ in FLARE.organs if organ.value in values]
 
 
 def test_evaluate_splits_the_kidneys_and_reads_a_folder_of_masks():
@@ -118,7 +122,8 @@ def test_a_mask_inside_an_organ_is_asked_about_and_can_be_named(project):
     put("labels/a", liver=LIVER & ~TUMOUR, Herd_1=TUMOUR, Milz=SPLEEN)
     status, said = project()
     assert status == 1 and "Herd_1.nii lies inside the liver" in said
-    assert project("--label-values", "herd=background")[0] == 0
+    status, said = project("--label-values", "herd=background")
+    assert status == 0 and "are left out: Milz." in said
     assert np.array_equal(stored(), LIVER & ~TUMOUR)
     assert project("--label-values", "herd=liver", "--replace")[0] == 0
     assert np.array_equal(stored(), LIVER)
@@ -140,10 +145,50 @@ def test_real_vessels_lie_in_no_organ_and_a_real_tumour_does(data):
         assert np.array_equal(
             btcv.read(path)[0].voxels_kji, read_label_map(data / "people/labels" / path.name).voxels_kji
         )
+    names = dict.fromkeys(range(1, 118), "x") | {1: "spleen", 2: "kidney", 3: "kidney", 5: "liver", 7: "pancreas"}
+    path = data / "formats/totalsegmentator_seg.nii.gz"
+    assert np.array_equal(
+        replace(btcv, names=names).read(path)[0].voxels_kji,
+        label_values("totalsegmentator", SCHEME).read(path)[0].voxels_kji,
+    )
     kidney, tumour = (read_label_map(data / f"full/kits_00000_{name}.nii.gz") for name in ("people", "tumour_people"))
     write_volume("kits.nii", kidney.with_voxels(np.sign(kidney.voxels_kji) + np.sign(tumour.voxels_kji)))
     with pytest.raises(AbdomenCTError, match=r"value 2 .* lies inside"):
         label_values(None, SCHEME).read(Path("kits.nii"))
+
+
+@pytest.mark.parametrize(
+    ("value", "axis", "end", "radius_mm"),
+    [
+        (1, 2, np.argmin, 60),
+        (1, 2, np.argmax, 110),
+        (1, 0, np.argmin, 45),
+        (4, 2, np.argmax, 30),
+        (4, 2, np.argmin, 30),
+    ],
+)
+def test_a_tumour_at_the_edge_of_a_real_organ_is_asked_about(data, value, axis, end, radius_mm):
+    real = sampled(read_label_map(data / "cohort/labels/crlm_1006.nii.gz"), 3)
+    places = np.argwhere(organ := real.voxels_kji == value)
+    is_near = np.linalg.norm((places - places[end(places[:, axis])]) * real.spacing_kji_mm, axis=1) < radius_mm
+    tumour = np.zeros(organ.shape, np.uint8)
+    tumour[tuple(places[is_near].T)] = 1
+    for own in SCHEME.organs:
+        write_volume(f"masks/{own.name}.nii", real.with_voxels((real.voxels_kji == own.value) * (1 - tumour)))
+    write_volume("masks/GTV.nii", real.with_voxels(tumour))
+    with pytest.raises(AbdomenCTError, match=f"GTV.nii lies inside the {SCHEME.organs[value - 1].name}"):
+        label_values(None, SCHEME).read(Path("masks"))
+    if value == 1:
+        write_volume("lits.nii", real.with_voxels(organ + tumour))
+        with pytest.raises(AbdomenCTError, match="1=liver,2=liver"):
+            label_values(None, SCHEME).read(Path("lits.nii"))
+
+
+def test_the_pole_of_a_kidney_at_the_end_of_a_chest_scan_is_no_tumour(data):
+    real = sampled(read_label_map(data / "people/labels/btcv_0022.nii.gz"), 3)
+    top = np.flatnonzero((real.voxels_kji == 2).any(axis=(1, 2)))[-1]
+    write_volume("chest.nii", Volume(real.voxels_kji[top - 4 :], real.ijk_to_ras))
+    assert (label_values(None, SCHEME).read(Path("chest.nii"))[0].voxels_kji == 2).any()
 
 
 def test_a_poor_label_with_an_island_in_another_organ_is_imported(project):
@@ -152,24 +197,40 @@ def test_a_poor_label_with_an_island_in_another_organ_is_imported(project):
 
 
 def test_each_case_annotates_the_organs_that_it_shows_or_whose_absence_is_explained(project):
-    cases = {"a": WHOLE, "livers": LIVER, "no_pancreas": WHOLE * ~PANCREAS, "splenectomy": WHOLE * ~SPLEEN}
+    cases = {"a": WHOLE, "livers": LIVER, "no_pancreas": WHOLE * ~PANCREAS, "no_spleen": WHOLE * ~SPLEEN}
     put(**cases)
     for seed, name in enumerate(cases):
         write_volume(f"images/{name}.nii", abdomen(seed, step=2)[0])
     for name, volume in (("images", SCAN), ("labels", LABELS)):
         write_volume(f"{name}/chest.nii", Volume(volume.voxels_kji[40:], volume.ijk_to_ras))
     status, said = project()
-    expected = dict.fromkeys(("a", "chest", "splenectomy"), ORGANS) | {"livers": ["liver"], "no_pancreas": ORGANS[:3]}
+    expected = dict.fromkeys(("a", "chest"), ORGANS) | {"livers": ["liver"], "no_pancreas": ORGANS[:3]}
+    expected["no_spleen"] = ["liver", "kidney", "pancreas"]
     assert status == 0 and {name: latest(name).annotated_organs for name in expected} == expected
     assert "livers: No kidney, spleen or pancreas is labelled, which counts as not annotated" in said
-    assert "splenectomy: No spleen is labelled, which counts as absent" in said
+    assert "no_spleen: No spleen is labelled, which counts as not annotated; if the patient" in said
     assert "chest: No kidney or pancreas is labelled, which counts as absent, since the scan ends" in said
-    assert [case.case.name for case in training_cases(open_project("project"))] == ["a", "chest", "splenectomy"]
+    assert [case.case.name for case in training_cases(open_project("project"))] == ["a", "chest"]
     assert set(dscs("labels", "labels")) == {(name, organ) for name, organs in expected.items() for organ in organs}
 
     project("--organs", "all")
     project()
     assert latest("no_pancreas").annotated_organs == ORGANS
+
+
+def test_one_of_two_kidneys_is_not_annotated_until_a_nephrectomy_is_stated(project):
+    put(a=WHOLE * (~KIDNEY | (I < 36)))
+    assert "a: Only one kidney is labelled, which counts as not annotated" in project()[1]
+    assert latest().annotated_organs == ["liver", "spleen", "pancreas"]
+    assert [organ for _, organ in dscs("labels", "labels")] == ["liver", "spleen", "pancreas"]
+    assert project("--organs", "all")[0] == 0 and latest().annotated_organs == ORGANS
+
+
+def test_real_labels_annotate_every_organ_that_they_show(data):
+    for path in data.glob("*/labels/*"):
+        assert annotated_organs(read_label_map(path), set(SCHEME.organs), True).organs == set(SCHEME.organs), path
+    kidney, _ = label_values("1=kidney", SCHEME).read(next(data.glob("pairs/**/*.nii.gz")))
+    assert annotated_organs(kidney, set(SCHEME.organs), True).organs == {SCHEME.organs[1]}
 
 
 def test_evaluate_knows_what_an_export_annotated(project, run):

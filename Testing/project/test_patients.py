@@ -56,6 +56,8 @@ def leaking(tmp_path):
         (each("7", "PatientAge", "050Y", "058Y", "000Y") + with_id("8"), "abc d"),
         (each("7", "PatientName", "Doe^Jane", "JANE^DOE^A", "Roe^Jane") + with_id("8"), "abc d"),
         (each("7", "PatientBirthDate", "19500304", "19000101", "") + with_id("8"), "abc d"),
+        (each("7", "IssuerOfPatientID", "HOSP", "HOSP_PACS", "") + with_id("8"), "abc d"),
+        (each("7", "IssuerOfPatientID", "HOSP", "HOSP_PACS"), "ab"),
         # Constants, by their form.
         *((with_id(word, 2) + with_id("8"), "a b c") for word in ("", "ANONYMOUS", "Anon_Patient", "000", "XXXX", "-")),
         (with_id("MASQUE", 3) + with_id("8"), "a b c d"),
@@ -66,6 +68,11 @@ def leaking(tmp_path):
         (each("Z9", "PatientName", "P^1", "P^2", "P^3") + with_id("8"), "a b c d"),
         # One number from two hospitals.
         (each("7", "PatientBirthDate", "19500304", "19500304", "19711130"), "ab c"),
+        (
+            with_id("7", PatientBirthDate="19500304", IssuerOfPatientID="North")
+            + each("7", "PatientBirthDate", "19500304", "19711130"),
+            "ab c",
+        ),
         (each("7", "IssuerOfPatientID", "North", "South", "South"), "a bc"),
         # The series of one study, and a constant for its UID.
         (with_id("ANON", 2, StudyInstanceUID=STUDY) + with_id("ANON"), "ab c"),

@@ -88,7 +88,8 @@ def test_a_failed_prediction_scores_zero_and_is_listed(evaluate, volume, kind, c
     Path("net/b.nii.gz").unlink()
     if volume:
         write_cases(Path("net"), b=volume)
-    status, printed, warned = evaluate()
+    Path("cases.csv").write_text("case,annotated_organs\na,all\nb,all\n")
+    status, printed, warned = evaluate("--cases", "cases.csv")
     assert (status, column(OUT)) == (1, each_organ(a=0.9, b=0))
     assert column(OUT, "nsd")["b", "spleen"] == 0
     assert column(OUT, "hd95_mm") == each_organ(a=1, b=None)
@@ -105,10 +106,12 @@ def test_an_unusable_reference_is_counted_as_undefined(evaluate):
     assert "90.0 (n=1)" in printed and "unusable in 1 of 2 cases" in warned
 
 
-def test_an_absent_organ_is_scored_and_pointed_out(evaluate):
+def test_an_organ_stated_to_be_absent_is_scored_and_pointed_out(evaluate):
     write_cases(Path("ref"), a=boxes(values=(1, 2, 0, 4)), b=boxes(values=(1, 2, 0, 4)))
     write_cases(Path("net"), a=boxes(values=(1, 2, 0, 4)))
-    status, _, warned = evaluate()
+    assert "counts as not annotated" in evaluate()[2] and ("b", "spleen") not in column(OUT)
+    Path("cases.csv").write_text("case,annotated_organs\na,all\nb,all\n")
+    status, _, warned = evaluate("--cases", "cases.csv")
     assert (status, column(OUT)["a", "spleen"], column(OUT)["b", "spleen"]) == (0, 1, 0)
     assert "The reference has no spleen in 2 of 2 cases" in warned
 

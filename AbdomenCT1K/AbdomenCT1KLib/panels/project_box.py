@@ -163,7 +163,7 @@ class ProjectBox:
             label_values=self.values_edit.text,
             organs=self.organs_edit.text,
             scheme=self.scheme_selector.currentText,
-            state="drafted" if self.predicted_box.checked else "submitted",
+            state="drafted" if self.predicted_box.checked else None,
         )
         person, replace = self.person_edit.text, self.replace_box.checked
         self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project)

@@ -90,7 +90,7 @@ def _add_cases(made_in: Path, folder: Path, found: dict[Path, str], progress: Pr
         exists = (made_in / PROJECT_FILE).exists()
         added = add_cases(made_in, source, part) if exists else init_project(made_in, source, progress=part)
         if added.failed:
-            raise AbdomenCTError(f"The labels of {added.failed[0]} in {labels} cannot be used; download them again.")
+            raise AbdomenCTError(f"The case {added.failed[0]} in {images.parent} cannot be used; download it again.")
         for name in find_layout(images, None, added.project.scheme, made_in).scans:
             case = added.project.case(source.prefix + name)
             if case.columns.get("split", split) != split:

@@ -7,19 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from abdomenct.core.anatomy import ANATOMY
+from abdomenct.core.body_sides import WIDEST_SINGLE_MM
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.cases_table import read_cases_table
 from abdomenct.core.files.names import composed
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, is_sparse, load_scheme, name_key
 from abdomenct.core.volume import Volume
 
 COLUMN = "annotated_organs"
 
-_REMOVABLE = ("spleen", "gallbladder")  # Surgeons often remove these, or one organ of a pair.
-_ORGANS_PER_REMOVED = 3  # Labels with fewer are more likely those of a data set of a few organs.
+_LEAST_KIDNEY_ML = 30.0  # A scan that shows less of one may end before the other.
+_LEAST_TRUNK_MM = 200.0  # A narrower scan may be cropped to one side.
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,20 @@ class Annotated:
     organs: set[Organ]
     is_inferred: bool = False  # From a label map's voxels. The rest says what became of the organs that it lacks.
     beyond_the_scan: set[Organ] = field(default_factory=set)
-    removed: set[Organ] = field(default_factory=set)
     unannotated: set[Organ] = field(default_factory=set)
+    halved: set[Organ] = field(default_factory=set)  # One label for both kidneys, which holds only one.
 
     def decisions(self, where_to_state: str, of_interest: Collection[Organ]) -> list[str]:
         """A sentence for each, to follow the names of the cases."""
         remedy = f"list the annotated organs in {where_to_state}"
         outcomes = (
-            (self.unannotated, f"not annotated; if the patient or the scan has none, {remedy}"),
-            (self.removed, f"absent, as after surgery; if it was only left unlabelled, {remedy}"),
-            (self.beyond_the_scan, "absent, since the scan ends before it"),
+            ("No", self.unannotated, f"not annotated; if the patient or the scan has none, {remedy}"),
+            ("Only one", self.halved, f"not annotated; if the patient has no other, {remedy}"),
+            ("No", self.beyond_the_scan, "absent, since the scan ends before it"),
         )
         return [
-            f"No {names} is labelled, which counts as {outcome}."
-            for organs, outcome in outcomes
+            f"{count} {names} is labelled, which counts as {outcome}."
+            for count, organs, outcome in outcomes
             if (names := organ_names(organs.intersection(of_interest), "or"))
         ]
 
@@ -89,22 +92,22 @@ def annotated_organs(
     """Which of the organs that a file speaks of are annotated, where the user does not say.
 
     An empty mask or segment says that an organ is absent, but a label map shows an absent organ and an unannotated
-    one alike. There it counts as absent only if something explains that.
+    one alike. There it counts as absent only if something explains that. Surgery might, but the scan cannot
+    show it reliably: stomach and bowel fill the place of a spleen or a kidney that was removed.
     """
     sparse = is_sparse(labels.voxels_kji)  # Then an organ that it lacks may lie in the other part.
     if not (sparse or is_label_map):
         return Annotated(spoken_of)
     present = present_organs(labels, spoken_of)
-    if sparse or exported is not None or present == spoken_of:
+    if sparse or exported is not None:
         return Annotated(present if sparse else present | (spoken_of & (exported or set())), is_inferred=True)
     missing = spoken_of - present
-    beyond = _beyond_the_scan(labels, present, missing)
+    beyond = _beyond_the_scan(labels, present, missing) if missing else set()
     missing -= beyond | {organ for organ in missing if present and is_lesion(organ.name)}
-    pairs = [_key(organ) for organ in missing if organ.side]
-    are_removable = len(set(pairs)) == len(pairs) and all(organ.side or _key(organ) in _REMOVABLE for organ in missing)
-    if are_removable and len(present) >= _ORGANS_PER_REMOVED * len(missing):
-        return Annotated(spoken_of, True, beyond, removed=missing)
-    return Annotated(spoken_of - missing, True, beyond, unannotated=missing)
+    # With no other organ, one kidney is what the file is about, as in KiTS's delineations of each.
+    pairs = {organ for organ in present if _key(organ) == "kidney" and not organ.side and len(present) > 1}
+    halved = {organ for organ in pairs if _is_one_kidney(sampled(labels), organ.value)}
+    return Annotated(spoken_of - missing - halved, True, beyond, missing, halved)
 
 
 def organ_names(organs: Iterable[Organ], conjunction: str = "and") -> str:
@@ -114,6 +117,16 @@ def organ_names(organs: Iterable[Organ], conjunction: str = "and") -> str:
 
 def present_organs(labels: Volume, organs: Iterable[Organ]) -> set[Organ]:
     return {organ for organ in organs if any((plane == organ.value).any() for plane in labels.voxels_kji)}
+
+
+def _is_one_kidney(sample: Volume, value: int) -> bool:
+    """Whether it is neither a pair nor a horseshoe kidney, on a scan that would show the other."""
+    components = ndimage.label(sample.voxels_kji == value, np.ones((3, 3, 3)))[0]
+    volumes_ml = np.bincount(components.ravel(), minlength=2)[1:] * sample.voxel_ml
+    columns = (components == volumes_ml.argmax() + 1).any(axis=(0, 1))
+    width_mm, scan_width_mm = np.array([columns.sum(), len(columns)]) * sample.spacing_kji_mm[2]
+    is_alone = volumes_ml.max() > max(_LEAST_KIDNEY_ML, 0.95 * volumes_ml.sum())
+    return bool(is_alone and width_mm < WIDEST_SINGLE_MM and scan_width_mm > _LEAST_TRUNK_MM)
 
 
 def _beyond_the_scan(labels: Volume, present: set[Organ], missing: set[Organ]) -> set[Organ]:

@@ -16,7 +16,7 @@ Guide = Volume | Callable[[], Volume | None] | None
 
 _BODY_HU = -500
 _PAIR_APART_MM = 60.0  # No two parts of one kidney have their centres this far apart.
-_WIDEST_SINGLE_MM = 110.0
+WIDEST_SINGLE_MM = 110.0
 _SUBSTANTIAL_SHARE = 0.2
 _ISTHMUS_REACH_MM = 20.0
 # How far right of the midline an organ's median lies. The liver's is not its centroid, which the left lobe pulls left.
@@ -48,7 +48,7 @@ def split_by_side(mask: Array, labels: Volume, scheme: LabelScheme, scan: Guide 
         is_right = (centres_mm > midline_mm)[components]
         largest = components == sizes.argmax()
         share = np.mean(x_mm[largest] > midline_mm)
-        if np.ptp(x_mm[largest]) > _WIDEST_SINGLE_MM and _SUBSTANTIAL_SHARE < share < 1 - _SUBSTANTIAL_SHARE:
+        if np.ptp(x_mm[largest]) > WIDEST_SINGLE_MM and _SUBSTANTIAL_SHARE < share < 1 - _SUBSTANTIAL_SHARE:
             is_right[largest] = x_mm[largest] > _isthmus_mm(x_mm[largest], midline_mm, labels)
         right[tuple(places_kji[is_right].T)] = True
     return mask & ~right, right
@@ -71,7 +71,7 @@ def _midline_mm(x_mm: Array, centres_mm: Array, labels: Volume, scheme: LabelSch
     ]
     if estimates_mm:
         return float(np.median(estimates_mm))
-    if np.ptp(x_mm) > _WIDEST_SINGLE_MM:
+    if np.ptp(x_mm) > WIDEST_SINGLE_MM:
         return float(x_mm.min() + x_mm.max()) / 2
     raise UnknownSideError("Neither a scan nor another organ shows on which side a single organ lies; give the scan.")
 

@@ -1,9 +1,12 @@
-"""Whether a structure lies inside an organ, as a tumour, a cyst or a duct does, whatever it is called."""
+"""Whether a structure lies in an organ or at its edge, as a tumour, a cyst or a duct does, whatever it is called."""
 
 import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.anatomy import solid_organ
+from abdomenct.core.plausibility.atlas import Moments
+from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme
 from abdomenct.core.volume import Array, Volume
@@ -14,6 +17,12 @@ _ANY_STRUCTURE = 0.4, 0.3  # The liver touches up to 0.35 of a real portal vein.
 _SOLID_ORGAN = 0.35, 0.6  # It touches up to 0.2 of a real kidney.
 _NEIGHBOUR = 0.9, 0.6  # The gallbladder, the vena cava and an adrenal gland can lie deep in its grooves.
 _SPECKLE_VOXELS = 4
+# A tumour at an organ's edge touches it no more than a neighbour does, so its shape and place must tell.
+_EDGE_CONTACT = 0.09  # The tail of a pancreas hangs on 0.1 of its surface.
+_MOST_CONTACT_OF_ORGANS = 0.22  # Of a kidney, a spleen or a stomach with another organ.
+_LUMP = 0.15  # Its share of a ball as long as itself. Vessels, ribs and bowel fill far less.
+_LEAST_LUMP_ML = 1.5
+_LEAST_LIVER_ML = 100.0  # Of less, a lump can be a part only if it is far smaller.
 
 
 def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme) -> Organ | None:
@@ -32,13 +41,48 @@ def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme)
         return None
     areas = _contact_areas(components, count, around, labels.spacing_kji_mm)
     with_organs = areas[:, [organ.value for organ in scheme.organs]]
-    enclosed = sizes * (with_organs.max(axis=1) > contact * areas[:, :NOT_ANNOTATED].sum(axis=1))
-    if enclosed.sum() < share * np.count_nonzero(mask[box]):
-        return None
-    host = scheme.organs[int(with_organs[enclosed.argmax()].argmax())]
+    contacts = with_organs.max(axis=1) / areas[:, :NOT_ANNOTATED].sum(axis=1).clip(1e-9)
+    hosts = [scheme.organs[index] for index in with_organs.argmax(axis=1)]
+    enclosed = sizes * (contacts > contact)
     # Of two organs that touch widely, only the smaller is inside the other.
-    is_larger = solid_organ(name) and sizes.sum() > np.count_nonzero(labels.voxels_kji == host.value)
-    return None if is_larger else host
+    if solid_organ(name) and sizes.sum() > np.count_nonzero(labels.voxels_kji == hosts[enclosed.argmax()].value):
+        enclosed[:] = 0
+    for number in np.flatnonzero((contacts > _EDGE_CONTACT) & (sizes * labels.voxel_ml > _LEAST_LUMP_ML)):
+        host = solid_organ(hosts[number].name)
+        if enclosed[number] or not host:
+            continue
+        if _is_beside_liver_alone(sizes.sum(), hosts[number], labels) if solid_organ(name) else not is_neighbour:
+            component = np.zeros(mask.shape, np.uint8)
+            component[box] = components == number
+            if _is_mass(labels.with_voxels(component), host, contacts[number], labels, scheme):
+                enclosed[number] = sizes[number]
+    return hosts[enclosed.argmax()] if enclosed.sum() >= share * np.count_nonzero(mask[box]) else None
+
+
+def _is_beside_liver_alone(size: int, host: Organ, labels: Volume) -> bool:
+    """Data sets of one organ and its tumours number it 1, as the liver is here. Other labels are merely poor."""
+    labels_kji = labels.voxels_kji
+    labelled = np.count_nonzero(labels_kji) - np.count_nonzero(labels_kji == NOT_ANNOTATED)
+    is_alone = solid_organ(host.name) == "liver" and labelled == np.count_nonzero(labels_kji == host.value)
+    return bool(is_alone and labelled > min(2 * size, _LEAST_LIVER_ML / labels.voxel_ml))
+
+
+def _is_mass(component: Volume, host: str, contact: float, labels: Volume, scheme: LabelScheme) -> bool:
+    """Whether it is a lump that is unlike any organ that might lie there."""
+    moments = Moments.of(coarse := sampled(component), 1)
+    if moments is None:
+        return False
+    radius_cm = np.sqrt(5 * np.linalg.eigvalsh(moments.covariance_mm2)[-1]) / 10
+    if moments.volume_ml < _LUMP * 4 / 3 * np.pi * radius_cm**3:
+        return False
+    organs = LabelledOrgans(sampled(labels), scheme)
+    # Beside the liver alone, a tumour in its tip cannot be told from the gallbladder.
+    names = ["gallbladder"] * (host == "liver" and len(organs.moments) >= ENOUGH_ORGANS)
+    if contact <= _MOST_CONTACT_OF_ORGANS:
+        if coarse.voxels_kji[-1].any():  # It may be the lower end of the heart or a lung.
+            return False
+        names += ["stomach", "left kidney", "right kidney", "spleen", "pancreas"]
+    return bool(organs.moments) and not any(organs.is_like(moments, name) for name in names)
 
 
 def _contact_areas(components: Array, count: int, labels_kji: Array, spacing_kji_mm: Array) -> Array:

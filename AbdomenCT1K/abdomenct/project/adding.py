@@ -10,12 +10,15 @@ from pathlib import Path
 
 from abdomenct.core.annotated import COLUMN, listed_organs, stated_organs
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe, is_out_of_memory
-from abdomenct.core.files import scan_under
+from abdomenct.core.files import read_volume, scan_under
 from abdomenct.core.files.cases_table import read_cases_table
-from abdomenct.core.files.dicom import is_automatic_segmentation
+from abdomenct.core.files.contents import content_of
+from abdomenct.core.files.dicom import files_of_scan, is_automatic_segmentation
 from abdomenct.core.files.discovery.inventory import warn_of
+from abdomenct.core.files.discovery.words import is_draft_root
 from abdomenct.core.files.drafts import read_untouched_draft
-from abdomenct.core.files.names import folded, rows_by_case, some_of
+from abdomenct.core.files.label_values import unused_masks
+from abdomenct.core.files.names import folded, rows_by_case, some_of, volume_ending
 from abdomenct.core.files.records import PROJECT_FILE, read_record, write_record
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit
@@ -43,6 +46,7 @@ _HELD_BACK = (
     "them again with --replace."
 )
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_LEAST_SLICE_BYTES = 256
 _UNFINISHED_FILE = ".unfinished-init.json"  # Lets the same request go on where it was stopped.
 
 
@@ -55,7 +59,7 @@ class Source:
     cases: Path | str | None = None
     label_values: str | None = None
     organs: str | None = None
-    state: str = State.SUBMITTED
+    state: str | None = None  # Without it, new labels are submitted, and those that a case has keep their state.
     prefix: str = ""  # Goes before each case's name, for data sets that reuse their files' names.
     person: str = ""  # Recorded as having imported the labels, in place of this computer's user.
     replace: bool = False  # Changed labels may follow submitted or approved ones that nobody has worked on.
@@ -77,7 +81,7 @@ def init_project(
     project = Project(Path(folder).resolve(), uuid.uuid4().hex, load_scheme(scheme or DEFAULT_SCHEME))
     unfinished = project.folder / _UNFINISHED_FILE
     given = {name: str(value) for name, value in vars(source).items() if name != "replace"}
-    request = {"source": given, "scheme": str(scheme)}
+    request = {"source": given | {"state": str(source.state or State.SUBMITTED)}, "scheme": str(scheme)}
     was_stopped = unfinished.exists() and (project.folder / PROJECT_FILE).exists()
     if was_stopped and read_record(unfinished, FORMAT_VERSION) == request:
         project = open_project(folder)
@@ -108,9 +112,16 @@ def _implausibility(case: Case, labels: Volume) -> str:
     return doubt.message if doubt and doubt.is_simple_mistake else ""
 
 
+def _may_be_no_image(scan_path: Path) -> bool:
+    """Such as an empty file or a Git LFS pointer, or a DICOM folder of them."""
+    if volume_ending(scan_path):
+        return not content_of(scan_path)
+    return all(file.stat().st_size < _LEAST_SLICE_BYTES for file in files_of_scan(scan_path))
+
+
 class _Adding:
     def __init__(self, project: Project, source: Source, progress: Progress) -> None:
-        if source.state not in IMPORT_STATES:
+        if source.state and source.state not in IMPORT_STATES:
             raise UsageError(f"Labels cannot be added as '{source.state}'; choose from {', '.join(IMPORT_STATES)}.")
         self._project, self._source, self._progress = project, source, progress
         labels = Path(source.labels) if source.labels else None
@@ -118,6 +129,11 @@ class _Adding:
         self._existing = {case.name: case for case in project.cases()} if cases_folder.is_dir() else {}
         self._layout = find_layout(Path(source.images), labels, project.scheme, cases_folder, self._existing, progress)
         self._layout.prefix_names(source.prefix)
+        self._state = source.state or State.SUBMITTED
+        root = labels or Path(source.images)
+        if not source.state and (self._layout.label_maps or self._layout.masks) and is_draft_root(root):
+            progress.warn(f"By its name, {root} holds a model's drafts; if someone has checked them, give --state.")
+            self._state = State.DRAFTED
         self._table = self._read_table(Path(source.cases)) if source.cases else {}
         self._reader = LabelReader(self._layout, source.label_values, self._stated_organs(), project.scheme, progress)
         self._cases_by_warning: dict[str, list[str]] = defaultdict(list)
@@ -178,6 +194,8 @@ class _Adding:
             raise self._unidentified[name]
         case = Case(self._project, name)
         is_new = not case.exists
+        if is_new and _may_be_no_image(scan_path):
+            read_volume(scan_path)  # It says what is wrong.
         if not (is_new or case.scan_bytes or name in self._table):
             lost = "Its columns, such as its split, were lost with its record; give the cases table again."
             self._cases_by_warning[lost].append(name)
@@ -198,20 +216,23 @@ class _Adding:
             state, origin, model = self._provenance(case.name)
             may_replace, person = self._source.replace, self._source.person or current_person()
             doubt = _implausibility(case, labels)
-            is_confirmed = may_replace and any(earlier.comment == doubt for earlier in case.history.all())
+            doubted = [earlier for earlier in case.history.all() if earlier.comment == doubt]
+            is_confirmed = any(may_replace or earlier.state in FINISHED_STATES for earlier in doubted)
             if doubt and state in FINISHED_STATES and not is_confirmed:
                 state = State.IN_PROGRESS
                 warn(f"{doubt} {_HELD_BACK}")
             elif doubt:
                 warn(doubt)
             revision = Revision(person, state, origin, organs, 0, model, comment=doubt, from_file=True)
-            if Update(case.history, revision, labels, annotated.is_inferred, may_replace, warn, self._progress).store():
+            listed_state = _UNFINISHED.get(self._table.get(case.name, {}).get("state", "").lower())
+            inferred = annotated.is_inferred, state not in (self._source.state, listed_state)
+            if Update(case.history, revision, labels, *inferred, may_replace, warn, self._progress).store():
                 self._added.labelled.append(case.name)
                 for decision in annotated.decisions(f"--organs or the table's {COLUMN}", self._project.scheme.organs):
                     warn(decision)
             forget_unimported(self._project, case.name)
         elif case.name in self._layout.other_masks:
-            warn("It has only masks that name no organ of the scheme, which are left out.")
+            warn(unused_masks(self._reader.masks(case.name).values()))
         if case.name in self._layout.rivals:
             self._leave_out(case, self._layout.rivals[case.name])
 
@@ -228,11 +249,11 @@ class _Adding:
         """The labels' state, origin and model. What a file or an export's table says outweighs the option."""
         path, columns = self._layout.label_maps.get(name), self._table.get(name, {})
         model = columns.get("model", "") if "origin" in columns else ""
-        is_draft = self._source.state == State.DRAFTED or name in self._layout.drafts
+        is_draft = self._state == State.DRAFTED or name in self._layout.drafts
         if is_draft or (path and (is_automatic_segmentation(path) or read_untouched_draft(path, self._project.scheme))):
             return State.DRAFTED, Origin.MODEL, model
         origin = Origin.MODEL if columns.get("origin", "").lower() == Origin.MODEL else Origin.IMPORTED
-        return State(_UNFINISHED.get(columns.get("state", "").lower(), self._source.state)), origin, model
+        return State(_UNFINISHED.get(columns.get("state", "").lower(), self._state)), origin, model
 
     def _read_table(self, path: Path) -> dict[str, dict[str, str]]:
         scans = self._layout.scans
@@ -257,11 +278,11 @@ class _Adding:
     def _check_names(self) -> dict[str, Exception]:
         """A case's labels must never come to lie on another scan. Returns the cases in which that cannot be told."""
         by_folded_name = {folded(name): case for name, case in self._existing.items()}
-        unidentified: dict[str, Exception] = {}
+        unidentified: dict[str, Exception] = {**self._layout.clashes}
         for name, path in self._layout.scans.items():
             if not name.strip(". ") or name.startswith("."):
                 raise UsageError(f"{path} has no name for its case; rename it.")
-            case = by_folded_name.get(folded(name))
+            case = None if name in unidentified else by_folded_name.get(folded(name))
             try:
                 is_another = case and not (case.name == name and case.is_scan(path))
             except (AbdomenCTError, OSError) as error:

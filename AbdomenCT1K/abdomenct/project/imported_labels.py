@@ -32,11 +32,11 @@ class LabelReader:
         self.exported_organs = exported_organs(layout.label_maps, scheme)
 
     def has_labels(self, case: str) -> bool:
-        return case in self.layout.label_maps or bool(self.values.known_masks(self._masks(case)))
+        return case in self.layout.label_maps or bool(self.values.known_masks(self.masks(case)))
 
     def read(self, case: str, scan: Path, warn: Warn) -> tuple[Volume, Annotated]:
         """Every imported case's labels pass through here."""
-        path, stated, masks = self.layout.label_maps.get(case), self.stated_organs.get(case), self._masks(case)
+        path, stated, masks = self.layout.label_maps.get(case), self.stated_organs.get(case), self.masks(case)
         labels, spoken_of = self.values.read(path, scan, warn, stated or ()) if path else (None, set())
         if masks or labels is None:
             labels, whole = self.values.read_masks(masks, scan, warn, labels)
@@ -46,6 +46,6 @@ class LabelReader:
         is_label_map = bool(path and self.values.hides_unannotated_organs(path))
         return labels, annotated_organs(labels, spoken_of, is_label_map, self.exported_organs.get(case))
 
-    def _masks(self, case: str) -> dict[Path, str]:
+    def masks(self, case: str) -> dict[Path, str]:
         others = {path: case_name(path).removeprefix(f"{case}_") for path in self.layout.other_masks.get(case, ())}
         return self.layout.masks.get(case, {}) | others

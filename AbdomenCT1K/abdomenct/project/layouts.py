@@ -32,6 +32,7 @@ class Layout:
     left_out: dict[Path, str] = field(default_factory=dict)  # Any other input that is not used, with the reason.
     strays: dict[str, Path] = field(default_factory=dict)  # Labels that belong to no scan.
     rivals: dict[str, list[Path]] = field(default_factory=dict)  # Left out, since their case has other labels too.
+    clashes: dict[str, UsageError] = field(default_factory=dict)  # The cases whose name two scans have.
     passed_over: list[Path] = field(default_factory=list)  # Beside a ct.nii.gz: another scan.
     dataset_file: Path | None = None  # nnU-Net's or the Decathlon's, which says what the values mean.
     values_unknown: bool = False  # Not named for their scans, as KiTS's and LiTS's, whose values are their own.
@@ -42,7 +43,7 @@ class Layout:
         return {path: reason for path, reason in self.left_out.items() if reason in (*UNREAD, _UNNAMED)}
 
     def prefix_names(self, prefix: str) -> None:
-        for part in ("scans", "splits", "label_maps", "masks", "other_masks", "strays", "rivals"):
+        for part in ("scans", "splits", "label_maps", "masks", "other_masks", "strays", "rivals", "clashes"):
             setattr(self, part, {prefix + name: value for name, value in getattr(self, part).items()})
         self.drafts = {prefix + name for name in self.drafts}
 
@@ -117,7 +118,7 @@ def _name_cases(layout: Layout, inventory: Inventory, known: Mapping[str, Case])
 
     passed_over = set(layout.passed_over)
     scans = name_scans(root, [path for path in inventory.scans if path not in passed_over])
-    layout.scans = by_unique_name((name_in_project(name, path), path) for name, path in scans.items())
+    layout.scans = by_unique_name(((name_in_project(name, path), path) for name, path in scans), layout.clashes)
 
 
 def _take_labels(layout: Layout, case: str, found: CaseLabels) -> None:

@@ -26,10 +26,13 @@ class SourceOptions(Request):
         Path | str | None, Option("LABELS", "such as totalsegmentator or 1=kidney,2=kidney", is_path=is_file)
     ] = None
     organs: Annotated[str | None, Option("ORGAN,...", "the annotated organs, or all; default: inferred")] = None
-    state: Annotated[str, Option("", "of the imported labels", choices=_STATES[:4])] = "submitted"
+    state: Annotated[
+        str | None, Option("", "of the imported labels; default: submitted, for new ones", choices=_STATES[:4])
+    ] = None
 
     def source(self, replace: bool = False, person: str = "") -> "Source":
-        values, state = str(self.label_values) if self.label_values else None, self.state.replace("-", " ")
+        values = str(self.label_values) if self.label_values else None
+        state = self.state and self.state.replace("-", " ")
         return abdomenct.Source(self.images, self.labels, self.cases, values, self.organs, state, "", person, replace)
 
 

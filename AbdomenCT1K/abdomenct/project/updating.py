@@ -26,6 +26,7 @@ class Update:
     revision: Revision  # As it would be in an unlabelled case.
     labels: Volume
     organs_are_inferred: bool  # Then they never overrule what was said of the same labels before.
+    state_is_inferred: bool  # Likewise: it is a default, and not what the user gave.
     may_replace: bool
     warn: Warn  # For what may be said of several cases at once.
     progress: Progress
@@ -77,10 +78,17 @@ class Update:
     def _restated(self, latest: Revision) -> tuple[Revision, Volume] | None:
         """The same voxels, perhaps with another state or other annotated organs."""
         organs = latest.annotated_organs if self.organs_are_inferred else self.revision.annotated_organs
-        state = latest.state if latest.state == State.APPROVED and not self.may_replace else self.revision.state
+        is_held_back = latest.from_file and latest.comment and latest.state == State.IN_PROGRESS
+        state = latest.state if self.state_is_inferred and not is_held_back else self.revision.state
+        if latest.state in FINISHED_STATES and state not in (latest.state, State.APPROVED) and not self.may_replace:
+            self.warn(f"Its labels stay {latest.state}; give --replace to make them {state}.")
+            state = latest.state
         if (organs, state) == (latest.annotated_organs, latest.state):
             return None
-        return replace(self.revision, annotated_organs=organs, state=state), self.labels
+        revision = replace(self.revision, annotated_organs=organs, state=state)
+        if state == latest.state:
+            revision = replace(revision, origin=latest.origin, model=latest.model)
+        return revision, self.labels
 
     def _unchanged(self, organs: set[Organ], earlier: Revision, earlier_kji: Array | None) -> set[Organ]:
         newly_annotated = self._annotated(self.revision) - self._annotated(earlier)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
 _CACHE_VERSION = 1  # Raise it when a check changes, and every case is measured again.
+_NEARLY_ALL = 0.75
 
 RenderReport = Callable[[list[Finding], Progress], str]
 
@@ -185,6 +186,9 @@ class Screening:
     def _screen_revision(self, case: Case, revision: Revision) -> _ScreenedCase:
         pinned, cache = pin(case, revision.number), self.folder / "steps" / "measures" / f"{case.name}.json"
         prediction = self.prediction_of(pinned)
+        names = [organ.name for organ in self.project.scheme.organs]
+        if len(revision.annotated_organs) >= _NEARLY_ALL * len(names):  # Then the rest may be forgotten.
+            revision = replace(revision, annotated_organs=names)
         key = [_CACHE_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
         stored = read_cache(cache, dict[str, Any]) or {}
         if stored.get("key") != key:

@@ -15,7 +15,7 @@ from abdomenct.core.files import dicom, itk, nifti, seg_nrrd
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.files.cases import volume_ending
 from abdomenct.core.files.dicom import seg_reading
-from abdomenct.core.files.limits import UnreadableError
+from abdomenct.core.files.limits import LFS_POINTER, UnreadableError, is_lfs_pointer
 from abdomenct.core.files.merging import Warn
 from abdomenct.core.hounsfield import checked_ct, with_air_for_nan
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
@@ -238,6 +238,7 @@ def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except UnreadableError as error:
-        raise AbdomenCTError(f"{path} cannot be used: {error}.") from error
+        cause = LFS_POINTER if is_lfs_pointer(Path(path)) else error
+        raise AbdomenCTError(f"{path} cannot be used: {cause}.") from error
     except GeometryError as error:
         raise AbdomenCTError(f"{path} cannot be used: {error}; resample it onto a regular 3D grid.") from error

@@ -38,7 +38,8 @@ def find_cases(
     if path.is_file():
         return {case_name(path): path}
     inventory = take_inventory(path, leave_out, labels)
-    cases = _labels(inventory, scheme or load_scheme(), progress) if labels else name_scans(path, inventory.scans)
+    named = _labels(inventory, scheme or load_scheme(), progress) if labels else name_scans(path, inventory.scans)
+    cases = by_unique_name(named)
     if not cases:
         raise inventory.nothing_found("labels" if labels else "scans")
     if labels:
@@ -54,10 +55,10 @@ def _warn_of_all_but_scans(inventory: Inventory, progress: Progress) -> None:
         progress.warn(f"These are labels, not scans, and are left out: {some_of([*map(str, inventory.labels)])}.")
 
 
-def _labels(inventory: Inventory, scheme: LabelScheme, progress: Progress) -> dict[str, Path]:
+def _labels(inventory: Inventory, scheme: LabelScheme, progress: Progress) -> list[tuple[str, Path]]:
     """Labels take the name of their scan if that lies there too, as its predictions do."""
     root, sorter, left_out = inventory.root, LabelSorter(inventory.root, scheme), inventory.left_out
-    scans = name_scans(root, inventory.scans)
+    scans = by_unique_name(name_scans(root, inventory.scans))
     chosen = {
         case: found
         for case, files in sorter.with_scans(inventory.labels, scans, root, progress).items()
@@ -86,7 +87,7 @@ def _labels(inventory: Inventory, scheme: LabelScheme, progress: Progress) -> di
             named.append((case, path))
             unused = (other for other in found.paths if not other.is_relative_to(path) and other not in left_out)
             left_out |= dict.fromkeys(unused, "its case has other labels")
-    return by_unique_name(named)
+    return named
 
 
 def _path_of(found: CaseLabels) -> Path | None:

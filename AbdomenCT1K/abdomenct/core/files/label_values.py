@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,9 +96,11 @@ class LabelValues:
         with reading(next(iter(known or masks)).parent):
             labels = with_structures(base, _structures(known, base), self.scheme, guide_of(scan), warn)
         sample = _coarse(labels)
-        for path, name in masks.items():
-            if path not in known and self._meaning_of_mask(name) != _BACKGROUND:
-                self._check_mask_inside(path, name, labels, sample)
+        unused = [path for path in masks if path not in known and self._meaning_of_mask(masks[path]) != _BACKGROUND]
+        for path in unused:
+            self._check_mask_inside(path, masks[path], labels, sample)
+        if unused:
+            warn(unused_masks(masks[path] for path in unused))
         return labels, self.scheme.whole_organs(known.values())
 
     def _meaning_of_mask(self, name: str) -> str:
@@ -177,6 +179,10 @@ class LabelValues:
         )
         choices = f"{_as_list({name: host.name if host else 'ORGAN'})} to add it, or {_as_list({name: _BACKGROUND})}"
         raise AbdomenCTError(f"{path} {found}; give {self.option} {choices}.")
+
+
+def unused_masks(names: Iterable[str]) -> str:
+    return f"These masks name no organ of the scheme, and are left out: {', '.join(sorted(names))}."
 
 
 def _coarse(volume: Volume) -> Volume:

@@ -1,9 +1,13 @@
 """What every reader refuses, and how it says so."""
 
+from contextlib import suppress
+from pathlib import Path
+
 MAX_VOXELS = 2**31  # 1024 x 1024 x 2048
 _MAX_DEFLATE_RATIO = 1032  # The most that gzip can pack into a byte.
 CUT_SHORT = ("it is cut short or damaged", "copy or export it again")
 NO_ORIENTATION = ("its header does not say which way the patient lies", "convert it from DICOM again")
+LFS_POINTER = "it is a Git LFS pointer; fetch its file with 'git lfs pull'"
 
 
 class UnreadableError(Exception):
@@ -11,6 +15,14 @@ class UnreadableError(Exception):
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause}; {remedy}")
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with suppress(OSError):
+        return (
+            path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs")
+        )
+    return False
 
 
 def check_voxel_count(count: int) -> None:

@@ -42,7 +42,7 @@ class DicomPatients:
                 continue
             refused[reason] += cases
             # Two hospitals may have given out the same number. Their patients' follow-ups still belong together.
-            people = self._sharing(cases, lambda identity: identity.issuer + identity.birth_date)
+            people = self._sharing(cases, lambda identity: identity.birth_date or identity.issuer)
             for person, own in people.items() if len(people) == 2 and id_text(written) else ():
                 if not self._against(own):
                     join(own, "DICOM ID and birth", f"{written} {person}", BY_ID)
@@ -58,15 +58,14 @@ class DicomPatients:
         return "it is a placeholder" if is_filler or is_odd_word or not id_text(written) else ""
 
     def _against(self, cases: list[str]) -> str:
-        """Why the cases that share a value are not one patient's."""
+        """Why the cases that share a value are not one patient's. Issuers say nothing: one hospital has several."""
         identities, examinations = [self.identities[case] for case in cases], self._examinations(cases)
         if (
             _count(identity.sex for identity in identities) > 1
-            or _count(identity.issuer for identity in identities) > 1
             or _spread(identity.birth_date[:4] for identity in identities) > 1
             or _spread(identity.age_years for identity in identities) > _MOST_YEARS_OF_FOLLOW_UP
         ):
-            return "its scans differ in sex, birth date, age or the ID's issuer"
+            return "its scans differ in sex, birth date or age"
         if examinations < _SEVERAL:
             return ""
         marks = [

@@ -88,6 +88,11 @@ class LabelledOrgans:
             if name not in _names_of(organ) and misfit < _FITS and as_named > min(_FITS, misfit + _FITS)
         }
 
+    def is_like(self, structure: Moments, name: str) -> bool:
+        """Whether a further structure has the size, shape and place of the organ of this name."""
+        usual = [_USUAL[own] for own in (name, *self.as_named.names.values())]
+        return bool(misfits([structure, *self.moments.values()], usual, self._centre_mm)[0] < _FITS)
+
     def _best(self, choices: list[tuple[str, ...]], turn: Array) -> Hypothesis:
         structures = [moments.turned(turn) for moments in self.moments.values()]
         axes = np.abs(turn).argmax(axis=1)

@@ -1,7 +1,9 @@
 """Every file under a folder: a scan, labels, or left out for a reason."""
 
+import gzip
 import os
 import re
+import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +16,7 @@ from abdomenct.core.files.contents import content_of, content_of_series
 from abdomenct.core.files.dicom.finding import DAMAGED
 from abdomenct.core.files.dicom.headers import STRUCTURE_SET
 from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
+from abdomenct.core.files.limits import LFS_POINTER, is_lfs_pointer
 from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
 from abdomenct.core.hounsfield import Content
@@ -28,7 +31,7 @@ _ARCHIVE = "it is an archive, which must be unpacked first"
 _DANGLING = "it is a link that leads nowhere"
 _LOCKED = "it cannot be opened"
 # With these a patient or labels may be missing. A sound data set has the other reasons too, such as scouts.
-UNREAD = (_ARCHIVE, _DANGLING, _LOCKED, STRUCTURE_SET, DAMAGED)
+UNREAD = (_ARCHIVE, _DANGLING, _LOCKED, STRUCTURE_SET, DAMAGED, LFS_POINTER)
 
 
 @dataclass
@@ -131,6 +134,8 @@ def _volumes_and_dicom(folder: Path, files: list[Path], left_out: dict[Path, str
             continue
         if has_channels and re.search(r"_000[1-9]$", path.name[: -len(volume_ending(path))]):
             left_out[path] = "it is a further channel of an nnU-Net case"
+        elif _is_unpacked_copy(path):
+            left_out[path] = "it is a copy of the .gz file beside it, which is used"
         else:
             volumes.append(path)
     companions |= {*volumes, *left_out.keys() & files}
@@ -142,6 +147,17 @@ def _volumes_and_dicom(folder: Path, files: list[Path], left_out: dict[Path, str
         elif reason := _why_unread(path):
             left_out[path] = reason
     return volumes, slices
+
+
+def _is_unpacked_copy(path: Path) -> bool:
+    packed_path = path.with_name(f"{path.name}.gz")
+    with suppress(OSError, EOFError, zlib.error):
+        if volume_ending(packed_path) and packed_path.is_file() and path.is_file():
+            with gzip.open(packed_path) as packed, path.open("rb") as plain:
+                while (block := plain.read(2**20)) == packed.read(2**20):
+                    if not block:
+                        return True
+    return False
 
 
 def _has_several_channels(folder: Path) -> bool:
@@ -156,6 +172,8 @@ def _why_unread(path: Path) -> str:
     """Nothing for text and documents, which can be neither a scan nor labels."""
     if path.name.lower().endswith(_DOCUMENTS):
         return ""
+    if is_lfs_pointer(path):
+        return LFS_POINTER
     try:
         if not path.is_file():
             return _DANGLING if path.is_symlink() else ""

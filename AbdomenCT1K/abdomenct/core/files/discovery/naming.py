@@ -28,7 +28,7 @@ def name_under(root: Path, path: Path) -> str:
     return case_name(path)
 
 
-def name_scans(root: Path, paths: list[Path]) -> dict[str, Path]:
+def name_scans(root: Path, paths: list[Path]) -> list[tuple[str, Path]]:
     """A file is named for its case, unless it is named for what it is: then its folder is, as in ``case/ct.nii.gz``."""
     files = [path for path in paths if volume_ending(path) and root not in (path, path.parent)]
     typical = {path for path in files if is_named_as_scan(path, files)}
@@ -42,7 +42,7 @@ def name_scans(root: Path, paths: list[Path]) -> dict[str, Path]:
         is_the_scan = (typical_counts if path in typical else scan_counts)[path.parent] == 1
         return folders[path.parent] + ("" if is_the_scan else f"_{case_name(path)}")
 
-    return by_unique_name((name_of(path), path) for path in paths)
+    return [(name_of(path), path) for path in paths]
 
 
 def is_named_as_scan(path: Path, scans: Iterable[Path]) -> bool:
@@ -73,11 +73,16 @@ def name_folders(root: Path, folders: Collection[Path]) -> dict[Path, str]:
     }
 
 
-def by_unique_name(named_paths: Iterable[tuple[str, Path]]) -> dict[str, Path]:
-    cases: dict[str, Path] = {}
-    by_folded_name: dict[str, Path] = {}  # Windows and macOS would give two such cases one output file.
+def by_unique_name(
+    named_paths: Iterable[tuple[str, Path]], clashes: dict[str, UsageError] | None = None
+) -> dict[str, Path]:
+    """Two files of one name are refused. With ``clashes``, the refusal is put there, to fail that case alone."""
+    by_folded_name: dict[str, tuple[str, Path]] = {}  # Windows and macOS would give two such cases one output file.
     for name, path in named_paths:
-        if (other := by_folded_name.setdefault(folded(name), path)) != path:
-            raise UsageError(f"{other} and {path} are both case '{name}'; rename or move one of them.")
-        cases[name] = path
-    return cases
+        case, other = by_folded_name.setdefault(folded(name), (name, path))
+        if other != path:
+            error = UsageError(f"{other} and {path} are both case '{name}'; rename or move one of them.")
+            if clashes is None:
+                raise error
+            clashes[case] = error
+    return dict(by_folded_name.values())

@@ -47,6 +47,12 @@ def says_draft(name: str) -> bool:
     return not _DRAFT_WORDS.isdisjoint(_words(name)) or ("pseudo" in _words(name) and says_labels(name))
 
 
+def is_draft_root(root: Path) -> bool:
+    """Such as ``pred_fold0`` or ``pseudo_labels/part1``, but not ``survival_prediction/labels``."""
+    folder = (root if root.is_dir() else root.parent).absolute()
+    return says_draft(folder.name) or (says_draft(folder.parent.name) and not own_words(folder.parent.name))
+
+
 def own_words(name: str) -> tuple[str, ...]:
     """Without those that only say what kind of file it is: ``liver-orig001`` and ``liver-seg001`` have the same."""
     kinds = _SCAN_WORDS | _LABEL_WORDS | (_QUALIFIERS if says_labels(name) else set())
