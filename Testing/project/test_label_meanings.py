@@ -222,15 +222,17 @@ def test_one_of_two_kidneys_is_not_annotated_until_a_nephrectomy_is_stated(proje
     put(a=WHOLE * (~KIDNEY | (I < 36)))
     assert "a: Only one kidney is labelled, which counts as not annotated" in project()[1]
     assert latest().annotated_organs == ["liver", "spleen", "pancreas"]
-    assert [organ for _, organ in dscs("labels", "labels")] == ["liver", "spleen", "pancreas"]
+    assert [organ for _, organ in dscs("labels", "labels")] == ORGANS  # A model that draws a second one must lose.
     assert project("--organs", "all")[0] == 0 and latest().annotated_organs == ORGANS
 
 
 def test_real_labels_annotate_every_organ_that_they_show(data):
     for path in data.glob("*/labels/*"):
-        assert annotated_organs(read_label_map(path), set(SCHEME.organs), True).organs == set(SCHEME.organs), path
+        assert annotated_organs(read_label_map(path), set(SCHEME.organs), True, trains=True).organs == set(
+            SCHEME.organs
+        ), path
     kidney, _ = label_values("1=kidney", SCHEME).read(next(data.glob("pairs/**/*.nii.gz")))
-    assert annotated_organs(kidney, set(SCHEME.organs), True).organs == {SCHEME.organs[1]}
+    assert annotated_organs(kidney, set(SCHEME.organs), True, trains=True).organs == {SCHEME.organs[1]}
 
 
 def test_evaluate_knows_what_an_export_annotated(project, run):

@@ -87,13 +87,14 @@ def exported_organs(label_maps: Mapping[str, Path], scheme: LabelScheme) -> dict
 
 
 def annotated_organs(
-    labels: Volume, spoken_of: set[Organ], is_label_map: bool, exported: set[Organ] | None = None
+    labels: Volume, spoken_of: set[Organ], is_label_map: bool, exported: set[Organ] | None = None, trains: bool = False
 ) -> Annotated:
     """Which of the organs that a file speaks of are annotated, where the user does not say.
 
     An empty mask or segment says that an organ is absent, but a label map shows an absent organ and an unannotated
     one alike. There it counts as absent only if something explains that. Surgery might, but the scan cannot
     show it reliably: stomach and bowel fill the place of a spleen or a kidney that was removed.
+    One kidney of two is doubted only where it ``trains`` a network. A score needs its row, as in the paper's scorer.
     """
     sparse = is_sparse(labels.voxels_kji)  # Then an organ that it lacks may lie in the other part.
     if not (sparse or is_label_map):
@@ -106,7 +107,7 @@ def annotated_organs(
     missing -= beyond | {organ for organ in missing if present and is_lesion(organ.name)}
     # With no other organ, one kidney is what the file is about, as in KiTS's delineations of each.
     pairs = {organ for organ in present if _key(organ) == "kidney" and not organ.side and len(present) > 1}
-    halved = {organ for organ in pairs if _is_one_kidney(sampled(labels), organ.value)}
+    halved = {organ for organ in pairs if trains and _is_one_kidney(sampled(labels), organ.value)}
     return Annotated(spoken_of - missing - halved, True, beyond, missing, halved)
 
 
