@@ -39,10 +39,6 @@ def make_model(data, parent, tiny):
     print(folder)
 
 
-def convert(_model):
-    default_predictor().load()
-
-
 def default_predictor():
     from abdomenct.core.progress import NO_LISTENER
     from abdomenct.inference.loading import open_predictor

@@ -38,8 +38,8 @@ class Bench:
         """Its folder. It is installed as the default model."""
         return child("make_model", self.data, self.scratch, self.tiny).last_line
 
-    def convert(self):
-        child("convert", self.model)
+    def install_model(self):
+        return self.model
 
     def command(self, device, choice=("--locator", "starter")):
         arguments = (*choice, "--device", device, "--overwrite", "--progress", "none")
@@ -60,15 +60,13 @@ def cost(run, tiles=""):
 
 def segment(bench, device="cpu"):
     model = bench.model
-    ours = {"`abdomenct segment`, first run": (bench.command(device), {})}
-    ours["`abdomenct segment`, again"] = (bench.command(device), {})
+    ours = {"`abdomenct segment`": (bench.command(device), {})}
     ours["Replayed"] = bench.replayed(bench.scan, bench.reference, device)
     if device == "cpu":
         run, facts = bench.replayed(bench.scan, bench.reference, ABDOMENCT_PRECISION="bfloat16")
         if facts["precision"] == "bfloat16":
             ours["Replayed, in bfloat16 by choice"] = run, facts
-    for title in ("A distilled model, first run", "A distilled model, again"):
-        ours[title] = (bench.command(device, ("--model", bench.student)), {})
+    ours["A distilled model"] = (bench.command(device, ("--model", bench.student)), {})
     stock, cropped = (
         child("nnunet", model, bench.scan, bench.scratch / "peer.nii.gz", device, *crop)
         for crop in ((), (bench.reference,))
@@ -84,7 +82,7 @@ def segment_cuda(bench):
 
 
 def growth(bench):
-    bench.convert()
+    bench.install_model()
     child("make_long_scans", bench.data, bench.scratch, bench.tiny)
     table("A whole-body scan, and its abdomen alone; replayed", "", "Voxels", *OUR_HEADINGS, "Outside the model")
     for title, scan, reference in (
@@ -97,7 +95,7 @@ def growth(bench):
 
 
 def folder(bench):
-    bench.convert()
+    bench.install_model()
     table("A folder; replayed", "Scans", *OUR_HEADINGS, "A network is running")
     for count in FOLDER_SIZES:
         scans, references = bench.scratch / f"scans-{count}", bench.scratch / f"references-{count}"
@@ -172,7 +170,7 @@ def main():
         os.environ["ABDOMENCT_HOME"] = f"{scratch}/home"
         os.environ.pop("ABDOMENCT_PRECISION", None)
         bench = Bench(arguments.data.resolve(), Path(scratch), arguments.tiny, arguments.student)
-        for name, job in JOBS.items():  # In this order, so that segment's first run is the one that converts.
+        for name, job in JOBS.items():
             if name in (arguments.jobs or list(JOBS)[:-1]):
                 job(bench)
 

@@ -55,6 +55,17 @@ def test_the_light_engine_adds_only_what_slicer_lacks_from_wheels_and_leaves_sli
     assert subprocess.check_output([python, "-c", script], env=environment).split() == [b"2", b"1"]
 
 
+def test_the_full_engine_gets_the_python_that_its_wheels_are_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(engine_setup.ProcessJob, "start", lambda job, commands, _finish: job.cancel() or commands)
+    for name in ("numpy-2.4.6-cp313-cp313-win_amd64", "simpleitk-2.6.0-cp311-abi3-win_amd64", "tqdm-4.7-py3-none-any"):
+        (tmp_path / f"{name}.whl").touch()
+    fetching, making, installing = engine_setup.start_setup({}, full=True, wheels=tmp_path)
+    assert "3.13" in " ".join(making.arguments).partition("--python")[2].split()[0]
+    assert "--no-index" in fetching.arguments
+    assert "--no-index" in installing.arguments
+    assert "UV_TORCH_BACKEND" not in installing.environment
+
+
 def test_a_folder_without_wheels_is_refused(tmp_path):
     with pytest.raises(UsageError, match="holds no wheels"):
         engine_setup.start_setup({}, wheels=tmp_path)

@@ -71,7 +71,7 @@ def make_training_cheap(patch):
     patch.setenv("nnUNet_n_proc_DA", "0")
     patch.setattr(preparing, "shrink_plans", narrow)
     patch.setattr(fitting, "write_loss_curve", lambda *_: None)
-    # Converting each model for OpenVINO takes seconds.
+    # Torch runs these tiny networks with nothing to compile first.
     patch.setattr(predictor, "_open_network", lambda model, device, _: TorchNetwork(model, device))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -26,16 +27,15 @@ def start_setup(startup_environment: Mapping[str, str], full: bool = False, whee
     """
     if wheels and not any(wheels.glob("*.whl")):
         raise UsageError(f"{wheels} holds no wheels; choose the folder that pip filled, or none to download them.")
-    source = ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
     if full:
         folder, python = _full_folder(), full_python()
         requirements = [str(_FULL_REQUIREMENTS), *_FRESH_TORCH]
-        commands = _with_uv(folder, requirements, "PyTorch and nnU-Net (up to 3 GB)", source, startup_environment)
+        commands = _with_uv(folder, requirements, "PyTorch and nnU-Net (up to 3 GB)", wheels, startup_environment)
     elif sys.platform == "darwin" and platform.machine() != "arm64":  # No OpenVINO is built for this Slicer's Python.
         folder, python = light_folder(), _python_in(light_folder())
-        commands = _with_uv(folder, [str(_LIGHT_REQUIREMENTS)], "OpenVINO", source, startup_environment)
+        commands = _with_uv(folder, [str(_LIGHT_REQUIREMENTS)], "OpenVINO", wheels, startup_environment)
     else:
-        python, commands = sys.executable, _beside_slicer(source, startup_environment)
+        python, commands = sys.executable, _beside_slicer(wheels, startup_environment)
 
     def finish() -> str:
         if full:
@@ -50,8 +50,8 @@ def full_python() -> str:
     return _python_in(_full_folder())
 
 
-def _beside_slicer(source: list[str], environment: Mapping[str, str]) -> list[Command]:
-    options, report = ["--only-binary", ":all:", "--no-user", *source], "missing.json"
+def _beside_slicer(wheels: Path | None, environment: Mapping[str, str]) -> list[Command]:
+    options, report = ["--only-binary", ":all:", "--no-user", *_source(wheels)], "missing.json"
     dry_run = ["--dry-run", "--report", report, "--requirement", str(_LIGHT_REQUIREMENTS)]
     return [
         Command(
@@ -68,33 +68,37 @@ def _beside_slicer(source: list[str], environment: Mapping[str, str]) -> list[Co
 
 
 def _with_uv(
-    folder: Path, requirements: list[str], title: str, source: list[str], startup_environment: Mapping[str, str]
+    folder: Path, requirements: list[str], title: str, wheels: Path | None, startup_environment: Mapping[str, str]
 ) -> list[Command]:
     """A Python environment of its own."""
     tools = home_folder().absolute() / "uv"
     uv = str(tools / "bin" / ("uv.exe" if sys.platform == "win32" else "uv"))
     # "auto" takes the torch build that fits the GPU from PyTorch's index. Set empty, the usual index serves.
     settings = {"UV_TORCH_BACKEND": "auto", "UV_SYSTEM_CERTS": "1"} | dict(startup_environment)
-    if source:
+    if wheels:
         settings |= {"UV_TORCH_BACKEND": "", "UV_OFFLINE": "1"}
     environment = {name: value for name, value in settings.items() if value}
     return [
         Command(
-            [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(tools), *source, "uv"],
+            [sys.executable, "-m", "pip", "install", "--upgrade", "--target", str(tools), *_source(wheels), "uv"],
             dict(os.environ),
             "Step 1 of 3, fetching the installer",
         ),
         Command(
-            [uv, "venv", "--no-project", "--allow-existing", "--python", _python_request(), str(folder)],
+            [uv, "venv", "--no-project", "--allow-existing", "--python", _python_request(wheels), str(folder)],
             environment,
             "Step 2 of 3, making a Python environment",
         ),
         Command(
-            [uv, "pip", "install", "--python", _python_in(folder), *source, "--requirements", *requirements],
+            [uv, "pip", "install", "--python", _python_in(folder), *_source(wheels), "--requirements", *requirements],
             environment,
             f"Step 3 of 3, installing {title}",
         ),
     ]
+
+
+def _source(wheels: Path | None) -> list[str]:
+    return ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
 
 
 def _full_folder() -> Path:
@@ -105,7 +109,10 @@ def _python_in(environment: Path) -> str:
     return str(environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
 
 
-def _python_request() -> str:
+def _python_request(wheels: Path | None) -> str:
+    """Wheels fit only the Python that they were collected for."""
+    tags = re.findall(r"-cp3(\d+)-cp3", " ".join(wheel.name for wheel in wheels.glob("*.whl"))) if wheels else []
+    version = f"3.{max(tags, key=tags.count)}" if tags else ""
     if sys.platform == "darwin":
         # Slicer may run under Rosetta, but torch and OpenVINO are built only for Apple's own processors.
         arm = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.optional.arm64"], capture_output=True, check=False)
@@ -113,5 +120,5 @@ def _python_request() -> str:
             raise AbdomenCTError(
                 "PyTorch and OpenVINO are no longer built for Macs with Intel processors; draft on another computer."
             )
-        return "cpython-3.12-macos-aarch64-none"
-    return ">=3.11,<3.14"
+        return f"cpython-{version or '3.12'}-macos-aarch64-none"
+    return version or ">=3.11,<3.14"
