@@ -24,8 +24,7 @@ from measuring import row, table  # noqa: E402
 from abdomenct.core.files import read_labels  # noqa: E402
 from abdomenct.core.progress import NO_LISTENER  # noqa: E402
 from abdomenct.correction.completion.completer import Completer  # noqa: E402
-from abdomenct.correction.completion.crf import paper_settings  # noqa: E402
-from abdomenct.correction.completion.whole_scan import whole_scan_crf  # noqa: E402
+from abdomenct.correction.completion.crf import paper_settings, whole_scan_crf  # noqa: E402
 from abdomenct.correction.paper_crf import paper_crf  # noqa: E402
 from support import completion as support  # noqa: E402
 from support.completion import SCHEME, completed, only, organs_in, read_case, scores, thinned  # noqa: E402

@@ -7,10 +7,9 @@ from scipy.special import softmax
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
-from abdomenct.correction.completion.crf import CrfSettings, mean_field, paper_settings
+from abdomenct.correction.completion.crf import CrfSettings, mean_field, paper_settings, whole_scan_crf
 from abdomenct.correction.completion.gaussian import blurred
 from abdomenct.correction.completion.probabilities import Probabilities
-from abdomenct.correction.completion.whole_scan import whole_scan_crf
 from abdomenct.correction.paper_crf import paper_crf
 from support.completion import read_case
 from support.noise import grid

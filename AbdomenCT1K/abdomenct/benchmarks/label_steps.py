@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 from abdomenct.core.files import write_labels
 from abdomenct.core.files.log_odds import read_log_odds
 from abdomenct.core.volume import Volume
-from abdomenct.correction.completion.crf import paper_settings
+from abdomenct.correction.completion.crf import paper_settings, whole_scan_crf
 from abdomenct.correction.completion.probabilities import Probabilities
-from abdomenct.correction.completion.whole_scan import whole_scan_crf
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
 from abdomenct.project.pinned import PinnedCase

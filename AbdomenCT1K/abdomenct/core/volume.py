@@ -2,12 +2,15 @@
 
 import hashlib
 import itertools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from abdomenct.core.errors import AbdomenCTError
 
 Array = NDArray[Any]
 
@@ -21,6 +24,15 @@ MILLIMETRES = (1.0, 1.0, 1.0)
 
 class GeometryError(ValueError):
     """The message is a clause, for a caller that knows the file's name to complete."""
+
+
+@contextmanager
+def explaining_geometry(problem: str, remedy: str) -> Iterator[None]:
+    """Makes the user's sentence of a ``GeometryError``."""
+    try:
+        yield
+    except GeometryError as error:
+        raise AbdomenCTError(f"{problem}: {error}; {remedy}.") from error
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Completing one scan's sparse labels, or its draft, into a label file."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,17 +15,18 @@ from abdomenct.core.files.drafts import REFINED, Draft, draft_origin, replaceabl
 from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
-from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.progress import Progress
+from abdomenct.core.request import called_with
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme
-from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.core.volume import Volume, explaining_geometry
 from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, keeping_undrawn
 from abdomenct.correction.completion.completer import Completer
-from abdomenct.correction.completion.crf import paper_settings
+from abdomenct.correction.completion.crf import paper_settings, whole_scan_crf
 from abdomenct.correction.completion.drawn import merged_slices, planes_mask
 from abdomenct.correction.completion.probabilities import Probabilities
 from abdomenct.correction.completion.strokes import is_loose_slices
-from abdomenct.correction.completion.whole_scan import whole_scan_crf
 from abdomenct.correction.paper_crf import load_pydensecrf, paper_crf
+from abdomenct.correction.requests import CorrectRequest, RefineRequest
 from abdomenct.inference.options import DraftOptions
 
 CRF_CHOICES = ("band", "none", "paper", "paper-fast")
@@ -34,108 +34,103 @@ _WHOLE_MM = 60.0  # Labels on fewer slices than make up this length do not show 
 _THICKENED_MM = 3.0
 
 
-def refine(
-    scan: Path | str,
-    output: Path | str,
-    labels: Path | str | None = None,
-    draft: Path | str | None = None,
-    model: Path | str | None = None,
-    *,
-    crf: str = "band",
-    scheme: Path | str | None = None,
-    organs: Sequence[str] | None = None,
-    label_values: Path | str | None = None,
-    draft_values: Path | str | None = None,
-    orientation: str | None = None,
-    device: str = "auto",
-    overwrite: bool = False,
-    progress: Progress = NO_LISTENER,
-) -> Volume:
+@called_with(RefineRequest)
+def refine(request: RefineRequest) -> Volume:
     """Writes whole organs from sparse ``labels``, from a ``draft`` or a ``model``, or from both, and returns them.
 
     ``organs`` names those that ``labels`` speaks of; the default is those that it shows.
     """
-    scan, output = Path(scan), Path(output)
-    _check_request(scan, output, labels, draft, model, crf)
-    if organs and not labels:
-        raise UsageError("--organs says which organs --labels speaks of; give both or neither.")
-    options = DraftOptions(orientation=orientation)
+    _check_request(request)
+    scan, output, progress = Path(request.scan), Path(request.output), request.progress
+    labels, draft, model, organs = request.labels, request.draft, request.model, request.organs
+    options, trust_header = DraftOptions(orientation=request.orientation), bool(request.orientation)
     progress.update("Reading the scan")
     ct = read_scan(scan)  # A wrong file is refused before any download.
     if not model and (doubt := placeholder_spacing(ct)):  # A model's predictor checks the scan itself.
         progress.warn(f"{scan}: {doubt}")
-    known, predictor = load_scheme(scheme or DEFAULT_SCHEME), None
+    known, predictor = load_scheme(request.scheme or DEFAULT_SCHEME), None
     if model:
         from abdomenct.inference.loading import open_predictor  # Without a model, no network's library is loaded.
 
         predictor = open_predictor(
-            model, None, device, known if scheme else None, progress.part(0.05, 0.1), options=options
+            model, None, request.device, known if request.scheme else None, progress.part(0.05, 0.1), options=options
         )
         known = predictor.model.record.scheme
     chosen = listed_organs(",".join(organs), known, "--organs") if organs else set(known.organs)
-    replaceable_draft(output, known, overwrite, is_refining=True)
+    replaceable_draft(output, known, request.overwrite, is_refining=True)
 
     sparse, annotated = None, set[Organ]()
     if labels:
-        values = _values(label_values, known, "--label-values")
+        values = _values(request.label_values, known, "--label-values")
         sparse, annotated = _read_on_grid(labels, ct, scan, values, chosen if organs else set(), progress)
-        _check_plausible(labels, _as_far_as_drawn(sparse), ct, values, bool(orientation), progress)
+        _check_plausible(labels, _as_far_as_drawn(sparse), ct, values, trust_header, progress)
     drafted, spoken_of = None, set[Organ]()
     if predictor:
         from abdomenct.correction.model_probabilities import model_probabilities
 
         drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
     elif draft:
-        values = _values(draft_values, known, "--draft-values")
+        values = _values(request.draft_values, known, "--draft-values")
         found, spoken_of = _read_on_grid(draft, ct, scan, values, set(), progress)
         if is_sparse(found.voxels_kji):
             raise AbdomenCTError(f"{draft} has unannotated voxels (255), so it is no draft; give it as --labels.")
-        _check_plausible(draft, found, ct, values, bool(orientation), progress)
+        _check_plausible(draft, found, ct, values, trust_header, progress)
         drafted = Probabilities(found, {})
     if sparse and labels:
         annotation = _annotation(sparse, labels, known, annotated & chosen, bool(organs), drafted, progress)
     else:
         annotation = Annotation(ct.with_voxels(np.zeros(ct.voxels_kji.shape, np.uint8)), {})
-    whole = _complete(ct, known, annotation, drafted, crf, progress.part(0.6 if model else 0.1, 0.95))
+    whole = _complete(ct, known, annotation, drafted, request.crf, progress.part(0.6 if model else 0.1, 0.95))
     if sparse and drafted:
         if annotation.fixed_kji is not None:
             whole = whole.with_voxels(np.where(annotation.fixed_kji, sparse.voxels_kji, whole.voxels_kji))
         if _changes_only_drawn(whole, drafted.labels, annotation):
             progress.warn(f"Nothing was completed, so {output} is the draft with only the edits in {labels}.")
 
-    # An organ that nobody looked for must not look like one that was found absent.
-    volumes_ml = known.volumes_ml(whole)
-    written = tuple(organ for organ in known.organs if organ in spoken_of or volumes_ml[organ.name])
-    origin = draft_origin(scan, REFINED)
-    replaceable_draft(output, known, overwrite, is_refining=True)  # Someone may have saved there meanwhile.
-    write_draft(output, Draft(whole, origin), replace(known, organs=written or known.organs))
-    volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
-    listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
     drawn = merged_slices(annotation.drawn, annotation.stroked or {})
-    progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, drawn=drawn)
+    write_corrected(request, whole, known, spoken_of, drawn=drawn)
     return whole
 
 
-def _check_request(
-    scan: Path, output: Path, labels: Path | str | None, draft: Path | str | None, model: Path | str | None, crf: str
+def check_paths(output: Path, *inputs: Path | str | None) -> None:
+    if volume_ending(output) not in WRITABLE_ENDINGS or output.is_dir():
+        raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
+    for source in (Path(path) for path in inputs if path):
+        if not source.exists():
+            raise UsageError(f"{source} does not exist; check the path.")
+        if output.exists() and output.samefile(source):
+            raise UsageError(f"{output} is one of the inputs; choose another output.")
+
+
+def write_corrected(
+    request: RefineRequest | CorrectRequest, labels: Volume, scheme: LabelScheme, spoken_of: set[Organ], **data: object
 ) -> None:
+    """An organ that nobody looked for gets no segment, so that it does not look like one that was found absent."""
+    output, volumes_ml = Path(request.output), scheme.volumes_ml(labels)
+    written = tuple(organ for organ in scheme.organs if organ in spoken_of or volumes_ml[organ.name])
+    origin = draft_origin(Path(request.scan), REFINED)
+    replaceable_draft(output, scheme, request.overwrite, is_refining=True)  # Someone may have saved there meanwhile.
+    write_draft(output, Draft(labels, origin), replace(scheme, organs=written or scheme.organs))
+    volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
+    listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())
+    request.progress.result(f"{output}: {listed}", output=str(output), volumes_ml=volumes_ml, **data)
+
+
+def _check_request(request: RefineRequest) -> None:
+    scan, labels, draft, model, crf = Path(request.scan), request.labels, request.draft, request.model, request.crf
     if not (labels or draft or model):
         raise UsageError("There is nothing to refine; give --labels, --draft or --model.")
     if draft and model:
         raise UsageError("A model makes a draft of its own; give --draft or --model, not both.")
     if crf not in CRF_CHOICES:
         raise UsageError(f"'{crf}' is not a CRF; choose from {', '.join(CRF_CHOICES)}.")
-    if volume_ending(output) not in WRITABLE_ENDINGS or output.is_dir():
-        raise UsageError(f"{output} is of no format that can be written; end it in .nii.gz or .seg.nrrd.")
-    for source in (Path(path) for path in (scan, labels, draft) if path):
-        if not source.exists():
-            raise UsageError(f"{source} does not exist; check the path.")
-        if output.exists() and output.samefile(source):
-            raise UsageError(f"{output} is one of the inputs; choose another output.")
+    check_paths(Path(request.output), scan, labels, draft)
     if not is_one_scan(scan) and not dicom_files(scan):  # Reading several series lists them.
         raise UsageError(f"{scan} is not one scan; give a file, or the folder of one DICOM series.")
     if crf == "paper":
         load_pydensecrf()
+    if request.organs and not labels:
+        raise UsageError("--organs says which organs --labels speaks of; give both or neither.")
 
 
 def _values(text: Path | str | None, scheme: LabelScheme, option: str) -> LabelValues:
@@ -147,10 +142,8 @@ def _read_on_grid(
 ) -> tuple[Volume, set[Organ]]:
     labels, organs = values.read(Path(path), scan, progress.warn, trusted)
     organs |= {organ for organ in {*values.scheme.organs} - organs if (labels.voxels_kji == organ.value).any()}
-    try:
+    with explaining_geometry(f"{path} does not fit {scan}", "give labels on that scan's grid"):
         return labels.aligned_to(ct), organs
-    except GeometryError as error:
-        raise AbdomenCTError(f"{path} does not fit {scan}: {error}; give labels on that scan's grid.") from error
 
 
 def _as_far_as_drawn(labels: Volume) -> Volume:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.annotated import COLUMN, is_annotated_column
@@ -17,11 +17,11 @@ from abdomenct.core.files.records import write_json
 from abdomenct.core.files.spreadsheet import csv_text
 from abdomenct.core.patients.columns import EXPORTED_COLUMN
 from abdomenct.core.patients.grouping import nnunet_splits
-from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import exported_group, project_patients
-from abdomenct.project.project import open_project, whole_cases
+from abdomenct.project.project import Outcome, open_project, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Origin, State
 from abdomenct.project.training_cases import (
     LabelledCase,
@@ -34,12 +34,6 @@ from abdomenct.project.training_cases import (
 Row = dict[str, object]
 
 
-@dataclass(frozen=True)
-class Exported(WithWarnings):
-    cases: list[str] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)
-
-
 @keeps_warnings
 def export_project(
     folder: Path | str,
@@ -47,7 +41,7 @@ def export_project(
     layout: str = "abdomenct1k",
     states: Collection[str] = FINISHED_STATES,
     progress: Progress = NO_LISTENER,
-) -> Exported:
+) -> Outcome:
     """Exports each case whose newest revision is in one of ``states``. The output appears whole or not at all."""
     project, output = open_project(folder), Path(output).absolute()
     if layout not in LAYOUTS or not set(states) <= set(State):
@@ -56,7 +50,7 @@ def export_project(
         raise UsageError(f"{output} exists already; name a new {'file' if layout == 'volumes' else 'folder'}.")
     cases = project.cases()
     whole = whole_cases(cases, progress)  # Whatever state a damaged case seems to have, it may have had another.
-    exported, rows = Exported(failed=sorted({case.name for case in cases} - {case.name for case in whole})), []
+    exported, rows = Outcome(failed=sorted({case.name for case in cases} - {case.name for case in whole})), []
     chosen = labelled_cases(whole, [State(state) for state in states])
     if not (chosen or exported.failed):
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")

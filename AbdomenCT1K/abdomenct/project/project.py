@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from abdomenct.core.files.names import composed
 from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_cache, read_record, write_json
 from abdomenct.core.files.scan_identity import file_stamp, size_bytes, spot_checksum
 from abdomenct.core.plausibility.turns import HEADER
-from abdomenct.core.progress import Progress
+from abdomenct.core.progress import Progress, WithWarnings
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project import damage
@@ -251,6 +251,14 @@ class Case:
         """Uncompressed scans of one size abound. A case from release 0.1.0 has nothing else to go by."""
         checksum = self.record.get("scan_spot_checksum")
         return size_bytes(path) == self.scan_bytes and (checksum is None or checksum == spot_checksum(path))
+
+
+@dataclass(frozen=True)
+class Outcome(WithWarnings):
+    """Of an operation on many cases: the names of those that it did, and of those that failed."""
+
+    cases: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
 
 
 def whole_cases(cases: Iterable[Case], progress: Progress) -> list[Case]:

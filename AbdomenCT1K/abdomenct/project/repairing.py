@@ -5,32 +5,26 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.cases import volume_ending
-from abdomenct.core.progress import NO_LISTENER, Progress, WithWarnings, keeps_warnings
+from abdomenct.core.progress import NO_LISTENER, Progress, keeps_warnings
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import CASE_FILE, SET_ASIDE
-from abdomenct.project.project import Case, current_person, open_project
+from abdomenct.project.project import Case, Outcome, current_person, open_project
 from abdomenct.project.revisions import Origin, Revision, State
-
-
-@dataclass(frozen=True)
-class Repaired(WithWarnings):
-    cases: list[str] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)
 
 
 @keeps_warnings
 def repair_project(
     folder: Path | str, cases: Sequence[str] | None = None, progress: Progress = NO_LISTENER, person: str = ""
-) -> Repaired:
+) -> Outcome:
     """Repairs every damaged case, or those among ``cases``. One whose labels are in doubt is left in progress."""
-    project, repaired = open_project(folder), Repaired()
+    project, repaired = open_project(folder), Outcome()
     chosen = project.cases() if cases is None else [project.case(name) for name in cases]
     for index, case in enumerate(chosen):
         progress.update(f"Checking {case.name}", index / len(chosen))

@@ -13,7 +13,7 @@ from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, is_sparse, load_scheme
-from abdomenct.core.volume import GeometryError
+from abdomenct.core.volume import explaining_geometry
 
 
 def score(
@@ -32,10 +32,8 @@ def score(
     scheme = scheme if isinstance(scheme, LabelScheme) else load_scheme(scheme or DEFAULT_SCHEME)
     truth, predicted = as_labels(reference, scheme, "The reference"), as_labels(prediction, scheme, "The prediction")
     check_length_unit(truth, "The reference")
-    try:
+    with explaining_geometry("The prediction is not on the reference's grid", "resample it"):
         predicted = predicted.aligned_to(truth)
-    except GeometryError as error:
-        raise AbdomenCTError(f"The prediction is not on the reference's grid: {error}; resample it.") from error
     if (
         is_sparse(predicted.voxels_kji)
         and (truth.voxels_kji[predicted.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()

@@ -27,7 +27,7 @@ from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
-from abdomenct.core.volume import GeometryError, Volume
+from abdomenct.core.volume import Volume, explaining_geometry
 
 _MOST_WORKERS_UNASKED = 8  # Each holds a case in memory.
 
@@ -120,11 +120,9 @@ def _grid_for_dicom_seg(plan: Plan, case: str) -> Path | Volume:
 def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path | None, warn: Warn = ignore) -> Volume:
     """A method's labels in the voxel order of the case's reference."""
     path, values = files.paths[case], replace(files.values, option="--prediction-labels")
-    try:
+    with explaining_geometry(f"{path} is not on its reference's grid", "resample it onto that grid"):
         # An organ inside another may be just a poor prediction, which must get its score.
         prediction = values.read(path, scan or reference, warn, values.scheme.organs)[0].aligned_to(reference)
-    except GeometryError as error:
-        raise AbdomenCTError(f"{path} is not on its reference's grid: {error}; resample it onto that grid.") from error
     if is_sparse(prediction.voxels_kji) and (
         (reference.voxels_kji[prediction.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
     ):
@@ -136,12 +134,8 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path 
 
 
 def aligned_scan(scan: Volume, path: Path | None, reference: Volume) -> Volume:
-    try:
+    with explaining_geometry(f"{path} is not on its reference's grid", "give the scan that was labelled"):
         return scan.aligned_to(reference)
-    except GeometryError as error:
-        raise AbdomenCTError(
-            f"{path} is not on its reference's grid: {error}; give the scan that was labelled."
-        ) from error
 
 
 def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:

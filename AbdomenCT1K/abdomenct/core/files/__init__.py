@@ -65,9 +65,8 @@ def read_volume(path: Path | str) -> Volume:
 
 def has_segments(path: Path) -> bool:
     """Whether a file names its own labels. A script may save a plain label map as .seg.nrrd."""
-    return dicom.is_segmentation(path) or (
-        volume_ending(path) == ".seg.nrrd" and path.is_file() and itk.has_field(path, seg_nrrd.FIRST_SEGMENT)
-    )
+    is_seg_nrrd = volume_ending(path) == ".seg.nrrd" and path.is_file()
+    return dicom.is_segmentation(path) or (is_seg_nrrd and seg_nrrd.FIRST_SEGMENT.lower() in itk.read_header(path)[0])
 
 
 def read_label_map(path: Path) -> Volume:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,8 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from abdomenct.core.errors import is_out_of_memory
+from abdomenct.core.errors import is_out_of_memory, legible
 from abdomenct.core.files.atomic import library_writing
-from abdomenct.core.files.length_units import mm_per
-from abdomenct.core.files.library_paths import library_path
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
 from abdomenct.core.volume import MILLIMETRES, RAS_TO_LPS, Volume
 
@@ -23,6 +22,15 @@ _DIRECTION_FIELDS = {"spacedirections", "transformmatrix", "orientation", "rotat
 _SKIP_FIELDS = ("lineskip", "headersize")
 _LONGEST_LINE_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 14  # It can unpack to a thousand times this.
+_MM_PER_SPELLING = {
+    r"mm|millimet(er|re)s?": 1.0,
+    r"|\?+|unknown|none": 1.0,  # No unit is stated.
+    r"cm|centimet(er|re)s?": 10.0,
+    r"dm|decimet(er|re)s?": 100.0,
+    r"m|met(er|re)s?": 1000.0,
+    r"in|inch(es)?": 25.4,
+    r"um|microns?|micromet(er|re)s?|(\xe2?\xb5|\xee\xbc)m": 0.001,  # A micro sign, or UTF-8's for it or for mu.
+}
 
 
 def read_layers(path: Path) -> tuple[list[Volume], dict[str, str]]:
@@ -84,10 +92,6 @@ def is_packed(fields: dict[str, str]) -> bool:
     return fields.get("encoding") in ("gz", "gzip") or fields.get("compresseddata") in ("true", "t", "1")
 
 
-def has_field(path: Path, name: str) -> bool:
-    return name.lower() in read_header(path)[0]
-
-
 def check_directions(path: Path) -> None:
     """ITK assumes them where a header has none."""
     if _DIRECTION_FIELDS.isdisjoint(read_header(path)[0]):
@@ -126,7 +130,7 @@ def read_header(path: Path) -> tuple[dict[str, str], int]:
 def _mm_per_unit(fields: dict[str, str]) -> tuple[float, ...]:
     """ITK ignores the unit. NRRD states one for each axis of the patient, and MetaImage one for all."""
     units = re.findall(r'"([^"]*)"', fields.get("spaceunits", ""))
-    return tuple(map(mm_per, units if len(units) == 3 else [fields.get("distanceunits", "")] * 3))
+    return tuple(map(_mm_per, units if len(units) == 3 else [fields.get("distanceunits", "")] * 3))
 
 
 def _check_voxels(path: Path, reader: sitk.ImageFileReader) -> None:
@@ -158,3 +162,28 @@ def _check_packing(path: Path, start: int, claimed_bytes: int, may_go_on: bool) 
             raise UnreadableError(*CUT_SHORT) from error
     if not inflater.eof or size < claimed_bytes:
         raise UnreadableError(*CUT_SHORT)
+
+
+def _mm_per(unit: str) -> float:
+    """``unit`` is a header's bytes read as Latin-1, in lower case."""
+    for spelling, mm in _MM_PER_SPELLING.items():
+        if re.fullmatch(spelling, unit):
+            return mm
+    raise UnreadableError(f"its voxel size is in {unit[:20]!a}, which is no known length unit", "state it in mm")
+
+
+@contextmanager
+def library_path(path: Path) -> Iterator[str]:
+    """SimpleITK ends the whole process on a path that is not UTF-8. Such a one gets a link, for the block."""
+    if legible(str(path)) == str(path):
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory() as links:
+        if legible(path.name) == path.name:
+            Path(links, "folder").symlink_to(path.absolute().parent)
+            yield str(Path(links, "folder", path.name))
+            return
+        for beside in path.absolute().parent.iterdir() if path.suffix.lower() in (".mhd", ".nhdr") else ():
+            Path(links, beside.name).symlink_to(beside)  # One of them holds the voxels.
+        (link := Path(links, f".link{legible(path.suffix)}")).symlink_to(path.absolute())
+        yield str(link)

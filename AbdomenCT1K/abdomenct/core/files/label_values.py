@@ -19,7 +19,7 @@ from abdomenct.core.files.merging import Structure, Warn, ignore, with_structure
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme, name_key
-from abdomenct.core.volume import Array, GeometryError, Volume
+from abdomenct.core.volume import Array, Volume, explaining_geometry
 
 _BACKGROUND = "background"
 _LARGE_VOXELS = 4_000_000
@@ -200,10 +200,8 @@ def _structures(masks: Mapping[Path, str], grid: Volume) -> Iterator[Structure]:
 
 
 def _read_on(grid: Volume, path: Path) -> Volume:
-    try:
+    with explaining_geometry(f"{path} is not on the grid of the case's other labels", "resample it"):
         return read_label_map(path).aligned_to(grid)
-    except GeometryError as error:
-        raise AbdomenCTError(f"{path} is not on the grid of the case's other labels: {error}; resample it.") from error
 
 
 def _as_list(names: Mapping[int, str] | Mapping[str, str]) -> str:

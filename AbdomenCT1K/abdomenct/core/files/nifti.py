@@ -83,7 +83,7 @@ def write_nifti(path: Path, volume: Volume, description: str = "") -> None:
     header["sform"], header["origin"] = volume.ijk_to_ras[:3], volume.ijk_to_ras[:3, 3]
     handedness = np.sign(np.linalg.det(volume.directions_ras))
     header["pixdim"] = (handedness, *volume.spacing_ijk_mm, 0, 0, 0, 0)
-    header["quaternion"] = _quaternion_of(volume.directions_ras * (1, 1, handedness))
+    header["quaternion"] = Rotation.from_matrix(volume.directions_ras * (1, 1, handedness)).as_quat(canonical=True)[:3]
     with (
         path.open("wb") as file,
         gzip.GzipFile("", "wb", 3, file, mtime=0) if path.suffix.lower() == ".gz" else nullcontext(file) as stream,
@@ -163,7 +163,3 @@ def _rotation_of(quaternion_bcd: Array) -> Array:
     bcd = np.nan_to_num(quaternion_bcd.astype(np.float64))
     rest = 1 - bcd @ bcd
     return np.asarray(Rotation.from_quat([*bcd, math.sqrt(rest) if rest > 1e-7 else 0]).as_matrix())
-
-
-def _quaternion_of(rotation: Array) -> Array:
-    return np.asarray(Rotation.from_matrix(rotation).as_quat(canonical=True)[:3])

@@ -11,7 +11,7 @@ from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import Box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask
+from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask, sections
 from abdomenct.correction.completion.outlines import plane_depth_mm
 from abdomenct.correction.completion.sides import sides
 from abdomenct.correction.completion.sparse import plane_axis
@@ -124,7 +124,7 @@ def _is_copy(mask: Array, drafted: Array) -> bool:
     """Whether the organ is its draft with some edits, and was not drawn anew on many slices."""
     if np.count_nonzero(mask & drafted) <= _COPIED_SHARE * np.count_nonzero(drafted) or is_loose_slices(mask):
         return False
-    untouched = max(_sections(mask, axis)[_sections(mask != drafted, axis) == 0].sum() for axis in range(3))
+    untouched = max(sections(mask, axis)[sections(mask != drafted, axis) == 0].sum() for axis in range(3))
     return bool(untouched >= _UNTOUCHED_SHARE * np.count_nonzero(mask))
 
 
@@ -139,8 +139,8 @@ def _edits(changed: Volume, organ: Organ) -> tuple[Slices, Array]:
     for number, box in enumerate(ndimage.find_objects(components), 1):
         if not is_loose_slices(change := components[box] == number):
             thin[box] &= ~change
-            profiles = (np.pad(_sections(change, axis), 1) for axis in range(3))
-            if any(np.abs(np.diff(sections)).max() >= _CUT_SHARE * sections.max() for sections in profiles):
+            profiles = (np.pad(sections(change, axis), 1) for axis in range(3))
+            if any(np.abs(np.diff(areas)).max() >= _CUT_SHARE * areas.max() for areas in profiles):
                 places |= slices_of(components == number)
             else:
                 in_3d[box] |= change
@@ -150,7 +150,7 @@ def _edits(changed: Volume, organ: Organ) -> tuple[Slices, Array]:
 def _sides(draft: Volume, organ: Organ) -> list[Box]:
     """The whole scan, or a half for each one of a pair."""
     if organ.paired:
-        occupied = _sections(draft.voxels_kji == organ.value, plane_axis(draft, "sagittal")) > 0
+        occupied = sections(draft.voxels_kji == organ.value, plane_axis(draft, "sagittal")) > 0
         if occupied.any():
             return sides(draft, np.flatnonzero(occupied)[[0, -1]].mean(), occupied)
     return [whole_box(draft.voxels_kji.shape)]
@@ -163,7 +163,7 @@ def _unfinished(mask: Array, drafted: Array, places: set[_Place], ends: set[_Pla
     """
     planes = {(axis, index): (mask.take(index, axis), drafted.take(index, axis)) for axis, index in places}
     lacking = {place for place in places if not _covers(*planes[place])}
-    largest = {axis: _sections(drafted, axis).max() for axis in {axis for axis, _ in lacking}}
+    largest = {axis: sections(drafted, axis).max() for axis in {axis for axis, _ in lacking}}
     is_skipped = any(planes[place][1].sum() > _SKIPPED_SHARE * largest[place[0]] for place in lacking - ends)
     under_paint = [plane[draft] for plane, draft in planes.values() if plane.any()]
     is_outlined = bool(under_paint) and sum(map(np.sum, under_paint)) >= _OUTLINE_SHARE * sum(map(len, under_paint))
@@ -199,11 +199,6 @@ def _covers(paint: Array, drafted: Array, is_pair: bool = False) -> bool:
     # One of a pair may be drawn without the other.
     counts = (sizes >= _LARGE_SHARE * sizes.sum()) & ((touched > 0) | (not is_pair))
     return bool((covered >= _OUTLINE_SHARE * sizes)[counts].all())
-
-
-def _sections(mask: Array, axis: int) -> Array:
-    """The mask's voxels on each slice along the axis."""
-    return np.asarray(np.count_nonzero(mask, axis=tuple({0, 1, 2} - {axis})))
 
 
 def _only_on(slices: Slices, others: Slices, shape_kji: tuple[int, ...]) -> Array:

@@ -1,7 +1,8 @@
 """Completing all organs of one scan, again and again as a person draws."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import Box, grown_box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.completion.cache import Cache
 from abdomenct.correction.completion.corrections import REACH_MM, Correction, changes_to, corrections_in
 from abdomenct.correction.completion.crf import BAND_SETTINGS
 from abdomenct.correction.completion.draft import OrganDraft
@@ -27,6 +27,7 @@ from abdomenct.correction.completion.sparse import plane_axis
 from abdomenct.correction.completion.suggestion import most_helpful_slice
 
 _CONTEXT_MM = REACH_MM + 10  # Around a correction, for appearance and the CRF to learn from.
+_Value = TypeVar("_Value")
 
 
 class Completer(Generic[Image]):
@@ -44,7 +45,7 @@ class Completer(Generic[Image]):
         self._scan = scan if isinstance(scan, Volume) else as_scan(scan)
         self._crf = BAND_SETTINGS if crf else None
         self._whole = whole_box(self._scan.voxels_kji.shape)
-        self._cache = Cache()
+        self._cache = _Cache()
 
     def complete(
         self,
@@ -207,3 +208,23 @@ class Completer(Generic[Image]):
                 outline = Outline(mask, plane_shape, np.delete(self._scan.spacing_kji_mm, axis))
                 drawn.append(DrawnSlice(index, self._cache.get((axis, outline.key), lambda new: new, outline)))
         return drawn
+
+
+class _Cache:
+    """Drops what a completion did not use, so that it stays the size of one result."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._used: set[Hashable] = set()
+
+    def get(self, key: Hashable, make: Callable[..., _Value], *arguments: Any) -> _Value:
+        """``key`` must change whenever ``make(*arguments)`` would."""
+        if key not in self._values:
+            self._values[key] = make(*arguments)
+        self._used.add(key)
+        value: _Value = self._values[key]
+        return value
+
+    def forget_unused(self) -> None:
+        self._values = {key: self._values[key] for key in self._used}
+        self._used = set()

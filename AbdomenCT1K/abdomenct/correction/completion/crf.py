@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from abdomenct.core.patches import union
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import bounding_box, grown_box
-from abdomenct.core.volume import Array
+from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.gaussian import REACH_WIDTHS, blurred, cell_numbers, pooled
+from abdomenct.correction.completion.probabilities import CERTAIN, Probabilities
 
 Widths = float | tuple[float, float, float]  # One for all axes, or one for each of the array's.
 Reader = Callable[[Array], Array]  # From the cells of a grid to the uncertain voxels.
@@ -22,6 +24,7 @@ Reader = Callable[[Array], Array]  # From the cells of a grid to the uncertain v
 _SMOOTHNESS_CELL, _PRECISE_SMOOTHNESS_CELL = 1.0, 0.45
 _BILATERAL_CELL, _PRECISE_BILATERAL_CELL = 1.2, 1.0
 _NEGLIGIBLE_VOXELS = 1e-3
+_MARGIN_WIDTHS = 2.0
 
 
 @dataclass(frozen=True)
@@ -194,3 +197,20 @@ def _linear_reader(grid: _Grid, voxels: Array, shape: tuple[int, ...]) -> Reader
     entries = np.stack(weights, axis=1).ravel(), np.stack(corners, axis=1).ravel(), rows
     matrix = sparse.csr_array(entries, shape=(len(voxels), math.prod(grid.shape)))
     return lambda values: matrix @ values.ravel()
+
+
+def whole_scan_crf(
+    scan: Volume, probabilities: Probabilities, settings: CrfSettings, progress: Progress = NO_LISTENER
+) -> Volume:
+    """All organs at once, as the paper ran it. The background far from every organ could change nothing."""
+    labels_kji = np.zeros(scan.voxels_kji.shape, np.uint8)
+    if box := union(patch.box for patch in probabilities.log_odds.values()):
+        widths_voxels = np.maximum(settings.smoothness_mm, settings.bilateral_mm) / scan.spacing_kji_mm
+        box = grown_box(box, _MARGIN_WIDTHS * widths_voxels, labels_kji.shape)
+        log_odds = np.stack([patch.within(box, -CERTAIN) for patch in probabilities.log_odds.values()])
+        mean_field(log_odds, scan.voxels_kji[box], scan.spacing_kji_mm, settings, progress)
+        best = np.zeros(log_odds.shape[1:], np.float32)
+        for value, organ in zip(probabilities.log_odds, log_odds, strict=True):
+            labels_kji[box][organ > best] = value
+            np.maximum(best, organ, out=best)
+    return scan.with_voxels(labels_kji)

@@ -36,7 +36,7 @@ def slices_by_organ(drawn: Drawn, scheme: LabelScheme, shape_kji: tuple[int, ...
 def annotated_slices(labels: Volume, organs: Sequence[Organ]) -> tuple[Drawn, Array | None]:
     """From labels that hold 255: the slices with none of it, and a mask of any other annotated voxels."""
     scribbles_kji = labels.voxels_kji != NOT_ANNOTATED
-    whole = [np.flatnonzero(scribbles_kji.all(axis=_others(axis))) for axis in range(3)]
+    whole = [np.flatnonzero(np.moveaxis(scribbles_kji, axis, 0).all(axis=(1, 2))) for axis in range(3)]
     for axis, indices in enumerate(whole):
         np.moveaxis(scribbles_kji, axis, 0)[indices] = False
     return {organ.name: _named(whole) for organ in organs}, scribbles_kji if scribbles_kji.any() else None
@@ -81,8 +81,8 @@ def _explaining_slices(mask: Array, spacing_mm: Array) -> list[Array]:
             ndimage.minimum_filter(left, np.where(np.arange(3) == axis, 1, 3), mode="constant") for axis in range(3)
         ]
         is_speck = not any(area.any() for area in areas)
-        holds = [(left if is_speck else area).any(axis=_others(axis)) for axis, area in enumerate(areas)]
-        explained = [np.count_nonzero(left, axis=_others(axis))[held].sum() for axis, held in enumerate(holds)]
+        holds = [sections(left if is_speck else area, axis) > 0 for axis, area in enumerate(areas)]
+        explained = [sections(left, axis)[held].sum() for axis, held in enumerate(holds)]
         axis = max(range(3), key=lambda along: (explained[along] / max(1, holds[along].sum()), spacing_mm[along]))
         found[axis] |= holds[axis]
         np.moveaxis(left, axis, 0)[holds[axis]] = False
@@ -93,5 +93,6 @@ def _named(indices_kji: Sequence[Array]) -> dict[str, list[int]]:
     return {axis: indices.tolist() for axis, indices in zip(AXES, indices_kji, strict=True) if len(indices)}
 
 
-def _others(axis: int) -> tuple[int, ...]:
-    return tuple(other for other in range(3) if other != axis)
+def sections(mask: Array, axis: int) -> Array:
+    """The mask's voxels on each slice along the axis."""
+    return np.asarray(np.count_nonzero(mask, axis=tuple({0, 1, 2} - {axis})))

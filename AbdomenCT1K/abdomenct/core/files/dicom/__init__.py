@@ -3,28 +3,15 @@
 A scan's path is a folder with one stack of slices, or any file of a stack.
 """
 
-from abdomenct.core.files.dicom.finding import (
-    case_name,
-    files_of_scan,
-    is_automatic_segmentation,
-    name_in_folder,
-    scans_by_segmentation,
-    sort_dicom,
-)
-from abdomenct.core.files.dicom.headers import dicom_files, is_dicom_file, is_segmentation
-from abdomenct.core.files.dicom.series import Series, open_labelled_series, open_series
-
-__all__ = [
-    "Series",
-    "case_name",
-    "dicom_files",
-    "files_of_scan",
-    "is_automatic_segmentation",
-    "is_dicom_file",
-    "is_segmentation",
-    "name_in_folder",
-    "open_labelled_series",
-    "open_series",
-    "scans_by_segmentation",
-    "sort_dicom",
-]
+from abdomenct.core.files.dicom.finding import case_name as case_name
+from abdomenct.core.files.dicom.finding import files_of_scan as files_of_scan
+from abdomenct.core.files.dicom.finding import is_automatic_segmentation as is_automatic_segmentation
+from abdomenct.core.files.dicom.finding import name_in_folder as name_in_folder
+from abdomenct.core.files.dicom.finding import scans_by_segmentation as scans_by_segmentation
+from abdomenct.core.files.dicom.finding import sort_dicom as sort_dicom
+from abdomenct.core.files.dicom.headers import dicom_files as dicom_files
+from abdomenct.core.files.dicom.headers import is_dicom_file as is_dicom_file
+from abdomenct.core.files.dicom.headers import is_segmentation as is_segmentation
+from abdomenct.core.files.dicom.series import Series as Series
+from abdomenct.core.files.dicom.series import open_labelled_series as open_labelled_series
+from abdomenct.core.files.dicom.series import open_series as open_series

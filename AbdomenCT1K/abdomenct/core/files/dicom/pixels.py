@@ -19,7 +19,7 @@ from pydicom.pixels.utils import iter_pixels
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.dicom.headers import Slice
 from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
-from abdomenct.core.files.library_paths import library_path
+from abdomenct.core.files.itk import library_path
 from abdomenct.core.files.limits import UnreadableError
 from abdomenct.core.volume import Array
 
