@@ -24,10 +24,10 @@ class TrainRequest(Request):
     output: Annotated[Path | str, Option("MODEL", "the model's folder")]
     preset: Preset = None
     epochs: Epochs = None
+    device: Device = "auto"
     teacher: Annotated[
         Path | str | None, Option("MODEL", "learn its labels, on scans labelled or not", is_path=is_model_folder)
     ] = None
-    device: Device = "auto"
     slurm: Slurm = None
 
 
