@@ -75,6 +75,14 @@ def test_no_scan_input_revision_or_drawing_is_replaced(run, case, tmp_path):
     assert correct(run, "--overwrite", output="drawing.nii")[0] == 0
 
 
+def test_another_tools_draft_is_read_by_its_values(run, case):
+    scan, truth = case
+    write_volume("total.nii", scan.with_voxels(np.array([0, 5, 2, 0, 7], np.uint8)[truth]))
+    assert correct(run, "--draft", "total.nii")[0] == 1
+    assert correct(run, "--draft", "total.nii", "--draft-values", "5=liver,2=kidney,7=pancreas")[0] == 0
+    assert dsc(abdomenct.read_labels("out.nii.gz", SCHEME).voxels_kji == 1, truth == 1) > 0.99
+
+
 @pytest.mark.parametrize("system", ["LPS", "RAS"])
 def test_points_are_clicks_and_curves_are_strokes_in_the_files_order(case, tmp_path, system):
     scan, _ = case

@@ -70,11 +70,7 @@ def refine(request: RefineRequest) -> Volume:
 
         drafted, spoken_of = model_probabilities(predictor, ct, progress.part(0.1, 0.6)), set(predictor.model.organs)
     elif draft:
-        values = _values(request.draft_values, known, "--draft-values")
-        found, spoken_of = _read_on_grid(draft, ct, scan, values, set(), progress)
-        if is_sparse(found.voxels_kji):
-            raise AbdomenCTError(f"{draft} has unannotated voxels (255), so it is no draft; give it as --labels.")
-        _check_plausible(draft, found, ct, values, trust_header, progress)
+        found, spoken_of = read_draft(request, draft, ct, known)
         drafted = Probabilities(found, {})
     if sparse and labels:
         annotation = _annotation(sparse, labels, known, annotated & chosen, bool(organs), drafted, progress)
@@ -100,6 +96,18 @@ def check_paths(output: Path, *inputs: Path | str | None) -> None:
             raise UsageError(f"{source} does not exist; check the path.")
         if output.exists() and output.samefile(source):
             raise UsageError(f"{output} is one of the inputs; choose another output.")
+
+
+def read_draft(
+    request: RefineRequest | CorrectRequest, path: Path | str, ct: Volume, scheme: LabelScheme
+) -> tuple[Volume, set[Organ]]:
+    """Whole labels on the scan's grid, and the organs that they speak of."""
+    values = _values(request.draft_values, scheme, "--draft-values")
+    draft, organs = _read_on_grid(path, ct, Path(request.scan), values, set(), request.progress)
+    if is_sparse(draft.voxels_kji):
+        raise AbdomenCTError(f"{path} has unannotated voxels (255), so it is no draft; give it as --labels to refine.")
+    _check_plausible(path, draft, ct, values, bool(request.orientation), request.progress)
+    return draft, organs
 
 
 def write_corrected(

@@ -43,6 +43,10 @@ class CorrectRequest(Request):
     output: Annotated[Path | str, Option("OUTPUT", "a .nii.gz or .seg.nrrd file")]
     points: Annotated[Path | str, Option("FILE", "Slicer's .mrk.json, with points labelled as liver or 'not liver'")]
     draft: Annotated[Path | str | None, Option("LABELS", "whole labels to start from; default: nothing")] = None
+    draft_values: Annotated[
+        Path | str | None, Option("LABELS", _VALUES_HELP.replace("SPARSE", "the draft"), is_path=is_file)
+    ] = None
+    orientation: Annotated[str | None, Option("", "trust the header, as for situs inversus", choices=["header"])] = None
     scheme: Scheme = None
     model: Annotated[Path | str | None, Option("FOLDER", "from train-clicks; default: the built-in one")] = None
     overwrite: Annotated[bool, Option("", "replace an output that was edited or made elsewhere")] = False
