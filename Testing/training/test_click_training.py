@@ -9,7 +9,7 @@ import torch
 
 import abdomenct
 from abdomenct.correction.clicks.network import ClickNetwork
-from abdomenct.correction.clicks.weights import BUILT_IN, read_weights
+from abdomenct.correction.clicks.weights import BUILT_IN, read_weights, write_weights
 from abdomenct.training.clicks.episodes import first_example, next_example
 from abdomenct.training.clicks.structures import TrainingScan
 from abdomenct.training.clicks.torch_network import TorchNetwork
@@ -22,12 +22,15 @@ def scans():
     return [TrainingScan.prepare(*abdomen(step=2), None, abdomenct.load_scheme())]
 
 
-def test_openvino_and_torch_give_the_same_answer(scans):
+def test_the_shipped_weights_give_one_answer_in_openvino_in_training_and_after_saving(scans, tmp_path):
     patch, network = first_example(np.random.default_rng(0), scans).patch, TorchNetwork()
-    network.load_state_dict({name: torch.from_numpy(weight) for name, weight in read_weights(BUILT_IN).items()})
+    batch, expected = [torch.from_numpy(array[None]) for array in patch.inputs()], ClickNetwork()(patch)
+    network.unfold(read_weights(BUILT_IN), [batch])
+    write_weights(tmp_path / "weights.npz", network.folded())
+    assert np.allclose(ClickNetwork(tmp_path)(patch), expected, atol=1e-2)
     with torch.no_grad():
-        expected = network(*(torch.from_numpy(array[None]) for array in patch.inputs()))[0].numpy()
-    assert np.allclose(ClickNetwork()(patch), expected, atol=1e-2)
+        assert np.allclose(network(*batch)[0].numpy(), expected, atol=1e-2)
+        assert np.abs(network.train()(*batch)[0].numpy() - expected).mean() < 0.1  # With the batch's own statistics.
     assert BUILT_IN.stat().st_size < 10e6
 
 

@@ -22,7 +22,7 @@ class Canvas:
         self.spacing_mm = np.full(3, finest_mm)
         self.spacing_mm[0] = max(finest_mm, rng.choice([1, 2, 2.5, 3, 5, 5], 1)[0])
         turn = Rotation.from_rotvec(rng.normal(0, [0.2, 0.1, 0.1])).as_matrix()
-        if self.chance(0.3):
+        if self.chance(0.2):
             turn = Rotation.random(random_state=rng).as_matrix()
         if self.chance(0.05):
             self.spacing_mm = rng.permutation(self.spacing_mm)

@@ -1,7 +1,9 @@
 """The training step of the click model, and its checkpoint."""
 
+import copy
 import pickle
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,10 +20,12 @@ from abdomenct.training.clicks.structures import TrainingScan
 from abdomenct.training.clicks.torch_network import TorchNetwork
 from abdomenct.training.nnunet.muon import MuonAdamW
 
-_BATCH, _LEARNING_RATE = 6, 1.5e-3
-_WARM_UP_STEPS, _DECAY_SHARE, _AVERAGING = 40, 0.6, 0.99
+_BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 6, 3e-3, 0.1
+_WARM_UP_STEPS, _DECAY_SHARE, _AVERAGING = 40, 0.7, 0.99
+_FROZEN_SHARE = 0.2  # At the end, the network learns with the statistics that it will be used with, not a batch's.
+_UNFOLDING_BATCHES = 4
 # Most is learned close to the click, and the smallest crop takes a third of the time of the whole patch.
-_SIDES, _SIDE_CHANCES = (32, 40, PATCH), (0.5, 0.32, 0.18)
+_SIDES, _FIRST_CHANCES, _LAST_CHANCES = (32, 40, PATCH), np.array([0.9, 0.1, 0]), np.array([0.2, 0.45, 0.35])
 _GOES_ON = 0.58  # The chance that a patch gets a further click.
 _WAITING = 60  # Patches wait for their next click, so that the network has forgotten them by then.
 
@@ -33,33 +37,34 @@ class Trainer:
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             self._network = TorchNetwork()
-        if start:
-            self._network.load_state_dict({name: torch.from_numpy(weight) for name, weight in start.items()})
-        # Mixed into the seed, so that going on from a model does not repeat the examples that trained it.
-        seed = self._network.get_parameter("up0.weight").detach().numpy().view(np.uint32).ravel()[:4].tolist()
-        layout = torch.contiguous_format if device == "mps" else torch.channels_last_3d
-        self._network.to(device, memory_format=layout)  # type: ignore[call-overload]
-        self._layout = layout
-        self._optimiser = MuonAdamW(self._network.parameters(), lr=0, weight_decay=0.03)
+        self._start = start
+        self._layout = torch.contiguous_format if device == "mps" else torch.channels_last_3d
+        self._network.to(device, memory_format=self._layout)  # type: ignore[call-overload]
+        self._optimiser = MuonAdamW(self._network.parameters(), lr=0, weight_decay=_WEIGHT_DECAY)
         self._optimiser.param_groups[1]["betas"] = (0.9, 0.98)
-        self._average = {name: weight.clone() for name, weight in self._network.state_dict().items()}
+        self._average = copy.deepcopy(self._network)
         self.step, self.seconds = 0, 0.0
         if checkpoint.exists():
             self._resume()
-        self._rng = np.random.default_rng([self.step, *seed])
+        # Going on from a model must not repeat the examples that trained it.
+        self._rng = np.random.default_rng([self.step, zlib.crc32(start["up0.weight"].tobytes()) if start else 0])
         self._waiting: list[Example] = []
         self._bfloat16 = _has_bfloat16(device)
 
     @property
     def weights(self) -> dict[str, Array]:
         """Their moving average."""
-        return {name: weight.cpu().numpy() for name, weight in self._average.items()}
+        return self._average.folded()
 
     def train_step(self, scans: Sequence[TrainingScan], share_done: float) -> float:
         """One batch, when that share of the training is over. Returns its loss."""
         started_s = time.monotonic()
+        if self._start and not self.step:
+            batches = ([self._next(scans) for _ in range(_BATCH)] for _ in range(_UNFOLDING_BATCHES))
+            self._network.unfold(self._start, map(self._inputs, batches))
+        self._network.train(share_done < 1 - _FROZEN_SHARE)
         examples = [self._next(scans) for _ in range(_BATCH)]
-        side = int(self._rng.choice(_SIDES, p=_SIDE_CHANCES))
+        side = int(self._rng.choice(_SIDES, p=_FIRST_CHANCES + share_done * (_LAST_CHANCES - _FIRST_CHANCES)))
         boxes = [example.box_round_click(side) for example in examples]
         logits, loss = self._forward([example.cropped(box) for example, box in zip(examples, boxes, strict=True)])
         if not loss.isfinite():
@@ -77,27 +82,31 @@ class Trainer:
     def save(self) -> None:
         state = {"network": self._network.state_dict(), "optimiser": self._optimiser.state_dict()}
         with atomic_file(self._checkpoint) as partial, library_writing(self._checkpoint):
-            torch.save({**state, "average": self._average, "step": self.step, "seconds": self.seconds}, partial)
+            torch.save(
+                {**state, "average": self._average.state_dict(), "step": self.step, "seconds": self.seconds}, partial
+            )
 
     def _resume(self) -> None:
         try:
             saved = torch.load(self._checkpoint, map_location=self._device, weights_only=True)
             self._network.load_state_dict(saved["network"])
             self._optimiser.load_state_dict(saved["optimiser"])
-            self._average, self.step, self.seconds = saved["average"], saved["step"], saved["seconds"]
+            self._average.load_state_dict(saved["average"])
+            self.step, self.seconds = saved["step"], saved["seconds"]
         except (EOFError, KeyError, OSError, RuntimeError, ValueError, pickle.UnpicklingError) as error:
             raise AbdomenCTError(f"{self._checkpoint} is damaged; delete it to begin again.") from error
 
     def _next(self, scans: Sequence[TrainingScan]) -> Example:
         return self._waiting.pop(0) if len(self._waiting) > _WAITING else first_example(self._rng, scans)
 
-    def _forward(self, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _inputs(self, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
         images, contexts = zip(*(example.patch.inputs() for example in examples), strict=True)
-        image, context, target = (
-            torch.from_numpy(np.stack(arrays)).to(self._device)
-            for arrays in (images, contexts, [example.target for example in examples])
-        )
-        image = image.to(torch.bfloat16 if self._bfloat16 else torch.float32).contiguous(memory_format=self._layout)
+        image, context = (torch.from_numpy(np.stack(arrays)).to(self._device) for arrays in (images, contexts))
+        return image.contiguous(memory_format=self._layout), context
+
+    def _forward(self, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+        image, context = self._inputs(examples)
+        target = torch.from_numpy(np.stack([example.target for example in examples])).to(self._device)
         with torch.autocast(self._device, torch.bfloat16, enabled=self._bfloat16):
             logits = self._network(image, context)
         return logits, _loss(logits, target)
@@ -109,8 +118,11 @@ class Trainer:
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.step += 1
-        for name, weight in self._network.state_dict().items():
-            self._average[name].lerp_(weight, max(1 - _AVERAGING, 1 / self.step))
+        for average, weight in zip(
+            *(each.state_dict().values() for each in (self._average, self._network)), strict=True
+        ):
+            if weight.is_floating_point():
+                average.lerp_(weight, max(1 - _AVERAGING, 10 / (self.step + 9)))
 
 
 def _has_bfloat16(device: str) -> bool:
