@@ -1,4 +1,4 @@
-"""The click network in torch. It trains with batch normalisation, which the model's file has folded into the kernels."""
+"""The click network in torch. It trains with batch normalisation, which saving folds into the kernels."""
 
 from collections.abc import Iterable, Mapping
 
@@ -39,15 +39,16 @@ class TorchNetwork(nn.Module):
     @torch.no_grad()
     def folded(self) -> dict[str, Array]:
         """The weights as the model's file holds them."""
-        weights = {}
+        weights: dict[str, torch.Tensor] = {}
         for name, convolution in self._convolutions.items():
-            kernel, bias = convolution.weight, convolution.state_dict().get("bias")
+            own = convolution.state_dict()
             if name in self._norms:
                 norm = self._norms[name].state_dict()
                 scale = norm["weight"] / (norm["running_var"] + self._norms[name].eps).sqrt()
-                kernel, bias = kernel * _by_output(name, scale), norm["bias"] - norm["running_mean"] * scale
-            weights |= {f"{name}.weight": kernel, f"{name}.bias": bias}
-        return {name: torch.as_tensor(weight).detach().cpu().numpy().copy() for name, weight in weights.items()}
+                bias = norm["bias"] - norm["running_mean"] * scale
+                own = {"weight": own["weight"] * _by_output(name, scale), "bias": bias}
+            weights |= {f"{name}.{part}": weight for part, weight in own.items()}
+        return {name: weight.cpu().numpy().copy() for name, weight in weights.items()}
 
     @torch.no_grad()
     def unfold(self, weights: Mapping[str, Array], batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
