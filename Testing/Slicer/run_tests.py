@@ -1,4 +1,7 @@
-"""Run by ``make test-slicer`` inside Slicer. $ABDOMENCT_TESTS keeps only the tests with that text in their names."""
+"""Run by ``make test-slicer`` inside Slicer.
+
+$ABDOMENCT_TESTS, a list with commas, keeps only the tests that have one of its texts in their names.
+"""
 
 import faulthandler
 import os
@@ -17,7 +20,9 @@ def run_tests():
     faulthandler.enable(sys.__stderr__)  # Shows which line a crash of Slicer came from.
     passed = False
     try:
-        unittest.defaultTestLoader.testNamePatterns = [f"*{os.environ.get('ABDOMENCT_TESTS', '')}*"]
+        unittest.defaultTestLoader.testNamePatterns = [
+            f"*{text}*" for text in os.environ.get("ABDOMENCT_TESTS", "").split(",")
+        ]
         suite = unittest.defaultTestLoader.discover(str(TESTS))
         result = unittest.TextTestRunner(sys.__stderr__, verbosity=2).run(suite)
         passed = result.wasSuccessful() and result.testsRun > 0
