@@ -109,7 +109,8 @@ def column(*parts: Any, inside: qt.QWidget = None) -> qt.QWidget:
     if inside is None:
         layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
-        (layout.addLayout if isinstance(part, qt.QLayout) else layout.addWidget)(part)
+        # PythonQt's classes do not derive from each other in Python, so isinstance would deny that a row is a layout.
+        (layout.addLayout if part.inherits("QLayout") else layout.addWidget)(part)
     return widget
 
 
