@@ -29,7 +29,8 @@ class ResultsBox:
         self.metric_selector.minimumContentsLength = 8
         self.report_button = ui.button(_("Report"), _("Open it in the browser."), self._open_report)
         self.summary_table = ui.row_table(_("Mean ± SD. Choose a row to list its cases."))
-        self.summary_table.minimumWidth = 6 * self.summary_table.fontMetrics().width("88.8 ± 8.88")  # Four organs.
+        cell_width = self.summary_table.fontMetrics().horizontalAdvance("88.8 ± 8.88")
+        self.summary_table.minimumWidth = 6 * cell_width  # Four organs.
         self.case_table = ui.row_table(_("Worst first. Click a score to see where that organ has its largest error."))
         for table in (self.summary_table, self.case_table):
             table.horizontalHeader().stretchLastSection = False
