@@ -4,6 +4,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from abdomenct.core.devices import installed_gpu
 from AbdomenCT1KLib.logic.engine_setup import full_python, start_setup
 from AbdomenCT1KLib.logic.light_engine import is_light
 from AbdomenCT1KLib.logic.path_fields import optional_path, unquoted
@@ -15,6 +16,7 @@ from AbdomenCT1KLib.panels.widgets import button, column, line_edit, path_edit, 
 
 class EngineBox:
     def __init__(self) -> None:
+        self._wants_full_engine = installed_gpu() is not None
         tip = _("Install what drafting and clicks need, once: about 100 MB. Pressed again, it repairs the engine.")
         self.setup_button = button(_("Set up engine"), tip, lambda: self._set_up(full=self._uses_full_engine))
         tip = _("Download PyTorch and nnU-Net into an environment of their own, once.")
@@ -48,23 +50,23 @@ class EngineBox:
             self.python_edit.text = chosen_python()
         self.controls.enabled = self.offer.enabled = idle
         self.check_button.enabled = bool(engine.python)
-        self.offer.visible = not self._uses_full_engine
+        self.offer.visible = not self._uses_full_engine and (self._wants_full_engine or engine.is_set_up)
         self.report_label.visible = idle and bool(self.report_label.text)
 
     def hide_if_set_up(self, trains: bool = False) -> None:
         """In a module that ``trains``, the light engine is not enough."""
         self.widget.visible = self.job_view.busy or not current_engine().is_set_up
         self.controls.visible = True
-        if trains and is_light(current_engine()):
+        if trains and (is_light(current_engine()) or not current_engine().is_set_up):
             self.offer_full_engine()
 
     def offer_full_engine(self) -> None:
         """A box that was hidden shows the offer alone."""
         if self.widget.isHidden():
             self.controls.visible, self.report_label.text = False, ""
-        self.widget.visible, self.widget.collapsed = True, False
+        self.widget.visible, self.widget.collapsed, self._wants_full_engine = True, False, True
         self.refresh()
-        self.offer.visible = True
+        self.offer.visible = True  # Even for a full engine, whose repair may have been cancelled.
 
     def shut_down(self) -> None:
         self.job_view.shut_down()
@@ -86,9 +88,14 @@ class EngineBox:
     def _use_new_engine(self, job: AsyncJob) -> None:
         if job.state == "done":
             self._choose_python(job.value)
-            self._check()
+            self.job_view.run(lambda: current_engine().start("doctor"), self._finish_set_up)
         else:
             self.controls.visible = True  # Without a network, the folder of wheels is the remedy.
+
+    def _finish_set_up(self, check: AsyncJob) -> None:
+        """The next step needs the room, unless the box has more to say."""
+        self._show_report(check)
+        self.widget.collapsed = check.state == "done" and not (self._wants_full_engine and is_light(current_engine()))
 
     def _check(self) -> None:
         self.job_view.run(lambda: current_engine().start("doctor"), self._show_report)
