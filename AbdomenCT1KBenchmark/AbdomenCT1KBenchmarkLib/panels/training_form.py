@@ -48,8 +48,8 @@ class TrainingForm:
             self.output_edit.currentPath,
             self.preset_selector.currentData,
             self.epochs_box.value or None,
-            self.teacher_selector.currentText,
-            self.device_selector.currentData,
+            teacher=self.teacher_selector.currentText,
+            device=self.device_selector.currentData,
         )
         return completed(typed)
 
