@@ -5,6 +5,11 @@ if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"{sys.executable} is older than Python 3.11; choose a newer one.")
 
+    if sys.argv[1:] == ["--resident"]:
+        from abdomenct.cli.resident import serve
+
+        sys.exit(serve())
+
     from abdomenct.cli.main import main
 
     sys.exit(main())

@@ -5,6 +5,7 @@ import pytest
 import slicer
 
 from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.resident import stop_residents
 
 
 @pytest.fixture
@@ -19,4 +20,5 @@ def scene():
 
 @pytest.fixture
 def engine():
-    return Engine(sys.executable, dict(os.environ))
+    yield Engine(sys.executable, dict(os.environ))
+    stop_residents()

@@ -9,12 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import abdomenct
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.home import home_folder
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
-
-_PACKAGE_PARENT = Path(abdomenct.__file__).parents[1]
+from AbdomenCT1KLib.logic.resident import PACKAGE_PARENT, Purpose, Resident, resident_for
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Engine:
             cause = f"The engine's Python is not at {self.python}" if self.python else "The engine is not set up"
             raise AbdomenCTError(f"{cause}; press 'Set up engine', or choose an existing Python.")
         # The extension's own copy of the package runs, so the two can never be of different releases.
-        settings = {"PYTHONPATH": str(_PACKAGE_PARENT), "PYTHONUTF8": "1"}
+        settings = {"PYTHONPATH": str(PACKAGE_PARENT), "PYTHONUTF8": "1"}
         environment = {name: value for name, value in self.environment.items() if name != "PYTHONHOME"} | settings
         if "ABDOMENCT_HOME" in os.environ:
             environment["ABDOMENCT_HOME"] = str(home_folder().absolute())
@@ -45,6 +43,10 @@ class Engine:
         return Command(
             [python, "-m", "abdomenct", *arguments, "--progress", "json"], environment, ends_with_parent=True
         )
+
+    def resident(self, purpose: Purpose) -> Resident:
+        command = self.command()
+        return resident_for(purpose, command.arguments[0], command.environment)
 
     def start(self, *arguments: str) -> ProcessJob:
         command = self.command(*arguments)  # It may raise, and a job that never starts would leave its folder.

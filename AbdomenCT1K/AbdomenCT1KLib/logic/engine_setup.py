@@ -12,6 +12,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.home import home_folder
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from AbdomenCT1KLib.logic.light_engine import light_folder, mark_finished
+from AbdomenCT1KLib.logic.resident import stop_residents
 
 _FULL_REQUIREMENTS = Path(__file__).parents[1] / "engine-requirements.txt"
 _LIGHT_REQUIREMENTS = Path(__file__).parents[1] / "light-requirements.txt"
@@ -43,6 +44,7 @@ def start_setup(startup_environment: Mapping[str, str], full: bool = False, whee
         mark_finished(python)
         return ""
 
+    stop_residents()  # They have the old packages loaded, and Windows replaces no file that is in use.
     return ProcessJob().start(commands, finish)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import describe
 from abdomenct.core.progress import Progress
 from abdomenct.jobs.process import ChildProcess, JobState
 from abdomenct.jobs.run_folder import end_of_log
+from AbdomenCT1KLib.logic.resident import ResidentCommand, resident_for
 from AbdomenCT1KLib.logic.scratch import Scratch
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
@@ -18,6 +20,7 @@ class Command:
     environment: Mapping[str, str]
     title: str = "Starting the engine"
     ends_with_parent: bool = False  # It then ends even if Slicer crashes.
+    is_resident: bool = False  # The resident engine runs it, with the models that it has loaded.
 
 
 class ProcessJob(AsyncJob):
@@ -37,7 +40,7 @@ class ProcessJob(AsyncJob):
         self._waiting: list[Command] = []
         self._finish: Callable[[], Any] = lambda: None
         self._preparing: ThreadJob | None = None
-        self._process: ChildProcess | None = None
+        self._process: ChildProcess | ResidentCommand | None = None
         self._events_read_bytes = 0
 
     def start(
@@ -104,6 +107,10 @@ class ProcessJob(AsyncJob):
         self.message, self.fraction = command.title, None
         # Files, not pipes: a full pipe would stall the child whenever Slicer is busy.
         with (self.folder / "events").open("ab") as events, (self.folder / "log").open("ab") as log:
+            python, arguments = command.arguments[0], command.arguments[3:]  # Between them is "-m abdomenct".
+            if command.is_resident and not (resident := resident_for("drafts", python, command.environment)).is_busy:
+                self._process = ResidentCommand(resident, arguments, self.folder, Path(events.name), Path(log.name))
+                return
             self._process = ChildProcess(
                 command.arguments,
                 command.environment,

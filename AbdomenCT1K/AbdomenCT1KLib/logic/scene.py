@@ -38,6 +38,17 @@ def ijk_to_local(volume_node: Node) -> Array:
     return matrix_from(volume_node.GetIJKToRASMatrix)
 
 
+def volume_state(volume_node: Node) -> tuple[object, ...]:
+    """Differs once the voxels or their grid have changed."""
+    image = volume_node.GetImageData()
+    return image and image.GetMTime(), ijk_to_local(volume_node).tolist()
+
+
+def check_same_transform(volume_node: Node, segmentation_node: Node) -> None:
+    if not np.allclose(node_to_world(volume_node), node_to_world(segmentation_node)):
+        raise AbdomenCTError("The scan and the segments are under different transforms; put both under one, or none.")
+
+
 def nodes_of_class(scene: Scene, class_name: str) -> list[Node]:
     return [scene.GetNthNodeByClass(index, class_name) for index in range(scene.GetNumberOfNodesByClass(class_name))]
 

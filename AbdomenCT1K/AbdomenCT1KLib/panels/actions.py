@@ -18,6 +18,7 @@ from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.logic.project_jobs import existing_project
+from AbdomenCT1KLib.logic.resident import stop_residents
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
@@ -148,6 +149,7 @@ class Actions:
         self._close_queue()
         with reported_to(dialogs.show_warning):
             self.workspace.close()
+        stop_residents()
 
     @contextmanager
     def acting(self) -> Iterator[None]:

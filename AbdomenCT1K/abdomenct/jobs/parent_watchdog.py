@@ -6,8 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 VARIABLE = "ABDOMENCT_LIFELINE"  # Tells the command to watch its standard input.
@@ -16,13 +17,16 @@ NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
 @contextmanager
-def ending_with_parent() -> Iterator[None]:
-    """Interrupts the work as Ctrl-C would, and then kills what is left. The process must lead its own group."""
+def ending_with_parent(read_input: Callable[[int], object] = lambda pipe: os.read(pipe, 1)) -> Iterator[None]:
+    """Interrupts the work as Ctrl-C would, and then kills what is left. The process must lead its own group.
+
+    ``read_input`` gets the pipe's descriptor, on a thread. It must return when the parent closes the pipe, or dies.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background command with it ignored.
     # On Windows, loading SciPy or starting Python hangs while a thread reads standard input (CPython issue 78961).
     pipe, unwound = os.dup(0), threading.Event()
     redirect(0, os.devnull, os.O_RDONLY)
-    watcher = threading.Thread(target=_watch, args=(pipe, unwound), daemon=True)
+    watcher = threading.Thread(target=_watch, args=(partial(read_input, pipe), unwound), daemon=True)
     try:
         watcher.start()
         yield
@@ -48,8 +52,8 @@ def redirect(descriptor: int, path: Path | str, flags: int) -> None:
     os.close(opened)
 
 
-def _watch(pipe: int, unwound: threading.Event) -> None:
-    os.read(pipe, 1)  # Returns when the parent closes the pipe, or dies.
+def _watch(read_input: Callable[[], object], unwound: threading.Event) -> None:
+    read_input()
     if sys.platform == "win32":
         _thread.interrupt_main()
     else:

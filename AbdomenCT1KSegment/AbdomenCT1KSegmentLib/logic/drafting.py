@@ -1,6 +1,7 @@
 """Drafting the organs of a loaded volume."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.drawing import Drawing
@@ -19,7 +20,16 @@ from abdomenct.models.store import ListedModel, list_models
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.path_fields import needed_path
-from AbdomenCT1KLib.logic.scene import Node, Scene, add_volume, as_shown, ijk_to_local, show_surfaces, volume_from_node
+from AbdomenCT1KLib.logic.scene import (
+    Node,
+    Scene,
+    add_volume,
+    as_shown,
+    ijk_to_local,
+    show_surfaces,
+    volume_from_node,
+    volume_state,
+)
 from AbdomenCT1KLib.logic.scratch import SCAN_FILE
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.logic.session import Session
@@ -82,9 +92,9 @@ def _start(
     scheme: LabelScheme | None,
     take: Callable[[Array, LabelScheme, CheckedScan], Node],
 ) -> ProcessJob:
-    scene, state = volume_node.GetScene(), _state_of(volume_node)
+    scene, state = volume_node.GetScene(), volume_state(volume_node)
     request = SegmentRequest(SCAN_FILE, _LABELS_FILE, _SCHEME_FILE if scheme else None, **vars(settings.absolute()))
-    command = engine.command(*request.arguments)
+    command = replace(engine.command(*request.arguments), is_resident=True)
     job, checked = ProcessJob(), list[CheckedScan]()
 
     def prepare(progress: Progress) -> None:
@@ -96,7 +106,7 @@ def _start(
 
     def finish() -> Node:
         name, used = volume_node.GetName(), checked.pop()
-        if not scene.IsNodePresent(volume_node) or _state_of(volume_node) != state:
+        if not scene.IsNodePresent(volume_node) or volume_state(volume_node) != state:
             raise AbdomenCTError(f"{name} was removed or changed meanwhile; segment it again.")
         drafted = LabelScheme.from_json(job.results[-1]["scheme"])
         labels_kji = read_labels(job.folder / _LABELS_FILE, drafted).aligned_to(used.scan).voxels_kji
@@ -122,9 +132,3 @@ def shell_arguments(volume_node: Node, settings: DraftSettings, session: Session
     """The same draft from a shell, for the file that the volume came from."""
     scan = str(session.scan_path if session else source_file(volume_node) or "scan.nii.gz")
     return SegmentRequest(scan, "labels.seg.nrrd", **vars(settings.absolute())).arguments
-
-
-def _state_of(volume_node: Node) -> tuple[object, ...]:
-    """Differs once the voxels or their grid have changed."""
-    image = volume_node.GetImageData()
-    return image and image.GetMTime(), ijk_to_local(volume_node).tolist()
