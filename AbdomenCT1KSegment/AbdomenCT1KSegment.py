@@ -20,12 +20,12 @@ class AbdomenCT1KSegment(ScriptedLoadableModule):
 
         super().__init__(parent)
         help_text = _(
-            "Press Set up engine once. Then choose a CT, press Segment and correct the draft in the editor. Or draw "
+            "Press Set up engine once. Then choose a CT, press Segment and correct the draft by clicks. Or draw "
             "a few slices of each organ, and use Complete from drawn slices."
         )
         describe_module(parent, _("AbdomenCT-1K Segment"), help_text)
         parent.dependencies = ["AbdomenCT1K", "Segmentations", "SegmentEditor"]
-        slicer.app.connect("startupCompleted()", register_effect)
+        slicer.app.connect("startupCompleted()", register_effects)
 
 
 class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -110,8 +110,8 @@ class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):
             self.assertTrue(((session.case.history.labels(2).voxels_kji == 1) == (liver_kji > 0)).all())
 
 
-def register_effect() -> None:
-    source = Path(__file__).parent / "AbdomenCT1KSegmentLib/AbdomenCT1KEffects/SegmentEditorCompleteEffect.py"
-    effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
-    effect.setPythonSource(source.as_posix())
-    effect.self().register()
+def register_effects() -> None:
+    for source in sorted(Path(__file__).parent.glob("AbdomenCT1KSegmentLib/AbdomenCT1KEffects/SegmentEditor*.py")):
+        effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
+        effect.setPythonSource(source.as_posix())
+        effect.self().register()

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 MODULES = [path.parent / f"{path.parent.name}.py" for path in ROOT.glob("AbdomenCT1K*/CMakeLists.txt")]
 PANELS = [*ROOT.glob("AbdomenCT1K*/*Lib/panels/*.py"), *ROOT.glob("AbdomenCT1K*/*Lib/*Effects/*.py")]
 # Style sheets, markup, sbatch's options, a ruler, a stored name, the log, and the titles of papers.
-NOT_FOR_TRANSLATION = re.compile(r".*: .*;$|<|partition=|88\.8|Complete from slices$|.*:\n%s|.* et al\.")
+NOT_FOR_TRANSLATION = re.compile(r".*: .*;$|<|partition=|88\.8|Complete from slices$|Level tracing$|.*:\n%s|.* et al\.")
 
 
 def is_translated(node):
@@ -35,9 +35,9 @@ def test_every_phrase_of_the_panels_can_be_found_and_translated():
 
 
 def test_what_slicer_runs_at_start_up_imports_only_what_it_has_loaded_itself():
-    early = [path for path in PANELS if path.name in ("about.py", "SegmentEditorCompleteEffect.py")]
+    early = [path for path in PANELS if path.name in ("about.py", "edit_tracker.py") or "Effect" in path.name]
     for path in (*MODULES, *early, *ROOT.glob("AbdomenCT1K*/*Lib/**/__init__.py")):
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 package = getattr(node, "module", node.names[0].name).partition(".")[0]
-                assert package in ("pathlib", "typing", "slicer", "qt", "SegmentEditorEffects"), path.name
+                assert package in ("functools", "pathlib", "typing", "slicer", "qt", "SegmentEditorEffects"), path.name

@@ -1,6 +1,7 @@
 """Between a segmentation node and a drawing."""
 
 import json
+from typing import Any
 
 import numpy as np
 import slicer
@@ -17,6 +18,8 @@ from AbdomenCT1KLib.logic.scene import Node, matrix_from
 _LABELMAP = "Binary labelmap"
 _CODED_TAG = "AbdomenCT1K.Coded"
 _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
+_CLICKS_TAG = "AbdomenCT1K.Clicks"
+_WRITES = "AbdomenCT1K.Writes"
 
 
 def add_segmentation(volume_node: Node, name: str) -> Node:
@@ -43,7 +46,7 @@ def read_drawing(node: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> D
         # Slicer's Add button copies the last segment's terminology to the new one, where it then means nothing.
         terminology = segment.GetTerminology() if segment.HasTag(_CODED_TAG) else ""
         style = SegmentStyle(segment.GetLabelValue(), segment.GetName() or "", segment.GetColor(), terminology)
-        segments.append(Segment(identifier, style, layer, drawn_slices(segment)))
+        segments.append(Segment(identifier, style, layer, drawn_slices(segment), _tag(segment, _CLICKS_TAG)))
     return Drawing(shape_kji, segments, [_read_layer(image, ijk_to_ras, shape_kji) for image in images])
 
 
@@ -52,10 +55,13 @@ def write_drawing(node: Node, drawing: Drawing, ijk_to_ras: Array) -> None:
     segmentation = node.GetSegmentation()
     images = [_layer_image(layer, ijk_to_ras) for layer in drawing.layers]
     with slicer.util.NodeModify(node):
+        _count_write(node)
         for stored in drawing.segments:
             segment = slicer.vtkSegment()
             restyle(segment, stored.style)
             set_drawn_slices(segment, stored.drawn_slices)
+            if stored.clicks:
+                segment.SetTag(_CLICKS_TAG, json.dumps(stored.clicks))
             segment.SetLabelValue(stored.style.value)
             segment.AddRepresentation(_LABELMAP, images[stored.layer])
             segmentation.AddSegment(segment, stored.identifier)
@@ -64,6 +70,7 @@ def write_drawing(node: Node, drawing: Drawing, ijk_to_ras: Array) -> None:
 def write_masks(node: Node, masks: list[tuple[Segment, Array]], ijk_to_ras: Array) -> None:
     """Gives existing segments new voxels, and changes no others."""
     logic = slicer.vtkSlicerSegmentationsModuleLogic
+    _count_write(node)
     for segment, mask in masks:
         if mask.any():
             node.GetSegmentation().SeparateSegmentLabelmap(segment.identifier)
@@ -76,6 +83,26 @@ def write_masks(node: Node, masks: list[tuple[Segment, Array]], ijk_to_ras: Arra
             logic.ClearSegment(node, segment.identifier)
 
 
+def write_count(node: Node) -> int:
+    """How often this module has written voxels, which tells its edits from those of the editor's active effect."""
+    return int(node.GetAttribute(_WRITES) or 0)
+
+
+def modifier_image(node: Node, identifier: str, layer: Layer, ijk_to_ras: Array) -> Node:
+    """On the segment's own grid. Given any other, Slicer would resample the whole segment."""
+    image, own = (
+        _layer_image(layer, ijk_to_ras),
+        node.GetSegmentation().GetSegment(identifier).GetRepresentation(_LABELMAP),
+    )
+    if own is None or own.IsEmpty() or np.allclose(matrix_from(own.GetImageToWorldMatrix), ijk_to_ras, atol=1e-4):
+        return image
+    resampled = slicer.vtkOrientedImageData()
+    slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(
+        image, own, resampled, False, True
+    )
+    return resampled
+
+
 def restyle(segment: Node, style: SegmentStyle) -> None:
     segment.SetName(style.name)
     segment.SetColor(style.colour_fractions)
@@ -86,14 +113,27 @@ def restyle(segment: Node, style: SegmentStyle) -> None:
 
 
 def drawn_slices(segment: Node) -> Slices:
-    # A tag, so that the slices follow the segment through undo and into a saved scene.
-    text = vtk.reference("")
-    return dict(json.loads(str(text))) if segment.GetTag(_DRAWN_TAG, text) else {}
+    return _tag(segment, _DRAWN_TAG)
 
 
 def set_drawn_slices(segment: Node, slices: Slices) -> None:
     if slices != drawn_slices(segment):
         segment.SetTag(_DRAWN_TAG, json.dumps(slices))
+
+
+def record_click(node: Node, identifier: str, key: str, model: str) -> None:
+    segment = node.GetSegmentation().GetSegment(identifier)
+    segment.SetTag(_CLICKS_TAG, json.dumps(_tag(segment, _CLICKS_TAG) | {key: model}))
+
+
+def clicks_of(node: Node) -> dict[str, str]:
+    """As ``Drawing.clicks``, without reading any voxel."""
+    tags = (_tag(segment, _CLICKS_TAG) for segment, _image in _segments_and_images(node))
+    return {key: model for clicks in tags for key, model in clicks.items()}
+
+
+def layer_images(node: Node) -> list[Node]:
+    return [image for _segment, image in _segments_and_images(node) if image]
 
 
 def edit_stamp(node: Node) -> tuple[object, ...]:
@@ -108,6 +148,16 @@ def lies_on_grid(node: Node, ijk_to_ras: Array) -> bool:
     """Whether each voxel of the segments is one of this grid's."""
     images = [image for _segment, image in _segments_and_images(node)]
     return all(image is None or image.IsEmpty() or _offset_ijk(image, ijk_to_ras) is not None for image in images)
+
+
+def _tag(segment: Node, name: str) -> dict[str, Any]:
+    """A tag follows its segment through undo, and into a saved scene."""
+    text = vtk.reference("")
+    return dict(json.loads(str(text))) if segment.GetTag(name, text) else {}
+
+
+def _count_write(node: Node) -> None:
+    node.SetAttribute(_WRITES, str(write_count(node) + 1))
 
 
 def _segments_and_images(node: Node) -> list[tuple[Node, Node]]:

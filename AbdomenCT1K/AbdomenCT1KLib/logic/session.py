@@ -1,6 +1,7 @@
 """One person's work on one open case."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from abdomenct.core.drawing import Slices
 from abdomenct.core.errors import AbdomenCTError, describe
-from abdomenct.core.scheme import Organ
+from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array, Volume
 from abdomenct.project.autosaves import Autosave, Unsaved, autosaves_of
@@ -19,8 +20,8 @@ from abdomenct.project.project import Case
 from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
 from AbdomenCT1KLib.logic.autosaver import Autosaver
 from AbdomenCT1KLib.logic.case_scene import CaseScene
-from AbdomenCT1KLib.logic.scene import Scene, nodes_of_class
-from AbdomenCT1KLib.logic.segments import edit_stamp
+from AbdomenCT1KLib.logic.scene import Scene, as_shown, nodes_of_class
+from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp
 
 _IDLE_AFTER_S = 120  # Longer without an edit or a move of the views is a break, not work.
 _UNWRITABLE = "Nothing can be written to the project's folder. Any edit is kept on this computer."
@@ -141,9 +142,10 @@ class Session:
         if not (nothing_new and state == State.IN_PROGRESS):
             names = {*shown.annotated, *(organ.name for organ in complete)}
             annotated = [organ.name for organ in self.scheme.organs if organ.name in names]
+            click_notes = "" if unchanged else self._click_notes()
             revision = replace(
                 self._revision_of(labels, unchanged, annotated),
-                comment=comment.strip() or self._draft_notes,
+                comment=" ".join(filter(None, [comment.strip() or self._draft_notes, click_notes])),
                 drawn_slices=drawn,
             )
             only_drafted = state == State.IN_PROGRESS and revision.origin == Origin.MODEL and not drawn
@@ -178,6 +180,14 @@ class Session:
             drafted = self.nodes.labels()[0]  # With the segments that the model does not replace.
         self._model, self._draft_fingerprint = model, drafted.fingerprint()
         self._draft_notes = notes
+
+    def read_draft(self) -> tuple[Array, LabelScheme] | None:
+        """The newest labels that nobody drew in this project, in the volume node's voxel order. Any thread may ask."""
+        drafts = [revision.number for revision in self._revisions if revision.origin != Origin.EDITED]
+        with suppress(AbdomenCTError, OSError):  # If the share is gone, all on the drawn slices counts as a person's.
+            if drafts:
+                return as_shown(self.case.labels_on(self.nodes.scan, drafts[-1])).voxels_kji, self.scheme
+        return None
 
     def recover(self, autosave: Autosave) -> None:
         self.keep_work()
@@ -247,12 +257,21 @@ class Session:
         self._parent = self.revision.number if self.revision else 0
         self._model = self.revision.model if self.revision else ""
         self._draft_fingerprint = self._draft_notes = ""
+        self._saved_clicks: dict[str, str] = {}
         self.nodes.show_labels(loaded.labels, self.revision.drawn_slices if self.revision else {})
         self._saved_stamp = edit_stamp(self.nodes.segmentation_node)
 
     def _unsaved(self) -> Unsaved:
         return Unsaved(
             self.nodes.drawing(), self.person, self._parent, self._seconds_spent, self._model, self._draft_fingerprint
+        )
+
+    def _click_notes(self) -> str:
+        """For the comment. A field of its own would make the revision unreadable to a colleague with release 0.3.0."""
+        clicks = clicks_of(self.nodes.segmentation_node)
+        counts = Counter(model for key, model in clicks.items() if key not in self._saved_clicks)
+        return " ".join(
+            f"Corrected with {count} click{'s' * (count > 1)} (model {model})." for model, count in counts.items()
         )
 
     def _revision_of(self, labels: Volume, unchanged: bool, annotated: list[str]) -> Revision:
@@ -286,7 +305,7 @@ class Session:
             kept = "is kept on this computer" if self._autosaver.write_now() else "is only in this window"
             raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
         self._revisions.append(stored)
-        self._draft_notes = ""
+        self._draft_notes, self._saved_clicks = "", clicks_of(self.nodes.segmentation_node)
         self._parent, self.saved_labels, self._seconds_spent = stored.number, labels, 0.0
         return stored
 

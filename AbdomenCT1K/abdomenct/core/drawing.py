@@ -21,6 +21,7 @@ class Segment:
     style: SegmentStyle  # Its value is the segment's within its layer, and says nothing of its organ.
     layer: int
     drawn_slices: Slices = field(default_factory=dict)
+    clicks: dict[str, str] = field(default_factory=dict)  # Each click's key, and the model that answered it.
 
     def value_in(self, scheme: LabelScheme) -> int | None:
         return value_of_segment(self.style.name, self.style.terminology, scheme)
@@ -75,6 +76,10 @@ class Drawing:
     def of_labels(cls, labels_kji: Array, styles: Iterable[SegmentStyle], drawn: Mapping[str, Slices]) -> "Drawing":
         segments = [Segment(f"Segment_{style.value}", style, 0, drawn.get(style.name, {})) for style in styles]
         return cls(labels_kji.shape, segments, [Layer.around(labels_kji)])
+
+    @property
+    def clicks(self) -> dict[str, str]:
+        return {key: model for segment in self.segments for key, model in segment.clicks.items()}
 
     def mask(self, segment: Segment) -> Array:
         mask_kji, layer = np.zeros(self.shape_kji, bool), self.layers[segment.layer]

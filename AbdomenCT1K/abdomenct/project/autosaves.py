@@ -55,10 +55,12 @@ class Autosave:
 
     def write(self, unsaved: Unsaved) -> None:
         drawing = unsaved.drawing
+        segments = [asdict(segment) for segment in drawing.segments]
         header = {
             "format_version": _FORMAT_VERSION,
             "shape_kji": drawing.shape_kji,
-            "segments": [asdict(segment) for segment in drawing.segments],
+            "clicks": {entry["identifier"]: entry.pop("clicks") for entry in segments},  # Apart: they are optional.
+            "segments": segments,
             "corners_kji": [layer.corner_kji for layer in drawing.layers],
             "work": [unsaved.person, unsaved.parent, unsaved.seconds_spent, unsaved.model, unsaved.draft_fingerprint],
         }
@@ -74,7 +76,11 @@ class Autosave:
                 layers = [
                     Layer(tuple(corner), stored[f"arr_{index}"]) for index, corner in enumerate(header["corners_kji"])
                 ]
-            segments = [Segment(style=SegmentStyle(**entry.pop("style")), **entry) for entry in header["segments"]]
+            clicks = header.get("clicks", {})
+            segments = [
+                Segment(style=SegmentStyle(**entry.pop("style")), clicks=clicks.get(entry["identifier"], {}), **entry)
+                for entry in header["segments"]
+            ]
             return Unsaved(Drawing(tuple(header["shape_kji"]), segments, layers), *header["work"])
         except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise AbdomenCTError(f"The unsaved work in {self.path} is damaged; discard it.") from error

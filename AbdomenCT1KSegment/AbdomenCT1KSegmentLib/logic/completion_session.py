@@ -14,7 +14,14 @@ from abdomenct.core.volume import Array
 from abdomenct.correction.completion.drawn import AXES
 from abdomenct.correction.completion.editing import Change, DrawingCompleter
 from abdomenct.correction.completion.strokes import stroked_slices
-from AbdomenCT1KLib.logic.scene import Node, ijk_to_local, node_to_world, remove_node, volume_from_node
+from AbdomenCT1KLib.logic.scene import (
+    Node,
+    check_same_transform,
+    ijk_to_local,
+    node_to_world,
+    remove_node,
+    volume_from_node,
+)
 from AbdomenCT1KLib.logic.segments import (
     drawn_slices,
     edit_stamp,
@@ -149,14 +156,10 @@ class CompletionSession:
     def _run(self, work: Callable[[Progress], Any], finish: Callable[[Any], Any] = lambda value: value) -> ThreadJob:
         """The scan is checked only now, since any volume may be open in an editor."""
         unchecked = None if self._is_checked else LoadedScan(self.volume_node)
-        is_corrected = self.volume_node.GetStorageNode() is None  # By the DICOM module, on a grid of its own.
 
         def check_and_work(progress: Progress) -> Any:
-            if unchecked and not unchecked.read().is_on_node and not is_corrected:
-                raise AbdomenCTError(
-                    f"Slicer shows {unchecked.path} with its slices out of place; load it through the DICOM module, "
-                    "or make it a project's case."
-                )
+            if unchecked:
+                unchecked.check_shown()
             self._is_checked = True
             return work(progress)
 
@@ -164,10 +167,7 @@ class CompletionSession:
         return self._task
 
     def _begin_work(self) -> tuple[Drawing, object]:
-        if not np.allclose(node_to_world(self.volume_node), node_to_world(self.segmentation_node)):
-            raise AbdomenCTError(
-                "The scan and the segments are under different transforms; put both under one, or none."
-            )
+        check_same_transform(self.volume_node, self.segmentation_node)
         if self._task:
             self._task.cancel()  # The completer serves one thread at a time.
         self.follow()

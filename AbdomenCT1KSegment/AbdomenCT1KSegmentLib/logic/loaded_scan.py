@@ -48,6 +48,7 @@ class LoadedScan:
                 raise
             self._refusal = error
         self._name = volume_node.GetName()
+        self._is_corrected = volume_node.GetStorageNode() is None  # By the DICOM module, on a grid of its own.
         self._node_kji, self._node_to_local = slicer.util.arrayFromVolume(volume_node), ijk_to_local(volume_node)
         self._database_files = _files_in_dicom_database(volume_node)
 
@@ -66,6 +67,14 @@ class LoadedScan:
         if _are_the_same(turned.voxels_kji, self._shown.voxels_kji):
             return CheckedScan(Volume(turned.voxels_kji, self._to_world @ turned.ijk_to_ras), True)
         return CheckedScan(Volume(stored.voxels_kji, self._to_world @ stored.ijk_to_ras), False)
+
+    def check_shown(self) -> None:
+        """For a tool that works on the node's own voxels."""
+        if not self.read().is_on_node and not self._is_corrected:
+            raise AbdomenCTError(
+                f"Slicer shows {self.path} with its slices out of place; load it through the DICOM module, "
+                "or make it a project's case."
+            )
 
     def _as_shown(self) -> CheckedScan:
         if self._shown is None:

@@ -25,6 +25,7 @@ class EditorBox:
         self.editor.setMaximumNumberOfUndoStates(_UNDO_STEPS)
         self.editor.switchToSegmentationsButtonVisible = False
         self.editor.effectColumnCount = 3  # Keeps the brush size in sight on a laptop.
+        self.editor.setEffectNameOrder(["Click", *self.editor.effectNameOrder()])
         self._use_own_settings()
         self.editor.setMRMLScene(slicer.mrmlScene)
         self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)

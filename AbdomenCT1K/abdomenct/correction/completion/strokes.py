@@ -17,6 +17,8 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
 
     A dot or a line lies in several slices; ``axis_order`` says which to take.
     """
+    if before.clicks != after.clicks:  # A click vouches for no slice, even if it changes only one.
+        return {}
     earlier = {segment.identifier: segment for segment in before.segments}
     gained: dict[str, tuple[int, int]] = {}
     lost: dict[str, tuple[int, int]] = {}
@@ -28,7 +30,7 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
         was, now = before.layers[old.layer], after.layers[segment.layer]
         key = (old.layer, segment.layer, old.style.value == segment.style.value)
         if key not in boxes:  # Segments mostly share a layer, which is then searched once.
-            boxes[key] = _changed_box(was, now) if key[2] else union([was.box, now.box])
+            boxes[key] = changed_box(was, now) if key[2] else union([was.box, now.box])
         if (box := boxes[key]) is None:
             continue
         had, has = was.within(box) == old.style.value, now.within(box) == segment.style.value
@@ -45,7 +47,7 @@ def is_loose_slices(mask: Array) -> bool:
     return bool(box and ndimage.minimum_filter(mask[box], 3, mode="constant").sum() <= _SOLID_SHARE * mask[box].sum())
 
 
-def _changed_box(was: Layer, now: Layer) -> Box | None:
+def changed_box(was: Layer, now: Layer) -> Box | None:
     both = union([was.box, now.box])
     changed = Patch(both, was.within(both) != now.within(both)).trimmed() if both else None
     return changed.box if changed else None

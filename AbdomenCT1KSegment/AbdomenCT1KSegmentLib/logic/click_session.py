@@ -1,0 +1,248 @@
+"""Correcting a segmentation node by clicks, which the resident engine answers one at a time."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from abdomenct.core.drawing import Layer, Segment
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.hounsfield import with_air_for_nan
+from abdomenct.core.patches import union
+from abdomenct.core.progress import Progress
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme
+from abdomenct.core.volume import Array, Volume
+from abdomenct.jobs.messages import Message
+from AbdomenCT1KLib.logic.engine import Engine
+from AbdomenCT1KLib.logic.resident import EngineEndedError, Resident
+from AbdomenCT1KLib.logic.scene import Node, check_same_transform, volume_from_node, volume_state
+from AbdomenCT1KLib.logic.segments import modifier_image, record_click
+from AbdomenCT1KLib.logic.work import ThreadJob
+from AbdomenCT1KSegmentLib.logic.edit_log import Cause, Difference, EditLog
+from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
+
+Draft = tuple[Array, LabelScheme] | None  # In the volume node's voxel order.
+_TURN_S = 0.02  # Slicer holds Python's lock while it is idle, so a thread runs only while the main one waits.
+
+
+@dataclass(frozen=True)
+class Editor:
+    """A Segment Editor. Changes go through it, so that its undo and its masking settings apply to them."""
+
+    settings_node: Node
+    save_undo: Callable[[], object]
+    modify: Callable[[str, Node, bool], object]  # Adds an image's voxels to a segment, or with False removes them.
+
+
+@dataclass(frozen=True, eq=False)
+class Click:
+    editor: Editor
+    segment_id: str
+    points_kji: Array
+    inside: bool
+    other_edits: int  # How many there had been when it was made.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    click: Click
+    differences: list[Difference]
+    voxel_ml: float
+
+    @property
+    def own_difference(self) -> Difference | None:
+        """That of the segment which was clicked."""
+        return next((part for part in self.differences if part.segment.identifier == self.click.segment_id), None)
+
+    def change_ml(self, difference: Difference) -> float:
+        """Negative for a loss."""
+        return int(np.count_nonzero(difference.voxels.values)) * self.voxel_ml * (1 if difference.is_gain else -1)
+
+
+@dataclass(frozen=True)
+class _Question:
+    answer: Future[Message]
+    click: Click | None  # None while the scan is being sent.
+    edit_counts: dict[Cause, int]
+
+
+class ClickSession:
+    """The scene holds the only labels that count, so an engine that dies loses nothing. Only ``poll`` changes them::
+
+    session.click(editor, [point_ras], inside=True)
+    while session.is_busy:
+        outcome = session.poll()
+    """
+
+    def __init__(
+        self, volume_node: Node, edits: EditLog, engine: Engine, read_draft: Callable[[], Draft] | None = None
+    ) -> None:
+        self.volume_node, self.edits, self.engine = volume_node, edits, engine
+        self.waiting: deque[Click] = deque()
+        self._scan, self._state = volume_from_node(volume_node), volume_state(volume_node)
+        self._resident: Resident | None = None
+        self._question: _Question | None = None
+        self._sent_clicks: set[str] = set()
+        self._on_top = ""
+        self._needs_sending = self._has_restarted = False
+        loaded, needs_draft = LoadedScan(volume_node), edits.has_earlier_drawing
+
+        def check(_progress: Progress) -> tuple[Volume, Draft]:
+            loaded.check_shown()
+            return with_air_for_nan(self._scan), read_draft() if read_draft and needs_draft else None
+
+        def accept(checked: tuple[Volume, Draft]) -> None:
+            self._scan = checked[0]
+            edits.protect_earlier_drawing(checked[1])
+            self._needs_sending = True
+
+        engine.resident("clicks")  # It starts while the scan is being checked.
+        self._checking = ThreadJob(check, accept)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.waiting or self._question or self._checking.state == "running")
+
+    @property
+    def is_current(self) -> bool:
+        """False once the scan or the segments have left the scene, or the scan has been changed or moved."""
+        nodes = self.volume_node, self.edits.segmentation_node
+        is_in_scene = all(node.GetScene() and node.GetScene().IsNodePresent(node) for node in nodes)
+        return is_in_scene and volume_state(self.volume_node) == self._state
+
+    def click(self, editor: Editor, points_ras: ArrayLike, inside: bool) -> Click:
+        """Queues a click, or a stroke through several points, on the editor's selected segment."""
+        self.edits.follow()
+        check_same_transform(self.volume_node, self.edits.segmentation_node)
+        segment = self.edits.segment(editor.settings_node.GetSelectedSegmentID())
+        if segment is None or self.edits.value_of(segment) == NOT_ANNOTATED:
+            raise AbdomenCTError("No structure is selected; select its segment, or add one.")
+        to_ijk = np.linalg.inv(volume_from_node(self.volume_node).ijk_to_ras)
+        points_kji = np.rint(np.asarray(points_ras) @ to_ijk[:3, :3].T + to_ijk[:3, 3]).astype(int)[:, ::-1]
+        points_kji = points_kji[((points_kji >= 0) & (points_kji < self._scan.voxels_kji.shape)).all(axis=1)]
+        if not len(points_kji):
+            raise AbdomenCTError(f"The click is outside {self.volume_node.GetName()}; click on the scan.")
+        self.waiting.append(Click(editor, segment.identifier, points_kji, inside, self.edits.counts[Cause.OTHER]))
+        return self.waiting[-1]
+
+    def poll(self) -> Outcome | None:
+        """Applies at most one click. It raises for a click that is given up, and may be called again."""
+        if self.is_busy and self._checking.poll() == "failed":
+            self.waiting.clear()
+            raise AbdomenCTError(" ".join(self._checking.errors))
+        if self._checking.state != "done":
+            return None
+        if self.waiting:
+            self._drop_outdated_clicks()
+        if (self.waiting or self._needs_sending) and not self._question:
+            self._needs_sending = False
+            self._ask(self.waiting[0] if self.waiting else None)
+        if self._question and wait([self._question.answer], _TURN_S).done:
+            question, self._question = self._question, None
+            return self._take_answer(question)
+        return None
+
+    def close(self) -> None:
+        """Gives up the waiting clicks, and frees the engine's copy of the scan."""
+        self.waiting.clear()
+        self._question, self._checking.state = None, "cancelled"  # Not its cancel(), which would wait for the file.
+        if self._resident and self._resident.is_alive and self._resident.user is self:
+            self._resident.user = None
+            self._resident.ask({"scan": None})
+
+    def _drop_outdated_clicks(self) -> None:
+        """A click means what the person saw. Painting is safe from it, but a new draft or an undo is not."""
+        if self.is_current:
+            self.edits.follow()
+        valid = [click for click in self.waiting if self.is_current and self._still_applies(click)]
+        if len(valid) < len(self.waiting):
+            self.waiting = deque(valid)
+            raise AbdomenCTError("The scan or the segments changed before a click was answered; click again.")
+
+    def _still_applies(self, click: Click) -> bool:
+        is_being_edited = click.editor.settings_node.GetSegmentationNode() is self.edits.segmentation_node
+        is_unchanged = click.other_edits == self.edits.counts[Cause.OTHER]
+        return is_being_edited and is_unchanged and self.edits.segment(click.segment_id) is not None
+
+    def _ask(self, click: Click | None) -> None:
+        """Sends only what the engine lacks."""
+        try:
+            resident = self.engine.resident("clicks")
+            request = self._request(click, is_new=resident.user is not self)
+        except Exception:
+            self.waiting.clear()
+            raise
+        self._resident, resident.user = resident, self
+        self._question = _Question(resident.ask(request), click, dict(self.edits.counts))
+
+    def _request(self, click: Click | None, is_new: bool) -> Message:
+        edits, request = self.edits, Message()
+        on_top = click.segment_id if click else ""
+        box = edits.occupied_box() if is_new else edits.unsent_box
+        if is_new:
+            request["scan"] = {"voxels_kji": self._scan.voxels_kji, "ijk_to_ras": self._scan.ijk_to_ras}
+            self._sent_clicks = set()
+        if on_top != self._on_top and len(edits.drawing.layers) > 1:
+            box = union([box, edits.occupied_box()])
+        if box:
+            labels = {"labels_kji": edits.labels(box, on_top), "painted_kji": edits.painted(box)}
+            request["region"] = {"corner_kji": [part.start for part in box], **labels}
+        edits.unsent_box, self._on_top = None, on_top
+        if click:
+            holding = edits.holding_clicks()
+            request["earlier"] = {key: edits.clicks[key] for key in holding if key not in self._sent_clicks}
+            request["click"] = self._describe(click) | {"holding": holding}
+            self._sent_clicks.update(holding)
+        return request
+
+    def _describe(self, click: Click) -> Message:
+        segment = self.edits.segment(click.segment_id)
+        assert segment
+        return {"value": self.edits.value_of(segment), "inside": click.inside, "points_kji": click.points_kji}
+
+    def _take_answer(self, question: _Question) -> Outcome | None:
+        try:
+            answer = question.answer.result()
+        except EngineEndedError:
+            self._has_restarted = not self._has_restarted
+            if self._has_restarted and self.waiting:
+                return None  # The next poll starts another engine, and asks it.
+            self.waiting.clear()
+            self._has_restarted = False
+            raise
+        self._has_restarted = False
+        if "error" in answer and self._resident:  # It may have failed before it took in the scan or the labels.
+            self._resident.user = None
+        is_wanted = bool(self.waiting) and self.waiting[0] is question.click
+        if is_wanted and question.edit_counts != self.edits.counts:
+            return None  # Something was painted meanwhile, so the next poll asks again.
+        if is_wanted:
+            self.waiting.popleft()
+        if problem := answer.get("error") or answer.get("refusal"):
+            raise AbdomenCTError(problem)
+        return self._apply(question.click, answer) if is_wanted and question.click else None
+
+    def _apply(self, click: Click, answer: Message) -> Outcome:
+        edits, change = self.edits, answer["change"]
+        node, changed = edits.segmentation_node, change["before_kji"] != change["after_kji"]
+
+        def modify(segment: Segment | None, voxels_kji: Array, is_added: bool) -> None:
+            if segment and voxels_kji.any():
+                layer = Layer(tuple(change["corner_kji"]), voxels_kji.view(np.uint8))
+                image = modifier_image(node, segment.identifier, layer, edits.ijk_to_local)
+                click.editor.modify(segment.identifier, image, is_added)
+
+        click.editor.save_undo()
+        modify(edits.segment(click.segment_id), changed, click.inside)
+        # What an earlier click took from another segment goes back to it.
+        for value in () if click.inside else np.unique(change["after_kji"][changed & (change["after_kji"] > 0)]):
+            owner = next((segment for segment in edits.drawing.segments if edits.value_of(segment) == value), None)
+            modify(owner, changed & (change["after_kji"] == value), True)
+        key = uuid.uuid4().hex[:12]
+        record_click(node, click.segment_id, key, answer["model"])
+        edits.clicks[key] = self._describe(click) | {"points_kji": answer["points_kji"], "change": change}
+        return Outcome(click, edits.follow(is_click=True), self._scan.voxel_ml)

@@ -1,0 +1,190 @@
+"""What has happened to a segmentation: where it changed, what a person painted, and which clicks were made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from abdomenct.core.drawing import Drawing, Layer, Segment
+from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.patches import Patch, overlap, relative, shape_of, union, with_axis
+from abdomenct.core.resampling import Box, whole_box
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, load_scheme
+from abdomenct.core.volume import Array
+from abdomenct.correction.completion.drawn import AXES
+from abdomenct.correction.completion.strokes import changed_box
+from abdomenct.jobs.messages import Message
+from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
+from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp, layer_images, read_drawing, write_count
+
+
+class Cause(Enum):
+    HAND = auto()
+    CLICK = auto()
+    OTHER = auto()  # Undo, a draft, a completion, a filter or a script.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Voxels that one segment gained, or lost."""
+
+    segment: Segment
+    is_gain: bool
+    voxels: Patch
+
+
+class EditLog:
+    """On a volume's grid. Call ``follow`` after each edit, or often."""
+
+    def __init__(self, volume_node: Node, segmentation_node: Node) -> None:
+        self.segmentation_node = segmentation_node
+        self.is_painting = False  # Whether the editor's active effect is one with which a person decides each voxel.
+        self.ijk_to_local, self._shape_kji = ijk_to_local(volume_node), _shape_of_volume(volume_node)
+        self.counts = dict.fromkeys(Cause, 0)  # Of the edits that changed a voxel.
+        self.clicks: dict[str, Message] = {}  # In order, with those that were undone.
+        self.unsent_box: Box | None = None  # Holds every change since its reader last set it to None.
+        self._values: dict[str, int] = {}
+        self._painted: list[Difference] = []
+        self._read()
+        self._drawn_earlier = list(self._drawn_slices())
+
+    @property
+    def has_earlier_drawing(self) -> bool:
+        return bool(self._drawn_earlier)
+
+    def is_on_grid_of(self, volume_node: Node) -> bool:
+        is_same_size = _shape_of_volume(volume_node) == self._shape_kji
+        return is_same_size and np.allclose(ijk_to_local(volume_node), self.ijk_to_local)
+
+    def follow(self, is_click: bool = False) -> list[Difference]:
+        """Returns what a click or a hand has changed since the last call."""
+        if edit_stamp(self.segmentation_node) == self._stamp:
+            return []
+        before, images, writes = self.drawing, self._images, self._writes
+        self._read()
+        if (box := _changed_box(before, self.drawing)) is None:
+            return []
+        # An effect edits a layer in place, while undo and redo replace every one.
+        is_in_place = writes == self._writes and any(old is new for old in images for new in self._images)
+        cause = Cause.CLICK if is_click else Cause.HAND if is_in_place and self.is_painting else Cause.OTHER
+        self.counts[cause] += 1
+        self.unsent_box = union([self.unsent_box, box])
+        differences = [] if cause == Cause.OTHER else list(_differences(before, self.drawing, box))
+        if cause == Cause.HAND:
+            self._painted += differences
+        for clicked in differences if is_click else ():  # Painting that was undone must not claim what the click made.
+            for painted in self._painted:
+                if shared := overlap(painted.voxels.box, clicked.voxels.box):
+                    painted.voxels.values[relative(shared, painted.voxels.box)] &= ~clicked.voxels.within(shared, False)
+        return differences
+
+    def protect_earlier_drawing(self, draft: tuple[Array, LabelScheme] | None) -> None:
+        """On the slices that were drawn before this log began, whatever is not the draft's counts as painted."""
+        for drawn in self._drawn_earlier:
+            box, has = drawn.voxels.box, drawn.voxels.values
+            had = draft[0][box] == drawn.segment.value_in(draft[1]) if draft else np.zeros_like(has)
+            self._painted += _gain_and_loss(drawn.segment, box, had, has)
+        self._drawn_earlier = []
+
+    def value_of(self, segment: Segment) -> int:
+        """The segment's label for the engine. It never changes, unlike its value in its layer."""
+        if segment.value_in(load_scheme()) == NOT_ANNOTATED:
+            return NOT_ANNOTATED
+        if segment.identifier not in self._values and len(self._values) == NOT_ANNOTATED - 1:
+            raise AbdomenCTError("Clicks work on up to 254 segments; copy those you need into a new segmentation.")
+        return self._values.setdefault(segment.identifier, len(self._values) + 1)
+
+    def segment(self, identifier: str) -> Segment | None:
+        return next((segment for segment in self.drawing.segments if segment.identifier == identifier), None)
+
+    def holding_clicks(self) -> list[str]:
+        """The keys of those that have not been undone, oldest first."""
+        recorded = clicks_of(self.segmentation_node)
+        return [key for key in self.clicks if key in recorded]
+
+    def occupied_box(self) -> Box | None:
+        """It holds every segment, and all that was painted or erased."""
+        return union([*_layer_boxes(self.drawing), *(painted.voxels.box for painted in self._painted)])
+
+    def labels(self, box: Box, on_top: str) -> Array:
+        """Where segments overlap, the one with the identifier ``on_top`` shows."""
+        labels_kji = np.zeros(shape_of(box), np.uint8)
+        top, layers = self.segment(on_top), self.drawing.layers
+        for index, layer in enumerate(layers):
+            values = {part.style.value: self.value_of(part) for part in self.drawing.segments if part.layer == index}
+            if shared := overlap(layer.box, box):
+                table = np.array([values.get(value, 0) for value in range(max(values) + 2)], np.uint8)
+                for plane, stored in zip(labels_kji[relative(shared, box)], layer.within(shared), strict=True):
+                    np.copyto(plane, mapped := table.take(stored, mode="clip"), where=mapped > 0)
+        if top and len(layers) > 1:
+            labels_kji[_mask(self.drawing, top, box)] = self.value_of(top)
+        return labels_kji
+
+    def painted(self, box: Box) -> Array:
+        """The voxels that are still as a person painted or erased them."""
+        painted_kji = np.zeros(shape_of(box), bool)
+        for edit in self._painted:
+            if (segment := self.segment(edit.segment.identifier)) and (part := edit.voxels.cut(box)):
+                stands = _mask(self.drawing, segment, part.box) == edit.is_gain
+                painted_kji[relative(part.box, box)] |= part.values & stands
+        return painted_kji
+
+    def _read(self) -> None:
+        node = self.segmentation_node
+        self.drawing = read_drawing(node, self.ijk_to_local, self._shape_kji)
+        self._stamp, self._images, self._writes = edit_stamp(node), layer_images(node), write_count(node)
+
+    def _drawn_slices(self) -> Iterator[Difference]:
+        whole = whole_box(self._shape_kji)
+        for segment in self.drawing.segments:
+            for axis, name in enumerate(AXES):
+                for index in segment.drawn_slices.get(name, ()):
+                    plane = with_axis(whole[:axis] + whole[axis + 1 :], axis, slice(index, index + 1))
+                    if box := overlap(plane, whole):
+                        yield Difference(segment, True, Patch(box, _mask(self.drawing, segment, box)))
+
+
+def _shape_of_volume(volume_node: Node) -> tuple[int, ...]:
+    image = volume_node.GetImageData()
+    return tuple(image.GetDimensions()[::-1]) if image else (0, 0, 0)
+
+
+def _mask(drawing: Drawing, segment: Segment, box: Box) -> Array:
+    return np.asarray(drawing.layers[segment.layer].within(box) == segment.style.value)
+
+
+def _layer_boxes(drawing: Drawing, but: set[int] | None = None) -> list[Box]:
+    layers = enumerate(drawing.layers)
+    return [layer.box for index, layer in layers if layer.voxels_kji.size and index not in (but or ())]
+
+
+def _pairs(before: Drawing, after: Drawing) -> list[tuple[Segment, Segment]]:
+    earlier = {segment.identifier: segment for segment in before.segments}
+    return [(earlier[segment.identifier], segment) for segment in after.segments if segment.identifier in earlier]
+
+
+def _changed_box(before: Drawing, after: Drawing) -> Box | None:
+    """Layers are compared, not segments, so that a hundred segments cost no more than one."""
+    kept = {(old.layer, new.layer) for old, new in _pairs(before, after) if old.style.value == new.style.value}
+    compared = [changed_box(before.layers[old], after.layers[new]) for old, new in kept]
+    gone, new = _layer_boxes(before, {old for old, _ in kept}), _layer_boxes(after, {new for _, new in kept})
+    return union([*compared, *gone, *new])
+
+
+def _differences(before: Drawing, after: Drawing, box: Box) -> Iterator[Difference]:
+    before, after = (
+        replace(drawing, layers=[_cut(layer, box) for layer in drawing.layers]) for drawing in (before, after)
+    )
+    for old, new in _pairs(before, after):
+        yield from _gain_and_loss(new, box, _mask(before, old, box), _mask(after, new, box))
+
+
+def _cut(layer: Layer, box: Box) -> Layer:
+    return Layer(tuple(part.start for part in box), layer.within(box))
+
+
+def _gain_and_loss(segment: Segment, box: Box, had: Array, has: Array) -> Iterator[Difference]:
+    for is_gain, voxels in ((True, has > had), (False, had > has)):
+        if patch := Patch(box, voxels).trimmed():
+            yield Difference(segment, is_gain, patch)

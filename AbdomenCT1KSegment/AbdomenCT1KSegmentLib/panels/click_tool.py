@@ -1,0 +1,175 @@
+"""The click effect's mouse handling and its feedback."""
+
+import math
+from typing import Any
+
+import slicer
+import vtk
+from slicer.i18n import tr as _
+
+from abdomenct.core.errors import AbdomenCTError
+from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.scene import Node, remove_node
+from AbdomenCT1KLib.panels.actions import shared_actions
+from AbdomenCT1KLib.panels.settings import current_engine
+from AbdomenCT1KLib.panels.widgets import column, show_text, text_label, timer
+from AbdomenCT1KSegmentLib.logic.click_session import Click, ClickSession, Editor, Outcome
+from AbdomenCT1KSegmentLib.logic.completion_preview import add_click_preview
+from AbdomenCT1KSegmentLib.panels.click_marks import Mark
+from AbdomenCT1KSegmentLib.panels.edit_tracker import shared_edit_tracker
+
+_BUSY_TICK_MS, _IDLE_TICK_MS = 1, 200  # A poll itself waits for the engine.
+_SHOWN_MS = 1200
+_SLIP_PX = 4  # A hand moves this far during a click.
+_EVENTS = vtk.vtkCommand
+# The second of two quick clicks arrives as a double click.
+_PRESSES = (_EVENTS.LeftButtonPressEvent, _EVENTS.LeftButtonDoubleClickEvent)
+
+
+class ClickTool:
+    def __init__(self, effect: Any) -> None:
+        self._effect = effect
+        self.session: ClickSession | None = None
+        self.preview_node: Node = None
+        self._held: Mark | None = None
+        self._held_ras: list[list[float]] = []
+        self._waiting: dict[Click, Mark] = {}
+        self._caption: Mark | None = None
+        self._wants_session = False
+        self.status_label = text_label()
+        self.widget = column(self.status_label)
+        self._timer, self._preview_timer = timer(_BUSY_TICK_MS, self._tick), timer(_SHOWN_MS, self._hide_change)
+        shared_actions().before_saving.insert(0, self.finish)
+        for stopped in (self._timer, self._preview_timer):
+            slicer.app.connect("aboutToQuit()", stopped.stop)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._wants_session or bool(self.session and self.session.is_busy)
+
+    def prepare(self) -> None:
+        """Starts the engine and sends it the scan, so that the first click is quick too.
+
+        It waits for the next tick, since the editor may be in the middle of changing its nodes.
+        """
+        self._wants_session = True
+        self._timer.start(_BUSY_TICK_MS)
+
+    def leave(self) -> None:
+        """Clicks that are waiting still land."""
+        self._wants_session = False
+        if self._held:
+            self._held.remove()
+            self._held = None
+
+    def finish(self) -> None:
+        """Waits for the clicks that have been made, so that a save holds them."""
+        while self.session and self.session.waiting:
+            self._tick()
+
+    def handle(self, interactor: Any, event: int, view: Any) -> bool:
+        """Whether the event was used. Shift and Alt are left to Slicer, for panning and rotating."""
+        pixel = interactor.GetEventPosition()
+        if event in _PRESSES and not (interactor.GetShiftKey() or interactor.GetAltKey()):
+            self.leave()
+            if self._effect.confirmCurrentSegmentVisible() == self._effect.ConfirmedWithoutDialog:
+                self._held, self._held_ras = Mark(view, pixel, not interactor.GetControlKey()), [_ras(view, pixel)]
+            return True
+        if not (self._held and self._held.view == view):
+            return False
+        if event == _EVENTS.MouseMoveEvent and math.dist(pixel, self._held.pixels[-1]) > _SLIP_PX:
+            self._held.extend(pixel)
+            self._held_ras.append(_ras(view, pixel))
+        elif event == _EVENTS.LeftButtonReleaseEvent:
+            mark, self._held = self._held, None
+            self._queue(mark)
+        return event != _EVENTS.KeyPressEvent  # Scrolling would bend the stroke out of its slice.
+
+    def _queue(self, mark: Mark) -> None:
+        with reported_to(self._show_error):
+            settings = self._effect.parameterSetNode()
+            editor = Editor(settings, self._effect.saveStateForUndo, self._modify)
+            self._waiting[self._current_session().click(editor, self._held_ras, mark.inside)] = mark
+            self._timer.start(_BUSY_TICK_MS)
+            return
+        mark.remove()
+
+    def _modify(self, segment_id: str, image: Node, is_added: bool) -> None:
+        modes, node = slicer.qSlicerSegmentEditorAbstractEffect, self._effect.parameterSetNode().GetSegmentationNode()
+        mode = modes.ModificationModeAdd if is_added else modes.ModificationModeRemove
+        self._effect.modifySegmentByLabelmap(node, segment_id, image, mode)
+
+    def _current_session(self) -> ClickSession:
+        settings, tracker = self._effect.parameterSetNode(), shared_edit_tracker()
+        volume_node, node = settings.GetSourceVolumeNode(), settings.GetSegmentationNode()
+        if not (volume_node and node):
+            raise AbdomenCTError(_("No CT is chosen; choose the source volume."))
+        tracker.tick()
+        edits, known = tracker.log_of(volume_node, node), self.session
+        if known and known.is_current and known.volume_node is volume_node and known.edits is edits:
+            known.engine = current_engine()
+            return known
+        self._close_session()
+        case = shared_actions().workspace.session
+        read_draft = case.read_draft if case and case.nodes.segmentation_node is node else None
+        self.session = ClickSession(volume_node, edits, current_engine(), read_draft)
+        return self.session
+
+    def _close_session(self) -> None:
+        if self.session:
+            self.session.close()
+            self.session = None
+        self._hide_change()
+
+    def _tick(self) -> None:
+        with reported_to(self._show_error):
+            if self._wants_session:
+                self._wants_session = False
+                show_text(self.status_label, "")
+                self._current_session()
+            if self.session and (outcome := self.session.poll()):
+                self._show_change(outcome, self._waiting.pop(outcome.click))
+        if self.session and not (self.session.is_current or self.session.waiting):
+            self._close_session()
+        for click in [click for click in self._waiting if not (self.session and click in self.session.waiting)]:
+            self._waiting.pop(click).remove()
+        if self.session:
+            self._timer.start(_BUSY_TICK_MS if self.session.is_busy else _IDLE_TICK_MS)
+        else:
+            self._timer.stop()
+
+    def _show_change(self, outcome: Outcome, mark: Mark) -> None:
+        assert self.session
+        self._hide_change()
+        parts = [
+            _("{segment} {change} ml").format(segment=part.segment.style.name, change=_signed(outcome.change_ml(part)))
+            for part in outcome.differences
+        ]
+        own = outcome.own_difference
+        unchanged = _("Nothing to add here; Ctrl+click removes.") if mark.inside else _("Nothing to remove here.")
+        show_text(self.status_label, ", ".join(parts) or unchanged)
+        mark.show_caption(_("{change} ml").format(change=_signed(outcome.change_ml(own)) if own else "0"))
+        self._caption = mark
+        if own:
+            self.preview_node = add_click_preview(self.session.volume_node, own.voxels, own.is_gain)
+        self._preview_timer.start()
+
+    def _hide_change(self) -> None:
+        self._preview_timer.stop()
+        if self.preview_node:
+            remove_node(self.preview_node)
+        if self._caption:
+            self._caption.remove()
+        self.preview_node = self._caption = None
+
+    def _show_error(self, message: str) -> None:
+        show_text(self.status_label, message, is_error=True)
+        slicer.util.showStatusMessage(message, 5000)  # The label is hidden once another effect is chosen.
+
+
+def _ras(view: Any, pixel: tuple[int, int]) -> list[float]:
+    return list(view.mrmlSliceNode().GetXYToRAS().MultiplyPoint([*pixel, 0, 1])[:3])
+
+
+def _signed(volume_ml: float) -> str:
+    return f"{volume_ml:+.{1 if abs(volume_ml) >= 0.1 else 3}f}"
