@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 TEST_READY := .venv/.installed-for-tests
 
-.PHONY: setup demo test lint test-slicer speed speed-slicer
+.PHONY: setup demo test lint test-slicer speed speed-slicer speed-clicks
 
 setup: $(READY)
 
@@ -37,9 +37,10 @@ speed: $(TEST_READY)
 
 test-slicer: SCRIPT := Testing/Slicer/run_tests.py
 speed-slicer: SCRIPT := Testing/Speed/worklist_speed.py
+speed-clicks: SCRIPT := Testing/Speed/click_speed.py
 
 # Slicer gets an empty home and mirror, so it neither touches your models nor downloads any.
-test-slicer speed-slicer: $(READY)
+test-slicer speed-slicer speed-clicks: $(READY)
 	rm -rf build/slicer-home && mkdir -p build/slicer-home
 	ABDOMENCT_PYTHON="$(CURDIR)/$(BIN)/python" ABDOMENCT_HOME="$(CURDIR)/build/slicer-home" \
 	ABDOMENCT_MIRROR="file:///no-downloads" "$(SLICER)" --no-splash --disable-settings --ignore-slicerrc \

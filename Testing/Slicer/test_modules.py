@@ -138,6 +138,7 @@ class ModulesTest(WorkspaceTest):
         added = set(with_ours["imported"]) - set(alone["imported"])
         light = {"abdomenct", "abdomenct.core", "abdomenct.inference.sample", "AbdomenCT1KEffects"}
         light |= {"AbdomenCT1KLib", "AbdomenCT1KLib.panels", "AbdomenCT1KLib.panels.about"}
+        light |= {"AbdomenCT1KSegmentLib", "AbdomenCT1KSegmentLib.panels", "AbdomenCT1KSegmentLib.panels.edit_tracker"}
         self.assertEqual(added - light, set(MODULES))
 
     def test_a_slicer_that_quits_or_dies_during_its_jobs_leaves_nothing_and_the_next_run_succeeds(self):

@@ -4,24 +4,13 @@ import gc
 import shutil
 import statistics
 import sys
-import tempfile
-import time
-import traceback
 from pathlib import Path
 
-import qt
 import slicer
 
-sys.path.append(str(Path(__file__).parents[1] / "Slicer"))
+sys.path.append(str(Path(__file__).parent))
 
-
-def seconds(action):
-    """Until the views show the outcome."""
-    started = time.perf_counter()
-    action()
-    slicer.app.processEvents()
-    slicer.util.forceRenderAllViews()
-    return time.perf_counter() - started
+from in_slicer import run, seconds
 
 
 def resident_mb():
@@ -77,16 +66,4 @@ def measure(scratch):
     print(f"Slicer's own loading: {own_s:.3f} s; Next takes {statistics.median(next_s) / own_s:.2f} of that")
 
 
-def main():
-    status = 1
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(Path(scratch))
-        status = 0
-    except Exception:
-        traceback.print_exc()
-    finally:
-        slicer.util.exit(status)
-
-
-qt.QTimer.singleShot(0, main)
+run(measure)

@@ -47,7 +47,7 @@ def network():
 
 
 class Person:
-    def __init__(self, volume_node, node, engine, read_draft=None):
+    def __init__(self, volume_node, node, engine, read_draft=lambda: None):
         scene = node.GetScene()
         self.volume_node, self.node, self.settings = (
             volume_node,
@@ -173,17 +173,22 @@ def test_a_click_takes_a_draft_but_not_what_was_painted_or_erased(person):
     person.click("liver", MIDDLE)
 
     labels_kji = person.labels()
-    assert (labels_kji[EDGE_OF_MIDDLE] == 4).all() and (labels_kji[erased] == 0).all()
+    assert (labels_kji[EDGE_OF_MIDDLE] == 4).all()
+    assert (labels_kji[erased] == 1).all()  # It was erased only from the kidney.
     assert np.mean(labels_kji[ball(MIDDLE)] == 1) > 0.7
     with pytest.raises(AbdomenCTError, match="painted by hand"):
         person.click("liver", (16, 20, 40))
     assert np.array_equal(person.labels(), labels_kji) and not person.session.is_busy
+    person.history.RestorePreviousState()
+    person.click("liver", RIGHT)  # So that the engine has been told of the undo.
+    with pytest.raises(AbdomenCTError, match="painted by hand"):
+        person.click("kidney", (14, 20, 34))
 
 
 def test_only_painting_that_still_stands_is_protected(person):
     def painted():
         person.edits.follow()
-        return person.edits.painted(tuple(slice(0, size) for size in SHAPE_KJI))
+        return person.edits.painted(tuple(slice(0, size) for size in SHAPE_KJI), "")
 
     person.edit("kidney", np.s_[2:5, 8:12, 8:12], by_hand=False)
     person.edit("pancreas", EDGE_OF_MIDDLE)
@@ -289,6 +294,15 @@ def test_a_click_within_one_slice_and_its_undo_mark_no_slice_as_drawn(scene, eng
     assert completing.slices(segment_id(person.node, "kidney")) == [] and person.history.IsRestoreNextStateAvailable()
 
 
+def test_a_stroke_after_a_click_that_changed_nothing_marks_its_slice(person):
+    completing = CompletionSession(person.volume_node, person.node)
+    assert person.click("kidney", MIDDLE).differences == []
+    completing.follow()
+    person.edit("kidney", np.s_[16, 18:23, 61:64])
+    completing.follow()
+    assert completing.slices(segment_id(person.node, "kidney")) == [(0, 16)]
+
+
 def test_wrong_clicks_get_a_sentence(person, scene, engine):
     with pytest.raises(AbdomenCTError, match="outside CT"):
         person.press("liver", (16, 20, 90))
@@ -338,12 +352,21 @@ def test_a_revision_names_the_click_model_also_after_a_crash(workspace, engine):
     assert case.save().comment == ""
 
 
-def test_what_was_painted_before_the_case_was_last_saved_is_protected(workspace, engine):
+@pytest.mark.parametrize("has_crashed", [False, True])
+def test_what_was_painted_before_the_case_was_opened_is_protected(workspace, engine, has_crashed):
     case = workspace.open_case("a")
     completing = CompletionSession(case.nodes.volume_node, case.nodes.segmentation_node)
     person_in(case, engine).edit("kidney", np.s_[16, 18:23, 61:64])
     completing.follow()
-    person = person_in(workspace.open_case("a"), engine)
+    if has_crashed:
+        case._autosaver.write_now()
+        case.claim.release()
+        workspace.session = None
+    case = workspace.open_case("a")
+    person = person_in(case, engine)
+    person.wait()
+    for autosave in case.recoverable:  # With the effect already in hand.
+        case.recover(autosave)
 
     person.click("liver", (16, 20, 56))
     person.click("liver", MIDDLE)  # The draft on the same slice is free.

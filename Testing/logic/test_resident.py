@@ -56,6 +56,13 @@ def test_commands_share_a_process_until_one_fails_or_is_cancelled_or_it_dies(eng
     assert killed.wait() == "failed" and "lack of memory" in killed.errors[0]
 
 
+def test_stopping_it_fails_every_request_that_waits(engine):
+    resident = engine.resident("clicks")
+    answers = [resident.ask({"scan": None}) for _ in range(3)]
+    resident.stop()
+    assert isinstance(answers[-1].exception(timeout=0), EngineEndedError)
+
+
 def test_an_engine_that_cannot_start_says_why(engine, tmp_path):
     (python := tmp_path / "python").write_text("#!/bin/sh\necho No module named numpy >&2\nexit 1\n")
     python.chmod(0o755)

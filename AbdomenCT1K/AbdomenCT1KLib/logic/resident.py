@@ -71,11 +71,10 @@ class Resident:
     def stop(self) -> None:
         if self._log.closed:
             return
-        self._thread.shutdown(wait=False, cancel_futures=True)
         if self._is_sending:  # Its input cannot be closed in the middle of a write.
             kill_tree(self.process.pid)
         self.process.stop()
-        self._thread.shutdown()
+        self._thread.shutdown()  # Each request that still waits now fails, so nobody waits for it for ever.
         if self.process.stdout:
             self.process.stdout.close()
         self._log.close()
@@ -84,6 +83,8 @@ class Resident:
         assert self.process.stdin
         try:
             self._is_sending = True
+            if self.process.stdin.closed:
+                raise EOFError
             write_message(self.process.stdin, request)
             self._is_sending = False
             return read_message(self.process.stdout)

@@ -138,10 +138,11 @@ def layer_images(node: Node) -> list[Node]:
 
 def edit_stamp(node: Node) -> tuple[object, ...]:
     """Differs after any edit. It is cheap enough to poll, which no missed event can fool."""
-    return tuple(
+    segments = tuple(
         (segment.GetName(), segment.GetTerminology(), drawn_slices(segment), image and image.GetMTime())
         for segment, image in _segments_and_images(node)
     )
+    return segments, clicks_of(node)  # A click may change no voxel.
 
 
 def lies_on_grid(node: Node, ijk_to_ras: Array) -> bool:

@@ -57,6 +57,6 @@ def _run_command(arguments: list[str], folder: str, events: str) -> int:
 
 @cache
 def _click_server() -> Callable[[Message], Message]:
-    from abdomenct.correction.click_server import ClickServer
+    from abdomenct.correction.clicks.server import ClickServer
 
     return ClickServer().answer

@@ -79,7 +79,7 @@ class ClickSession:
     """
 
     def __init__(
-        self, volume_node: Node, edits: EditLog, engine: Engine, read_draft: Callable[[], Draft] | None = None
+        self, volume_node: Node, edits: EditLog, engine: Engine, read_draft: Callable[[], Draft] = lambda: None
     ) -> None:
         self.volume_node, self.edits, self.engine = volume_node, edits, engine
         self.waiting: deque[Click] = deque()
@@ -89,23 +89,22 @@ class ClickSession:
         self._sent_clicks: set[str] = set()
         self._on_top = ""
         self._needs_sending = self._has_restarted = False
-        loaded, needs_draft = LoadedScan(volume_node), edits.has_earlier_drawing
+        self._read_draft = read_draft
+        loaded = LoadedScan(volume_node)
 
-        def check(_progress: Progress) -> tuple[Volume, Draft]:
+        def check(_progress: Progress) -> Volume:
             loaded.check_shown()
-            return with_air_for_nan(self._scan), read_draft() if read_draft and needs_draft else None
+            return with_air_for_nan(self._scan)
 
-        def accept(checked: tuple[Volume, Draft]) -> None:
-            self._scan = checked[0]
-            edits.protect_earlier_drawing(checked[1])
-            self._needs_sending = True
+        def accept(scan: Volume) -> None:
+            self._scan, self._needs_sending = scan, True
 
         engine.resident("clicks")  # It starts while the scan is being checked.
         self._checking = ThreadJob(check, accept)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.waiting or self._question or self._checking.state == "running")
+        return bool(self.waiting or self._question or self._needs_sending or self._checking.state == "running")
 
     @property
     def is_current(self) -> bool:
@@ -133,11 +132,15 @@ class ClickSession:
         """Applies at most one click. It raises for a click that is given up, and may be called again."""
         if self.is_busy and self._checking.poll() == "failed":
             self.waiting.clear()
+            self._needs_sending = False
             raise AbdomenCTError(" ".join(self._checking.errors))
         if self._checking.state != "done":
             return None
         if self.waiting:
             self._drop_outdated_clicks()
+        if self.waiting and self.edits.has_earlier_drawing and not self._question:
+            self._checking = ThreadJob(lambda _progress: self._read_draft(), self.edits.protect_earlier_drawing)
+            return None
         if (self.waiting or self._needs_sending) and not self._question:
             self._needs_sending = False
             self._ask(self.waiting[0] if self.waiting else None)
@@ -149,6 +152,7 @@ class ClickSession:
     def close(self) -> None:
         """Gives up the waiting clicks, and frees the engine's copy of the scan."""
         self.waiting.clear()
+        self._needs_sending = False
         self._question, self._checking.state = None, "cancelled"  # Not its cancel(), which would wait for the file.
         if self._resident and self._resident.is_alive and self._resident.user is self:
             self._resident.user = None
@@ -186,10 +190,11 @@ class ClickSession:
         if is_new:
             request["scan"] = {"voxels_kji": self._scan.voxels_kji, "ijk_to_ras": self._scan.ijk_to_ras}
             self._sent_clicks = set()
-        if on_top != self._on_top and len(edits.drawing.layers) > 1:
-            box = union([box, edits.occupied_box()])
+        if on_top != self._on_top:
+            overlapping = edits.occupied_box() if len(edits.drawing.layers) > 1 else None
+            box = union([box, overlapping, edits.erased_box(on_top), edits.erased_box(self._on_top)])
         if box:
-            labels = {"labels_kji": edits.labels(box, on_top), "painted_kji": edits.painted(box)}
+            labels = {"labels_kji": edits.labels(box, on_top), "painted_kji": edits.painted(box, on_top)}
             request["region"] = {"corner_kji": [part.start for part in box], **labels}
         edits.unsent_box, self._on_top = None, on_top
         if click:

@@ -47,7 +47,7 @@ class EditLog:
         self._values: dict[str, int] = {}
         self._painted: list[Difference] = []
         self._read()
-        self._drawn_earlier = list(self._drawn_slices())
+        self._drawn_earlier = list(self._drawn_slices(but_not_in=None))
 
     @property
     def has_earlier_drawing(self) -> bool:
@@ -63,6 +63,8 @@ class EditLog:
             return []
         before, images, writes = self.drawing, self._images, self._writes
         self._read()
+        if writes != self._writes:  # An autosave or a revision may have been restored, with its drawing.
+            self._drawn_earlier += self._drawn_slices(but_not_in=before)
         if (box := _changed_box(before, self.drawing)) is None:
             return []
         # An effect edits a layer in place, while undo and redo replace every one.
@@ -75,16 +77,21 @@ class EditLog:
             self._painted += differences
         for clicked in differences if is_click else ():  # Painting that was undone must not claim what the click made.
             for painted in self._painted:
-                if shared := overlap(painted.voxels.box, clicked.voxels.box):
+                is_alike = (painted.segment.identifier, painted.is_gain) == (
+                    clicked.segment.identifier,
+                    clicked.is_gain,
+                )
+                if is_alike and (shared := overlap(painted.voxels.box, clicked.voxels.box)):
                     painted.voxels.values[relative(shared, painted.voxels.box)] &= ~clicked.voxels.within(shared, False)
         return differences
 
     def protect_earlier_drawing(self, draft: tuple[Array, LabelScheme] | None) -> None:
-        """On the slices that were drawn before this log began, whatever is not the draft's counts as painted."""
+        """On the slices that were drawn out of this log's sight, whatever is not the draft's counts as painted."""
         for drawn in self._drawn_earlier:
             box, has = drawn.voxels.box, drawn.voxels.values
             had = draft[0][box] == drawn.segment.value_in(draft[1]) if draft else np.zeros_like(has)
             self._painted += _gain_and_loss(drawn.segment, box, had, has)
+            self.unsent_box = union([self.unsent_box, box])
         self._drawn_earlier = []
 
     def value_of(self, segment: Segment) -> int:
@@ -121,10 +128,17 @@ class EditLog:
             labels_kji[_mask(self.drawing, top, box)] = self.value_of(top)
         return labels_kji
 
-    def painted(self, box: Box) -> Array:
-        """The voxels that are still as a person painted or erased them."""
+    def erased_box(self, identifier: str) -> Box | None:
+        erased = (edit for edit in self._painted if not edit.is_gain and edit.segment.identifier == identifier)
+        return union([edit.voxels.box for edit in erased])
+
+    def painted(self, box: Box, clicked: str) -> Array:
+        """The voxels that a click on this segment must leave: those still as a person painted them, or erased them.
+
+        What was erased from another segment is free, since it may well belong to this one.
+        """
         painted_kji = np.zeros(shape_of(box), bool)
-        for edit in self._painted:
+        for edit in (edit for edit in self._painted if edit.is_gain or edit.segment.identifier == clicked):
             if (segment := self.segment(edit.segment.identifier)) and (part := edit.voxels.cut(box)):
                 stands = _mask(self.drawing, segment, part.box) == edit.is_gain
                 painted_kji[relative(part.box, box)] |= part.values & stands
@@ -135,11 +149,12 @@ class EditLog:
         self.drawing = read_drawing(node, self.ijk_to_local, self._shape_kji)
         self._stamp, self._images, self._writes = edit_stamp(node), layer_images(node), write_count(node)
 
-    def _drawn_slices(self) -> Iterator[Difference]:
+    def _drawn_slices(self, but_not_in: Drawing | None) -> Iterator[Difference]:
         whole = whole_box(self._shape_kji)
+        known = {segment.identifier: segment.drawn_slices for segment in but_not_in.segments} if but_not_in else {}
         for segment in self.drawing.segments:
             for axis, name in enumerate(AXES):
-                for index in segment.drawn_slices.get(name, ()):
+                for index in {*segment.drawn_slices.get(name, ())} - {*known.get(segment.identifier, {}).get(name, ())}:
                     plane = with_axis(whole[:axis] + whole[axis + 1 :], axis, slice(index, index + 1))
                     if box := overlap(plane, whole):
                         yield Difference(segment, True, Patch(box, _mask(self.drawing, segment, box)))

@@ -83,7 +83,7 @@ class ClickTool:
         elif event == _EVENTS.LeftButtonReleaseEvent:
             mark, self._held = self._held, None
             self._queue(mark)
-        return event != _EVENTS.KeyPressEvent  # Scrolling would bend the stroke out of its slice.
+        return bool(event != _EVENTS.KeyPressEvent)  # Scrolling would bend the stroke out of its slice.
 
     def _queue(self, mark: Mark) -> None:
         with reported_to(self._show_error):
@@ -111,7 +111,7 @@ class ClickTool:
             return known
         self._close_session()
         case = shared_actions().workspace.session
-        read_draft = case.read_draft if case and case.nodes.segmentation_node is node else None
+        read_draft = case.read_draft if case and case.nodes.segmentation_node is node else lambda: None
         self.session = ClickSession(volume_node, edits, current_engine(), read_draft)
         return self.session
 
