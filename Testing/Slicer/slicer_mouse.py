@@ -30,6 +30,7 @@ def click(*points_ras, view="Red", keys=qt.Qt.NoModifier, is_second=False):
     for point_ras in points_ras[1:]:
         _send(view, qt.QEvent.MouseMove, point_ras, none, left, keys)
     _send(view, qt.QEvent.MouseButtonRelease, points_ras[-1], left, none, keys)
+    _send(view, qt.QEvent.MouseMove, points_ras[-1], none, none, qt.Qt.NoModifier)  # VTK remembers the keys.
 
 
 def press_key(key, keys=qt.Qt.NoModifier):

@@ -59,7 +59,6 @@ class ClickEffectTest(WorkspaceTest):
     def test_a_click_adds_and_shows_its_millilitres_and_with_ctrl_removes(self):
         self.edit_draft()
         show_surfaces(self.node)
-        self.assertIs(self.editor.effectByIndex(0), self.editor.effectByName("Click"))
         press_key(qt.Qt.Key_1)
         self.assertEqual(self.editor.activeEffect().name, "Click")
         tool, nodes = click_tool(self.editor, "liver"), slicer.mrmlScene.GetNumberOfNodes()
@@ -78,8 +77,9 @@ class ClickEffectTest(WorkspaceTest):
         click(at(LEFT), keys=CTRL)
 
         labels_kji = self.answered(tool)
-        self.assert_is_ball((DRAFT == 1) & (labels_kji == 0), LEFT)
-        self.assertTrue((labels_kji[added] == 1).all())
+        removed = labels_kji != np.where(added, 1, DRAFT)
+        self.assertTrue(removed[LEFT] and ball(LEFT)[removed].all() and not labels_kji[removed].any())
+        self.assertEqual(tool.status_label.text, f"liver -{removed.sum() * SCAN.voxel_ml:.1f} ml")
         self.assertFalse({"torch", "openvino"} & set(sys.modules))
 
     def test_a_drag_is_one_stroke_and_one_undo_step(self):

@@ -148,10 +148,10 @@ class ClickTool:
         own = outcome.own_difference
         unchanged = _("Nothing to add here; Ctrl+click removes.") if mark.inside else _("Nothing to remove here.")
         show_text(self.status_label, ", ".join(parts) or unchanged)
+        if own:  # Before the caption, which must lie on top of it.
+            self.preview_node = add_click_preview(self.session.volume_node, own.voxels, own.is_gain)
         mark.show_caption(_("{change} ml").format(change=_signed(outcome.change_ml(own)) if own else "0"))
         self._caption = mark
-        if own:
-            self.preview_node = add_click_preview(self.session.volume_node, own.voxels, own.is_gain)
         self._preview_timer.start()
 
     def _hide_change(self) -> None:
