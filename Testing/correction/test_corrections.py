@@ -90,6 +90,14 @@ def test_a_stroke_speaks_only_for_its_own_place(scan, tmp_path, crf):
     np.testing.assert_array_equal(result & ~FIRST & ~SECOND, draft)
 
 
+def test_an_error_that_touches_another_is_completed_from_its_own_slices(scan, tmp_path):
+    organ = ORGAN & (I < 60)
+    hole, spill = ((abs(K - 30) < 9) & (abs(J - 25) < 7) & (abs(I - centre) < 6) for centre in (54, 65))
+    draft = organ & ~hole | spill
+    result = refined(tmp_path, scan, (draft | hole & on(24, 36)) & ~(spill & on(28, 32)), draft) == 1
+    assert result[hole & on(*range(24, 37))].mean() > 0.9 and result[spill & on(29, 30, 31)].mean() < 0.1
+
+
 @pytest.mark.parametrize("indices", [(29, 30, 31), (28, 29, 30, 31), (24, 25, 26, 35), (24, 30, 36)])
 @pytest.mark.parametrize("has_island", [False, True])
 def test_each_edit_of_a_copy_of_the_draft_is_completed_by_itself(scan, tmp_path, indices, has_island):

@@ -138,6 +138,13 @@ def corrections_in(
                 for axis in range(3)
             ]
             yield Correction(own, counted)
+            # What was changed on the other slices may outline a second error, which only lies close to this one.
+            others = own.values.copy()
+            for axis, drawn in _each(counted):
+                if 0 <= (index := drawn.index - own.box[axis].start) < others.shape[axis]:
+                    np.moveaxis(others, axis, 0)[index] = 0
+            if (others != own.values).any() and (rest := Patch(own.box, others).trimmed()):
+                yield from corrections_in(rest, slices, stroked, spacing_mm)
 
 
 def _outlines(changes: Patch, axis: int, index: int) -> bool:
