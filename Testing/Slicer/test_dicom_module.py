@@ -17,8 +17,9 @@ class DicomModuleTest(PanelTest):
         paths = dicom.save(self.folder / "series", images)
         database = self.enterContext(DICOMUtils.TemporaryDICOMDatabase(str(self.folder / "database")))
         DICOMUtils.importDicom(str(paths[0].parent), database)
-        [identifier] = DICOMUtils.loadSeriesByUID([images[0].SeriesInstanceUID])
-        return slicer.mrmlScene.GetNodeByID(identifier)
+        DICOMUtils.loadSeriesByUID([images[0].SeriesInstanceUID])  # An uneven series also brings a transform.
+        [volume_node] = slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
+        return volume_node
 
     def test_a_cropped_volume_is_read_as_it_is_shown(self):
         volume_node = self.load(dicom.small_series(DATA))

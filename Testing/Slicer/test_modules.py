@@ -136,7 +136,13 @@ class ModulesTest(WorkspaceTest):
         alone, with_ours = start([]), start(MODULES[::-1])
         self.assertEqual((alone["modules"], set(with_ours["modules"])), ([], set(MODULES)))
         added = set(with_ours["imported"]) - set(alone["imported"])
-        light = {"abdomenct", "abdomenct.core", "abdomenct.inference.sample", "AbdomenCT1KEffects"}
+        light = {
+            "abdomenct",
+            "abdomenct.core",
+            "abdomenct.inference",
+            "abdomenct.inference.sample",
+            "AbdomenCT1KEffects",
+        }
         light |= {"AbdomenCT1KLib", "AbdomenCT1KLib.panels", "AbdomenCT1KLib.panels.about"}
         light |= {"AbdomenCT1KSegmentLib", "AbdomenCT1KSegmentLib.panels", "AbdomenCT1KSegmentLib.panels.edit_tracker"}
         self.assertEqual(added - light, set(MODULES))

@@ -79,7 +79,7 @@ class ProjectTest(WorkspaceTest):
         self.screenshot("project-new")
         self.run_tool(box.add_button)
         self.run_tool(box.check_button)
-        self.assertEqual(box.report_view.plainText, "Problems found: 0.")
+        self.assertRegex(box.report_view.plainText, r"^Problems found: 0\.\nPatients: 3 in 3 cases\.[^\n]*$")
         set_setting(DRAFT_AHEAD, "yes")
         self.panel.worklist_box.resume_button.click()
         self.assertEqual(slicer.util.selectedModule(), "AbdomenCT1KSegment")

@@ -77,6 +77,8 @@ class DraftBox:
 
         self.refresh_models()
         self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
+        # The selector follows its text, and so says nothing when the next volume has the same name.
+        self.volume_selector.findChild(qt.QComboBox).connect("currentIndexChanged(int)", self._on_volume_changed)
         ui.on_change([self.model_selector, self.locator_selector, self.device_selector], self._on_choice)
         ui.on_change([self.orientation_selector, self.postprocessing_box], self.update)
         actions.listeners.append(lambda _name: self._follow_case())
@@ -145,7 +147,7 @@ class DraftBox:
         chosen = self.new_model_edit.currentPath, self.new_name_edit.text
         self.job_view.run(lambda: drafting.start_adding_model(*chosen, current_engine()), choose)
 
-    def _on_volume_changed(self, _node: Node) -> None:
+    def _on_volume_changed(self, _chosen: object) -> None:
         self.volumes_label.text = ""  # They were another scan's.
         self.orientation_selector.currentIndex = 0
         self.update()
