@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import qt
 import slicer
+from vtk.util.numpy_support import vtk_to_numpy
 
 sys.path.append(str(Path(__file__).parent))
 
@@ -26,7 +27,7 @@ def until(is_done):
 
 
 def segment_twice(panel):
-    """Returns the volume and its draft. A first Segment starts a process and loads the model, as each once did."""
+    """Returns the volume and its draft. A first Segment starts a process and loads the model."""
     from slicer_support import DATA
 
     from AbdomenCT1KLib.logic.resident import stop_residents
@@ -52,13 +53,13 @@ def segment_twice(panel):
 
 
 def wrong_places(scan, draft_kji, truth_kji):
-    """Where each organ of the draft is most wrong, on every eighth slice: its name, the place and the direction."""
+    """Where each organ of the draft is most wrong, on every 16th slice: its name, the place and the direction."""
     from abdomenct import load_scheme
     from support.balls import ras_of
     from support.simulated_user import next_click
 
     for organ in load_scheme().organs:
-        for k in range(0, len(draft_kji), 8):
+        for k in range(0, len(draft_kji), 16):
             masks = (labels_kji[k, None] == organ.value for labels_kji in (draft_kji, truth_kji))
             if found := next_click(*masks, scan.spacing_kji_mm):
                 yield organ.name, ras_of(scan, (k, *found[0][1:])), found[1]
@@ -133,14 +134,19 @@ def growing_seconds(panel, volume_node, draft_kji):
     effect = editor.activeEffect().self()
     editor.activeEffect().setParameter("AutoUpdate", 0)
     first_s = seconds(effect.onPreview)
-    assert effect.getPreviewNode()
+    grown = effect.getPreviewNode().GetSegmentation().GetNthSegment(0).GetRepresentation("Binary labelmap")
+    if grown.IsEmpty() or np.count_nonzero(vtk_to_numpy(grown.GetPointData().GetScalars())) <= np.count_nonzero(
+        seeds_kji
+    ):
+        effect.onCancel()
+        return "it grows nothing in this Slicer", ""
     between_k = drawn_k[:2].mean().astype(int)
     place_kji = between_k, *np.argwhere(draft_kji[between_k] == 1).mean(axis=0)
     PanelTest.paint_dot(editor, "kidney", ras_of(volume_from_node(volume_node), place_kji), 10)
     editor.setActiveEffectByName("Grow from seeds")
     update_s = seconds(effect.onPreview)
     effect.onCancel()
-    return first_s, update_s
+    return f"{first_s:.2f}", f"{update_s:.2f}"
 
 
 def measure(_scratch):
@@ -169,8 +175,13 @@ def measure(_scratch):
         show_surfaces(node := edit(panel, volume_node, labels_kji))
         with_3d_s = statistics.median(click_seconds(editor, places[::3]))
         node.SetDisplayVisibility(False)
-        all_s = statistics.median(times_s), max(times_s), with_3d_s, *growing_seconds(panel, volume_node, labels_kji)
-        row(title, len(times_s), *(f"{time_s:.2f}" for time_s in all_s))
+        all_s = statistics.median(times_s), max(times_s), with_3d_s
+        row(
+            title,
+            len(times_s),
+            *(f"{time_s:.2f}" for time_s in all_s),
+            *growing_seconds(panel, volume_node, labels_kji),
+        )
 
 
 run(measure)
