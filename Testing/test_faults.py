@@ -13,6 +13,7 @@ import pytest
 from abdomenct.core.files import write_volume
 from abdomenct.models.store import model_folder
 from support.benchmarks import tiny_project
+from support.nnunet_models import unusual_plans, write_model
 from support.screening import abdomen, project_of
 
 # It runs where a small file system is mounted, which only it sees.
@@ -48,6 +49,8 @@ def test_a_read_only_or_full_disk_is_named_leaves_nothing_and_the_next_run_succe
         pytest.skip("this computer lets no test mount a small disk")
     project = project_of(tmp_path, {"a": abdomen(step=2)}).folder
     scan, labels = tmp_path / "images/a.nii", tmp_path / "labels/a.nii"
+    # Only an unusual model is converted and stored. This one is too large for the nearly full disk.
+    traced = write_model(tmp_path / "traced", unusual_plans((6, 96, 8), spacing=[12.0] * 3))
     commands = {
         "segment": ["segment", scan, "-o", disk / "a.nii.gz", "--model=starter"],
         "refine": ["refine", scan, "--draft", labels, "-o", disk / "refined.nii.gz"],
@@ -56,7 +59,7 @@ def test_a_read_only_or_full_disk_is_named_leaves_nothing_and_the_next_run_succe
         "export": ["project", "export", project, "-o", disk / "export"],
         "screen": ["screen", project, "-o", disk / "screening", "--checks-only"],
         "models": ["models", "add", model_folder("starter"), "--name=copy"],
-        "convert": ["segment", scan, "-o", tmp_path / "a.nii.gz", "--model=starter", "--device=cpu"],
+        "convert": ["segment", scan, "-o", tmp_path / "a.nii.gz", "--model", traced, "--device=cpu"],
         "train": ["train", tiny_project(tmp_path / "tiny", "a a A portal train"), "-o", disk / "model", "--device=cpu"],
     }
 

@@ -87,10 +87,11 @@ def tiny_plans(
     }
 
 
-def unusual_plans():
+def unusual_plans(features=(6, 8, 8), **changes):
     """With a layer that only torch knows."""
-    plans = tiny_plans()
-    plans["configurations"]["base"]["architecture"]["arch_kwargs"]["nonlin"] = "torch.nn.GELU"
+    plans = tiny_plans(**changes)
+    layers = plans["configurations"]["base"]["architecture"]["arch_kwargs"]
+    layers |= {"nonlin": "torch.nn.GELU", "features_per_stage": list(features)}
     return plans
 
 
