@@ -2,7 +2,6 @@ import os
 import shutil
 from unittest import mock
 
-import qt
 import slicer
 from slicer_support import PanelTest
 
@@ -34,7 +33,7 @@ class LightEnginePanelTest(PanelTest):
     def test_one_press_drafts_and_a_gpu_brings_the_offer_of_the_full_engine(self):
         panel = self.open_panel("AbdomenCT1KSegment")
         box = panel.draft_box
-        qt.QSettings().remove(f"AbdomenCT1K/{MODEL}")
+        set_setting(MODEL, "")
         panel.enter()
         box.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, make_phantom()[0]))
 

@@ -12,7 +12,7 @@ from slicer_support import BATCH, DATA, WorkspaceTest, needs_data, slicer_comman
 from abdomenct import Source, init_project, load_scheme, open_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.project.autosaves import autosaves_of
-from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, set_setting
+from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, PERSON, set_setting
 from support.noise import noise_scan
 from support.projects import small_project
 
@@ -54,6 +54,15 @@ class ProjectTest(WorkspaceTest):
         slicer.util.loadVolume(str(self.folder / "images/b_0000.nii.gz"))
         self.idle(0.3)
         self.assertEqual(visible(), [False, False])
+
+    def test_another_slicers_choices_change_neither_the_name_nor_the_model(self):
+        small_project(self.folder)
+        self.open_as("ann")
+        for key, value in ((PERSON, "bob"), (MODEL, "totalsegmentator")):
+            qt.QSettings().setValue(f"AbdomenCT1K/{key}", value)
+        self.panel.project_box.open_button.click()
+        self.assertEqual(self.open_row(0).person, "ann")
+        self.assertEqual(self.open_panel("AbdomenCT1KSegment").draft_box.settings.model, "starter")
 
     def test_a_damaged_case_is_refused_until_it_is_repaired(self):
         (small_project(self.folder).case("a").folder / "case.json").write_text("{}")

@@ -12,12 +12,18 @@ from AbdomenCT1KLib.logic.light_engine import choose_engine, default_model
 ENGINE_PYTHON, MODEL, LOCATOR, DEVICE = "EnginePython", "Model", "Locator", "Device"
 PROJECT, PERSON, DRAFT_AHEAD = "Project", "Person", "DraftAhead"
 
+# Each key is read once. Another Slicer writes the same file, and must not change the name or model that a panel shows.
+_values: dict[str, str] = {}
+
 
 def get_setting(key: str, default: str = "") -> str:
-    return str(qt.QSettings().value(f"AbdomenCT1K/{key}", default))
+    if key not in _values:
+        _values[key] = str(qt.QSettings().value(f"AbdomenCT1K/{key}", ""))
+    return _values[key] or default
 
 
 def set_setting(key: str, value: str) -> None:
+    _values[key] = value
     qt.QSettings().setValue(f"AbdomenCT1K/{key}", value)
 
 
