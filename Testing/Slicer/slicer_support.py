@@ -79,7 +79,8 @@ class PanelTest(unittest.TestCase):
         self._answerers = (*self._answerers, timer)
 
         def answer():
-            if self._answerers[-1] is timer and (dialog := qt.QApplication.activeModalWidget()):
+            dialog = qt.QApplication.activeModalWidget()
+            if self._answerers[-1] is timer and dialog and not dialog.inherits("QProgressDialog"):  # It asks nothing.
                 if past_checks and dialog.text.startswith("Before you submit"):
                     wanted = "Submit anyway"
                 else:
