@@ -103,6 +103,13 @@ def test_a_tumour_is_neither_a_kidney_nor_a_hole(project, options):
     assert np.array_equal(stored(), LIVER) and not unimported(open_project("project"))
 
 
+def test_a_benchmarks_own_poor_prediction_is_read_without_a_question(project):
+    put(a=LIVER * 1 + TUMOUR)
+    path = next(Path("labels").iterdir())
+    labels, _ = replace(label_values(None, SCHEME), is_own=True).read(path, warn=pytest.fail)
+    assert np.count_nonzero(labels.voxels_kji == 2) == TUMOUR.sum()
+
+
 def test_a_listed_value_holds_but_the_hole_is_pointed_out(project):
     put(a=LIVER * 1 + TUMOUR)
     status, said = project("--label-values", "1=liver,2=background")

@@ -1,6 +1,6 @@
 """The step that scores one experiment's predictions against the ground truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +71,12 @@ class ScoreLabels(Step):
 
     def _plan(self, run: RunFolder) -> Plan:
         values = label_values(None, self.scheme)
+        own = replace(values, is_own=True)
         if isinstance(self.predictions, OwnPredictions):
             predicted = LabelFiles(self.predictions.source, self.predictions.paths, values)
         else:
             paths = {case.name: self.predictions.labels_path(run, case.name) for case in self.references}
-            predicted = LabelFiles(self.predictions.name, paths, values)
+            predicted = LabelFiles(self.predictions.name, paths, own)
         references = {case.name: case.case.history.labels_path(case.revision) for case in self.references}
         organs = {
             case.name: {organ for organ in self.scheme.organs if organ.name in names}
@@ -83,5 +84,5 @@ class ScoreLabels(Step):
         }
         scored = set[Organ]().union(*organs.values())
         tolerances_mm = {organ: self.tolerance_mm for organ in self.scheme.organs if organ in scored}
-        reference = LabelFiles("the project", references, values)
+        reference = LabelFiles("the project", references, own)
         return Plan(self.scheme, tolerances_mm, reference, {"This method": predicted}, organs, {}, {})

@@ -41,6 +41,7 @@ class LabelValues:
     is_listed: bool = False  # The user gave each value's meaning, which holds wherever the structure lies.
     mask_names: dict[str, str] = field(default_factory=dict)  # What the user says that masks of these names show.
     option: str = "--label-values"  # Where the user can say more.
+    is_own: bool = False  # This program wrote the files, so a misplaced value is an error and has no other meaning.
 
     @property
     def organs(self) -> set[Organ]:
@@ -81,7 +82,7 @@ class LabelValues:
                 f"{path} cannot be used: it holds only 0 and {NOT_ANNOTATED} (not annotated); if it is an "
                 f"organ's mask, give its label values, such as {NOT_ANNOTATED}={self.scheme.organs[0].name}."
             )
-        if self.names != _TOTALSEGMENTATOR:  # None of its classes lies inside an organ.
+        if not self.is_own and self.names != _TOTALSEGMENTATOR:  # None of its classes lies inside an organ.
             self._check_values_inside(path, _coarse(stored).voxels_kji, _coarse(labels), warn, trusted)
         return labels, self.organs
 
