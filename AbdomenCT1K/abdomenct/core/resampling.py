@@ -3,6 +3,8 @@
 Each axis is a matrix, so a box is a few rows of it: its voxels are exactly those that resampling the whole would give.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
@@ -16,8 +18,12 @@ _NEGLIGIBLE_WEIGHT = 1e-6
 _SLAB_SLICES = 16
 
 
+@functools.lru_cache(16)  # A scan's two in-plane axes share one, and so do the scans of one site.
 def axis_weights(source_size: int, target_size: int, order: int) -> Array:
-    """The [target, source] matrix of spline interpolation between two grids whose outer edges coincide."""
+    """The [target, source] matrix of spline interpolation between two grids whose outer edges coincide.
+
+    Callers share it, and must not change it.
+    """
     if source_size == target_size:
         return np.eye(source_size, dtype=np.float32)
     places = (np.arange(target_size) + 0.5) * (source_size / target_size) - 0.5

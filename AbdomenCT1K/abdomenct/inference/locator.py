@@ -37,8 +37,12 @@ class Located:
 
 
 def locate(windows: SlidingWindowAccumulator, locator: Model, progress: Progress) -> Located:
-    grid = windows.grid
     _cover(windows, _body(windows), progress, "Segmenting")
+    return located_in(windows, locator)
+
+
+def located_in(windows: SlidingWindowAccumulator, locator: Model) -> Located:
+    grid = windows.grid
     labels = windows.labels([organ.value for organ in locator.organs]).within(whole_box(grid.shape), 0)
     remove_small_components(labels, grid.spacing_mm, locator.record.scheme)
     return Located(grid, labels, locator.organs)

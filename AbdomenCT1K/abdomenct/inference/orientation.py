@@ -21,6 +21,7 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Array, Volume
 from abdomenct.inference.locator import Located
 
+Locate = Callable[[Volume], Located]
 _NARROWEST_MM = 120  # A narrower scan is a crop, in which an organ has no place to judge.
 
 
@@ -49,13 +50,18 @@ class Oriented:
         return turned(self.scan, MIRRORED) if self.has_situs_inversus else self.scan
 
 
-def orient(scan: Volume, stated: str | None, locate: Callable[[Volume], Located], progress: Progress) -> Oriented:
-    """``locate`` runs the starter model. Refuses a scan whose anatomy contradicts a header that nobody confirmed."""
+def orient(
+    scan: Volume, stated: str | None, locate: Locate, progress: Progress, locate_as_stated: Locate | None = None
+) -> Oriented:
+    """Refuses a scan whose anatomy contradicts a header that nobody confirmed.
+
+    ``locate`` runs the starter model. ``locate_as_stated`` replaces it for the first look, at the scan as it is stated.
+    """
     if stated and stated not in (HEADER, AUTO):
         scan = turned(scan, turn_to(scan, stated))
     if np.median(scan.spacing_kji_mm * scan.voxels_kji.shape) < _NARROWEST_MM:
         return Oriented(scan)
-    located = locate(scan)
+    located = (locate_as_stated or locate)(scan)
     grid = located.grid
     coarse = _on_starters_grid(located).with_voxels(grid.scan_at([np.arange(size) for size in grid.shape]))
     turn = true_turn(coarse, _on_starters_grid(located), lambda other: _on_starters_grid(locate(other)))

@@ -10,10 +10,10 @@ from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Array, Volume
-from abdomenct.inference.locator import Located, locate, segment_around
+from abdomenct.inference.locator import Located, locate, located_in, segment_around
 from abdomenct.inference.network_grid import NetworkGrid
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
-from abdomenct.inference.orientation import Oriented, orient
+from abdomenct.inference.orientation import Locate, Oriented, orient
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
 from abdomenct.inference.prediction import Prediction
 from abdomenct.inference.sliding_window import Network, SlidingWindowAccumulator
@@ -95,23 +95,43 @@ class Predictor:
     ) -> Prediction:
         """The part of ``predict`` that needs the network. ``orientation`` replaces the options' for this scan."""
         self.load(progress)
+        segmenting = progress.part(0.15, 0.95)
+        early: list[Prediction] = []
+
+        def fill(windows: SlidingWindowAccumulator, oriented: Oriented, located: Located | None) -> Prediction:
+            if located:
+                segment_around(located, windows, self.model, segmenting)
+            else:
+                tiles = tiles_over(whole_box(windows.grid.shape), windows.tile_shape, windows.grid.shape, step)
+                windows.add(tiles, segmenting, "Segmenting")
+            return Prediction(windows, self.model, scan, oriented, bool(self._starter), self.options)
+
+        def locate_by_drafting(stated: Volume) -> Located:
+            """The starter's own draft shows the orientation too, and stands unless that turns out wrong."""
+
+            def draft(windows: SlidingWindowAccumulator) -> Located:
+                early[:] = [fill(windows, Oriented(stated), None)]
+                return located_in(windows, self.model)
+
+            return self._with_sliding_window(self._grid(stated), draft, segmenting)
+
+        is_own_check = self._starter is self and not self._locator
         oriented = self._orient(
-            with_air_for_padding(scan), orientation or self.options.orientation, progress.part(0, 0.1)
+            with_air_for_padding(scan),
+            orientation or self.options.orientation,
+            progress.part(0.95, 0.95) if is_own_check else progress.part(0, 0.1),
+            locate_by_drafting if is_own_check else None,
         )
         seen, located = oriented.for_network, oriented.located if self._starter is self._locator else None
         if self._locator and not located:
             located = self._locator.locate(seen, progress.part(0.1, 0.15, "Locating the organs. "))
-        grid, segmenting = self._grid(seen), progress.part(0.15, 0.95)
-
-        def fill(windows: SlidingWindowAccumulator) -> Prediction:
-            if located:
-                segment_around(located, windows, self.model, segmenting)
-            else:
-                tiles = tiles_over(whole_box(grid.shape), windows.tile_shape, grid.shape, step)
-                windows.add(tiles, segmenting, "Segmenting")
-            return Prediction(windows, self.model, scan, oriented, bool(self._starter), self.options)
-
-        prediction = self._with_sliding_window(grid, fill, segmenting)
+        if early and oriented.located:
+            prediction = early[0]
+        else:
+            early.clear()
+            prediction = self._with_sliding_window(
+                self._grid(seen), lambda windows: fill(windows, oriented, located), segmenting
+            )
         progress.update("Resampling to the scan", 0.95)
         return prediction
 
@@ -121,13 +141,13 @@ class Predictor:
             self._grid(scan), lambda windows: locate(windows, self.model, progress), progress
         )
 
-    def _orient(self, scan: Volume, stated: str | None, progress: Progress) -> Oriented:
+    def _orient(self, scan: Volume, stated: str | None, progress: Progress, as_stated: Locate | None) -> Oriented:
         if not (starter := self._starter):
             return Oriented(scan)
         if doubt := placeholder_spacing(scan):
             progress.warn(doubt)
         checking = progress.part(0, 0, "Checking the orientation. ")
-        return orient(scan, stated, lambda turned: starter.locate(turned, checking), progress)
+        return orient(scan, stated, lambda turned: starter.locate(turned, checking), progress, as_stated)
 
     def _grid(self, scan: Volume) -> NetworkGrid:
         return NetworkGrid(scan, self.model.record.orientation, self.model.plans)
