@@ -24,6 +24,9 @@ def faulty_draft(scene: Scene) -> Array:
         large_errors = int(canvas.rng.choice(3, p=(0.45, 0.4, 0.15)))
     if scene.lesion_mm is not None and canvas.chance(0.75):
         hole_mm = scene.lesion_mm + canvas.normal(0.5, 1.5) + canvas.noise(14) * canvas.between(0.3, 4)
+        if canvas.chance(0.4):  # A ragged part of the lesion is missed, with some of the organ round it.
+            hole_mm += canvas.noise(canvas.between(20, 60)) * canvas.between(5, 14)
+            hole_mm = np.minimum(hole_mm, 3 * (scene.lesion_mm + 12))
         draft_mm, large_errors = np.minimum(draft_mm, -hole_mm), large_errors // 2
     for _ in range(large_errors):
         draft_mm = (_with_part_missed if canvas.chance(0.55) else _with_spill)(scene, draft_mm)
@@ -40,6 +43,11 @@ def coarse_draft(scene: Scene) -> Array:
 
 def _with_part_missed(scene: Scene, draft_mm: Array) -> Array:
     canvas = scene.canvas
+    if canvas.chance(0.35) and (inner := draft_mm > 4).any():  # Models miss what looks unusual, such as a real tumour.
+        oddness_hu = canvas.blurred(np.abs(scene.hu - np.median(scene.hu[inner][::7])) * inner, 5)
+        point_mm = canvas.point_in(oddness_hu > 0.7 * oddness_hu.max())
+        missed_mm = canvas.blob(point_mm, scene.radius_mm * canvas.between(0.3, 0.9), roughness=0.2)
+        return np.asarray(np.minimum(draft_mm, -missed_mm))
     point_mm = canvas.point_in((draft_mm > 0) & (draft_mm < 5))
     if canvas.chance(0.25):
         direction = canvas.rng.normal(0, 1, 3) if canvas.chance(0.5) else canvas.rng.permutation([1, 0, 0])

@@ -90,7 +90,7 @@ def _clicked(rng: np.random.Generator, example: Example) -> Example | None:
     inside = bool(truth.flat[voxel])
     newest = np.zeros(SHAPE, bool)
     newest.flat[voxel] = True
-    if rng.random() < 0.15:
+    if rng.random() < 0.2:
         newest[_stroke(rng, np.array(np.unravel_index(voxel, SHAPE)), truth == inside, error != 0)] = True
     marks = np.where(newest, np.int8(1 if inside else -1), patch.marks)
     return Example(replace(patch, marks=marks, newest=newest, inside=inside), example.target)

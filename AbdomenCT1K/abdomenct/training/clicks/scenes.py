@@ -8,6 +8,8 @@ from abdomenct.core.volume import Array
 from abdomenct.training.clicks.canvas import SHAPE, Canvas
 from abdomenct.training.clicks.structures import Structure, TrainingScan
 
+_LARGE_ML = 800  # A liver.
+
 
 @dataclass
 class Scene:
@@ -42,10 +44,11 @@ def _canvas(
 
 def _organ(rng: np.random.Generator, scan: TrainingScan) -> Scene:
     weights = np.array(
-        [1.0 if organ.volume_ml > 800 else 0.9 if organ.volume_ml < 130 else 0.6 for organ in scan.organs]
+        [1.3 if organ.volume_ml > _LARGE_ML else 0.9 if organ.volume_ml < 130 else 0.6 for organ in scan.organs]
     )
     organ = scan.organs[rng.choice(len(weights), p=weights / weights.sum())]
     radius_mm, from_nothing = _radius_mm(organ), rng.random() < 0.25
+    is_large = organ.volume_ml > _LARGE_ML
     if from_nothing:
         canvas = _canvas(rng, scan, organ.interior, (max(1.7, radius_mm / 28), max(4.2, radius_mm / 10)))
     else:
@@ -55,8 +58,8 @@ def _organ(rng: np.random.Generator, scan: TrainingScan) -> Scene:
     scene = Scene(canvas, hu, _in_another_style(canvas, outline_mm, hu, organ), others, radius_mm, from_nothing)
     if canvas.chance(0.5):  # Another contrast phase, or a fatty liver.
         hu += canvas.fill(outline_mm) * (hu > -20) * canvas.normal(0, 18)
-    if canvas.chance(0.3):
-        size_mm = canvas.between(7, max(8, 0.75 * radius_mm))
+    if canvas.chance(0.55 if is_large else 0.25):
+        size_mm = canvas.between(13 if is_large else 7, max(8, 0.75 * radius_mm))
         lesion_mm = _paint_lesion(canvas, hu, outline_mm, organ, size_mm)
         scene.target_mm, outline_mm = np.maximum(scene.target_mm, lesion_mm), np.maximum(outline_mm, lesion_mm)
         scene.lesion_mm = lesion_mm
@@ -121,9 +124,11 @@ def _paint_lesion(canvas: Canvas, hu: Array, organ_mm: Array, organ: Structure, 
         tissue_hu += canvas.fill(core_mm / 2) * (canvas.normal(25, 15) - mean_hu)
     if canvas.chance(0.25):
         tissue_hu += canvas.fill(canvas.between(1.5, 4) - lesion_mm) * canvas.normal(15, 30)
-    if canvas.chance(0.2):
+    if canvas.chance(np.interp(radius_mm, [10, 30], [0.15, 0.6])):
         deposits = canvas.noise(canvas.between(3, 9)) + 0.6 * canvas.noise(25) - canvas.between(0.6, 2)
         tissue_hu += deposits.clip(0, 1.5) * canvas.between(120, 600)
+        if canvas.chance(0.3):  # Bubbles of gas, as after embolisation.
+            tissue_hu -= (canvas.noise(4) - canvas.between(1.8, 2.6)).clip(0, 1) * 600
     _paint(canvas, hu, lesion_mm / canvas.between(1, 2.2), tissue_hu)
     return lesion_mm
 
