@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -34,6 +33,10 @@ USERS = ("perfect brush", "clicks", "random clicks")
 SCHEME = abdomenct.load_scheme()
 
 
+def starters_draft(scan):
+    return abdomenct.predict(scan, "starter", device="cpu").voxels_kji
+
+
 class Bench:
     def __init__(self, data, weights):
         self.data, self.network = data, ClickNetwork(weights)
@@ -45,11 +48,6 @@ class Bench:
 
     def labels(self, name, scan):
         return read_label_map(self.data / f"{name}.nii.gz").aligned_to(scan).voxels_kji
-
-    def draft(self, name, scan):
-        with tempfile.TemporaryDirectory() as scratch:
-            [result] = abdomenct.segment(self.data / f"{name}.nii.gz", scratch, "starter", device="cpu")
-            return abdomenct.read_labels(result.output, SCHEME).aligned_to(scan).voxels_kji
 
     def session(self, user, scan, start, truth, organ, clicks, within=None):
         """The DSC after 0 to ``clicks`` clicks, and the last mask. The user clicks only on errors ``within``."""
@@ -83,7 +81,7 @@ class Bench:
         cases = []
         for image, labels in pairs:
             scan = self.scan(image)
-            cases.append((scan, self.draft(image, scan), self.labels(labels, scan)))
+            cases.append((scan, starters_draft(scan), self.labels(labels, scan)))
         tasks = [
             (organ.name, organ, [(scan, draft, truth == organ.value) for scan, draft, truth in cases])
             for organ in SCHEME.organs
@@ -122,11 +120,14 @@ def tumours(bench):
     liver, kidney = SCHEME.find("liver"), SCHEME.find("kidney")
     table("A tumour cut out of its organ: the share back after two clicks, and what is wrongly added", "Scan", *USERS)
 
+    shares = {user: [] for user in USERS}
+
     def restore(name, scan, truth, tumour, organ):
         start, cells = (truth & ~tumour) * np.uint8(organ.value), []
         for user in USERS:
             _, mask = bench.session(user, scan, start, truth, organ, 2, within=tumour)
-            cells.append(f"{mask[tumour].mean():.1%}, {np.count_nonzero(mask & ~truth) * scan.voxel_ml:.1f} ml")
+            shares[user].append(mask[tumour].mean())
+            cells.append(f"{shares[user][-1]:.1%}, {np.count_nonzero(mask & ~truth) * scan.voxel_ml:.1f} ml")
         row(f"{Path(name).name}, {np.count_nonzero(tumour) * scan.voxel_ml:.0f} ml", *cells)
 
     for image, labels, centre, radius_mm in TUMOURS:
@@ -138,12 +139,13 @@ def tumours(bench):
     scan = bench.scan("full/kits_00000_ct")
     tumour = bench.labels("full/kits_00000_tumour_people", scan) > 0
     restore("kits_00000", scan, bench.labels("full/kits_00000_people", scan) > 0, tumour, kidney)
+    row("median", *(f"{np.median(values):.1%}" for values in shares.values()))
     bench.curves("From nothing", [("kits_00000's tumour", kidney, [(scan, np.zeros(tumour.shape, "u1"), tumour)])], 3)
 
 
 def speed(bench):
     scan = bench.scan("full/hcc_011_ct")
-    draft, truth = bench.draft("full/hcc_011_ct", scan), bench.labels("full/hcc_011_model", scan)
+    draft, truth = starters_draft(scan), bench.labels("full/hcc_011_model", scan)
     # The same clicks each time: where the draft is most wrong, on every eighth slice.
     clicks = [
         (organ.name, (k, *click[0][1:]), click[1])
@@ -171,7 +173,9 @@ def main():
     parts = {part.__name__: part for part in (people, held_out, nothing, tumours, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of test data")
-    parser.add_argument("--model", type=Path, default=BUILT_IN, help="a weights.npz; default: the built-in one")
+    parser.add_argument(
+        "--model", type=Path, default=BUILT_IN, help="a folder from train-clicks; default: the built-in one"
+    )
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     for name in arguments.only:
