@@ -140,6 +140,15 @@ def test_the_zoom_fits_the_object_and_the_border_is_on_the_scans_grid(radius_mm,
     assert wrong.sum() < 0.25 * (ball & ~ndimage.binary_erosion(ball)).sum()
 
 
+@pytest.mark.parametrize(("radius_mm", "owner", "expected"), [(6, 0, 1), (6, 2, 2), (12, 0, 0)])
+def test_a_small_hole_is_filled_unless_it_is_another_structure(radius_mm, owner, expected):
+    (scan, _), (_, hole) = (ball_scan(radius, 2.0, (40,) * 3) for radius in (30, radius_mm))
+    scan.voxels_kji[hole] = 0
+    corrector = Corrector(scan, scan.with_voxels(hole * np.uint8(owner)), network=bright)
+    corrector.click("liver", (20, 20, 30))
+    assert (corrector.labels.voxels_kji[hole] == expected).all()
+
+
 def test_a_click_on_a_huge_scan_touches_only_its_surroundings():
     block, _ = ball_scan(12, 1.0, (1, 512, 512))
     scan = Volume(np.broadcast_to(block.voxels_kji, (2000, 512, 512)), block.ijk_to_ras)

@@ -16,6 +16,7 @@ from abdomenct.correction.clicks.window import Window
 _FINEST_MM, _FIRST_MM, _COARSEST_MM, _ZOOM = 1.3, 2.0, 7.0, 1.5  # The sizes of a window's voxels.
 _MARGIN_VOXELS, _MARGIN_MM = 12, 30  # Both sides together: round a stroke or a small object, and round a large one.
 _MOST_VOXELS = 80**3  # In the window that redraws a large object's border.
+_LARGEST_HOLE_ML = 3
 _SOFT_TISSUE_HU = (-150, 300)
 _THICK, _CUT_OFF_VOXELS = 0.75, 12
 
@@ -59,7 +60,8 @@ def propose(network: Network, prompt: Prompt) -> tuple[Box, Array]:
         answer = _ask(network, prompt, _window(prompt, middle, finer_mm, field_mm), answer)
     elif native_mm < 0.8 * voxel_mm and extent_mm.max() < _FINEST_MM * room:
         answer = _ask(network, prompt, _window(prompt, centre, _FINEST_MM))
-    return _on_scan_grid(prompt, answer)
+    box, wanted = _on_scan_grid(prompt, answer)
+    return box, wanted | _small_holes(prompt, box, wanted) if prompt.inside else wanted
 
 
 def _window(prompt: Prompt, centre: Array, voxel_mm: float, extent_mm: Array | None = None) -> Window:
@@ -105,6 +107,15 @@ def connected_to(seeds: Array, mask: Array) -> Array:
     is_seeded = np.zeros(count + 1, bool)
     is_seeded[components[seeds]] = True
     return np.asarray(is_seeded[components])
+
+
+def _small_holes(prompt: Prompt, box: Box, added: Array) -> Array:
+    """Background that the organ would enclose. The network tends to skip a speck of gas or calcium in a tumour."""
+    labels = prompt.labels[box]
+    gaps, _ = ndimage.label(np.pad(~added & (labels != prompt.value), 1, constant_values=True))
+    is_hole = np.bincount(gaps.ravel()) * prompt.spacing_mm.prod() / 1000 < _LARGEST_HOLE_ML
+    is_hole[[0, gaps[0, 0, 0]]] = False
+    return np.asarray(is_hole[gaps[1:-1, 1:-1, 1:-1]] & (labels == 0))
 
 
 def _grown(mask: Array) -> Array:
