@@ -149,6 +149,21 @@ def test_a_small_hole_is_filled_unless_it_is_another_structure(radius_mm, owner,
     assert (corrector.labels.voxels_kji[hole] == expected).all()
 
 
+def test_a_click_deep_in_an_overflow_takes_it_back_but_not_the_draft_or_the_side_of_the_first_click():
+    def never_removes(patch):
+        return bright(patch) if patch.inside else the_opposite(patch)
+
+    scan, ball = ball_scan(30, 2.0, (40,) * 3)
+    draft = np.zeros(ball.shape, np.uint8)
+    draft[:12] = ball[:12]
+    corrector = Corrector(scan, scan.with_voxels(draft), network=never_removes)
+    corrector.click("liver", (20, 20, 10))
+    corrector.click("liver", (20, 20, 27), inside=False)
+    expected = ball.copy()
+    expected[12:, :, 19:] = False
+    assert np.array_equal(corrector.labels.voxels_kji, expected)
+
+
 def test_a_click_on_a_huge_scan_touches_only_its_surroundings():
     block, _ = ball_scan(12, 1.0, (1, 512, 512))
     scan = Volume(np.broadcast_to(block.voxels_kji, (2000, 512, 512)), block.ijk_to_ras)

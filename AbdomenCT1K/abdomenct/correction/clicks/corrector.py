@@ -14,6 +14,7 @@ from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Array, GeometryError, Volume
 from abdomenct.correction.clicks.network import ClickNetwork, Network
+from abdomenct.correction.clicks.overflow import propose_overflow
 from abdomenct.correction.clicks.proposal import Prompt, connected_to, propose
 
 Point = tuple[int, ...]
@@ -157,24 +158,43 @@ class Corrector:
         )
         scan = self._turned_scan
         prompt = Prompt(scan.voxels_kji, self._turned_labels, scan.spacing_kji_mm, value, inside, *turned)
+
+        def permitted(box: Box, wanted: Array) -> Array:
+            free = wanted & ((self._labels_kji[box] == value) != inside)
+            free &= ~_mask_of(said_outside if inside else said_inside, box)
+            if self._painted_kji is not None:
+                free &= self._painted_kji[box] == 0
+            return connected_to(_mask_of(wrong_points, box), free)
+
         box, wanted = self._turned_back(*propose(self._network, prompt))
-        free = wanted & ((self._labels_kji[box] == value) != inside)
-        free &= ~_mask_of(said_outside if inside else said_inside, box)
-        if self._painted_kji is not None:
-            free &= self._painted_kji[box] == 0
-        changed = connected_to(_mask_of(wrong_points, box), free)
+        changed = permitted(box, wanted)
+        if not inside and (changed & self._added_by_clicks(value, box)[0]).any():
+            removed_mm3 = np.count_nonzero(changed) * scan.voxel_ml * 1000
+            if overflow := propose_overflow(self._network, prompt, removed_mm3):
+                wider_box, wanted = self._turned_back(*overflow)
+                wider = permitted(wider_box, wanted & self._added_by_clicks(value, wider_box)[0])
+                if np.count_nonzero(wider) > np.count_nonzero(changed):
+                    box, changed = wider_box, wider
         tight = bounding_box(changed) or ()
         box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, tight, strict=True))
         before = self._labels_kji[box].copy()
         after = np.where(changed[tight], np.uint8(value) if inside else self._former_owners(value, box, said), before)
         return Change(box, before, after, self._scan.voxel_ml)
 
-    def _former_owners(self, value: int, box: Box, said: dict[tuple[int, Point], bool]) -> Array:
-        """What an earlier click took from another organ goes back to it, so that removing leaves no hole there."""
-        owners = np.zeros([part.stop - part.start for part in box], np.uint8)
+    def _added_by_clicks(self, value: int, box: Box) -> tuple[Array, Array]:
+        """The voxels that earlier clicks gave to the organ, and what they were before."""
+        shape = [part.stop - part.start for part in box]
+        added, owners = np.zeros(shape, bool), np.zeros(shape, np.uint8)
         for change in (step.change for step in self._steps if step.inside and step.value == value):
             here, there = _overlap(box, change.box_kji), _overlap(change.box_kji, box)
-            np.copyto(owners[here], change.before_kji[there], where=change.before_kji[there] != change.after_kji[there])
+            taken = change.before_kji[there] != change.after_kji[there]
+            added[here] |= taken
+            np.copyto(owners[here], change.before_kji[there], where=taken)
+        return added, owners
+
+    def _former_owners(self, value: int, box: Box, said: dict[tuple[int, Point], bool]) -> Array:
+        """What an earlier click took from another organ goes back to it, so that removing leaves no hole there."""
+        _, owners = self._added_by_clicks(value, box)
         for owner in {organ for organ, _ in said}:
             refused = [point for (organ, point), side in said.items() if organ == owner and not side]
             owners[_mask_of(refused, box) & (owners == owner)] = 0
