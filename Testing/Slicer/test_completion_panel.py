@@ -5,6 +5,8 @@ from slicer_support import DATA, PanelTest, needs_data
 from abdomenct import Volume, load_scheme, read_labels, read_scan
 from AbdomenCT1KLib.logic.scene import add_volume
 from AbdomenCT1KLib.panels.views import show_organs
+from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
+from AbdomenCT1KSegmentLib.panels.stroke_tracker import shared_tracker
 from support.mrml import labels_of, segment_id
 from support.noise import grid
 
@@ -146,3 +148,11 @@ class CompletionTest(PanelTest):
         self.screenshot("completing")
         box.apply_button.click()
         self.assertLess(np.count_nonzero(labels_of(node, volume_node) != truth_kji), 0.1 * np.count_nonzero(truth_kji))
+
+
+class ClosedBoxTest(PanelTest):
+    def test_a_box_whose_editor_has_gone_hears_of_no_more_strokes(self):
+        box = CompletionBox(lambda: None, lambda: None)
+        self.assertIn(box.update, shared_tracker().listeners)
+        box.widget.delete()
+        self.assertNotIn(box.update, shared_tracker().listeners)

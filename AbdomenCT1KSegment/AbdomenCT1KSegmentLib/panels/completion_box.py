@@ -50,6 +50,7 @@ class CompletionBox:
         completing = row(self.complete_button, self.apply_button, self.discard_button)
         self.widget = column(self.slice_list, marking, completing, self.changes_label, self.job_view.widget)
         self._tracker.listeners.append(self.update)
+        self.widget.connect("destroyed()", lambda: self._tracker.listeners.remove(self.update))
 
     def follow_editor(self) -> None:
         """Call when the editor's scan, segmentation or segment may have changed."""
