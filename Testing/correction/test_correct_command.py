@@ -75,6 +75,19 @@ def test_no_scan_input_revision_or_drawing_is_replaced(run, case, tmp_path):
     assert correct(run, "--overwrite", output="drawing.nii")[0] == 0
 
 
+def test_correct_and_refine_replace_only_their_own_output_unasked(run, case):
+    def refine(output):
+        return run("refine", "ct.nii", "--draft", "draft.nii", "-o", output)
+
+    assert refine("refined.nii")[0] == 0 and correct(run, output="clicked.nii")[0] == 0
+    for (status, _, err), kind in (
+        (correct(run, output="refined.nii"), "refined"),
+        (refine("clicked.nii"), "corrected"),
+    ):
+        assert status == 1 and f"was {kind}, so it is kept" in err
+    assert refine("refined.nii")[0] == 0 and correct(run, output="clicked.nii")[0] == 0
+
+
 def test_another_tools_draft_is_read_by_its_values(run, case):
     scan, truth = case
     write_volume("total.nii", scan.with_voxels(np.array([0, 5, 2, 0, 7], np.uint8)[truth]))

@@ -233,6 +233,15 @@ def test_one_of_two_kidneys_is_not_annotated_until_a_nephrectomy_is_stated(proje
     assert project("--organs", "all")[0] == 0 and latest().annotated_organs == ORGANS
 
 
+@pytest.mark.parametrize(("removed", "options"), [(KIDNEY & (I >= 36), ()), (WHOLE == 3, ("--state", "approved"))])
+def test_labels_that_only_lack_an_unannotated_part_are_not_dropped_silently(project, removed, options):
+    put(a=WHOLE)
+    project()
+    put(a=WHOLE * ~removed)
+    assert "a keeps its labels and state" in project("--replace", *options)[1] and np.array_equal(stored(), WHOLE)
+    assert project("--replace", "--organs", "all")[0] == 0 and np.array_equal(stored(), WHOLE * ~removed)
+
+
 def test_real_labels_annotate_every_organ_that_they_show(data):
     for path in data.glob("*/labels/*"):
         assert annotated_organs(read_label_map(path), set(SCHEME.organs), True, trains=True).organs == set(

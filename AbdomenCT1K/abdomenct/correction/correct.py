@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from abdomenct.core.files import read_scan
-from abdomenct.core.files.drafts import replaceable_draft
+from abdomenct.core.files.drafts import CORRECTED, replaceable_draft
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.request import called_with
 from abdomenct.core.scheme import DEFAULT_SCHEME, load_scheme
@@ -20,7 +20,7 @@ def correct(request: CorrectRequest) -> Volume:
     scan, output, progress = Path(request.scan), Path(request.output), request.progress
     scheme = load_scheme(request.scheme or DEFAULT_SCHEME)
     check_paths(output, scan, request.points, request.draft)
-    replaceable_draft(output, scheme, request.overwrite, is_refining=True)
+    replaceable_draft(output, scheme, request.overwrite, own=CORRECTED)
     progress.update("Reading the scan")
     ct = read_scan(scan)
     if doubt := placeholder_spacing(ct):

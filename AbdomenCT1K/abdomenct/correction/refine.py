@@ -11,7 +11,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import WRITABLE_ENDINGS, read_scan
 from abdomenct.core.files.cases import is_one_scan, volume_ending
 from abdomenct.core.files.dicom import dicom_files
-from abdomenct.core.files.drafts import REFINED, Draft, draft_origin, replaceable_draft, write_draft
+from abdomenct.core.files.drafts import CORRECTED, REFINED, Draft, draft_origin, replaceable_draft, write_draft
 from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
@@ -57,7 +57,7 @@ def refine(request: RefineRequest) -> Volume:
         )
         known = predictor.model.record.scheme
     chosen = listed_organs(",".join(organs), known, "--organs") if organs else set(known.organs)
-    replaceable_draft(output, known, request.overwrite, is_refining=True)
+    replaceable_draft(output, known, request.overwrite, own=REFINED)
 
     sparse, annotated = None, set[Organ]()
     if labels:
@@ -116,8 +116,9 @@ def write_corrected(
     """An organ that nobody looked for gets no segment, so that it does not look like one that was found absent."""
     output, volumes_ml = Path(request.output), scheme.volumes_ml(labels)
     written = tuple(organ for organ in scheme.organs if organ in spoken_of or volumes_ml[organ.name])
-    origin = draft_origin(Path(request.scan), REFINED)
-    replaceable_draft(output, scheme, request.overwrite, is_refining=True)  # Someone may have saved there meanwhile.
+    kind = REFINED if isinstance(request, RefineRequest) else CORRECTED
+    origin = draft_origin(Path(request.scan), [kind])
+    replaceable_draft(output, scheme, request.overwrite, kind)  # Someone may have saved there meanwhile.
     write_draft(output, Draft(labels, origin), replace(scheme, organs=written or scheme.organs))
     volumes_ml = {organ.name: volumes_ml[organ.name] for organ in written}
     listed = ", ".join(f"{name} {volume_ml:.0f} ml" for name, volume_ml in volumes_ml.items())

@@ -53,6 +53,11 @@ class Update:
                 given -= self._unchanged(given, earlier, old_kji if earlier is latest else self._voxels_of(earlier))
         sparse = is_sparse(self.labels.voxels_kji)
         if not given and (is_worked_on or not sparse):
+            if not is_worked_on and old_kji is not None and self._asks_for_more(latest, old_kji):
+                self._decline(
+                    "keeps its labels and state, since the new ones only lack parts of organs that they do not "
+                    "annotate; give --organs all if they are complete"
+                )
             return None
         # A draft may follow only another draft from a file.
         is_open = not is_worked_on and (self.may_replace or (latest.from_file and latest.state == State.DRAFTED))
@@ -74,6 +79,14 @@ class Update:
             f"It is {latest.state}, and the new labels would change its {changed}, so they are left out; "
             "give --replace to store them as its next revision."
         )
+
+    def _asks_for_more(self, latest: Revision, old_kji: Array) -> bool:
+        """Whether labels that change no annotated organ come with another state, or show less of another organ."""
+        if not self.state_is_inferred and self.revision.state != latest.state:
+            return True
+        partial = present_organs(self.labels, self.history.scheme.organs) - self._annotated(self.revision)
+        lost = old_kji[old_kji != self.labels.voxels_kji]
+        return self.organs_are_inferred and any((lost == organ.value).any() for organ in partial)
 
     def _restated(self, latest: Revision) -> tuple[Revision, Volume] | None:
         """The same voxels, perhaps with another state or other annotated organs."""

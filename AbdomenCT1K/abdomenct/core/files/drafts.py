@@ -15,7 +15,8 @@ from abdomenct.core.hounsfield import is_label_map
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 
-REFINED = ["refined"]  # Stands for the models in the origin of what ``refine`` or ``correct`` wrote.
+# Each stands for the models in the origin of what ``refine`` or ``correct`` wrote.
+REFINED, CORRECTED = "refined", "corrected"
 _MARK = "abdomenct-draft"
 _DIGITS = 24
 _MODEL_DIGITS = 8
@@ -52,11 +53,11 @@ def read_untouched_draft(path: Path, scheme: LabelScheme) -> Draft | None:
     return draft if stamp == _stamp(draft) else None
 
 
-def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool, is_refining: bool = False) -> Draft | None:
+def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool, own: str = "") -> Draft | None:
     """The draft that is at ``path``, if any. Other labels there could be someone's drawing, and need ``overwrite``.
 
-    Refined labels hold a person's corrections, so only refining replaces them unasked. Nothing allows writing over a
-    scan, or among a project's revisions.
+    Refined or corrected labels hold a person's work, so only the command whose ``own`` they are replaces them unasked.
+    Nothing allows writing over a scan, or among a project's revisions.
     """
     for folder in path.resolve().parents:
         if folder.name.lower() == "cases" and (folder.parent / "project.json").is_file():
@@ -64,8 +65,9 @@ def replaceable_draft(path: Path, scheme: LabelScheme, overwrite: bool, is_refin
     if not path.exists():
         return None
     if draft := read_untouched_draft(path, scheme):
-        if not (overwrite or is_refining) and draft.shares_models_with(_models_digest(REFINED)):
-            raise AbdomenCTError(f"{path} was refined, so it is kept; choose another output, or give --overwrite.")
+        for kind in {REFINED, CORRECTED} - {own}:
+            if not overwrite and draft.shares_models_with(_models_digest([kind])):
+                raise AbdomenCTError(f"{path} was {kind}, so it is kept; choose another output, or give --overwrite.")
         return None if overwrite else draft
     if _may_be_a_scan(path):
         raise AbdomenCTError(f"{path} is not a label file, so it is never replaced; choose another output.")
