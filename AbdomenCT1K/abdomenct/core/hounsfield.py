@@ -75,8 +75,9 @@ def with_air_for_padding(scan: Volume) -> Volume:
     if not padded.size:
         return scan
     result = scan.with_voxels(scan.voxels_kji.copy())
+    axial_slices_hu = result.reoriented("RAS").voxels_kji  # A view, so the result changes with it.
     for index in padded:
-        axial_hu = result.reoriented("RAS").voxels_kji[index]
+        axial_hu = axial_slices_hu[index]
         axial_hu[connected_to_corners(axial_hu == corners[index].max())] = AIR_HU
     return result
 

@@ -7,12 +7,13 @@ from abdomenct.core.annotated import annotated_organs, listed_organs
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, Metrics, compare_labels
 from abdomenct.core.evaluation.plan import tolerance_mm_of
+from abdomenct.core.evaluation.scoring import is_incomplete
 from abdomenct.core.images import AnyImage, as_labels
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.prediction import MISSED_BELOW_DSC, why_missed
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, is_sparse, load_scheme
+from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, load_scheme
 from abdomenct.core.volume import explaining_geometry
 
 
@@ -34,10 +35,7 @@ def score(
     check_length_unit(truth, "The reference")
     with explaining_geometry("The prediction is not on the reference's grid", "resample it"):
         predicted = predicted.aligned_to(truth)
-    if (
-        is_sparse(predicted.voxels_kji)
-        and (truth.voxels_kji[predicted.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
-    ):
+    if is_incomplete(predicted, truth):
         raise AbdomenCTError(f"The prediction is not annotated ({NOT_ANNOTATED}) where the reference is; complete it.")
 
     doubt = check_labels(truth, scheme)

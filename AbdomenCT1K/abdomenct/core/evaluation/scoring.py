@@ -123,14 +123,19 @@ def read_prediction(files: LabelFiles, case: str, reference: Volume, scan: Path 
     with explaining_geometry(f"{path} is not on its reference's grid", "resample it onto that grid"):
         # An organ inside another may be just a poor prediction, which must get its score.
         prediction = values.read(path, scan or reference, warn, values.scheme.organs)[0].aligned_to(reference)
-    if is_sparse(prediction.voxels_kji) and (
-        (reference.voxels_kji[prediction.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
-    ):
+    if is_incomplete(prediction, reference):
         raise AbdomenCTError(
             f"{path} holds {NOT_ANNOTATED} (not annotated) where its reference is annotated; complete it, or say what "
             f"{NOT_ANNOTATED} means with --prediction-labels."
         )
     return prediction
+
+
+def is_incomplete(prediction: Volume, reference: Volume) -> bool:
+    """Whether it is not annotated somewhere that its reference is."""
+    return is_sparse(prediction.voxels_kji) and bool(
+        (reference.voxels_kji[prediction.voxels_kji == NOT_ANNOTATED] != NOT_ANNOTATED).any()
+    )
 
 
 def aligned_scan(scan: Volume, path: Path | None, reference: Volume) -> Volume:
