@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import qt
 import slicer
 from slicer.i18n import tr as _
 
@@ -22,13 +21,12 @@ from AbdomenCT1KLib.logic.resident import stop_residents
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
-from AbdomenCT1KLib.panels import dialogs, settings
+from AbdomenCT1KLib.panels import dialogs, keys, settings
+from AbdomenCT1KLib.panels.keys import Key
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
 from AbdomenCT1KLib.panels.widgets import timer
 
-NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS = "Ctrl+N", "Ctrl+P", "Ctrl+Shift+S", "Ctrl+Return"
-_MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "SegmentEditor")  # Where the keys act.
 _TICK_MS = 40
 
 
@@ -46,7 +44,7 @@ class Actions:
         self._timer, self._follower = timer(_TICK_MS, self._tick), ViewFollower(slicer.mrmlScene)
         self._views_timer = timer(_TICK_MS, lambda: None if self._acting else self._follower.poll())
         self._views_timer.start()  # Also without a project, and from whichever module a scan is loaded.
-        self._shortcuts = self._install_shortcuts()
+        self._bind_keys()
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
         slicer.app.connect("aboutToQuit()", self.shut_down)
@@ -64,8 +62,6 @@ class Actions:
             self._close_queue()
             set_setting(settings.PROJECT, str(project.folder))
             self._timer.start()
-            for shortcut in self._shortcuts:
-                shortcut.enabled = True
             self._notify(None)
 
     def refresh_worklist(self) -> None:
@@ -239,20 +235,14 @@ class Actions:
         with reported_to(self._note_problem):  # If the work can be kept nowhere yet, each tick tries again.
             self.workspace.close_case()
 
-    def _install_shortcuts(self) -> list[qt.QShortcut]:
-        actions: dict[str, Callable[[], object]] = {
-            NEXT_KEYS: lambda: self.step(+1),
-            PREVIOUS_KEYS: lambda: self.step(-1),
-            SAVE_KEYS: self.save,
-            SUBMIT_KEYS: lambda: self.finish(State.SUBMITTED),
-        }
-        shortcuts = []
-        for keys, action in actions.items() if slicer.util.mainWindow() else ():
-            shortcut = qt.QShortcut(qt.QKeySequence(keys), slicer.util.mainWindow())
-            shortcut.enabled = shortcut.autoRepeat = False  # A held key must not submit case after case.
-            shortcut.connect("activated()", lambda action=action: slicer.util.selectedModule() in _MODULES and action())
-            shortcuts.append(shortcut)
-        return shortcuts
+    def _bind_keys(self) -> None:
+        def has_project() -> bool:
+            return self.workspace.worklist is not None
+
+        keys.bind(Key.NEXT_CASE, lambda: self.step(+1), when=has_project)
+        keys.bind(Key.PREVIOUS_CASE, lambda: self.step(-1), when=has_project)
+        keys.bind(Key.SAVE, self.save, when=has_project)
+        keys.bind(Key.SUBMIT, lambda: self.finish(State.SUBMITTED), when=has_project)
 
 
 @functools.cache

@@ -3,8 +3,9 @@
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
-from AbdomenCT1KLib.panels.actions import NEXT_KEYS, PREVIOUS_KEYS, SAVE_KEYS, SUBMIT_KEYS, Actions
+from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import state_name
+from AbdomenCT1KLib.panels.keys import Key
 from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label
 
 
@@ -13,11 +14,11 @@ class CaseBar:
         self._actions = actions
         self.case_label, self.comment_label, self.problem_label = text_label(), text_label(), text_label()
         self.case_label.styleSheet = "font-weight: bold;"
-        leave = _("Save this case and open another ({keys}).")
-        self.previous_button = button(_("Previous"), leave.format(keys=PREVIOUS_KEYS), lambda: actions.step(-1))
-        self.next_button = button(_("Next"), leave.format(keys=NEXT_KEYS), lambda: actions.step(+1))
-        self.save_button = button(_("Save"), _("Add a revision ({keys}).").format(keys=SAVE_KEYS), actions.save)
-        tip = _("Submit the case for review, and open the next ({keys}).").format(keys=SUBMIT_KEYS)
+        leave = _("Save this case and open another.")
+        self.previous_button = button(_("Previous"), Key.PREVIOUS_CASE.tip(leave), lambda: actions.step(-1))
+        self.next_button = button(_("Next"), Key.NEXT_CASE.tip(leave), lambda: actions.step(+1))
+        self.save_button = button(_("Save"), Key.SAVE.tip(_("Add a revision.")), actions.save)
+        tip = Key.SUBMIT.tip(_("Submit the case for review, and open the next."))
         self.submit_button = button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
         tip = _("Save this case and close it, as to segment a scan that is in no project.")
         self.close_button = button(_("Close"), tip, actions.close_case)
