@@ -45,7 +45,7 @@ def test_a_draft_has_named_coloured_coded_segments_with_the_shells_voxels(scene,
     segmentation = node.GetSegmentation()
     segments = [segmentation.GetNthSegment(index) for index in range(segmentation.GetNumberOfSegments())]
     assert [segment.GetName() for segment in segments] == ["liver", "kidney", "spleen", "pancreas"]
-    assert np.allclose(np.multiply(segments[2].GetColor(), 255), (157, 108, 162), atol=0.01)
+    assert np.allclose(np.multiply(segments[2].GetColor(), 255), (125, 70, 210), atol=0.01)
     assert "SCT^15776009^Pancreas" in segments[3].GetTerminology()
     assert all(segment.GetRepresentation("Closed surface").GetNumberOfPoints() for segment in segments)
     assert np.array_equal(labels_of(node, volume_node), expected.voxels_kji)

@@ -22,6 +22,7 @@ from AbdomenCT1KLib.logic.scene import (
     shown_k_step,
 )
 from AbdomenCT1KLib.logic.segments import (
+    add_overlay,
     add_segmentation,
     lies_on_grid,
     read_drawing,
@@ -130,12 +131,8 @@ class CaseScene:
     def show_overlay(self, name: str, labels: Volume, styles: Iterable[SegmentStyle], as_outline: bool = False) -> Node:
         """Shows other labels over the case's own. They are never saved."""
         self.hide_overlay()
-        self._overlay_node = add_segmentation(self.volume_node, name)
-        self._overlay_node.SetSaveWithScene(False)
-        display = self._overlay_node.GetDisplayNode()
-        display.SetOpacity2DFill(0.9)
-        display.SetVisibility2DFill(not as_outline)
-        display.SetSliceIntersectionThickness(2 if as_outline else 1)
+        self._overlay_node = add_overlay(self.volume_node, name)
+        self._overlay_node.GetDisplayNode().SetVisibility2DFill(not as_outline)
         drawing = Drawing.of_labels(labels.voxels_kji[:: self._k_step], styles, {})
         write_drawing(self._overlay_node, drawing, ijk_to_local(self.volume_node))
         return self._overlay_node

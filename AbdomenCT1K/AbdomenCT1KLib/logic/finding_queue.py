@@ -18,7 +18,7 @@ from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.logic.workspace import Workspace
 
-_PREDICTION_COLOUR = (0.16, 0.77, 1.0)
+_PREDICTION_COLOUR = (1.0, 1.0, 1.0)  # No organ's, and neither of those of a change.
 
 
 class FindingQueue:

@@ -20,6 +20,7 @@ _CODED_TAG = "AbdomenCT1K.Coded"
 _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
 _CLICKS_TAG = "AbdomenCT1K.Clicks"
 _WRITES = "AbdomenCT1K.Writes"
+_OVERLAY_FILL_OPACITY, _OVERLAY_OUTLINE_PX = 0.25, 2
 
 
 def add_segmentation(volume_node: Node, name: str) -> Node:
@@ -30,6 +31,15 @@ def add_segmentation(volume_node: Node, name: str) -> Node:
     node.CreateDefaultDisplayNodes()
     node.SetReferenceImageGeometryParameterFromVolumeNode(volume_node)
     node.SetAndObserveTransformNodeID(volume_node.GetTransformNodeID())
+    return node
+
+
+def add_overlay(volume_node: Node, name: str) -> Node:
+    """A segmentation to lay over the labels, which is never saved. Its outline is bold, and the CT shows through."""
+    node = add_segmentation(volume_node, name)
+    node.SetSaveWithScene(False)
+    node.GetDisplayNode().SetOpacity2DFill(_OVERLAY_FILL_OPACITY)
+    node.GetDisplayNode().SetSliceIntersectionThickness(_OVERLAY_OUTLINE_PX)
     return node
 
 

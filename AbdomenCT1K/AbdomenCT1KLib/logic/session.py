@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB, fractions
 from abdomenct.core.drawing import Slices
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.scheme import LabelScheme, Organ
@@ -26,9 +27,9 @@ from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp
 _IDLE_AFTER_S = 120  # Longer without an edit or a move of the views is a break, not work.
 _UNWRITABLE = "Nothing can be written to the project's folder. Any edit is kept on this computer."
 _CHANGE_STYLES = (
-    SegmentStyle(ADDED, "added", (0.1, 0.9, 0.2)),
-    SegmentStyle(REMOVED, "removed", (1.0, 0.1, 0.1)),
-    SegmentStyle(RELABELLED, "relabelled", (0.2, 0.6, 1.0)),
+    SegmentStyle(ADDED, "added", fractions(ADDED_RGB)),
+    SegmentStyle(REMOVED, "removed", fractions(REMOVED_RGB)),
+    SegmentStyle(RELABELLED, "added from another organ", fractions(ADDED_RGB)),
 )
 
 

@@ -92,7 +92,7 @@ class ReviewBox:
                     _("{organ} +{added:.1f} -{removed:.1f} ml").format(organ=name, added=added, removed=removed)
                     for name, (added, removed) in changes.added_and_removed_ml.items()
                 ]
-                legend = _("Green is added, red removed, blue relabelled.") if amounts else _("No voxel changed.")
+                legend = _("Blue is added to an organ, and yellow removed.") if amounts else _("No voxel changed.")
                 heading = _("From {earlier} to {later}:").format(earlier=earlier, later=later)
                 ui.show_text(self.changes_label, " ".join([heading, "; ".join(amounts) + "." * bool(amounts), legend]))
                 jump_to(changes.busiest_ras)

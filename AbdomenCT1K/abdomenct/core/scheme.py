@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from abdomenct.core.colours import FORMER_ORGAN_RGB, Rgb, fractions
 from abdomenct.core.errors import UsageError
 from abdomenct.core.label_descriptions import LabelDescription, is_label_descriptions, read_label_descriptions
 from abdomenct.core.typed_json import from_json, parse_json
@@ -102,8 +103,7 @@ class Organ:
 
     @property
     def colour_fractions(self) -> tuple[float, float, float]:
-        red, green, blue = self.colour_rgb
-        return red / 255, green / 255, blue / 255
+        return fractions(self.colour_rgb)
 
     @property
     def count(self) -> int:
@@ -219,9 +219,29 @@ def load_scheme(name_or_file: str | Path = DEFAULT_SCHEME) -> LabelScheme:
         if is_label_descriptions(path):
             described = [label for label in read_label_descriptions(path) if label.name.lower() != "not annotated"]
             return LabelScheme(path.stem, tuple(map(_described_organ, described)))
-        return LabelScheme.from_json(parse_json(path.read_bytes()))
+        return with_current_colours(LabelScheme.from_json(parse_json(path.read_bytes())))
     except ValueError as error:
         raise UsageError(f"{path} is not a valid label scheme: {error}; see docs/formats.md.") from error
+
+
+def with_current_colours(scheme: LabelScheme) -> LabelScheme:
+    """A stored copy of a shipped scheme gets today's colours. If the user changed any colour, all of them stay."""
+    return _recoloured(scheme, FORMER_ORGAN_RGB, _shipped_colours(scheme.name))
+
+
+def with_former_colours(scheme: LabelScheme) -> LabelScheme:
+    """The reverse, for a hash that must stay what earlier releases made it."""
+    return _recoloured(scheme, _shipped_colours(scheme.name), FORMER_ORGAN_RGB)
+
+
+def _recoloured(scheme: LabelScheme, before: Mapping[str, Rgb], after: Mapping[str, Rgb]) -> LabelScheme:
+    if any(organ.colour_rgb != before.get(organ.name) or organ.name not in after for organ in scheme.organs):
+        return scheme
+    return replace(scheme, organs=tuple(replace(organ, colour_rgb=after[organ.name]) for organ in scheme.organs))
+
+
+def _shipped_colours(name: str) -> dict[str, Rgb]:
+    return {organ.name: organ.colour_rgb for organ in _shipped()[name].organs} if name in _shipped() else {}
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from abdomenct.core.devices import installed_gpu
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.full_engine import has_full_engine
 from abdomenct.core.progress import Event, Progress, Results
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, with_former_colours
 from abdomenct.inference.case_result import CaseResult, report_case
 from abdomenct.inference.postprocessing import Removed
 from abdomenct.inference.predictor import Predictor
@@ -89,7 +89,7 @@ def split_execution(
 
 def drafting_folder(home: Path, identity: object, predictor: Predictor) -> RunFolder:
     """The same request gives the same folder, by which a second start adopts the jobs that the first one queued."""
-    orientation, scheme = predictor.options.orientation, predictor.model.scheme
+    orientation, scheme = predictor.options.orientation, with_former_colours(predictor.model.scheme)
     parts = [[identity, orientation] if orientation else identity, predictor.fingerprints, scheme.to_json()]
     return RunFolder(home / f"{DRAFTING_PREFIX}{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}")
 

@@ -11,7 +11,14 @@ from pathlib import Path
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files import read_volume
 from abdomenct.core.files.scan_identity import file_sha256
-from abdomenct.core.scheme import LabelScheme, Organ, is_lesion_of_unknown_organ, load_scheme, name_key
+from abdomenct.core.scheme import (
+    LabelScheme,
+    Organ,
+    is_lesion_of_unknown_organ,
+    load_scheme,
+    name_key,
+    with_current_colours,
+)
 from abdomenct.core.volume import GeometryError, directions_of
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.nnunet.plans import Plans, reading_plans
@@ -101,7 +108,7 @@ def open_model(
     orientation = _orientation(folder, stored.orientation if stored else folder.recorded_orientation, orientation)
     with _reading(folder):
         if stored and scheme is None:
-            scheme, mapped = stored.scheme, stored.class_organs
+            scheme, mapped = with_current_colours(stored.scheme), stored.class_organs
         else:
             scheme = scheme or load_scheme()
             mapped = _classes_by_name(folder, scheme)

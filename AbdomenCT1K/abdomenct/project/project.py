@@ -17,7 +17,7 @@ from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_cache,
 from abdomenct.core.files.scan_identity import file_stamp, size_bytes, spot_checksum
 from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import Progress, WithWarnings
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, with_current_colours
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project import damage
 from abdomenct.project.claims import Claim, claimed_by, take_claim
@@ -278,4 +278,4 @@ def open_project(folder: Path | str) -> Project:
         raise UsageError(f"{folder} is not a project; make one with 'abdomenct project init'.")
     stored = read_record(folder / PROJECT_FILE, FORMAT_VERSION)
     record = parse_record(_ProjectRecord, {key: stored.get(key) for key in ("id", "scheme")}, folder / PROJECT_FILE)
-    return Project(folder.resolve(), record.id, record.scheme)
+    return Project(folder.resolve(), record.id, with_current_colours(record.scheme))

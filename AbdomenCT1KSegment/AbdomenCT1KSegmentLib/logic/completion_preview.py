@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB, Rgb, fractions
 from abdomenct.core.drawing import Drawing, Layer, Segment
 from abdomenct.core.patches import Patch
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.correction.completion.editing import Change
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
-from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
-
-# Blue and yellow stay apart with red-green colour blindness. Red or orange would pass for the liver or the pancreas.
-ADDED_RGB, REMOVED_RGB = (0, 150, 255), (255, 235, 0)
-_FILL_OPACITY = 0.7
+from AbdomenCT1KLib.logic.segments import add_overlay, write_drawing
 
 
 def add_preview(volume_node: Node, shape_kji: tuple[int, ...], changes: list[Change]) -> Node:
@@ -30,15 +27,13 @@ def add_click_preview(volume_node: Node, voxels: Patch, is_added: bool) -> Node:
 
 
 def _add_overlay(
-    volume_node: Node, title: str, shape_kji: tuple[int, ...], parts: list[tuple[str, tuple[int, int, int], Layer]]
+    volume_node: Node, title: str, shape_kji: tuple[int, ...], parts: list[tuple[str, Rgb, Layer]]
 ) -> Node:
     parts = [(name, rgb, layer) for name, rgb, layer in parts if layer.voxels_kji.size]
-    styles = [SegmentStyle(1, name, (red / 255, green / 255, blue / 255)) for name, (red, green, blue), _ in parts]
+    styles = [SegmentStyle(1, name, fractions(rgb)) for name, rgb, _ in parts]
     segments = [Segment(f"Change_{index}", style, index) for index, style in enumerate(styles)]
     layers = [replace(layer, voxels_kji=layer.voxels_kji.view(np.uint8)) for _, _, layer in parts]
-    node = add_segmentation(volume_node, title)
-    node.SetSaveWithScene(False)
+    node = add_overlay(volume_node, title)
     node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.
-    node.GetDisplayNode().SetOpacity2DFill(_FILL_OPACITY)
     write_drawing(node, Drawing(shape_kji, segments, layers), ijk_to_local(volume_node))
     return node

@@ -4,7 +4,7 @@ from typing import Any
 
 import vtk
 
-from AbdomenCT1KSegmentLib.logic.completion_preview import ADDED_RGB, REMOVED_RGB
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB
 
 Pixel = tuple[int, int]
 _CAPTION_OFFSET_PX = 14

@@ -7,12 +7,12 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.dialogs import ask
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.widgets import button, column, row
-from AbdomenCT1KSegmentLib.logic.completion_preview import ADDED_RGB, REMOVED_RGB
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
 from AbdomenCT1KSegmentLib.panels.stroke_tracker import shared_tracker
 
