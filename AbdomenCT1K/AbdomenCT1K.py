@@ -6,6 +6,7 @@ import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModule,
+    ScriptedLoadableModuleLogic,
     ScriptedLoadableModuleTest,
     ScriptedLoadableModuleWidget,
 )
@@ -17,7 +18,7 @@ class AbdomenCT1K(ScriptedLoadableModule):
 
         super().__init__(parent)
         help_text = _(
-            "Choose a project's folder and press Open, or make one under New project or cases. Double-click a case "
+            "Choose a project's folder and press Open, or make one under New project. Double-click a case "
             "to correct or review it. Find wrong labels ranks the finished labels by how suspect they are."
         )
         describe_module(parent, _("AbdomenCT-1K"), help_text)
@@ -28,39 +29,76 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
         from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.paging import Drawer, fill_panel
+        from AbdomenCT1KLib.panels.parameters import Parameters
         from AbdomenCT1KLib.panels.project_box import ProjectBox
-        from AbdomenCT1KLib.panels.review_box import ReviewBox
         from AbdomenCT1KLib.panels.screening_box import ScreeningBox
         from AbdomenCT1KLib.panels.worklist_box import WorklistBox
 
         super().setup()
+        self.logic = AbdomenCT1KLogic()
         actions = self.actions = shared_actions()
-        self.project_box, self.worklist_box = ProjectBox(actions), WorklistBox(actions)
-        self.review_box, self.engine_box = ReviewBox(actions), EngineBox()
-        self.screening_box = ScreeningBox(actions)
-        for box in (self.project_box, self.worklist_box, self.review_box, self.screening_box, self.engine_box):
-            self.layout.addWidget(box.widget, int(box is self.worklist_box))
-        self.layout.setSpacing(2)
-        self.screening_box.widget.connect("contentsCollapsed(bool)", self._make_room_for_findings)
+        project, screening = self.project_box, self.screening_box = ProjectBox(actions), ScreeningBox(actions)
+        self.worklist_box, self.engine_box = WorklistBox(actions), EngineBox()
+        self.drawer = Drawer(
+            (_("Find wrong labels"), _("Rank the finished labels by how suspect they are."), screening.widget),
+            (_("Add cases"), _("Make a project from a folder of scans, or add more to it."), project.adding_page),
+            (_("Manage"), _("Check, repair, draft and export the project."), project.tools_page),
+            (_("Engine"), _("The separate process that runs the models."), self.engine_box.widget),
+        )
+        worklist, pages = self.worklist_box.widget, self.drawer.pages
+        fill_panel(self.layout, project.widget, worklist, self.drawer.handles, pages, stretching=[worklist, pages])
+        self.layout.addStretch(0)
+        choices = {"ScreeningDepth": screening.depth_selector, "ScreeningPreset": screening.preset_selector}
+        choices |= {"ExportFormat": project.layout_selector, "ExportApprovedOnly": project.approved_box}
+        self.parameters = Parameters(self.logic, choices)
+        self._worklist: object = ...
+        actions.listeners.append(lambda _name: self._follow_project())
+        self._follow_project()
 
-    def _make_room_for_findings(self, collapsed: bool) -> None:
-        """A laptop's screen holds one of the two lists."""
-        self.worklist_box.widget.visible = collapsed
-        self.layout.setStretchFactor(self.screening_box.widget, int(not collapsed))
-        self.project_box.adding_section.collapsed |= not collapsed
+    def _follow_project(self) -> None:
+        """Without a project the panel is about making one, and with one it is about the worklist."""
+        if (worklist := self.actions.workspace.worklist) is self._worklist:
+            return
+        self._worklist, self.worklist_box.widget.visible = worklist, worklist is not None
+        for page in (self.screening_box.widget, self.project_box.tools_page):
+            self.drawer.handle(page).enabled = worklist is not None
+        self.drawer.handle(self.project_box.adding_page).text = _("Add cases") if worklist else _("New project")
+        self.drawer.show(None if worklist or self.project_box.folder_edit.currentPath else self.project_box.adding_page)
 
     def enter(self) -> None:
         self.project_box.update()
         self.worklist_box.count_states()
-        self.review_box.update()
         self.screening_box.update()
         self.engine_box.refresh()
 
     def cleanup(self) -> None:
+        self.parameters.disconnect()
         self.actions.shut_down()
         self.project_box.job_view.shut_down()
         self.screening_box.job_view.shut_down()
         self.engine_box.shut_down()
+
+
+class AbdomenCT1KLogic(ScriptedLoadableModuleLogic):
+    """The project and the case that the panels show, for scripts. Its methods raise, and ask nothing."""
+
+    def open_project(self, folder: Any, person: str = "") -> Any:
+        """Returns the worklist."""
+        from AbdomenCT1KLib.panels.actions import shared_actions
+
+        worklist = shared_actions().workspace.open_project(folder, person)
+        shared_actions().follow_project()
+        return worklist
+
+    def open_case(self, name: str) -> Any:
+        """Saves the case that is open, and returns the new one's session."""
+        from AbdomenCT1KLib.panels.actions import shared_actions
+        from AbdomenCT1KLib.panels.views import show_organs
+
+        session = shared_actions().workspace.open_case(name)
+        show_organs(session.nodes.volume_node, session.nodes.segmentation_node)
+        return session
 
 
 class AbdomenCT1KTest(ScriptedLoadableModuleTest):

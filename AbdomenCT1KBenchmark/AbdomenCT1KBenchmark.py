@@ -6,6 +6,7 @@ import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModule,
+    ScriptedLoadableModuleLogic,
     ScriptedLoadableModuleTest,
     ScriptedLoadableModuleWidget,
 )
@@ -27,19 +28,17 @@ class AbdomenCT1KBenchmark(ScriptedLoadableModule):
 class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
         from AbdomenCT1KBenchmarkLib.panels.pages import Pages
-        from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.paging import fill_panel
+        from AbdomenCT1KLib.panels.parameters import Parameters
 
         super().setup()
-        self.pages, self.engine_box = Pages(), EngineBox()
-        self.layout.addWidget(self.engine_box.widget)
-        self.layout.addWidget(self.pages.widget, 1)
-        self.layout.setSpacing(2)
+        self.logic, self.pages = AbdomenCT1KBenchmarkLogic(), Pages()
+        fill_panel(self.layout, self.pages.widget, stretching=[self.pages.widget])
+        self.parameters = Parameters(self.logic, self.pages.choices)
         scene = slicer.mrmlScene
         self._observer = scene.AddObserver(scene.StartCloseEvent, lambda *_event: self.pages.results.close_case())
 
     def enter(self) -> None:
-        self.engine_box.refresh()
-        self.engine_box.hide_if_set_up(trains=True)
         self.pages.enter()
 
     def exit(self) -> None:
@@ -47,8 +46,21 @@ class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
 
     def cleanup(self) -> None:
         slicer.mrmlScene.RemoveObserver(self._observer)
+        self.parameters.disconnect()
         self.pages.shut_down()
-        self.engine_box.shut_down()
+
+
+class AbdomenCT1KBenchmarkLogic(ScriptedLoadableModuleLogic):
+    def evaluate(self, reference: Any, prediction: Any, output: Any, **options: Any) -> Any:
+        """Blocks, and returns the ``Results`` of two folders. ``options`` are the fields of ``EvaluateRequest``."""
+        from abdomenct.reports.requests import EvaluateRequest
+        from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
+        from AbdomenCT1KLib.panels.settings import current_engine
+
+        request = EvaluateRequest(reference, [prediction], output, **options).absolute()
+        job = start_evaluation(request, current_engine())
+        job.result()
+        return evaluation_results(request, job.warnings)
 
 
 class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):

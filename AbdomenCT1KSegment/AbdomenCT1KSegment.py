@@ -20,8 +20,8 @@ class AbdomenCT1KSegment(ScriptedLoadableModule):
 
         super().__init__(parent)
         help_text = _(
-            "Press Set up engine once. Then choose a CT, press Segment and correct the draft by clicks. Or draw "
-            "a few slices of each organ, and use Complete from drawn slices."
+            "Open a CT or the sample, press Segment, and correct the draft with the Click tool. Or draw a few "
+            "slices of each organ, and fill in the rest under Complete."
         )
         describe_module(parent, _("AbdomenCT-1K Segment"), help_text)
         parent.dependencies = ["AbdomenCT1K", "Segmentations", "SegmentEditor"]
@@ -37,30 +37,35 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
         from AbdomenCT1KLib.panels.finding_bar import FindingBar
+        from AbdomenCT1KLib.panels.paging import fill_panel
+        from AbdomenCT1KLib.panels.parameters import Parameters
         from AbdomenCT1KLib.panels.review_box import ReviewBox
+        from AbdomenCT1KLib.panels.widgets import column
         from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
         from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
+        from AbdomenCT1KSegmentLib.panels.segment_tabs import SegmentTabs
 
         super().setup()
         self.logic = AbdomenCT1KSegmentLogic()
         actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
-        self.draft_box = DraftBox(actions, self.editor_box.edit)
+        draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._on_draft)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
-        for box in (self.case_bar, self.finding_bar, self.review_box, self.engine_box, self.draft_box):
-            self.layout.addWidget(box.widget)
-        self.layout.addWidget(self.editor_box.completion_section)
-        self.layout.addWidget(self.editor_box.editor, 1)
+        self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)
+        # From the top, in the order of the loop: the case, what is wrong with it, and the tools that mend it.
+        above_tools = column(self.case_bar.widget, draft.status, self.finding_bar.widget)
+        below = self.editor_box.editor, self.tabs.widget
+        fill_panel(self.layout, above_tools, *below, stretching=below)
+        choices = {"Model": draft.model_selector, "Locator": draft.locator_selector}
+        self.parameters = Parameters(self.logic, choices | {"Postprocessing": draft.postprocessing_box})
         self.addObserver(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent, self._on_scene_closing)
-        self.layout.setSpacing(2)
 
     def enter(self) -> None:
         self.case_bar.update()
         self.review_box.update()
         self.draft_box.refresh_models()
         self.engine_box.refresh()
-        self.engine_box.hide_if_set_up()  # The editor needs the room, and the main module has it too.
         self.editor_box.enter()
 
     def exit(self) -> None:
@@ -68,10 +73,16 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
     def cleanup(self) -> None:
         self.removeObservers()
+        self.parameters.disconnect()
         self.editor_box.leave_scene()
         self.actions.shut_down()
+        self.editor_box.shut_down()
         self.draft_box.job_view.shut_down()
         self.engine_box.shut_down()
+
+    def _on_draft(self) -> None:
+        self.editor_box.make_ready()
+        self.tabs.show_tool()
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()

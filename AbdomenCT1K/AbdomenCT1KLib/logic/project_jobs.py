@@ -27,7 +27,7 @@ def start_drafting(folder: Path, settings: DraftSettings, engine: Engine, cases:
 def existing_project(typed: str) -> Path:
     folder = needed_path(typed, "project folder")
     if not (folder / PROJECT_FILE).is_file():
-        raise UsageError(f"{folder} is not a project; choose another folder, or make one under 'New project or cases'.")
+        raise UsageError(f"{folder} is not a project; choose another folder, or make one under 'New project'.")
     return folder
 
 

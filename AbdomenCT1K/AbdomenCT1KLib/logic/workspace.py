@@ -39,6 +39,7 @@ class Workspace:
         self.drafting_problem = ""
         self._reading: tuple[str, ThreadJob] | None = None
         self._drafting: ProcessJob | None = None
+        self._being_drafted: list[str] = []
         self._drafts_seen = 0
         self._tried_drafting: set[str] = set()
         self._draft_warnings: dict[str, str] = {}
@@ -50,6 +51,10 @@ class Workspace:
             warning = self._draft_warnings.get(session.case.name, "") if session.state == State.DRAFTED else ""
             return session.problem or warning or self.drafting_problem
         return self.drafting_problem
+
+    @property
+    def is_drafting_open_case(self) -> bool:
+        return bool(self._drafting and self.session and self.session.case.name in self._being_drafted)
 
     def open_project(self, folder: Path | str, person: str = "") -> Worklist:
         project = open_project(folder)
@@ -161,7 +166,7 @@ class Workspace:
                 self._tried_drafting.update(unlabelled)
                 engine = engine.run_by(worklist.person)
                 self._drafting = start_drafting(worklist.project.folder, settings, engine, unlabelled)
-                self._drafts_seen = 0
+                self._drafts_seen, self._being_drafted = 0, unlabelled
 
     def _follow_drafting(self, job: ProcessJob) -> None:
         running = job.poll() == "running"
@@ -176,3 +181,4 @@ class Workspace:
             self.drafting_problem = f"Drafting ahead failed: {job.errors[0]}" if job.errors else ""
             if self.session:
                 self._work_ahead()
+            self.on_case_changed("")

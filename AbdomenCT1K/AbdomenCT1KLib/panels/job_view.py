@@ -1,20 +1,22 @@
 """A running job's progress bar, Cancel button and outcome."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from abdomenct.core.errors import NEEDS_FULL_ENGINE
+from abdomenct.core.errors import UsageError
 from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.failures import Cause, Failure
 from AbdomenCT1KLib.logic.work import AsyncJob
-from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label, timer
+from AbdomenCT1KLib.panels.notice import Notice, Remedy
+from AbdomenCT1KLib.panels.remedies import Again, for_engine, retry
+from AbdomenCT1KLib.panels.widgets import button, column, row, timer
 
 _POLL_MS = 25
-
-full_engine_listeners: list[Callable[[], None]] = []  # Called when a job says that it needs the full engine.
+_WRONG_USAGE = 2
 
 
 class JobView:
@@ -24,22 +26,42 @@ class JobView:
         self.job: AsyncJob | None = None
         self._on_change, self._on_result = on_change, on_result
         self._on_end: Callable[[AsyncJob], None] = lambda _job: None
+        self._again: Again = lambda: None
+        self._remedies: Callable[[Cause | None], list[Remedy]] = lambda _cause: []
         self.progress_bar = qt.QProgressBar()
         self.cancel_button = button(_("Cancel"), _("Stop this work."), self.cancel)
-        self.status_label = text_label()
-        self.widget = column(row(self.progress_bar, self.cancel_button), self.status_label)
+        self.notice = Notice()
+        self.status_label = self.notice.label
+        self.widget = column(row(self.progress_bar, self.cancel_button), self.notice.widget)
         self._timer = timer(_POLL_MS, self._poll)
         slicer.app.connect("aboutToQuit()", self.shut_down)
         self._show_running(False)
-        self.say("")
 
     @property
     def busy(self) -> bool:
         return self.job is not None
 
-    def run(self, start: Callable[[], AsyncJob], on_end: Callable[[AsyncJob], None] = lambda _job: None) -> None:
-        with reported_to(self.show_error):
-            self.job, self._on_end = start(), on_end
+    def run(
+        self,
+        start: Callable[[], AsyncJob],
+        on_end: Callable[[AsyncJob], None] = lambda _job: None,
+        *,
+        again: Again | None = None,
+        remedies: Callable[[Cause | None], list[Remedy]] = lambda _cause: [],
+    ) -> None:
+        """A failure's buttons are its ``remedies``, or else the engine's, or else Retry.
+
+        Give ``again`` where ``start`` holds values that the user may have corrected by the time of the retry.
+        """
+        self._again = again or (lambda: self.run(start, on_end, remedies=remedies))
+        self._remedies, can_retry = remedies, True
+        with reported_to(lambda message: self._fail([message], can_retry)):
+            try:
+                self.job, self._on_end = start(), on_end
+            except UsageError:
+                can_retry = False
+                raise
+            self.notice.clear()
             self._show_running(True)
             self._timer.start()
             self._on_change()
@@ -57,10 +79,32 @@ class JobView:
             job.cancel()
 
     def say(self, text: str) -> None:
-        show_text(self.status_label, text)
+        self.notice.say(text)
 
     def show_error(self, text: str) -> None:
-        show_text(self.status_label, text, is_error=True)
+        self.notice.fail(Failure.of([text]))
+
+    def forget_outcome(self) -> None:
+        """Call when the choices that the last job was about have changed."""
+        if not self.busy:
+            self.notice.clear()
+
+    def _fail(self, messages: Sequence[str], can_retry: bool) -> None:
+        failure = Failure.of(messages)
+        remedies = self._remedies(failure.cause) or for_engine(failure.cause, self, self._again)
+        self.notice.fail(failure, remedies or ([retry(self._again)] if can_retry else []))
+
+    def _show_outcome(self, job: AsyncJob) -> None:
+        if job.state == "failed":
+            logging.getLogger(__name__).info("The failed job printed:\n%s", job.log)
+            self._fail(job.errors, can_retry=job.exit_code != _WRONG_USAGE)
+        elif job.state == "cancelled":
+            self.notice.announce(_("Cancelled."))
+        elif job.warnings:
+            warning = Failure.of(job.warnings)
+            self.notice.warn(warning, for_engine(warning.cause, self, self._again))
+        else:
+            self.notice.clear()
 
     def _poll(self) -> None:
         job = self.job
@@ -72,19 +116,13 @@ class JobView:
                 self._on_result()
             self.progress_bar.maximum = 0 if job.fraction is None else 100  # 0 shows a bar that only moves.
             self.progress_bar.value = round(100 * (job.fraction or 0))
-            self.say(job.message)
+            if job.message != self.status_label.text:
+                self.say(job.message)
             return
         self.job = None
         self._timer.stop()
         self._show_running(False)
-        if job.state == "failed":
-            logging.getLogger(__name__).info("The failed job printed:\n%s", job.log)
-            self.show_error("\n".join(job.errors))
-        else:
-            self.say(_("Cancelled.") if job.state == "cancelled" else "\n".join(job.warnings))
-        if any(NEEDS_FULL_ENGINE in message for message in (*job.errors, *job.warnings)):
-            for listener in full_engine_listeners:
-                listener()
+        self._show_outcome(job)
         with reported_to(self.show_error):
             self._on_end(job)
         self._on_change()

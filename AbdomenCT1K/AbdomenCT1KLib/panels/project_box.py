@@ -15,11 +15,14 @@ from abdomenct.project.project import current_person
 from abdomenct.project.repairing import repair_project
 from abdomenct.project.requests import InitProjectRequest
 from AbdomenCT1KLib.logic import project_jobs
+from AbdomenCT1KLib.logic.failures import Cause, in_panel_words
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 from AbdomenCT1KLib.panels import settings
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.notice import Notice, Remedy
+from AbdomenCT1KLib.panels.remedies import for_drafting_model
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
 
 
@@ -28,41 +31,44 @@ class ProjectBox:
         self._actions = actions
         self.job_view = JobView(self.update)
         self.folder_edit = ui.path_edit(
-            _("It holds the labels and their history, but no scans."), _("An existing project, or a new folder")
+            _("It holds the labels and their history, but no scans."), _("The project's folder")
         )
         self.folder_edit.currentPath = get_setting(settings.PROJECT)
         self.person_edit = ui.line_edit(
-            _("Recorded with each save. It takes effect when a project is opened."), current_person()
+            _("Your name, recorded with each save. It takes effect when a project is opened."), _("Name: {login}").format(login=current_person())
         )
         self.person_edit.text = get_setting(settings.PERSON)
         self.person_edit.connect("textChanged(QString)", lambda name: set_setting(settings.PERSON, name))
         self.open_button = ui.button(_("Open"), _("Show the project's worklist."), self._open)
-        self.report_view = ui.text_view(_("The outcome of the last operation on the project."))
-        self.report_view.setFixedHeight(90)
-        self.report_view.visible = False
+        self.outcome = Notice()
+        self.hint_label = ui.text_label()
 
-        self.widget = qt.QWidget()
-        form = qt.QFormLayout(self.widget)
-        form.setContentsMargins(0, 0, 0, 0)
-        form.addRow(_("Project:"), ui.row(self.folder_edit, self.open_button, stretch=self.folder_edit))
-        form.addRow(_("Your name:"), self.person_edit)
-        self.adding_section, self.tools_section = self._adding_section(), self._tools_section()
-        for part in (self.adding_section, self.tools_section, self.job_view.widget, self.report_view):
-            form.addRow(part)
+        names = ui.row(self.folder_edit, self.person_edit, self.open_button)
+        names.setStretch(0, 2)
+        names.setStretch(1, 1)
+        self.widget = ui.column(self.hint_label, names, self.job_view.widget, self.outcome.widget)
+        self.adding_page, self.tools_page = self._adding_page(), self._tools_page()
+        edits = self.folder_edit, self.images_edit, self.labels_edit, self.table_edit, self.output_edit
+        ui.on_change([*edits, self.values_edit, self.organs_edit], self.job_view.forget_outcome)
         actions.listeners.append(lambda name: self.update() if name is None else None)
         self.update()
 
     def update(self) -> None:
         worklist, idle = self._actions.workspace.worklist, not self.job_view.busy
-        self.open_button.enabled = self.adding_section.enabled = idle
-        self.tools_section.enabled = idle and worklist is not None
+        self.open_button.enabled = self.adding_page.enabled = idle
+        self.tools_page.enabled = idle and worklist is not None
+        self.add_button.text = _("Create project, or add to it") if worklist else _("Create project")
+        hint = _("A project is a folder that keeps the labels of many scans. Open one, or choose a new folder for it.")
+        ui.show_text(self.hint_label, "" if worklist else hint)
+        if not idle:
+            self.outcome.clear()
         self.command.show(lambda: project_jobs.draft_arguments(self._folder, draft_settings()) if worklist else [])
 
     @property
     def _folder(self) -> Path:
         return self._actions.workspace.needed_worklist().project.folder
 
-    def _adding_section(self) -> qt.QWidget:
+    def _adding_page(self) -> qt.QWidget:
         self.images_edit = ui.path_edit(
             _("NIfTI, NRRD, MHA or DICOM, at any depth."), _("A folder of scans, or a whole data set")
         )
@@ -92,21 +98,20 @@ class ProjectBox:
             _("Replace submitted or approved labels"),
             _("Otherwise such a case only gains new organs. Earlier revisions are always kept."),
         )
-        self.add_button = ui.button(_("Create project, or add to it"), _("The scans stay where they are."), self._add)
-        made = ui.section(_("New project or cases"), collapsed=bool(get_setting(settings.PROJECT)))
-        form = qt.QFormLayout(made)
-        form.addRow(_("Scans:"), self.images_edit)
-        form.addRow(_("Labels:"), self.labels_edit)
-        form.addRow("", self.predicted_box)
-        form.addRow("", self.replace_box)
-        form.addRow(_("Labelled organs:"), self.organs_edit)
-        form.addRow(_("Label values:"), self.values_edit)
-        form.addRow(_("Cases table:"), self.table_edit)
-        form.addRow(_("Scheme:"), self.scheme_selector)
-        form.addRow(self.add_button)
-        return made
+        self.add_button = ui.main_button(_("Create project"), _("The scans stay where they are."), self._add)
+        self.adding_group = ui.more_group(
+            _("More"),
+            self.predicted_box,
+            self.replace_box,
+            (_("Labelled organs:"), self.organs_edit),
+            (_("Label values:"), self.values_edit),
+            (_("Cases table:"), self.table_edit),
+            (_("Scheme:"), self.scheme_selector),
+        )
+        folders = ui.form((_("Scans:"), self.images_edit), (_("Labels:"), self.labels_edit))
+        return ui.column(folders, self.add_button, self.adding_group)
 
-    def _tools_section(self) -> qt.QWidget:
+    def _tools_page(self) -> qt.QWidget:
         self.check_button = ui.button(_("Check"), _("Find problems in the scans and labels."), self._check)
         tip = _("Repair the unreadable cases. Let any syncing finish first. Nothing is deleted.")
         self.repair_button = ui.button(_("Repair"), tip, self._repair)
@@ -133,17 +138,18 @@ class ProjectBox:
             _("Approved only"), _("Otherwise submitted cases are exported too. Drafts never are.")
         )
         self.export_button = ui.button(_("Export"), _("Write the labels for other tools."), self._export)
-        made = ui.section(_("Check, draft and export"), collapsed=True)
-        form = qt.QFormLayout(made)
-        form.addRow(ui.row(self.check_button, self.repair_button, self.draft_button))
-        form.addRow(ahead_box)
-        form.addRow(_("Command:"), self.command.edit)
-        form.addRow(_("Export to:"), self.output_edit)
-        form.addRow(ui.row(self.layout_selector, self.approved_box, self.export_button))
-        return made
+        self.tools_group = ui.more_group(_("Draft all from a shell"), self.command.edit)
+        return ui.column(
+            ui.row(self.check_button, self.repair_button, self.draft_button),
+            ahead_box,
+            ui.form((_("Export to:"), self.output_edit)),
+            ui.row(self.layout_selector, self.approved_box, self.export_button),
+            self.tools_group,
+        )
 
     def _open(self) -> None:
-        self.report_view.visible = False
+        self.outcome.clear()
+        self.job_view.forget_outcome()
         self._actions.open_project(self.folder_edit.currentPath)
 
     def _add(self) -> None:
@@ -152,7 +158,7 @@ class ProjectBox:
         def open_project(job: AsyncJob) -> None:
             if job.state == "done":
                 self._report(job, _("Cases added: {count}.").format(count=len(job.value.new_cases)))
-                self.adding_section.collapsed, self.replace_box.checked = True, False
+                self.replace_box.checked = False
                 self._actions.open_project(folder)
 
         request = InitProjectRequest(
@@ -166,37 +172,45 @@ class ProjectBox:
             state="drafted" if self.predicted_box.checked else None,
         )
         person, replace = self.person_edit.text, self.replace_box.checked
-        self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project)
+        self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project, again=self._add)
 
     def _check(self) -> None:
-        self._run(lambda: ThreadJob(partial(check_project, self._folder)), _("Problems found: {count}."), len)
+        self._run(lambda: ThreadJob(partial(check_project, self._folder)), self._check, _("Problems found: {count}."), len)
 
     def _repair(self) -> None:
         person = self._actions.workspace.needed_worklist().person
         repair = partial(repair_project, self._folder, None, person=person)
-        self._run(lambda: ThreadJob(repair), _("Cases repaired: {count}."))
+        self._run(lambda: ThreadJob(repair), self._repair, _("Cases repaired: {count}."))
 
     def _draft(self) -> None:
         engine = current_engine().run_by(self._actions.workspace.needed_worklist().person)
-        self._run(lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine))
+        self._run(
+            lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine),
+            self._draft,
+            remedies=partial(for_drafting_model, runner=self.job_view, again=self._draft),
+        )
 
     def _export(self) -> None:
         choices = self.output_edit.currentPath, self.layout_selector.currentData, self.approved_box.checked
-        self._run(lambda: project_jobs.start_export(self._folder, *choices), _("Cases exported: {count}."))
+        self._run(lambda: project_jobs.start_export(self._folder, *choices), self._export, _("Cases exported: {count}."))
 
     def _run(
         self,
         start: Callable[[], AsyncJob],
+        again: Callable[[], None],
         summary: str = "",
         count: Callable[[Any], int] = lambda done: len(done.cases),
+        remedies: Callable[[Cause | None], list[Remedy]] = lambda _cause: [],
     ) -> None:
         def show(job: AsyncJob) -> None:
-            self._report(job, summary.format(count=count(job.value)) if summary and job.state == "done" else "")
+            if summary and job.state == "done":
+                self._report(job, summary.format(count=count(job.value)))
+            elif drafted := [result for result in job.results if "case" in result]:
+                self._report(job, _("Cases drafted: {count}.").format(count=len(drafted)))
             self._actions.refresh_worklist()
 
-        self.job_view.run(start, show)
+        self.job_view.run(start, show, again=again, remedies=remedies)
 
     def _report(self, job: AsyncJob, summary: str) -> None:
-        lines = [summary, *(job.errors if job.state == "done" else ()), *(result["message"] for result in job.results)]
-        self.report_view.plainText = "\n".join(filter(None, lines))
-        self.report_view.visible = bool(self.report_view.plainText)
+        lines = [*(job.errors if job.state == "done" else ()), *(result["message"] for result in job.results)]
+        self.outcome.announce(summary, details=in_panel_words("\n".join(lines)))

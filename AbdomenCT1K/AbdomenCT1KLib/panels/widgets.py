@@ -1,5 +1,6 @@
 """Small pieces that the panels are made of."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from abdomenct.core.devices import DEVICES
 from AbdomenCT1KLib.logic.engine import shell_line
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 
+SPACING_PX = 4
 _CHANGE_SIGNALS = (
     (qt.QComboBox, "currentTextChanged(QString)"),
     (qt.QLineEdit, "textChanged(QString)"),
@@ -21,25 +23,85 @@ _CHANGE_SIGNALS = (
 )
 
 
+class _WrappedLabel(qt.QLabel):
+    """Its least height is that of its wrapped text. Qt's own label lets a nested layout squash it or its neighbours."""
+
+    def hasHeightForWidth(self) -> bool:
+        return False
+
+    def sizeHint(self) -> qt.QSize:
+        return qt.QSize(0, max(0, self.heightForWidth(self.width)))  # A long path must not widen the panel.
+
+    def minimumSizeHint(self) -> qt.QSize:
+        return self.sizeHint()
+
+    def resizeEvent(self, event: Any) -> None:
+        if event.size().width() != event.oldSize().width():
+            self.updateGeometry()
+
+
 def text_label(text: str = "") -> qt.QLabel:
     """Wraps, can be copied, and shows a file's name as text whatever it contains."""
-    label = qt.QLabel(text)
-    label.textFormat = qt.Qt.PlainText
-    label.wordWrap = True
+    label = _WrappedLabel()
+    label.textFormat, label.wordWrap, label.text = qt.Qt.PlainText, True, text
     label.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
-    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)  # A long path must not widen the panel.
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
     return label
+
+
+def breakable(text: str) -> str:
+    """Lets a word that is wider than a panel wrap, such as a DICOM UID."""
+    return re.sub(r"[^\s/-]{30}(?=[^\s/-]{2})", "\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
 def show_text(label: qt.QLabel, text: str, is_error: bool = False) -> None:
     label.styleSheet = "color: #d9412e;" if is_error else ""
-    label.text, label.visible = text, bool(text)
+    label.text, label.visible = breakable(text), bool(text)
+
+
+def emphasized(widget: qt.QWidget) -> qt.QWidget:
+    font = qt.QFont()
+    font.setBold(True)
+    widget.font = font
+    return widget
 
 
 def button(text: str, tool_tip: str, action: Callable[[], object]) -> qt.QPushButton:
     made = qt.QPushButton(text)
     made.toolTip = tool_tip
     made.connect("clicked()", lambda: action())
+    return made
+
+
+def main_button(text: str, tool_tip: str, action: Callable[[], object]) -> qt.QPushButton:
+    """The one that takes the work a step on."""
+    made, palette = emphasized(button(text, tool_tip, action)), qt.QPalette()
+    for group in (qt.QPalette.Active, qt.QPalette.Inactive):
+        palette.setColor(group, qt.QPalette.Button, qt.QColor(25, 95, 175))
+        palette.setColor(group, qt.QPalette.ButtonText, qt.QColor(255, 255, 255))
+    made.palette = palette
+    return made
+
+
+def tool_button(text: str, tool_tip: str, action: Callable[[], object] = lambda: None) -> qt.QToolButton:
+    """Flat, and no wider than its text."""
+    made = qt.QToolButton()
+    made.text, made.toolTip, made.autoRaise = text, tool_tip, True
+    made.connect("clicked()", lambda: action())
+    return made
+
+
+def menu_button(text: str, tool_tip: str) -> qt.QToolButton:
+    made = tool_button(text, tool_tip)
+    made.setMenu(qt.QMenu(made))
+    made.popupMode, made.menu().toolTipsVisible = qt.QToolButton.InstantPopup, True
+    return made
+
+
+def menu_item(menu: qt.QMenu, text: str, tool_tip: str, action: Callable[[], object]) -> qt.QAction:
+    made = menu.addAction(text)
+    made.toolTip = tool_tip
+    made.connect("triggered()", lambda: action())
     return made
 
 
@@ -76,16 +138,18 @@ def text_view(tool_tip: str) -> qt.QPlainTextEdit:
     return made
 
 
-def more_group(title: str) -> tuple[ctk.ctkCollapsibleGroupBox, qt.QFormLayout]:
+def more_group(title: str, *rows: Any) -> ctk.ctkCollapsibleGroupBox:
+    """A ``form`` that is out of the way until it is opened."""
     group = ctk.ctkCollapsibleGroupBox()
+    column(form(*rows), inside=group).layout().setContentsMargins(*[SPACING_PX] * 4)
     group.title, group.collapsed = title, True
-    return group, qt.QFormLayout(group)
+    return group
 
 
-def on_change(widgets: Iterable[qt.QWidget], changed: Callable[[], None]) -> None:
+def on_change(widgets: Iterable[qt.QWidget], *changed: Callable[[], None]) -> None:
     for widget in widgets:
         signal = next(signal for kind, signal in _CHANGE_SIGNALS if isinstance(widget, kind))
-        widget.connect(signal, lambda _value: changed())
+        widget.connect(signal, lambda _value: [call() for call in changed])
 
 
 def timer(interval_ms: int, action: Callable[[], object]) -> qt.QTimer:
@@ -97,6 +161,7 @@ def timer(interval_ms: int, action: Callable[[], object]) -> qt.QTimer:
 
 def row(*parts: qt.QWidget, stretch: qt.QWidget = None) -> qt.QHBoxLayout:
     layout = qt.QHBoxLayout()
+    layout.setSpacing(SPACING_PX)
     for part in parts:
         layout.addWidget(part, int(part is stretch))
     return layout
@@ -106,11 +171,25 @@ def column(*parts: Any, inside: qt.QWidget = None) -> qt.QWidget:
     """Stacks widgets and rows inside a frame, or else in a new widget with no margins."""
     widget = qt.QWidget() if inside is None else inside
     layout = qt.QVBoxLayout(widget)
+    layout.setSpacing(SPACING_PX)
     if inside is None:
         layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
         # PythonQt's classes do not derive from each other in Python, so isinstance would deny that a row is a layout.
         (layout.addLayout if part.inherits("QLayout") else layout.addWidget)(part)
+    return widget
+
+
+def form(*rows: Any, inside: qt.QWidget = None) -> qt.QWidget:
+    """Each row is a title and its field, or a widget or layout that takes the whole width."""
+    widget = qt.QWidget() if inside is None else inside
+    layout = qt.QFormLayout(widget)
+    layout.setSpacing(SPACING_PX)
+    layout.fieldGrowthPolicy = qt.QFormLayout.AllNonFixedFieldsGrow  # On macOS, fields would keep their least width.
+    if inside is None:
+        layout.setContentsMargins(0, 0, 0, 0)
+    for parts in rows:
+        layout.addRow(*(parts if isinstance(parts, tuple) else [parts]))
     return widget
 
 

@@ -64,6 +64,12 @@ def list_models() -> list[ListedModel]:
     return models
 
 
+def drafting_models() -> list[ListedModel]:
+    """All models but the locators, which are too coarse to draft with."""
+    locators = {model.locator for model in CATALOGUE.values()}
+    return [model for model in list_models() if model.name not in locators & CATALOGUE.keys()]
+
+
 def remove_model(name: str) -> None:
     """Deletes the installed copy. The folder or zip that it was added from is not touched."""
     folder = model_folder(name)

@@ -16,6 +16,7 @@ from AbdomenCT1KLib.logic.path_fields import optional_path
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.paging import expanding
 from AbdomenCT1KLib.panels.settings import current_engine, get_setting, set_setting
 
 _SLURM_OPTIONS, _FROM_FILE = "SlurmOptions", "file"
@@ -31,7 +32,6 @@ class BenchmarkForm:
         )
         self.method_selector = ui.selector(_("Methods that run in one folder share its table."))
         self.method_label = ui.text_label()
-        self.method_label.maximumHeight = 2 * self.method_label.fontMetrics().lineSpacing() + 2
         self.preset_selector, self.epochs_box = fields.preset_selector(), fields.epochs_box()
         self.splits_selector = ui.selector(
             _("Which cases train and which test. The plan lists them."),
@@ -54,7 +54,7 @@ class BenchmarkForm:
         self.slurm_edit.text = get_setting(_SLURM_OPTIONS)
         self.command = ui.CommandLine()
         self.plan_button = ui.button(_("Plan"), _("List the cases and steps, with time and disk space."), self._plan)
-        self.start_button = ui.button(
+        self.start_button = ui.main_button(
             _("Start"), _("It goes on if Slicer quits. No finished step repeats."), self._start
         )
         self.plan_view = ui.text_view(_("The plan of the benchmark as it is set above."))
@@ -66,25 +66,28 @@ class BenchmarkForm:
         choices = self.method_selector, self.preset_selector, self.splits_selector, self.device_selector, self.slurm_box
         numbers = self.epochs_box, self.rounds_box, self.seed_box, self.tolerance_box, self.jobs_box
         texts = self.settings_edit, self.output_edit, self.predictions_edit, self.slurm_edit
-        ui.on_change([*choices, *numbers, *texts], self.update)
+        ui.on_change([*choices, *numbers, *texts], self.update, self.job_view.forget_outcome)
         self._list_methods()
 
     def _lay_out(self) -> None:
-        self.more, more = ui.more_group(_("More"))
-        more.addRow(_("Predictions:"), self.predictions_edit)
-        more.addRow(_("NSD within:"), fields.even_row(self.tolerance_box, self.seed_box))
-        more.addRow(_("Device:"), fields.even_row(self.device_selector, self.jobs_box))
-        more.addRow(self.slurm_box, self.slurm_edit)
-        form = qt.QFormLayout()
-        form.addRow(_("Benchmark:"), fields.even_row(self.benchmark_selector, self.method_selector))
-        form.addRow(self.method_label)
-        form.addRow(_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box, self.rounds_box))
-        form.addRow(_("Cases:"), fields.even_row(self.splits_selector, self.settings_edit))
-        form.addRow(_("Folder:"), self.output_edit)
-        form.addRow(self.more)
-        form.addRow(_("Command:"), self.command.edit)
-        form.addRow(ui.row(self.plan_button, self.start_button))
-        self.widget = ui.column(form, self.job_view.widget, self.plan_view, inside=qt.QWidget())
+        self.more = ui.more_group(
+            _("More"),
+            (_("Folder:"), self.output_edit),
+            (_("Predictions:"), self.predictions_edit),
+            (_("NSD within:"), fields.even_row(self.tolerance_box, self.seed_box)),
+            (_("Device:"), fields.even_row(self.device_selector, self.jobs_box)),
+            (self.slurm_box, self.slurm_edit),
+            (_("Command:"), self.command.edit),
+        )
+        form = ui.form(
+            (_("Benchmark:"), self.benchmark_selector),
+            (_("Method:"), fields.even_row(self.method_selector, self.rounds_box)),
+            ("", self.method_label),
+            (_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box)),
+            (_("Cases:"), fields.even_row(self.splits_selector, self.settings_edit)),
+        )
+        buttons = ui.row(self.plan_button, self.start_button)
+        self.widget = expanding(ui.column(form, buttons, self.job_view.widget, self.more, self.plan_view))
         self.widget.layout().setStretchFactor(self.plan_view, 1)
 
     @property

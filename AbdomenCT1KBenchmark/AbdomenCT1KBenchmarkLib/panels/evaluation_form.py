@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import qt
 from slicer.i18n import tr as _
 
 from abdomenct.core.scheme import DEFAULT_SCHEME
@@ -13,9 +12,10 @@ from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.widgets import CommandLine, button, line_edit, more_group, on_change, path_edit
+from AbdomenCT1KLib.panels.widgets import CommandLine, line_edit, path_edit
 
 
 class EvaluationForm:
@@ -24,8 +24,8 @@ class EvaluationForm:
         self.job_view = JobView(self.update)
         values_tip = _("What the values mean: totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney.")
         self.edits = {
-            "reference": path_edit(_("A folder of label files.")),
-            "predictions": path_edit(_("A folder of label files, named as the references are.")),
+            "reference": path_edit(_("A folder of label files."), _("The folder of the ground truth")),
+            "predictions": path_edit(_("A folder of label files, named as the references are."), _("The folder of labels to score")),
             "scans": path_edit(_("To see the labels on their scans."), _("Optional")),
             "cases": path_edit(
                 _("Its column annotated_organs says which organs each reference has."),
@@ -41,22 +41,17 @@ class EvaluationForm:
             "prediction_labels": line_edit(values_tip, _("The scheme's")),
         }
         self.tolerance_box, self.command = fields.tolerance_box(), CommandLine()
-        self.start_button = button(_("Evaluate"), _("Only the report needs the engine."), self._start)
+        self.start_button = ui.main_button(_("Evaluate"), _("Only the report needs the engine."), self._start)
 
-        self.widget = qt.QWidget()
-        form, (group, more) = qt.QFormLayout(self.widget), more_group(_("More"))
-        titles = [_("Reference:"), _("Prediction:"), _("Scans:"), _("Cases table:"), _("Folder:")]
-        for title, edit in zip(titles, self.edits.values(), strict=True):
-            form.addRow(title, edit)
-        titles = [_("Scheme:"), _("Organs:"), _("Reference's values:"), _("Prediction's values:")]
-        for title, edit in zip(titles, self.words.values(), strict=True):
-            more.addRow(title, edit)
-        form.addRow(_("NSD within:"), self.tolerance_box)
-        form.addRow(group)
-        form.addRow(_("Command:"), self.command.edit)
-        form.addRow(self.start_button)
-        form.addRow(self.job_view.widget)
-        on_change([*self.edits.values(), *self.words.values(), self.tolerance_box], self.update)
+        paths = [_("Reference:"), _("Prediction:"), _("Scans:"), _("Cases table:"), _("Folder:")]
+        words = [_("Scheme:"), _("Organs:"), _("Reference's values:"), _("Prediction's values:")]
+        edits = [*self.edits.values(), *self.words.values()]
+        rows = list(zip(paths + words, edits, strict=True))
+        self.more = ui.more_group(
+            _("More"), *rows[3:], (_("NSD within:"), self.tolerance_box), (_("Command:"), self.command.edit)
+        )
+        self.widget = ui.column(ui.form(*rows[:3]), self.start_button, self.job_view.widget, self.more)
+        ui.on_change([*edits, self.tolerance_box], self.update, self.job_view.forget_outcome)
 
     @property
     def request(self) -> EvaluateRequest:
@@ -76,4 +71,4 @@ class EvaluationForm:
 
         with reported_to(self.job_view.show_error):
             request = self.request
-            self.job_view.run(lambda: start_evaluation(request, current_engine()), show)
+            self.job_view.run(lambda: start_evaluation(request, current_engine()), show, again=self._start)

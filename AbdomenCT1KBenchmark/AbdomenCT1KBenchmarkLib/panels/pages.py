@@ -15,27 +15,48 @@ from AbdomenCT1KBenchmarkLib.panels.evaluation_form import EvaluationForm
 from AbdomenCT1KBenchmarkLib.panels.results_box import ResultsBox
 from AbdomenCT1KBenchmarkLib.panels.runs_box import RunsBox
 from AbdomenCT1KBenchmarkLib.panels.training_form import TrainingForm
+from AbdomenCT1KLib.panels.engine_box import EngineBox
+from AbdomenCT1KLib.panels.paging import Tabs
 from AbdomenCT1KLib.panels.settings import PROJECT, get_setting
 from AbdomenCT1KLib.panels.widgets import column, on_change, path_edit, row
 
 
 class Pages:
     def __init__(self) -> None:
-        self.project_edit = path_edit(_("A project, or a benchmark's folder as it was downloaded."))
+        self.project_edit = path_edit(_("A project, or a benchmark's folder as it was downloaded."), _("Choose the labelled cases to work with"))
         self._offered_project, self._follows_run = "", True
         self.benchmark = BenchmarkForm(self._project, self.watch)
         self.training = TrainingForm(self._project, self.watch)
         self.evaluation, self.results = EvaluationForm(self._show_evaluation), ResultsBox(Viewer(slicer.mrmlScene))
         self.runs = RunsBox(self._project, self._show_run_results)
         self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
-        self.tabs, titles = qt.QTabWidget(), (_("Benchmark"), _("Train"), _("Evaluate"), _("Runs"), _("Results"))
-        for widget, title in zip([page.widget for page in self._pages], titles, strict=True):
-            self.tabs.addTab(widget, title)
+        self.engine_box = EngineBox()
+        titles = _("Benchmark"), _("Train"), _("Evaluate"), _("Runs"), _("Results")
+        self.tabs = Tabs(*zip(titles, [page.widget for page in self._pages], strict=True), (_("Engine"), self.engine_box.widget))
 
-        self.widget = column(row(qt.QLabel(_("Project:")), self.project_edit, stretch=self.project_edit), self.tabs)
-        self.widget.layout().setStretchFactor(self.tabs, 1)
-        on_change([self.project_edit], self._update)
-        self.tabs.connect("currentChanged(int)", lambda _index: self._update())
+        project = row(qt.QLabel(_("Project:")), self.project_edit, stretch=self.project_edit)
+        self.widget = column(project, self.tabs.widget)
+        self.widget.layout().setStretchFactor(self.tabs.widget, 1)
+        on_change([self.project_edit], self._on_project)
+        self.tabs.widget.connect("currentChanged(int)", lambda _index: self._update())
+
+    @property
+    def choices(self) -> dict[str, qt.QWidget]:
+        """By their names in the parameter node. A benchmark comes before its method, since it lists the methods."""
+        benchmark, training = self.benchmark, self.training
+        return {
+            "Benchmark": benchmark.benchmark_selector,
+            "Method": benchmark.method_selector,
+            "BenchmarkPreset": benchmark.preset_selector,
+            "BenchmarkEpochs": benchmark.epochs_box,
+            "Rounds": benchmark.rounds_box,
+            "Seed": benchmark.seed_box,
+            "BenchmarkTolerance": benchmark.tolerance_box,
+            "TrainingPreset": training.preset_selector,
+            "TrainingEpochs": training.epochs_box,
+            "EvaluationTolerance": self.evaluation.tolerance_box,
+            "Metric": self.results.metric_selector,
+        }
 
     def enter(self) -> None:
         if self.project_edit.currentPath == self._offered_project:  # One that was chosen here stays.
@@ -44,7 +65,7 @@ class Pages:
         is_first_look = self.runs.watcher.folder is None
         self.runs.enter()
         if is_first_look and self.runs.watcher.folder and Launch(self.runs.watcher.folder).is_running:
-            self.tabs.setCurrentWidget(self.runs.widget)
+            self.tabs.show(self.runs.widget)
         self.training.list_teachers()
         self._update()
 
@@ -57,27 +78,34 @@ class Pages:
         self.exit()
         for page in self._pages:
             page.job_view.shut_down()
+        self.engine_box.shut_down()
 
     def watch(self, folder: Path) -> None:
         self._follows_run = True
         self.runs.watch(folder)
-        self.tabs.setCurrentWidget(self.runs.widget)
+        self.tabs.show(self.runs.widget)
 
     def _project(self) -> str:
         return str(self.project_edit.currentPath)
 
+    def _on_project(self) -> None:
+        for page in (self.benchmark, self.training):
+            page.job_view.forget_outcome()
+        self._update()
+
     def _update(self) -> None:
         for page in self._pages:
             page.update()
+        self.engine_box.refresh()
 
     def _show_evaluation(self, results: Results) -> None:
         self._follows_run = False
         self.results.show(results)
-        self.tabs.setCurrentWidget(self.results.widget)
+        self.tabs.show(self.results.widget)
 
     def _show_run_results(self, results: Results, is_asked_for: bool) -> None:
         self._follows_run |= is_asked_for
         if self._follows_run:
             self.results.show(results)
         if is_asked_for:
-            self.tabs.setCurrentWidget(self.results.widget)
+            self.tabs.show(self.results.widget)

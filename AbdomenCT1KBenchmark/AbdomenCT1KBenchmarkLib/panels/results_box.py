@@ -14,6 +14,7 @@ from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.paging import expanding
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
 
 
@@ -29,8 +30,6 @@ class ResultsBox:
         self.metric_selector.minimumContentsLength = 8
         self.report_button = ui.button(_("Report"), _("Open it in the browser."), self._open_report)
         self.summary_table = ui.row_table(_("Mean ± SD. Choose a row to list its cases."))
-        cell_width = self.summary_table.fontMetrics().horizontalAdvance("88.8 ± 8.88")
-        self.summary_table.minimumWidth = 6 * cell_width  # Four organs.
         self.case_table = ui.row_table(_("Worst first. Click a score to see where that organ has its largest error."))
         for table in (self.summary_table, self.case_table):
             table.horizontalHeader().stretchLastSection = False
@@ -47,7 +46,7 @@ class ResultsBox:
             _("Ground truth, filled"), _("Show the labels that were scored against."), True
         )
         self.prediction_box = ui.check_box(_("Prediction, outlined"), _("Show the labels that were scored."), True)
-        self.close_button = ui.button(_("Close case"), _("Bring back what the views showed before."), self.close_case)
+        self.close_button = ui.button(_("Close"), _("Bring back what the views showed before."), self.close_case)
 
         heading = ui.row(self.title_label, self.metric_selector, self.report_button, stretch=self.title_label)
         scores = ui.column(heading, self.summary_table, self.caveat_label, self.details)
@@ -56,14 +55,14 @@ class ResultsBox:
             part.minimumHeight = 90
             part.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
         shown = ui.row(self.reference_box, self.prediction_box, self.close_button)
-        self.widget = ui.column(scores, self.job_view.widget, self.case_label, shown, inside=qt.QWidget())
+        self.widget = expanding(ui.column(scores, self.job_view.widget, self.case_label, shown))
         self.widget.layout().setStretchFactor(scores, 1)
         ui.on_change([self.metric_selector], self._fill)
         ui.on_change([self.reference_box, self.prediction_box], self._update_case)
         self.summary_table.connect("itemSelectionChanged()", self._fill_cases)
         self.case_table.connect("cellClicked(int,int)", self._open_case)
         self.case_table.connect("cellActivated(int,int)", self._open_case)
-        self.title_label.text = _("No results yet.")
+        self.title_label.text = _("No results yet. Evaluate two folders, or choose a run under Runs.")
         self.report_button.enabled = False
         self._update_case()
 

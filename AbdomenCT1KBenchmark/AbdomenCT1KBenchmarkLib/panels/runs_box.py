@@ -12,8 +12,11 @@ from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, WatchedRun
 from AbdomenCT1KBenchmarkLib.panels.plots import Picture
 from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.failures import in_panel_words
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.notice import Notice
+from AbdomenCT1KLib.panels.paging import expanding, page
 from AbdomenCT1KLib.panels.settings import current_engine
 
 _TICK_MS = 50
@@ -30,7 +33,7 @@ class RunsBox:
         self.job_view = JobView(self.update)
         self.run_selector = ui.selector(_("The runs that were started or opened on this computer."))
         self.open_button = ui.button(_("Open..."), _("A run's output folder, wherever it was started."), self._browse)
-        self.progress_bar, self.status_label = qt.QProgressBar(), ui.text_label()
+        self.progress_bar, self.status_label, self.failure = qt.QProgressBar(), ui.text_label(), Notice()
         self.cancel_button = ui.button(_("Cancel"), _("Stop it. Finished steps and epochs are kept."), self._cancel)
         self.resume_button = ui.button(_("Resume"), _("Go on, with the labels as they are now."), self._resume)
         self.results_button = ui.button(_("Results"), _("The scores so far."), self._open_results)
@@ -44,13 +47,15 @@ class RunsBox:
         self.details.addTab(self.log_view, _("Log"))
         self.command = ui.CommandLine()
 
-        self.widget = qt.QWidget()
-        layout = qt.QVBoxLayout(self.widget)
-        layout.addLayout(ui.row(self.run_selector, self.open_button, stretch=self.run_selector))
-        layout.addLayout(ui.row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button))
-        for part, stretch in ((self.status_label, 0), (self.job_view.widget, 0), (self.table, 2), (self.details, 3)):
-            layout.addWidget(part, stretch)
-        layout.addLayout(ui.row(qt.QLabel(_("Command:")), self.command.edit))
+        self.details.addTab(page(ui.column(self.command.edit)), _("Command"))
+
+        self.widget = ui.column(
+            ui.row(self.run_selector, self.open_button, stretch=self.run_selector),
+            ui.row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button),
+            *(self.status_label, self.failure.widget, self.job_view.widget, self.table, self.details),
+        )
+        for part, stretch in ((self.table, 2), (self.details, 3)):
+            expanding(self.widget).layout().setStretchFactor(part, stretch)
         self.run_selector.connect("activated(int)", lambda index: self.watch(self.run_selector.itemData(index)))
         self.table.connect("itemSelectionChanged()", self._choose_step)
         self.details.connect("currentChanged(int)", lambda _index: self._scroll_log_to_end())
@@ -83,11 +88,12 @@ class RunsBox:
         self.results_button.enabled = bool(snapshot and snapshot.results and snapshot.results.names)
         self.progress_bar.value = round(100 * run.status.fraction) if run else 0
         text = "" if self.watcher.folder else _("No run yet. Start a benchmark or a training, or open a run's folder.")
+        failure = run.status.message if run and run.status.state == StepState.FAILED else ""
         if run:
             state = _("Cancelling") if run.is_cancelling else _state_name(run.status.state)
-            text = "\n".join([f"{state}. {run.status.message}".strip(), *run.warnings[-3:]])
-        has_failed = bool(run and run.status.state == StepState.FAILED)
-        ui.show_text(self.status_label, self.watcher.error or text, bool(self.watcher.error) or has_failed)
+            text = "\n".join([f"{state}. {'' if failure else run.status.message}".strip(), *run.warnings[-3:]])
+        ui.show_text(self.status_label, in_panel_words(text))
+        self.failure.follow(self.watcher.error or failure)
         self.command.show(lambda: run.resume_arguments if run else [])
         self._fill(
             [_cells(_("Whole run"), run.status), *(_cells(step.name, step.status) for step in run.steps)] if run else []

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import qt
 from slicer.i18n import tr as _
 
 from abdomenct.models.store import list_models
@@ -11,9 +10,10 @@ from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.requests import completed
 from AbdomenCT1KBenchmarkLib.logic.watching import start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.widgets import CommandLine, button, device_selector, on_change, path_edit, selector
+from AbdomenCT1KLib.panels.widgets import CommandLine, device_selector, on_change, path_edit, selector
 
 
 class TrainingForm:
@@ -27,19 +27,19 @@ class TrainingForm:
         self.device_selector = device_selector()
         self.output_edit = path_edit(_("A new folder for the model."), _("model, in the project"))
         self.command = CommandLine()
-        self.start_button = button(_("Train"), _("On the finished cases. It goes on if Slicer quits."), self._start)
+        self.start_button = ui.main_button(_("Train"), _("On the finished cases. It goes on if Slicer quits."), self._start)
 
-        self.widget = qt.QWidget()
-        form = qt.QFormLayout(self.widget)
-        form.addRow(_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box))
-        form.addRow(_("Teacher:"), self.teacher_selector)
-        form.addRow(_("Device:"), self.device_selector)
-        form.addRow(_("Folder:"), self.output_edit)
-        form.addRow(_("Command:"), self.command.edit)
-        form.addRow(self.start_button)
-        form.addRow(self.job_view.widget)
+        form = ui.form(
+            (_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box)),
+            (_("Teacher:"), self.teacher_selector),
+        )
+        self.more = ui.more_group(
+            _("More"), (_("Device:"), self.device_selector), (_("Folder:"), self.output_edit), (_("Command:"), self.command.edit)
+        )
+        hint = ui.text_label(_("Trains a model on the project's submitted and approved cases."))
+        self.widget = ui.column(hint, form, self.start_button, self.job_view.widget, self.more)
         chosen = self.preset_selector, self.epochs_box, self.teacher_selector, self.device_selector, self.output_edit
-        on_change(chosen, self.update)
+        on_change(chosen, self.update, self.job_view.forget_outcome)
 
     @property
     def request(self) -> TrainRequest:

@@ -4,22 +4,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from abdomenct.core.drawing import Drawing
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_labels, read_scan, write_volume
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.records import write_json
+from abdomenct.core.home import home_folder
 from abdomenct.core.progress import Progress
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, load_scheme
 from abdomenct.core.terminology import segment_styles
-from abdomenct.core.volume import Array
+from abdomenct.core.volume import Array, Volume
+from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.requests import DraftSettings, SegmentRequest
-from abdomenct.models.catalogue import CATALOGUE
-from abdomenct.models.requests import AddModelRequest
-from abdomenct.models.store import ListedModel, list_models
+from abdomenct.inference.sample import SAMPLE_FILE_NAME, SAMPLE_SHA256, SAMPLE_URL
+from abdomenct.models.download import DownloadError, download
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
-from AbdomenCT1KLib.logic.path_fields import needed_path
 from AbdomenCT1KLib.logic.scene import (
     Node,
     Scene,
@@ -37,6 +39,7 @@ from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, source_file
 
 _LABELS_FILE, _SCHEME_FILE = "labels.nii", "scheme.json"
+_SAMPLE_TIMEOUT_S = 5  # Cancel waits for it.
 
 
 def start_reading(scene: Scene, path: Path) -> ThreadJob:
@@ -44,6 +47,38 @@ def start_reading(scene: Scene, path: Path) -> ThreadJob:
     return ThreadJob(
         lambda _progress: (as_shown(read_scan(path)), case_name(path)), lambda read: add_volume(scene, *read)
     )
+
+
+def start_reading_sample(scene: Scene) -> ThreadJob:
+    """The public sample, which is downloaded once."""
+
+    def read(progress: Progress) -> Volume:
+        path = home_folder() / "samples" / SAMPLE_FILE_NAME
+        try:
+            if not path.exists():
+                download(SAMPLE_URL, path, SAMPLE_SHA256, progress, _SAMPLE_TIMEOUT_S)
+        except DownloadError as error:
+            raise AbdomenCTError(f"The sample CT could not be downloaded from {SAMPLE_URL} ({error}).") from error
+        return as_shown(read_scan(path))
+
+    return ThreadJob(read, lambda scan: add_volume(scene, scan, "AbdominalCT"))
+
+
+def start_making_phantom(scene: Scene) -> ThreadJob:
+    return ThreadJob(lambda _progress: as_shown(make_phantom()[0]), lambda scan: add_volume(scene, scan, "Phantom"))
+
+
+def add_empty_organs(volume_node: Node) -> Node:
+    """A new segmentation node, to draw the default scheme's organs in."""
+    empty_kji = np.zeros(volume_from_node(volume_node).voxels_kji.shape, np.uint8)
+    return _add_labels(volume_node, f"{volume_node.GetName()} (labels)", empty_kji, load_scheme())
+
+
+def _add_labels(volume_node: Node, name: str, labels_kji: Array, scheme: LabelScheme) -> Node:
+    node = add_segmentation(volume_node, name)
+    drawing = Drawing.of_labels(labels_kji, segment_styles(scheme, labels_kji), {})
+    write_drawing(node, drawing, ijk_to_local(volume_node))
+    return node
 
 
 def start_draft(volume_node: Node, settings: DraftSettings, engine: Engine) -> ProcessJob:
@@ -58,9 +93,7 @@ def start_draft(volume_node: Node, settings: DraftSettings, engine: Engine) -> P
                 f"{name} differs from its files, as when slices are tilted or unevenly spaced; "
                 f"the draft is on a new volume, read from {loaded.path}."
             )
-        node = add_segmentation(on_node, f"{name} ({Path(settings.model).name} draft)")
-        drawing = Drawing.of_labels(labels_kji, segment_styles(scheme, labels_kji), {})
-        write_drawing(node, drawing, ijk_to_local(on_node))
+        node = _add_labels(on_node, f"{name} ({Path(settings.model).name} draft)", labels_kji, scheme)
         show_surfaces(node)
         return node
 
@@ -113,19 +146,6 @@ def _start(
         return take(labels_kji, drafted, used)
 
     return job.start([command], finish, prepare)
-
-
-def models() -> list[ListedModel]:
-    """All models but the locators, which are too coarse to draft with."""
-    locators = {model.locator for model in CATALOGUE.values()}
-    return [model for model in list_models() if model.name not in locators & CATALOGUE.keys()]
-
-
-def start_adding_model(typed: str, name: str, engine: Engine) -> ProcessJob:
-    """A zip or a folder. A file dialog cannot offer both, so a folder's JSON file stands for it."""
-    path = needed_path(typed, "model")
-    request = AddModelRequest(path.parent if path.suffix == ".json" else path, name=name.strip() or None)
-    return engine.start(*request.arguments)
 
 
 def shell_arguments(volume_node: Node, settings: DraftSettings, session: Session | None = None) -> list[str]:

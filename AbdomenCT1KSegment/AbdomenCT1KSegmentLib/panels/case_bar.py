@@ -1,44 +1,63 @@
-"""The open case, with Save, Submit and Next at hand."""
+"""The open case, with Submit and the ways to another case at hand."""
 
+from collections.abc import Callable
+
+import qt
+import slicer
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
+from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import state_name
 from AbdomenCT1KLib.panels.keys import Key
-from AbdomenCT1KLib.panels.widgets import button, column, row, show_text, text_label
+from AbdomenCT1KLib.panels.notice import Notice
 
 
 class CaseBar:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
-        self.case_label, self.comment_label, self.problem_label = text_label(), text_label(), text_label()
-        self.case_label.styleSheet = "font-weight: bold;"
+        self._case_items: list[qt.QAction] = []
+        self.case_label, self.comment_label = ui.emphasized(ui.text_label()), ui.text_label()
+        self.problem = Notice()
+        self.worklist_button = ui.tool_button(
+            _("Worklist"), Key.WORKLIST.tip(), lambda: slicer.util.selectModule("AbdomenCT1K")
+        )
+        self.more_button = ui.menu_button(_("Case"), _("What else can be done with this case."))
         leave = _("Save this case and open another.")
-        self.previous_button = button(_("Previous"), Key.PREVIOUS_CASE.tip(leave), lambda: actions.step(-1))
-        self.next_button = button(_("Next"), Key.NEXT_CASE.tip(leave), lambda: actions.step(+1))
-        self.save_button = button(_("Save"), Key.SAVE.tip(_("Add a revision.")), actions.save)
+        self.previous_button = ui.button(_("Previous"), Key.PREVIOUS_CASE.tip(leave), lambda: actions.step(-1))
+        self.next_button = ui.button(_("Next"), Key.NEXT_CASE.tip(leave), lambda: actions.step(+1))
+        self.save_button = ui.button(_("Save"), Key.SAVE.tip(_("Add a revision.")), actions.save)
         tip = Key.SUBMIT.tip(_("Submit the case for review, and open the next."))
-        self.submit_button = button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
+        self.submit_button = ui.main_button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
         tip = _("Save this case and close it, as to segment a scan that is in no project.")
-        self.close_button = button(_("Close"), tip, actions.close_case)
+        self.close_item = self.add_item(_("Close"), tip, actions.close_case)
 
-        buttons = row(self.previous_button, self.save_button, self.submit_button, self.next_button, self.close_button)
-        self.widget = column(self.case_label, self.comment_label, self.problem_label, buttons)
+        heading = ui.row(self.case_label, self.more_button, self.worklist_button, stretch=self.case_label)
+        buttons = ui.row(
+            self.previous_button, self.next_button, self.save_button, self.submit_button, stretch=self.submit_button
+        )
+        self.widget = ui.column(heading, buttons, self.comment_label, self.problem.widget)
         actions.listeners.append(lambda _name: self.update())
         self.update()
+
+    def add_item(self, text: str, tool_tip: str, action: Callable[[], object]) -> qt.QAction:
+        """To the menu of what is seldom done with a case."""
+        self._case_items.append(ui.menu_item(self.more_button.menu(), text, tool_tip, action))
+        return self._case_items[-1]
 
     def update(self) -> None:
         worklist, session = self._actions.workspace.worklist, self._actions.workspace.session
         self.widget.visible = worklist is not None
-        self.save_button.enabled = self.submit_button.enabled = self.close_button.enabled = session is not None
-        show_text(self.problem_label, self._actions.problem, is_error=True)
-        show_text(self.comment_label, session.correction_asked if session else "")
+        for control in (self.save_button, self.submit_button, *self._case_items):
+            control.enabled = session is not None
+        self.problem.follow(self._actions.problem)
+        ui.show_text(self.comment_label, session.correction_asked if session else "")
         if not (worklist and session):
-            self.case_label.text = _("No case is open.")
+            self.case_label.text = _("No case is open. Press Next, or choose one.")
             return
         name = session.case.name
         place = f" ({worklist.row_number[name] + 1}/{len(worklist.shown)})" if name in worklist.row_number else ""
-        self.case_label.text = f"{name}{place}: {state_name(session.state)}" + (
+        self.case_label.text = f"{ui.breakable(name)}{place}: {state_name(session.state)}" + (
             _(", not saved yet") if session.is_modified else ""
         )

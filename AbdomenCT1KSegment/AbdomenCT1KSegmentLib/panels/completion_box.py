@@ -12,7 +12,7 @@ from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels.dialogs import ask
 from AbdomenCT1KLib.panels.job_view import JobView
-from AbdomenCT1KLib.panels.widgets import button, column, row
+from AbdomenCT1KLib.panels.widgets import button, column, row, text_label
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession, SliceIndex
 from AbdomenCT1KSegmentLib.panels.stroke_tracker import shared_tracker
 
@@ -43,12 +43,13 @@ class CompletionBox:
         self.complete_button = button(_("Complete"), _("Preview what the drawn slices add and remove."), self._complete)
         self.apply_button = button(_("Apply"), _("Keep the preview. Undo reverses it in one step."), self._apply)
         self.discard_button = button(_("Discard"), _("Remove the preview."), self._discard)
-        self.changes_label = qt.QLabel()
-        self.changes_label.textFormat, self.changes_label.wordWrap = qt.Qt.RichText, True
+        self.changes_label = text_label()
+        self.changes_label.textFormat = qt.Qt.RichText
+        self.hint_label = text_label(_("Draw or correct about every fourth slice of an organ, then press Complete."))
 
         marking = row(self.mark_button, self.unmark_button, self.suggest_button)
         completing = row(self.complete_button, self.apply_button, self.discard_button)
-        self.widget = column(self.slice_list, marking, completing, self.changes_label, self.job_view.widget)
+        self.widget = column(completing, self.job_view.widget, self.changes_label, self.hint_label, self.slice_list, marking)
         self._tracker.listeners.append(self.update)
         self.widget.connect("destroyed()", lambda: self._tracker.listeners.remove(self.update))
 
@@ -60,6 +61,7 @@ class CompletionBox:
                 completing = self._tracker.completing(volume_node, segmentation_node)
         if completing is not self.completing:
             self.job_view.cancel()
+            self.job_view.forget_outcome()
             if self.completing:
                 self._tracker.discard_preview_soon(self.completing)
             self.completing = completing
@@ -77,6 +79,7 @@ class CompletionBox:
         self.slice_list.clear()
         if completing:
             self.slice_list.addItems([_describe(completing, place) for place in completing.slices(self._segment_id)])
+        self.slice_list.visible, self.hint_label.visible = self.slice_list.count > 0, self.slice_list.count == 0
 
     def settle_preview(self) -> None:
         """A preview looks like labels, but would not be saved."""

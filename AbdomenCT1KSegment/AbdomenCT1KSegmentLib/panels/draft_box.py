@@ -1,6 +1,7 @@
 """Choosing a volume and a model, and drafting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import qt
@@ -9,23 +10,34 @@ from slicer.i18n import tr as _
 
 from abdomenct.inference.requests import DraftSettings
 from abdomenct.models.catalogue import NO_LOCATOR
-from abdomenct.models.store import list_models
+from abdomenct.models.store import drafting_models, list_models
+from abdomenct.project.revisions import State
+from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.failures import Cause
+from AbdomenCT1KLib.logic.path_fields import needed_path
 from AbdomenCT1KLib.logic.scene import Node, volume_of
 from AbdomenCT1KLib.logic.work import AsyncJob
+from AbdomenCT1KLib.panels import remedies
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.notice import Notice, Remedy
 from AbdomenCT1KLib.panels.settings import DEVICE, LOCATOR, MODEL, current_engine, draft_settings, set_setting
 from AbdomenCT1KLib.panels.views import show_organs
 from AbdomenCT1KSegmentLib.logic import drafting
 
+_MOST_VOLUMES = 6  # Two lines of the announcement.
+
 
 class DraftBox:
-    def __init__(self, actions: Actions, edit: Callable[[Node, Node], None]) -> None:
-        self._actions, self._edit = actions, edit
+    """``widget`` has the choices. ``status`` has the progress and the outcome, and belongs where it always shows."""
+
+    def __init__(self, actions: Actions, edit: Callable[[Node, Node], None], on_draft: Callable[[], None]) -> None:
+        self._actions, self._edit, self._on_draft = actions, edit, on_draft
         self._session: object = None
-        self._awaits_draft = False
-        self.widget = ui.section(_("Draft"))
+        self._volume_node: Node = None
+        self._awaits_draft = self._was_modified = False
+        self.hint_label = ui.text_label()
         self.volume_selector = slicer.qMRMLNodeComboBox()
         self.volume_selector.nodeTypes = ["vtkMRMLScalarVolumeNode"]
         self.volume_selector.showChildNodeTypes = False  # Label maps are a kind of scalar volume.
@@ -34,12 +46,17 @@ class DraftBox:
         self.volume_selector.toolTip = _("Any loaded CT. While a project's case is open, it is that case's.")
         tip = _("A CT's file, or any slice of a DICOM series. It also opens files that Add Data cannot.")
         self.open_button = ui.button(_("Open..."), tip, self._browse)
+        self.first_open_button = ui.main_button(_("Open a CT..."), tip, self._browse)
+        tip = _("Download a public CT of 2 MB, and draft it.")
+        self.sample_button = ui.button(_("Try the sample"), tip, self._open_sample)
+        tip = _("A worklist for many scans, with revisions and review.")
+        self.project_button = ui.button(_("Start a project"), tip, lambda: slicer.util.selectModule("AbdomenCT1K"))
         self.model_selector = ui.selector(_("A model that is not installed is downloaded at its first use."))
         self.model_label = ui.text_label()
-        self.segment_button = ui.button(_("Segment"), _("Draft the organs. Check every label."), self._segment)
-        self.segment_button.minimumHeight = 32
-        self.job_view = JobView(self.update)
-        self.volumes_label = ui.text_label()
+        self.segment_button = ui.main_button(_("Segment"), _("Draft the organs. Check every label."), self._segment)
+        self.draw_button = ui.button(_("Draw by hand"), _("Start with empty organs, and no model."), self._draw)
+        self.job_view, self.announcement = JobView(self.update), Notice()
+        self.status = ui.column(self.job_view.widget, self.announcement.widget)
         self.locator_selector = ui.selector(
             _("The coarse model that finds the organs, so that the model runs only there.")
         )
@@ -59,21 +76,7 @@ class DraftBox:
         self.new_model_edit = ui.path_edit(tip, _("Its zip or plans.json"), folder=False)
         self.new_name_edit = ui.line_edit(_("What the list will call it."), _("Name, if any"))
         self.add_model_button = ui.button(_("Add"), _("Install a copy of the model, and choose it."), self._add_model)
-
-        self.advanced_group, advanced_form = ui.more_group(_("Advanced"))
-        advanced_form.addRow(_("Orientation:"), self.orientation_selector)
-        advanced_form.addRow("", self.postprocessing_box)
-        advanced_form.addRow(_("Locator:"), self.locator_selector)
-        advanced_form.addRow(_("Device:"), self.device_selector)
-        advanced_form.addRow(_("Command:"), self.command.edit)
-        advanced_form.addRow(_("New model:"), self.new_model_edit)
-        advanced_form.addRow("", ui.row(self.new_name_edit, self.add_model_button))
-        form = qt.QFormLayout(self.widget)
-        form.addRow(_("CT:"), ui.row(self.volume_selector, self.open_button, stretch=self.volume_selector))
-        form.addRow(_("Model:"), self.model_selector)
-        for part in (self.model_label, self.segment_button, self.job_view.widget, self.volumes_label):
-            form.addRow(part)
-        form.addRow(self.advanced_group)
+        self._lay_out()
 
         self.refresh_models()
         self.volume_selector.connect("currentNodeChanged(vtkMRMLNode*)", self._on_volume_changed)
@@ -98,7 +101,7 @@ class DraftBox:
         chosen = draft_settings()
         self._listing = True
         self.model_selector.clear()
-        for index, model in enumerate(drafting.models()):
+        for index, model in enumerate(drafting_models()):
             download = _("{name} ({size} MB download)").format(name=model.name, size=model.download_mb)
             self.model_selector.addItem(model.name if model.installed else download, model.name)
             self.model_selector.setItemData(index, model.description, qt.Qt.StatusTipRole)
@@ -112,90 +115,185 @@ class DraftBox:
         self._listing = False
         self.update()
 
+    def _lay_out(self) -> None:
+        self.advanced_group = ui.more_group(
+            _("Advanced"),
+            (_("Orientation:"), self.orientation_selector),
+            ("", self.postprocessing_box),
+            (_("Locator:"), self.locator_selector),
+            (_("Device:"), self.device_selector),
+            (_("Command:"), self.command.edit),
+            (_("New model:"), self.new_model_edit),
+            ("", ui.row(self.new_name_edit, self.add_model_button)),
+        )
+        self._first_steps = ui.column(ui.row(self.first_open_button, self.sample_button, self.project_button))
+        self.volume_selector.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self._scan_row = ui.column(ui.row(self.volume_selector, self.open_button, stretch=self.volume_selector))
+        self._drafting = ui.column(
+            ui.row(self.model_selector, self.segment_button, self.draw_button, stretch=self.model_selector),
+            self.model_label,
+        )
+        self.widget = ui.column(self.hint_label, self._first_steps, self._scan_row, self._drafting, self.advanced_group)
+
     def update(self) -> None:
         volume_node, idle = self.volume_selector.currentNode(), not self.job_view.busy
-        self.segment_button.enabled = idle and volume_node is not None
-        session = self._actions.workspace.session
-        self.volume_selector.enabled = self.open_button.enabled = idle and session is None
-        self.model_selector.enabled = self.add_model_button.enabled = idle
-        self.volumes_label.visible = idle and bool(self.volumes_label.text)
+        session, has_scan = self._actions.workspace.session, volume_node is not None
+        self._first_steps.visible, self._drafting.visible = not has_scan, has_scan
+        self._scan_row.visible = self.draw_button.visible = has_scan and session is None
+        for part in (self._first_steps, self._scan_row, self._drafting, self.add_model_button):
+            part.enabled = idle
+        self.segment_button.text = _("Segment") if current_engine().python else _("Set up and segment")
+        ui.show_text(self.hint_label, self._hint(has_scan))
         self.model_label.text = (
             self.model_selector.itemData(self.model_selector.currentIndex, qt.Qt.StatusTipRole) or ""
         )
         self.command.show(lambda: drafting.shell_arguments(volume_node, self.settings, session))
 
-    def open_scan(self, path: str) -> None:
-        def show(job: AsyncJob) -> None:
-            if job.state == "done":
-                self._edit(None, None)  # The editor would bring back the last scan and its labels.
-                self.volume_selector.setCurrentNode(job.value)
-                show_organs(job.value)
+    def _hint(self, has_scan: bool) -> str:
+        workspace = self._actions.workspace
+        if not has_scan:
+            return str(_("Open an abdominal CT to outline its liver, kidneys, spleen and pancreas, or try the sample."))
+        if not current_engine().python:
+            return str(_("The first draft installs the engine that runs the models: about 100 MB, once."))
+        if self._awaits_draft and not (workspace.is_drafting_open_case or self.job_view.busy):
+            return str(_("This case has no labels yet. Press Segment for a draft, or draw with the tools."))
+        return ""
 
-        self.job_view.run(lambda: drafting.start_reading(slicer.mrmlScene, Path(path)), show)
+    def open_scan(self, path: str) -> None:
+        def choose_another(_cause: Cause | None) -> list[Remedy]:
+            return [Remedy(_("Choose another file..."), self.open_button.toolTip, self._browse)]
+
+        start = partial(drafting.start_reading, slicer.mrmlScene, Path(path))
+        self.job_view.run(start, self._show_scan, remedies=choose_another)
 
     def _browse(self) -> None:
         if path := qt.QFileDialog.getOpenFileName(self.widget, _("Open a CT")):
             self.open_scan(path)
 
-    def _add_model(self) -> None:
-        def choose(job: AsyncJob) -> None:
-            if job.state == "done":
-                set_setting(MODEL, job.results[-1]["name"])
-                self.refresh_models()
-                self.job_view.say("\n".join([job.results[-1]["message"], *job.warnings]))
+    def _open_sample(self, start: Callable[[Node], AsyncJob] = drafting.start_reading_sample) -> None:
+        def draft(job: AsyncJob) -> None:
+            self._show_scan(job)
+            if job.state == "done" and current_engine().is_set_up and self.settings.is_installed:
+                self._segment()  # A larger download waits for a press of its own.
 
-        chosen = self.new_model_edit.currentPath, self.new_name_edit.text
-        self.job_view.run(lambda: drafting.start_adding_model(*chosen, current_engine()), choose)
+        tip = _("A generated abdomen, which needs no network.")
+        phantom = Remedy(_("Use a phantom"), tip, partial(self._open_sample, drafting.start_making_phantom))
+        choices = [remedies.retry(self._open_sample), phantom]
+        self.job_view.run(partial(start, slicer.mrmlScene), draft, remedies=lambda _cause: choices)
+
+    def _show_scan(self, job: AsyncJob) -> None:
+        if job.state == "done":
+            self._edit(None, None)  # The editor would bring back the last scan and its labels.
+            self.volume_selector.setCurrentNode(job.value)
+            show_organs(job.value)
+
+    def _draw(self) -> None:
+        with reported_to(self.job_view.show_error):
+            node = drafting.add_empty_organs(self.volume_selector.currentNode())
+            self._edit(volume_of(node), node)
+            show_organs(volume_of(node))
+            self._on_draft()
+
+    def _add_model(self) -> None:
+        def choose() -> None:
+            self.refresh_models()
+            self.announcement.announce(_("The model is installed."))
+
+        with reported_to(self.job_view.show_error):
+            path = needed_path(self.new_model_edit.currentPath, "model")
+            remedies.add_model(self.job_view, path, choose, self.new_name_edit.text, again=self._add_model)
 
     def _on_volume_changed(self, _chosen: object) -> None:
-        self.volumes_label.text = ""  # They were another scan's.
-        self.orientation_selector.currentIndex = 0
+        if (volume_node := self.volume_selector.currentNode()) is not self._volume_node:
+            self._volume_node = volume_node
+            self._forget_scan()
         self.update()
+
+    def _forget_scan(self) -> None:
+        self.announcement.clear()
+        self.job_view.forget_outcome()
+        self.orientation_selector.currentIndex = 0
 
     def _on_choice(self) -> None:
         if not self._listing:
             chosen = self.settings
             for key, value in ((MODEL, chosen.model), (LOCATOR, chosen.locator), (DEVICE, chosen.device)):
                 set_setting(key, str(value or ""))
+            self.job_view.forget_outcome()
             self.update()
 
     def _follow_case(self) -> None:
-        session = self._actions.workspace.session
-        if session and session.revision and self._awaits_draft and not self.job_view.busy:
-            self.widget.collapsed, self._awaits_draft = True, False
+        workspace, session = self._actions.workspace, self._actions.workspace.session
         if session is not self._session:
             self._session, self._awaits_draft = session, bool(session and not session.revision)
             self.job_view.cancel()  # Its draft was for another scan.
-            self.job_view.say("")
-            self.orientation_selector.currentIndex = 0
+            self._forget_scan()
             if session:
                 self.volume_selector.setCurrentNode(session.nodes.volume_node)
-            self.widget.collapsed = bool(session and session.revision)
-            self.update()
+        elif not self._awaits_draft:
+            if session and session.is_modified and not self._was_modified:
+                self.announcement.clear()  # The volumes are those of the draft.
+            self._was_modified = bool(session and session.is_modified)
+            return
+        self._was_modified = bool(session and session.is_modified)
+        if self._awaits_draft and session and (revision := session.revision):
+            self._awaits_draft = False
+            self.announcement.clear()
+            if revision.state == State.DRAFTED:
+                self.job_view.cancel()  # The draft that was made ahead came first.
+                self.job_view.forget_outcome()
+                volumes_ml = session.scheme.volumes_ml(session.saved_labels)
+                self._present(session.nodes.segmentation_node, revision.model, volumes_ml)
+        elif self._awaits_draft:
+            is_coming = workspace.is_drafting_open_case and not self._was_modified
+            self.announcement.say(_("Drafting this case. The organs appear when it is done.") if is_coming else "")
+        self.update()
 
     def _segment(self) -> None:
         volume_node, session = self.volume_selector.currentNode(), self._actions.workspace.session
-        self.volumes_label.text = ""
+        self.announcement.clear()
+        if not current_engine().python:
+            remedies.set_up_engine(self.job_view, False, self._segment)
+            return
 
         def start() -> AsyncJob:
             if session:
                 return drafting.start_case_draft(session, self.settings, current_engine())
             return drafting.start_draft(volume_node, self.settings, current_engine())
 
-        self.job_view.run(start, self._show_draft)
+        self.job_view.run(start, self._show_draft, again=self._segment_again, remedies=self._remedies)
+
+    def _segment_again(self) -> None:
+        self.refresh_models()  # A remedy may have chosen another.
+        self._segment()
+
+    def _remedies(self, cause: Cause | None) -> list[Remedy]:
+        def believe(orientation: str) -> None:
+            self.orientation_selector.currentIndex = self.orientation_selector.findData(orientation)
+            self._segment()
+
+        if cause != Cause.ORIENTATION:
+            return remedies.for_drafting_model(cause, self.job_view, self._segment_again)
+        return [
+            Remedy(_("The header is wrong"), _("Draft the scan as its anatomy lies."), lambda: believe("auto")),
+            Remedy(_("The header is right"), _("As in situs inversus."), lambda: believe("header")),
+        ]
 
     def _show_draft(self, job: AsyncJob) -> None:
-        model = self.settings.model
+        model = str(self.settings.model)
         self.refresh_models()  # The model may have been downloaded.
         if job.state == "done":
-            volume_node = volume_of(job.value)
-            self.volume_selector.setCurrentNode(volume_node)
-            volumes = ", ".join(
-                _("{organ} {ml:.0f} ml").format(organ=name, ml=ml) for name, ml in job.results[-1]["volumes_ml"].items()
-            )
-            drafted = _("Drafted by {model}: {volumes}").format(model=model, volumes=volumes)
-            self.volumes_label.text = "\n".join(filter(None, [drafted, job.results[-1]["notes"]]))
-            self._edit(volume_node, job.value)
-            show_organs(volume_node, job.value)
-        elif job.state == "failed":
-            self.advanced_group.collapsed = False  # It holds the remedies: the orientation, the device, another model.
+            self._volume_node = volume_of(job.value)  # It may be a new one, and the job's warnings are about it.
+            self.volume_selector.setCurrentNode(self._volume_node)
+            self._awaits_draft, self._was_modified = False, True
+            self._present(job.value, model, job.results[-1]["volumes_ml"], job.results[-1]["notes"])
+
+    def _present(self, node: Node, model: str, volumes_ml: Mapping[str, float], notes: str = "") -> None:
+        volumes = [_("{organ} {ml:.0f} ml").format(organ=name, ml=ml) for name, ml in volumes_ml.items()]
+        shown = ", ".join(volumes[:_MOST_VOLUMES] + ["…"] * (len(volumes) > _MOST_VOLUMES))
+        drafted = _("Drafted by {model}: {volumes}.").format(model=model, volumes=shown)
+        self.announcement.announce(drafted, details="\n".join([", ".join(volumes), notes]) if notes or "…" in shown else "")
+        slicer.util.showStatusMessage(drafted, 5000)  # For someone who is in another module.
+        self._edit(volume_of(node), node)
+        show_organs(volume_of(node), node)
+        self._on_draft()

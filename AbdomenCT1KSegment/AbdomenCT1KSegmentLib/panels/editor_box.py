@@ -1,12 +1,15 @@
-"""Slicer's Segment Editor, embedded, with completion beside it."""
+"""Slicer's Segment Editor, embedded, and completion from what was drawn in it."""
 
+from collections.abc import Callable
+
+import qt
 import slicer
-from slicer.i18n import tr as _
 
-from AbdomenCT1KLib.logic.scene import Node
+from AbdomenCT1KLib.logic.scene import Node, nodes_of_class
 from AbdomenCT1KLib.panels.actions import Actions
-from AbdomenCT1KLib.panels.widgets import column, section
+from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
+from AbdomenCT1KSegmentLib.panels.editor_layout import EditorLayout
 
 _UNDO_STEPS = 20
 _SELECTION_SIGNALS = (
@@ -21,16 +24,21 @@ class EditorBox:
         self._actions = actions
         self._session: object = None
         self._finding: object = None
+        self.listeners: list[Callable[[], None]] = []  # Called when the tool or the labels may be others.
         self.editor = slicer.qMRMLSegmentEditorWidget()
         self.editor.setMaximumNumberOfUndoStates(_UNDO_STEPS)
-        self.editor.switchToSegmentationsButtonVisible = False
-        self.editor.effectColumnCount = 3  # Keeps the brush size in sight on a laptop.
-        self.editor.setEffectNameOrder(["Click", *self.editor.effectNameOrder()])
+        self.layout = EditorLayout(self.editor)
         self._use_own_settings()
         self.editor.setMRMLScene(slicer.mrmlScene)
         self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)
-        self.completion_section = section(_("Complete from drawn slices"), collapsed=True)
-        column(self.completion_box.widget, inside=self.completion_section)
+        self._refresh_soon = timer(0, self._refresh)  # Once the editor and the scene have finished changing.
+        self._refresh_soon.setSingleShot(True)
+        self._settings_node = self.editor.mrmlSegmentEditorNode()
+        self._observer = self._settings_node.AddObserver("ModifiedEvent", lambda *_event: self._refresh_soon.start())
+        segmentations = self.editor.findChild(qt.QWidget, "SegmentationNodeComboBox")
+        for model in (segmentations.sortFilterProxyModel(), self.layout.table.findChild(qt.QTableView).model()):
+            for signal in ("rowsInserted(QModelIndex,int,int)", "rowsRemoved(QModelIndex,int,int)"):
+                model.connect(signal, lambda *_rows: self._refresh_soon.start())
         for signal in _SELECTION_SIGNALS:
             self.editor.connect(signal, lambda _selected: self.completion_box.follow_editor())
         actions.listeners.append(lambda _name: self._follow_case())
@@ -53,6 +61,26 @@ class EditorBox:
         self.editor.setSourceVolumeNode(volume_node)
         self.completion_box.follow_editor()
 
+    def make_ready(self) -> None:
+        """So that the next click in a view corrects the draft that has just come."""
+        segmentation = self.editor.segmentationNode().GetSegmentation()
+        if not segmentation.GetSegment(self.editor.currentSegmentID()):
+            self.editor.setCurrentSegmentID(segmentation.GetNthSegmentID(0))
+        self._refresh()
+        if self.editor.visible and not self.editor.activeEffect():  # In another module, no tool may be active.
+            self.editor.setActiveEffectByName("Click")
+
+    def shut_down(self) -> None:
+        self._settings_node.RemoveObserver(self._observer)
+        self._refresh_soon.stop()
+
+    def _refresh(self) -> None:
+        self.editor.visible = bool(nodes_of_class(slicer.mrmlScene, "vtkMRMLSegmentationNode"))
+        self.layout.show_active_tool()
+        self.layout.fit_table()
+        for listener in self.listeners:
+            listener()
+
     def leave_scene(self) -> None:
         """Slicer crashes if an effect still watches the views while the scene closes."""
         self.editor.setActiveEffect(None)
@@ -62,6 +90,7 @@ class EditorBox:
     def enter(self) -> None:
         self.editor.installKeyboardShortcuts()
         self.editor.updateWidgetFromMRML()
+        self._refresh()
 
     def exit(self) -> None:
         self.editor.setActiveEffect(None)

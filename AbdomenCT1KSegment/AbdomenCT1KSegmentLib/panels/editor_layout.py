@@ -1,0 +1,100 @@
+"""Slicer's Segment Editor, rearranged for a laptop: one row of named tools, the segments, and the options apart."""
+
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+from AbdomenCT1KLib.panels import widgets as ui
+
+_USUAL_TOOLS = ("Click", "Paint", "Erase", "Draw", "Scissors")  # The keys 1 to 5.
+_LEAST_ROWS, _MOST_ROWS = 4, 16
+
+
+class EditorLayout:
+    """The editor keeps its own buttons and table, and so all their behaviour."""
+
+    def __init__(self, editor: Any) -> None:
+        self._editor = editor
+        editor.switchToSegmentationsButtonVisible = editor.unorderedEffectsVisible = False
+        editor.effectButtonStyle = qt.Qt.ToolButtonTextUnderIcon
+        editor.effectColumnCount = len(_USUAL_TOOLS) + 1
+        editor.setEffectNameOrder(list(_USUAL_TOOLS))
+        self.more_button = ui.menu_button(_("More"), _("The Segment Editor's other tools."))
+        self.more_button.menu().connect("aboutToShow()", self._list_other_tools)
+        self.table = self._part("SegmentsTableView")
+        self.hint_label = ui.text_label(_("Select an organ, and then a tool. Click mends most errors of a draft."))
+        masking = self._part("MaskingGroupBox")
+        masking.collapsed = True
+        self.options = ui.column(self.hint_label, self._options_box(), masking)
+        self.tools = self._tools_row()
+        grid = editor.layout()
+        for name in ("SegmentActionsLayout", "horizontalLayout"):
+            grid.removeItem(editor.findChild(qt.QLayout, name))
+        grid.addWidget(self.tools, 1, 0)
+        grid.addWidget(self._segments_row(), 2, 0)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(ui.SPACING_PX)
+        editor.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)
+
+    def show_active_tool(self) -> None:
+        effect = self._editor.activeEffect()
+        is_other = bool(effect and effect.name not in _USUAL_TOOLS)
+        self.more_button.checked = is_other
+        self.more_button.icon = effect.icon() if is_other else qt.QIcon(":/Icons/Medium/SlicerConfigure.png")
+        self.hint_label.visible = effect is None
+        for form in effect.optionsFrame().findChildren(qt.QFormLayout) if is_other else ():
+            form.rowWrapPolicy = qt.QFormLayout.WrapLongRows  # Mask volume is wider than the panel.
+
+    def fit_table(self) -> None:
+        """Room for four organs, and for more where the screen has it."""
+        view = self.table.findChild(qt.QTableView)
+        row_px = max(view.rowHeight(0), view.fontMetrics().height() + 6)
+        rows = min(max(self.table.segmentCount, _LEAST_ROWS), _MOST_ROWS)
+        self.table.minimumHeight = _LEAST_ROWS * row_px + 2 * view.frameWidth
+        self._editor.maximumHeight = self._editor.minimumSizeHint.height() + (rows - _LEAST_ROWS) * row_px
+
+    def _part(self, name: str) -> Any:
+        return self._editor.findChild(qt.QWidget, name)
+
+    def _options_box(self) -> qt.QGroupBox:
+        box = self._part("OptionsGroupBox")
+        box.flat = True
+        box.layout().setContentsMargins(0, 0, 0, 0)
+        return box
+
+    def _tools_row(self) -> qt.QWidget:
+        effects, history = self._part("EffectsGroupBox"), self._part("UndoRedoGroupBox")
+        for frame in (effects, history):
+            frame.frameShape = qt.QFrame.NoFrame
+            frame.layout().setContentsMargins(0, 0, 0, 0)
+            frame.layout().setSpacing(0)
+        effects.layout().addWidget(self.more_button, 0, len(_USUAL_TOOLS) + 1)
+        self.more_button.checkable, self.more_button.toolButtonStyle = True, qt.Qt.ToolButtonTextUnderIcon
+        self.more_button.setSizePolicy(qt.QSizePolicy.Minimum, qt.QSizePolicy.Preferred)
+        if click_button := self._editor.findChild(qt.QToolButton, "Click"):
+            click_button.text = _("Click")
+        for button in (*effects.findChildren(qt.QToolButton), *history.findChildren(qt.QToolButton)):
+            button.autoRaise = True
+        made = ui.column(ui.row(effects, history, stretch=effects))
+        made.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
+        return made
+
+    def _segments_row(self) -> qt.QWidget:
+        self.table.headerVisible = self.table.statusColumnVisible = False
+        self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+        buttons = ui.column(*map(self._part, ("AddSegmentButton", "RemoveSegmentButton", "Show3DButton")))
+        buttons.layout().setSpacing(0)
+        buttons.layout().addStretch(1)
+        made = ui.column(ui.row(self.table, buttons, stretch=self.table))
+        self._part("SegmentsTableResizableFrame").hide()
+        return made
+
+    def _list_other_tools(self) -> None:
+        menu, editor = self.more_button.menu(), self._editor
+        menu.clear()
+        for effect in map(editor.effectByName, editor.availableEffectNames()):
+            if effect.name not in _USUAL_TOOLS:
+                item = menu.addAction(effect.icon(), effect.title)
+                item.enabled = self._part(effect.name).enabled
+                item.connect("triggered()", lambda name=effect.name: editor.setActiveEffectByName(name))
