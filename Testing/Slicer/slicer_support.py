@@ -37,6 +37,11 @@ def slicer_command(script, *arguments, main_window=True, modules=MODULES):
     return [slicer.app.launcherExecutableFilePath, *options, "--python-script", str(script), *map(str, arguments)]
 
 
+def press(notice, text):
+    [button] = [button for button in notice.buttons if button.text == text]
+    button.click()
+
+
 class PanelTest(unittest.TestCase):
     _answerers = ()  # The last one has the word.
 

@@ -41,7 +41,7 @@ class BenchmarkPanelTest(PanelTest):
             self.wait_until(lambda: not inspect_run(folder).is_running)
 
     def press(self, page, button):
-        self.pages.tabs.setCurrentWidget(page.widget)
+        self.pages.tabs.show(page.widget)
         self.wait_until(lambda: button.enabled, 30)
         button.click()
         self.wait_until(lambda: not page.job_view.busy)
@@ -105,9 +105,7 @@ class BenchmarkPanelTest(PanelTest):
         self.runs.watcher.folder = None  # As in a Slicer that has just started.
         self.open_panel("Data")
         self.open_panel(MODULE)
-        self.assertEqual(
-            (self.runs.watcher.folder, self.pages.tabs.currentWidget()), (folder.resolve(), self.runs.widget)
-        )
+        self.assertEqual((self.runs.watcher.folder, self.pages.tabs.current), (folder.resolve(), self.runs.widget))
         self.wait_until(lambda: self.runs.run and self.runs.run.steps)
         self.runs.cancel_button.click()
         self.wait_for_status("Stopped.")

@@ -137,8 +137,8 @@ class CompletionTest(PanelTest):
             slicer.util.updateSegmentBinaryLabelmapFromArray(
                 (sparse_kji == organ.value).astype(np.uint8), node, identifier, volume_node
             )
-        editor_box.completion_section.collapsed = False
-        self.open_panel("AbdomenCT1KSegment").draft_box.widget.collapsed = True
+        self.idle(0.1)
+        self.open_panel("AbdomenCT1KSegment").tabs.show(box.widget)
         show_organs(volume_node, node)
 
         box.complete_button.click()

@@ -38,18 +38,19 @@ class LightEnginePanelTest(PanelTest):
         box.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, make_phantom()[0]))
 
         self.segment(box)
-        self.assertIn("Drafted by starter: liver", box.volumes_label.text)
-        self.assertFalse(is_shown(panel.engine_box.full_button))
+        self.assertIn("Drafted by starter: liver", box.announcement.label.text)
 
         box.device_selector.currentText = "cuda"
         self.segment(box)
-        self.assertIn("A GPU needs the full engine", box.job_view.status_label.text)
-        self.wait_until(lambda: is_shown(panel.engine_box.full_button))
-        self.assertFalse(is_shown(panel.engine_box.setup_button))
+        self.assertEqual(box.job_view.status_label.text, "A GPU needs the full engine.")
+        [button] = box.job_view.notice.buttons
+        self.assertEqual(button.text, "Set up full engine (up to 3 GB)")
+        self.wait_until(lambda: is_shown(button))
         self.screenshot("engine-offer")
 
     def test_the_module_that_trains_offers_it_at_once(self):
-        panel = self.open_panel("AbdomenCT1KBenchmark")
-        panel.enter()
-        self.wait_until(lambda: is_shown(panel.engine_box.full_button))
+        pages = self.open_panel("AbdomenCT1KBenchmark").pages
+        pages.enter()
+        self.wait_until(lambda: pages.engine_notice.buttons and is_shown(pages.engine_notice.buttons[0]), 30)
+        self.assertEqual(pages.engine_notice.buttons[0].text, "Set up full engine (up to 3 GB)")
         self.screenshot("engine-offer-benchmark")

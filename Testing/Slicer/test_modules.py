@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import slicer
+from layout_checks import is_a
 from slicer_support import MODULES, TESTING, WorkspaceTest, slicer_command
 
 from abdomenct import Source, add_cases
@@ -34,6 +35,7 @@ CONTROLS = (
     *("QPushButton", "QCheckBox", "QComboBox", "QLineEdit", "QAbstractSpinBox", "QPlainTextEdit"),
     *("QTableWidget", "QListWidget", "ctkPathLineEdit", "qMRMLNodeComboBox"),
 )
+EDITORS_PARTS = ("OptionsGroupBox", "MaskingGroupBox")
 # The engine speaks English.
 ENGINES_WORDS = {
     *(
@@ -50,17 +52,14 @@ ENGINES_WORDS = {
 }
 
 
-def is_a(widget, *classes):
-    """To isinstance, CTK's widgets are not Qt's."""
-    return any(map(widget.inherits, classes))
-
-
 def controls_in(widget):
     """The outermost ones. Slicer's own editor is left out."""
     for child in widget.children():
         if is_a(child, *CONTROLS):
             yield child
-        elif is_a(child, "QWidget") and not is_a(child, "qMRMLSegmentEditorWidget"):
+        elif is_a(child, "QWidget") and not (
+            is_a(child, "qMRMLSegmentEditorWidget") or child.objectName in EDITORS_PARTS
+        ):
             yield from controls_in(child)
 
 
@@ -119,12 +118,11 @@ class ModulesTest(WorkspaceTest):
         self.addCleanup(setattr, actions, "listeners", list(actions.listeners))
         with mock.patch("slicer.i18n.translate", lambda _context, text: f"«{text}»"):
             boxes = [box(actions) for box in (FindingBar, ProjectBox, ReviewBox, ScreeningBox, WorklistBox, CaseBar)]
-            boxes += [Pages(), EngineBox(), DraftBox(actions, print)]
+            boxes += [Pages(), EngineBox(), DraftBox(actions, print, print)]
             boxes += [CompletionBox(lambda: None, print)]
         self.addCleanup(boxes[-2].volume_selector.setMRMLScene, None)
-        words = {
-            text for box in boxes for text in texts_in(box.widget) if re.search("[A-Za-z]", text) and "«" not in text
-        }
+        pages = [*(box.widget for box in boxes), boxes[1].adding_page, boxes[1].tools_page, boxes[-2].status]
+        words = {text for page in pages for text in texts_in(page) if re.search("[A-Za-z]", text) and "«" not in text}
         self.assertEqual(words - ENGINES_WORDS, set())
 
     def test_slicers_start_imports_nothing_heavy(self):

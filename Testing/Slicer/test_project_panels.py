@@ -84,11 +84,12 @@ class ProjectTest(WorkspaceTest):
             str(self.folder / "project"),
             str(self.folder / "scans"),
         )
-        box.adding_section.collapsed = False
+        self.panel.drawer.show(box.adding_page)
         self.screenshot("project-new")
         self.run_tool(box.add_button)
         self.run_tool(box.check_button)
-        self.assertRegex(box.report_view.plainText, r"^Problems found: 0\.\nPatients: 3 in 3 cases\.[^\n]*$")
+        self.assertEqual(box.outcome.label.text, "Problems found: 0.")
+        self.assertRegex(box.outcome.details_view.plainText, r"^Patients: 3 in 3 cases\.[^\n]*$")
         set_setting(DRAFT_AHEAD, "yes")
         self.panel.worklist_box.resume_button.click()
         self.assertEqual(slicer.util.selectedModule(), "AbdomenCT1KSegment")
@@ -134,7 +135,8 @@ class ProjectTest(WorkspaceTest):
 
         self.open_panel("AbdomenCT1K")
         self.assertEqual(self.panel.worklist_box.counts_label.text, "3 approved")
-        box.tools_section.collapsed, box.approved_box.checked = False, True
+        self.panel.drawer.show(box.tools_page)
+        box.approved_box.checked = True
         box.output_edit.currentPath = str(self.folder / "export")
         self.run_tool(box.export_button)
         self.screenshot("export")
@@ -247,15 +249,6 @@ class ProjectTest(WorkspaceTest):
             )
             shortcut.activated()
             self.assertEqual(self.workspace.session.case.name, name)
-
-    def test_the_sections_under_the_worklist_fit_a_laptops_screen(self):
-        small_project(self.folder, "ab", "c")
-        self.open_as("annotator")
-        self.panel.project_box.adding_section.collapsed = self.panel.project_box.tools_section.collapsed = True
-        self.open_row(2)
-        self.open_panel("AbdomenCT1K")
-        self.idle(0.2)
-        self.assertFalse(self.panel.engine_box.widget.visibleRegion().isEmpty())
 
     def test_a_killed_slicer_loses_under_thirty_seconds_and_a_quitting_one_nothing(self):
         scan = noise_scan((20, 60, 60))

@@ -14,8 +14,8 @@ from support.screening import KIDNEY, LIVER, SCHEME, SPLEEN, abdomen, project_of
 class ScreeningTest(WorkspaceTest):
     def screen(self, depth, *answers):
         box = self.panel.screening_box
-        self.addCleanup(setattr, box.widget, "collapsed", True)
-        box.widget.collapsed, box.depth_selector.currentIndex = False, depth
+        self.panel.drawer.show(box.widget)
+        box.depth_selector.currentIndex = depth
         with self.answering(*answers) as asked:
             box.start_button.click()
             self.wait_until(lambda: not box.job_view.busy)
@@ -43,11 +43,11 @@ class ScreeningTest(WorkspaceTest):
         self.open_as("Reviewer")
         self.screen(1)
         queue, box, bar = self.settled_queue(), self.panel.screening_box, self.segment_panel.finding_bar
-        listed = [(box.table.item(row, 1).text(), box.table.item(row, 2).text()) for row in range(box.table.rowCount)]
+        listed = [tuple(box.list.item(row).text().partition(":")[0].split(", ")) for row in range(box.list.count)]
         self.assertLessEqual({(name, error.organ) for name, error in errors.items()}, set(listed))
         self.screenshot("screening")
 
-        box.table.selectRow(listed.index(("crlm_1006", "liver")))
+        box.list.setCurrentRow(listed.index(("crlm_1006", "liver")))
         box.open_button.click()
         finding, session = queue.opened, self.workspace.session
         self.assertEqual((session.case.name, slicer.util.selectedModule()), ("crlm_1006", "AbdomenCT1KSegment"))

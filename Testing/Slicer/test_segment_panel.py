@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import SampleData
 import slicer
-from slicer_support import DATA, PanelTest, needs_data
+from slicer_support import DATA, PanelTest, needs_data, press
 
 from abdomenct import load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
@@ -45,7 +45,7 @@ class SegmentPanelTest(PanelTest):
         for organ, expected_ml in load_scheme().volumes_ml(reference).items():
             found_ml = np.count_nonzero(labels_kji == load_scheme().find(organ).value) * scan.voxel_ml
             self.assertAlmostEqual(found_ml / expected_ml, 1, delta=0.25)
-            self.assertIn(f"{organ} {found_ml:.0f} ml", self.box.volumes_label.text)
+            self.assertIn(f"{organ} {found_ml:.0f} ml", self.box.announcement.label.text)
         entry = slicer.vtkSlicerTerminologyEntry()
         liver = node.GetSegmentation().GetNthSegment(0)
         self.assertTrue(slicer.modules.terminologies.logic().DeserializeTerminologyEntry(liver.GetTerminology(), entry))
@@ -64,11 +64,10 @@ class SegmentPanelTest(PanelTest):
         self.wait_until(lambda: not self.box.job_view.busy)
         self.assertIn("head and feet swapped", self.box.job_view.status_label.text)
         self.assertFalse(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
-        self.assertFalse(self.box.advanced_group.collapsed)
+        self.assertNotIn("--", self.box.job_view.status_label.text)
         self.screenshot("segment-orientation")
 
-        self.box.orientation_selector.currentIndex = self.box.orientation_selector.findData("auto")
-        self.box.segment_button.click()
+        press(self.box.job_view.notice, "The header is wrong")
         self.wait_until(lambda: not self.box.job_view.busy)
         [node] = slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
         self.assertGreater(np.mean(labels_of(node, volume_node)[::-1][reference.voxels_kji == 2] == 2), 0.9)

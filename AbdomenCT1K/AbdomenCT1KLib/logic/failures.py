@@ -59,9 +59,14 @@ def in_panel_words(message: str) -> str:
     message = _ERROR_NUMBER.sub("", message)
     for option, control in _CONTROLS.items():
         message = message.replace(option, control)
-    lines = [" ".join(filter(None, map(_without_shell, _SENTENCE_END.split(line)))) for line in message.splitlines()]
-    # An option that is itself the subject, as in "--organs names no organ", keeps its word.
-    return "\n".join(filter(None, lines)) or re.sub(r"(?<![\w-])--(?=[a-z])|(?<=')abdomenct ", "", message)
+    return "\n".join(map(_line_without_shell, message.splitlines()))
+
+
+def _line_without_shell(line: str) -> str:
+    """The first clause is the cause, so it stays: an option in it, as in "--organs names no organ", becomes a word."""
+    cause = re.split(r"; |\. ", line)[0]
+    line = re.sub(r"(?<![\w-])--(?=[a-z])|(?<=')(?:abdomenct|pip|uv) ", "", cause) + line[len(cause) :]
+    return " ".join(filter(None, map(_without_shell, _SENTENCE_END.split(line))))
 
 
 def _without_shell(sentence: str) -> str:

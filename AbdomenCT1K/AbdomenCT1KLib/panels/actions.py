@@ -58,11 +58,15 @@ class Actions:
     def open_project(self, folder: str) -> None:
         with self.acting():
             self._leave_case()
-            project = self.workspace.open_project(existing_project(folder), get_setting(settings.PERSON)).project
-            self._close_queue()
-            set_setting(settings.PROJECT, str(project.folder))
-            self._timer.start()
-            self._notify(None)
+            self.workspace.open_project(existing_project(folder), get_setting(settings.PERSON))
+            self.follow_project()
+
+    def follow_project(self) -> None:
+        """Call when the workspace has opened one."""
+        self._close_queue()
+        set_setting(settings.PROJECT, str(self.workspace.needed_worklist().project.folder))
+        self._timer.start()
+        self._notify(None)
 
     def refresh_worklist(self) -> None:
         with self.acting():

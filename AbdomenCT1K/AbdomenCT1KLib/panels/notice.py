@@ -39,6 +39,7 @@ class Notice:
         self.details_link.connect("linkActivated(QString)", lambda _address: self.toggle_details())
         self.details_view = ui.text_view(_("The whole message, to read or to copy into a report."))
         self.details_view.setFixedHeight(5 * self.details_view.fontMetrics().lineSpacing() + 12)
+        self.details_view.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Fixed)
         self.buttons: list[qt.QPushButton] = []
         self._state = ""
         self._buttons_row = qt.QHBoxLayout()
@@ -57,8 +58,8 @@ class Notice:
         """Plain text that its owner replaces, such as a job's progress."""
         self._show(text, None)
 
-    def announce(self, text: str, details: str = "") -> None:
-        self._show(text, _NEWS_RGB, details=details)
+    def announce(self, text: str, remedies: Sequence[Remedy] = (), details: str = "") -> None:
+        self._show(text, _NEWS_RGB, remedies, details)
 
     def warn(self, warning: Failure, remedies: Sequence[Remedy] = ()) -> None:
         self._show(warning.sentence, _WARNING_RGB, remedies, warning.details, warning.more)

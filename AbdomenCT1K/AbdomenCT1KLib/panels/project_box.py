@@ -35,7 +35,8 @@ class ProjectBox:
         )
         self.folder_edit.currentPath = get_setting(settings.PROJECT)
         self.person_edit = ui.line_edit(
-            _("Your name, recorded with each save. It takes effect when a project is opened."), _("Name: {login}").format(login=current_person())
+            _("Your name, recorded with each save. It takes effect when a project is opened."),
+            _("Name: {login}").format(login=current_person()),
         )
         self.person_edit.text = get_setting(settings.PERSON)
         self.person_edit.connect("textChanged(QString)", lambda name: set_setting(settings.PERSON, name))
@@ -175,7 +176,9 @@ class ProjectBox:
         self.job_view.run(lambda: project_jobs.start_adding(request, person, replace), open_project, again=self._add)
 
     def _check(self) -> None:
-        self._run(lambda: ThreadJob(partial(check_project, self._folder)), self._check, _("Problems found: {count}."), len)
+        self._run(
+            lambda: ThreadJob(partial(check_project, self._folder)), self._check, _("Problems found: {count}."), len
+        )
 
     def _repair(self) -> None:
         person = self._actions.workspace.needed_worklist().person
@@ -192,7 +195,9 @@ class ProjectBox:
 
     def _export(self) -> None:
         choices = self.output_edit.currentPath, self.layout_selector.currentData, self.approved_box.checked
-        self._run(lambda: project_jobs.start_export(self._folder, *choices), self._export, _("Cases exported: {count}."))
+        self._run(
+            lambda: project_jobs.start_export(self._folder, *choices), self._export, _("Cases exported: {count}.")
+        )
 
     def _run(
         self,

@@ -146,7 +146,9 @@ class ScreeningBox:
                     start()
 
         if self.depth_selector.currentData == FIVE_FOLD:
-            self.job_view.run(lambda: start_screening(replace(request, dry_run=True), current_engine()), confirm, again=self._start)
+            self.job_view.run(
+                lambda: start_screening(replace(request, dry_run=True), current_engine()), confirm, again=self._start
+            )
         else:
             start()
 
@@ -172,5 +174,7 @@ def _describe(finding: Finding) -> str:
     scores = (("DSC", finding.dsc), ("NSD", finding.nsd))
     agreement = "".join(f", {name} {value:.2f}" for name, value in scores if value is not None)
     reason = _("Marked as right.") if finding.is_marked_right else finding.reason
-    heading = _("{case}, {organ}: score {score:.2f}").format(case=finding.case, organ=finding.organ.name, score=finding.score)
+    heading = _("{case}, {organ}: score {score:.2f}").format(
+        case=finding.case, organ=finding.organ.name, score=finding.score
+    )
     return ui.breakable(f"{heading}{agreement}\n{reason}".strip())

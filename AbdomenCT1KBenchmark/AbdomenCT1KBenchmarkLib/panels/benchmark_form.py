@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import qt
 from slicer.i18n import tr as _
 
 from abdomenct.benchmarks.catalogue import BENCHMARKS, PAPER_SETTINGS

@@ -25,7 +25,9 @@ class EvaluationForm:
         values_tip = _("What the values mean: totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney.")
         self.edits = {
             "reference": path_edit(_("A folder of label files."), _("The folder of the ground truth")),
-            "predictions": path_edit(_("A folder of label files, named as the references are."), _("The folder of labels to score")),
+            "predictions": path_edit(
+                _("A folder of label files, named as the references are."), _("The folder of labels to score")
+            ),
             "scans": path_edit(_("To see the labels on their scans."), _("Optional")),
             "cases": path_edit(
                 _("Its column annotated_organs says which organs each reference has."),

@@ -15,27 +15,33 @@ from AbdomenCT1KBenchmarkLib.panels.evaluation_form import EvaluationForm
 from AbdomenCT1KBenchmarkLib.panels.results_box import ResultsBox
 from AbdomenCT1KBenchmarkLib.panels.runs_box import RunsBox
 from AbdomenCT1KBenchmarkLib.panels.training_form import TrainingForm
+from AbdomenCT1KLib.logic.light_engine import is_light
 from AbdomenCT1KLib.panels.engine_box import EngineBox
+from AbdomenCT1KLib.panels.notice import Notice, Remedy
 from AbdomenCT1KLib.panels.paging import Tabs
-from AbdomenCT1KLib.panels.settings import PROJECT, get_setting
+from AbdomenCT1KLib.panels.settings import PROJECT, current_engine, get_setting
 from AbdomenCT1KLib.panels.widgets import column, on_change, path_edit, row
 
 
 class Pages:
     def __init__(self) -> None:
-        self.project_edit = path_edit(_("A project, or a benchmark's folder as it was downloaded."), _("Choose the labelled cases to work with"))
+        self.project_edit = path_edit(
+            _("A project, or a benchmark's folder as it was downloaded."), _("Choose the labelled cases to work with")
+        )
         self._offered_project, self._follows_run = "", True
         self.benchmark = BenchmarkForm(self._project, self.watch)
         self.training = TrainingForm(self._project, self.watch)
         self.evaluation, self.results = EvaluationForm(self._show_evaluation), ResultsBox(Viewer(slicer.mrmlScene))
         self.runs = RunsBox(self._project, self._show_run_results)
         self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
-        self.engine_box = EngineBox()
+        self.engine_box, self.engine_notice = EngineBox(), Notice()
         titles = _("Benchmark"), _("Train"), _("Evaluate"), _("Runs"), _("Results")
-        self.tabs = Tabs(*zip(titles, [page.widget for page in self._pages], strict=True), (_("Engine"), self.engine_box.widget))
+        self.tabs = Tabs(
+            *zip(titles, [page.widget for page in self._pages], strict=True), (_("Engine"), self.engine_box.widget)
+        )
 
         project = row(qt.QLabel(_("Project:")), self.project_edit, stretch=self.project_edit)
-        self.widget = column(project, self.tabs.widget)
+        self.widget = column(project, self.engine_notice.widget, self.tabs.widget)
         self.widget.layout().setStretchFactor(self.tabs.widget, 1)
         on_change([self.project_edit], self._on_project)
         self.tabs.widget.connect("currentChanged(int)", lambda _index: self._update())
@@ -67,6 +73,7 @@ class Pages:
         if is_first_look and self.runs.watcher.folder and Launch(self.runs.watcher.folder).is_running:
             self.tabs.show(self.runs.widget)
         self.training.list_teachers()
+        self._offer_full_engine()
         self._update()
 
     def exit(self) -> None:
@@ -87,6 +94,19 @@ class Pages:
 
     def _project(self) -> str:
         return str(self.project_edit.currentPath)
+
+    def _offer_full_engine(self) -> None:
+        def set_up() -> None:
+            self.engine_notice.clear()
+            self.tabs.show(self.engine_box.widget)
+            self.engine_box.full_button.click()
+
+        engine = current_engine()
+        if (engine.is_set_up and not is_light(engine)) or self.engine_box.job_view.busy:
+            self.engine_notice.clear()
+        else:
+            offer = Remedy(_("Set up full engine (up to 3 GB)"), self.engine_box.full_button.toolTip, set_up)
+            self.engine_notice.announce(_("Benchmarks and training need the full engine. Evaluate does not."), [offer])
 
     def _on_project(self) -> None:
         for page in (self.benchmark, self.training):

@@ -27,14 +27,19 @@ class TrainingForm:
         self.device_selector = device_selector()
         self.output_edit = path_edit(_("A new folder for the model."), _("model, in the project"))
         self.command = CommandLine()
-        self.start_button = ui.main_button(_("Train"), _("On the finished cases. It goes on if Slicer quits."), self._start)
+        self.start_button = ui.main_button(
+            _("Train"), _("On the finished cases. It goes on if Slicer quits."), self._start
+        )
 
         form = ui.form(
             (_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box)),
             (_("Teacher:"), self.teacher_selector),
         )
         self.more = ui.more_group(
-            _("More"), (_("Device:"), self.device_selector), (_("Folder:"), self.output_edit), (_("Command:"), self.command.edit)
+            _("More"),
+            (_("Device:"), self.device_selector),
+            (_("Folder:"), self.output_edit),
+            (_("Command:"), self.command.edit),
         )
         hint = ui.text_label(_("Trains a model on the project's submitted and approved cases."))
         self.widget = ui.column(hint, form, self.start_button, self.job_view.widget, self.more)

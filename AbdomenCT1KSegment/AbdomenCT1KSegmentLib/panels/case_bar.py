@@ -21,7 +21,9 @@ class CaseBar:
         self.case_label, self.comment_label = ui.emphasized(ui.text_label()), ui.text_label()
         self.problem = Notice()
         self.worklist_button = ui.tool_button(
-            _("Worklist"), Key.WORKLIST.tip(), lambda: slicer.util.selectModule("AbdomenCT1K")
+            _("Worklist"),
+            Key.WORKLIST.tip(_("Go back to the list of cases.")),
+            lambda: slicer.util.selectModule("AbdomenCT1K"),
         )
         self.more_button = ui.menu_button(_("Case"), _("What else can be done with this case."))
         leave = _("Save this case and open another.")

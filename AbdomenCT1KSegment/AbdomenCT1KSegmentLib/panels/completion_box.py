@@ -49,7 +49,9 @@ class CompletionBox:
 
         marking = row(self.mark_button, self.unmark_button, self.suggest_button)
         completing = row(self.complete_button, self.apply_button, self.discard_button)
-        self.widget = column(completing, self.job_view.widget, self.changes_label, self.hint_label, self.slice_list, marking)
+        self.widget = column(
+            completing, self.job_view.widget, self.changes_label, self.hint_label, self.slice_list, marking
+        )
         self._tracker.listeners.append(self.update)
         self.widget.connect("destroyed()", lambda: self._tracker.listeners.remove(self.update))
 

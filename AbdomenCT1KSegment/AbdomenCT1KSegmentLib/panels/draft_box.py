@@ -292,7 +292,9 @@ class DraftBox:
         volumes = [_("{organ} {ml:.0f} ml").format(organ=name, ml=ml) for name, ml in volumes_ml.items()]
         shown = ", ".join(volumes[:_MOST_VOLUMES] + ["…"] * (len(volumes) > _MOST_VOLUMES))
         drafted = _("Drafted by {model}: {volumes}.").format(model=model, volumes=shown)
-        self.announcement.announce(drafted, details="\n".join([", ".join(volumes), notes]) if notes or "…" in shown else "")
+        self.announcement.announce(
+            drafted, details="\n".join([", ".join(volumes), notes]) if notes or "…" in shown else ""
+        )
         slicer.util.showStatusMessage(drafted, 5000)  # For someone who is in another module.
         self._edit(volume_of(node), node)
         show_organs(volume_of(node), node)

@@ -8,6 +8,7 @@ from slicer.i18n import tr as _
 from AbdomenCT1KLib.panels import widgets as ui
 
 _USUAL_TOOLS = ("Click", "Paint", "Erase", "Draw", "Scissors")  # The keys 1 to 5.
+_MORE_ICON = ":/Icons/Medium/SlicerConfigure.png"
 _LEAST_ROWS, _MOST_ROWS = 4, 16
 
 
@@ -23,7 +24,7 @@ class EditorLayout:
         self.more_button = ui.menu_button(_("More"), _("The Segment Editor's other tools."))
         self.more_button.menu().connect("aboutToShow()", self._list_other_tools)
         self.table = self._part("SegmentsTableView")
-        self.hint_label = ui.text_label(_("Select an organ, and then a tool. Click mends most errors of a draft."))
+        self.hint_label = ui.text_label(_("Select an organ, and then a tool. Start with Click, which corrects in 3D."))
         masking = self._part("MaskingGroupBox")
         masking.collapsed = True
         self.options = ui.column(self.hint_label, self._options_box(), masking)
@@ -41,7 +42,7 @@ class EditorLayout:
         effect = self._editor.activeEffect()
         is_other = bool(effect and effect.name not in _USUAL_TOOLS)
         self.more_button.checked = is_other
-        self.more_button.icon = effect.icon() if is_other else qt.QIcon(":/Icons/Medium/SlicerConfigure.png")
+        self.more_button.icon = self._part(effect.name).icon if is_other else qt.QIcon(_MORE_ICON)
         self.hint_label.visible = effect is None
         for form in effect.optionsFrame().findChildren(qt.QFormLayout) if is_other else ():
             form.rowWrapPolicy = qt.QFormLayout.WrapLongRows  # Mask volume is wider than the panel.
@@ -95,6 +96,7 @@ class EditorLayout:
         menu.clear()
         for effect in map(editor.effectByName, editor.availableEffectNames()):
             if effect.name not in _USUAL_TOOLS:
-                item = menu.addAction(effect.icon(), effect.title)
-                item.enabled = self._part(effect.name).enabled
+                button = self._part(effect.name)
+                item = menu.addAction(button.icon, button.text)
+                item.enabled = button.enabled
                 item.connect("triggered()", lambda name=effect.name: editor.setActiveEffectByName(name))

@@ -29,7 +29,8 @@ class SegmentTabs(Tabs):
             (_("Draft"), self._draft),
             (_("Engine"), engine.widget),
         )
-        self.widget.connect("currentChanged(int)", lambda _index: (engine.refresh(), draft.update()))
+        self.widget.connect("currentChanged(int)", lambda _index: engine.refresh())  # Either may have set it up.
+        self.widget.connect("currentChanged(int)", lambda _index: draft.update())
         actions.listeners.append(lambda _name: self.update())
         editor.listeners.append(self.update)
         self.update()
