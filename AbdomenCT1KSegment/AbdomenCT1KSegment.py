@@ -45,11 +45,13 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
         from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
         from AbdomenCT1KSegmentLib.panels.segment_tabs import SegmentTabs
+        from AbdomenCT1KSegmentLib.panels.view_menu import ViewMenu
 
         super().setup()
         self.logic = AbdomenCT1KSegmentLogic()
         actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
+        self.view_menu = ViewMenu(actions, self.editor_box.editor)
         draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._on_draft)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
         self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)

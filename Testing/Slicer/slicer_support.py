@@ -13,6 +13,7 @@ import slicer
 
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.settings import DRAFT_AHEAD, MODEL, set_setting
+from AbdomenCT1KLib.panels.view_memory import shared_view_memory
 
 TESTING = Path(__file__).parents[1]
 MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment", "AbdomenCT1KBenchmark")
@@ -58,7 +59,7 @@ class PanelTest(unittest.TestCase):
         window.resize(1366, 768)  # A laptop's screen.
         window.findChild(qt.QDockWidget, "PanelDockWidget").minimumWidth = 430
         slicer.util.setDataProbeVisible(False)
-        slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+        shared_view_memory().reset()
 
     @staticmethod
     def paint_dot(editor, segment_name, point_ras, diameter_mm):

@@ -113,6 +113,16 @@ def show_surfaces(segmentation_node: Node) -> None:
     segmentation_node.CreateClosedSurfaceRepresentation()
 
 
+def has_surfaces(segmentation_node: Node) -> bool:
+    return bool(segmentation_node.GetSegmentation().ContainsRepresentation("Closed surface"))
+
+
+def hide_surfaces(segmentation_node: Node) -> None:
+    """Removes them, since Slicer would rebuild them after every edit. Those that are the segments' source stay."""
+    if not segmentation_node.GetSegmentation().IsSourceRepresentationPolyData():
+        segmentation_node.RemoveClosedSurfaceRepresentation()
+
+
 def centre_ras(segmentation_node: Node) -> list[float] | None:
     """The middle of the segments' voxels; None if all are empty."""
     bounds = [0.0] * 6

@@ -13,13 +13,14 @@ from abdomenct.core.drawing import EMPTY_LAYER, Drawing, Layer, Segment, Slices
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array
-from AbdomenCT1KLib.logic.scene import Node, matrix_from
+from AbdomenCT1KLib.logic.scene import Node, matrix_from, node_to_world
 
 _LABELMAP = "Binary labelmap"
 _CODED_TAG = "AbdomenCT1K.Coded"
 _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
 _CLICKS_TAG = "AbdomenCT1K.Clicks"
 _WRITES = "AbdomenCT1K.Writes"
+_MOST_POINTS = 200_000
 _OVERLAY_FILL_OPACITY, _OVERLAY_OUTLINE_PX = 0.25, 2
 
 
@@ -140,6 +141,19 @@ def clicks_of(node: Node) -> dict[str, str]:
     """As ``Drawing.clicks``, without reading any voxel."""
     tags = (_tag(segment, _CLICKS_TAG) for segment, _image in _segments_and_images(node))
     return {key: model for clicks in tags for key, model in clicks.items()}
+
+
+def voxels_ras(node: Node, identifier: str) -> Array:
+    """Where a segment's voxels are shown, one in each row. Of a large segment it gives an even sample."""
+    segment = node.GetSegmentation().GetSegment(identifier)
+    image = segment.GetRepresentation(_LABELMAP)
+    if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
+        return np.empty((0, 3))
+    found = np.flatnonzero(numpy_support.vtk_to_numpy(image.GetPointData().GetScalars()) == segment.GetLabelValue())
+    sample = found[:: len(found) // _MOST_POINTS + 1]
+    points_ijk = np.column_stack(np.unravel_index(sample, image.GetDimensions(), order="F")) + image.GetExtent()[::2]
+    ijk_to_ras = node_to_world(node) @ matrix_from(image.GetImageToWorldMatrix)
+    return np.asarray(points_ijk @ ijk_to_ras[:3, :3].T + ijk_to_ras[:3, 3])
 
 
 def layer_images(node: Node) -> list[Node]:

@@ -57,6 +57,11 @@ def assign_existing_nodes(scene: Scene) -> None:
         node.SetAttribute(_SCAN, _owner(node) or uuid.uuid4().hex)
 
 
+def is_put_away(display: Node) -> bool:
+    """Whether the views show only other scans than this node's."""
+    return bool(display.GetAttribute(_PLACE) == _NOWHERE)
+
+
 def _key(volume_node: Node) -> str:
     if not volume_node.GetAttribute(_SCAN):
         volume_node.SetAttribute(_SCAN, uuid.uuid4().hex)

@@ -16,14 +16,18 @@ from abdomenct.screening.findings import Finding
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
+from AbdomenCT1KLib.logic.label_display import reveal
 from AbdomenCT1KLib.logic.project_jobs import existing_project
 from AbdomenCT1KLib.logic.resident import stop_residents
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KLib.panels import dialogs, keys, settings
+from AbdomenCT1KLib.panels.key_list import toggle_key_list
 from AbdomenCT1KLib.panels.keys import Key
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
+from AbdomenCT1KLib.panels.view_memory import shared_view_memory
+from AbdomenCT1KLib.panels.view_notice import shared_view_notice
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
 from AbdomenCT1KLib.panels.widgets import timer
 
@@ -45,6 +49,7 @@ class Actions:
         self._views_timer = timer(_TICK_MS, lambda: None if self._acting else self._follower.poll())
         self._views_timer.start()  # Also without a project, and from whichever module a scan is loaded.
         self._bind_keys()
+        shared_view_memory()  # It brings the layout.
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
         slicer.app.connect("aboutToQuit()", self.shut_down)
@@ -163,6 +168,9 @@ class Actions:
             self._notify("")
 
     def _save(self, session: Session, state: State, comment: str = "") -> bool:
+        if state in (State.SUBMITTED, State.APPROVED) and reveal(session.nodes.segmentation_node):
+            shared_view_notice().flash(_("The labels were hidden. Check them, and press again."))
+            return False
         self._settle_panels()
         check = dialogs.settle_segments(session)
         is_finished = state in (State.SUBMITTED, State.APPROVED)
@@ -243,6 +251,7 @@ class Actions:
         def has_project() -> bool:
             return self.workspace.worklist is not None
 
+        keys.bind(Key.LIST_KEYS, toggle_key_list)
         keys.bind(Key.NEXT_CASE, lambda: self.step(+1), when=has_project)
         keys.bind(Key.PREVIOUS_CASE, lambda: self.step(-1), when=has_project)
         keys.bind(Key.SAVE, self.save, when=has_project)

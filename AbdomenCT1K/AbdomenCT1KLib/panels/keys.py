@@ -44,7 +44,11 @@ class Key(Enum):
     LIST_KEYS = _("List the keys"), "F1"
 
     # The Segment Editor binds these itself. A digit is a tool's position among its buttons.
-    CLICK_TOOL = _("Take or leave the Click tool"), "1"
+    CLICK_TOOL = _("Take or leave Click"), "1"
+    PAINT_TOOL = _("Take or leave Paint"), "2"
+    ERASE_TOOL = _("Take or leave Erase"), "3"
+    DRAW_TOOL = _("Take or leave Draw"), "4"
+    SCISSORS_TOOL = _("Take or leave Scissors"), "5"
     LAST_TOOL = _("Switch between the last two tools"), "Space"
     NO_TOOL = _("Leave the tool"), "Esc"
     PREVIOUS_ORGAN = _("Select the previous organ"), "Q"
@@ -66,8 +70,14 @@ class Key(Enum):
         return f"{(sentence or self.description).removesuffix('.')} ({self.text})."
 
 
-EDITORS_KEYS = (Key.CLICK_TOOL, Key.LAST_TOOL, Key.NO_TOOL, Key.PREVIOUS_ORGAN, Key.NEXT_ORGAN, Key.UNDO, Key.REDO)
-_OUR_MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment")
+HEADINGS = {  # Of the key and those after it.
+    Key.NEXT_PLACE: _("Places"),
+    Key.HIDE_LABELS: _("Views"),
+    Key.SUBMIT: _("Cases"),
+    Key.CLICK_TOOL: _("Tools"),
+}
+EDITORS_KEYS = list(Key)[list(Key).index(Key.CLICK_TOOL) :]
+OUR_MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment")
 _ALSO_IN_SEGMENT_EDITOR = (Key.SUBMIT, Key.SAVE, Key.NEXT_CASE, Key.PREVIOUS_CASE)
 _ALSO_WHILE_TYPING = (Key.SEND_BACK, Key.APPROVE, Key.SAVE)  # A verdict takes the comment that was just typed.
 _TEXT_FIELDS = ("QLineEdit", "QTextEdit", "QPlainTextEdit")
@@ -79,6 +89,11 @@ def bind(key: Key, action: Callable[[], object], when: Callable[[], object] = la
         raise ValueError(f"The Segment Editor binds {key.text}.")
     if slicer.util.mainWindow():
         _binding(key).actions.insert(0, (action, when))
+
+
+def is_in_selected_module(widget: qt.QWidget) -> bool:
+    """A ``when`` for a box that both modules have."""
+    return bool(slicer.util.getModule(slicer.util.selectedModule()).widgetRepresentation().isAncestorOf(widget))
 
 
 def is_bound(key: Key) -> bool:
@@ -98,7 +113,7 @@ class _Binding:
 
     def _follow_module(self, module: str) -> None:
         """Elsewhere the key is free for other modules."""
-        is_ours = module in _OUR_MODULES or (module == "SegmentEditor" and self._key in _ALSO_IN_SEGMENT_EDITOR)
+        is_ours = module in OUR_MODULES or (module == "SegmentEditor" and self._key in _ALSO_IN_SEGMENT_EDITOR)
         for shortcut in self._shortcuts:
             shortcut.enabled = is_ours
 

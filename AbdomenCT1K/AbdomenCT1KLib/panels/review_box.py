@@ -9,9 +9,12 @@ from slicer.i18n import tr as _
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.changes import revisions_to_compare
 from abdomenct.project.revisions import Revision, State
+from AbdomenCT1KLib.panels import keys
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import origin_name, state_name
+from AbdomenCT1KLib.panels.keys import Key
+from AbdomenCT1KLib.panels.view_notice import shared_view_notice
 from AbdomenCT1KLib.panels.views import jump_to
 
 
@@ -21,13 +24,13 @@ class ReviewBox:
         self._revisions: list[Revision] = []  # Newest first, as in the table.
         self._shown: object = None
         self._commented_case = ""
-        self._is_comparing = False
+        self._is_comparing, self._legend = False, ""
         self._finding: object = None
         self.table = ui.row_table(_("Every save of this case, newest first. Select one or two."))
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
         self.table.maximumHeight = 115
         tip = _("Between two selected revisions; or else what the selected or latest edit changed.")
-        self.compare_button = ui.button(_("Show changes"), tip, self._compare)
+        self.compare_button = ui.button(_("Show changes"), Key.SHOW_CHANGES.tip(tip), self._compare)
         self.compare_button.checkable = True
         self.restore_button = ui.button(_("Restore"), _("Make the selected revision the newest."), self._restore)
         self.changes_label = ui.text_label()
@@ -44,6 +47,7 @@ class ReviewBox:
         verdict = ui.row(self.comment_edit, self.send_back_button, self.approve_button)
         ui.column(self.table, history, self.changes_label, verdict, inside=self.widget)
         self.table.connect("itemSelectionChanged()", self._on_selection)
+        keys.bind(Key.SHOW_CHANGES, self._toggle_changes, when=lambda: keys.is_in_selected_module(self.widget))
         actions.listeners.append(lambda _name: self.update())
         self.update()
 
@@ -76,9 +80,16 @@ class ReviewBox:
         self.compare_button.checked = False
         self._compare()
 
+    def _toggle_changes(self) -> None:
+        """The box may be out of sight, so the views say what they show."""
+        self.compare_button.click()
+        notice = self._legend if self.compare_button.enabled else _("There is no earlier revision to compare with.")
+        shared_view_notice().flash(notice)
+
     def _compare(self) -> None:
         session = self._actions.workspace.session
         ui.show_text(self.changes_label, "")
+        self._legend = ""
         if session is None:
             return
         if self._is_comparing:  # Any other overlay is not this box's to remove.
@@ -95,6 +106,7 @@ class ReviewBox:
                 legend = _("Blue is added to an organ, and yellow removed.") if amounts else _("No voxel changed.")
                 heading = _("From {earlier} to {later}:").format(earlier=earlier, later=later)
                 ui.show_text(self.changes_label, " ".join([heading, "; ".join(amounts) + "." * bool(amounts), legend]))
+                self._legend = legend
                 jump_to(changes.busiest_ras)
 
     def _restore(self) -> None:

@@ -11,11 +11,12 @@ from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
+from AbdomenCT1KLib.logic.scene import centre_ras
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.paging import expanding
-from AbdomenCT1KLib.panels.views import jump_to, show_organs
+from AbdomenCT1KLib.panels.views import show_scan
 
 
 class ResultsBox:
@@ -118,8 +119,7 @@ class ResultsBox:
     def _view(self, name: str, case: ComparedCase) -> None:
         with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
             nodes = self.viewer.show(case)
-            show_organs(nodes.volume_node, nodes.segmentation_node)
-            jump_to(case.place_ras)
+            show_scan(nodes.volume_node, case.place_ras or centre_ras(nodes.segmentation_node))
         dsc, nsd = (number(getattr(case.score.metrics, metric), metric) for metric in ("dsc", "nsd"))
         text = _("{case}, {result}: {organ} DSC {dsc}, NSD {nsd}.")
         text = text.format(case=case.score.case, result=name, organ=case.score.organ, dsc=dsc, nsd=nsd)

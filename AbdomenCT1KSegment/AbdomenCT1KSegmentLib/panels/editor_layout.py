@@ -6,8 +6,16 @@ import qt
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.panels import widgets as ui
+from AbdomenCT1KLib.panels.keys import Key
 
-_USUAL_TOOLS = ("Click", "Paint", "Erase", "Draw", "Scissors")  # The keys 1 to 5.
+_USUAL_TOOLS = {  # The editor gives them the digits in this order.
+    "Click": Key.CLICK_TOOL,
+    "Paint": Key.PAINT_TOOL,
+    "Erase": Key.ERASE_TOOL,
+    "Draw": Key.DRAW_TOOL,
+    "Scissors": Key.SCISSORS_TOOL,
+}
+_OTHER_BUTTONS = {"NULL": Key.NO_TOOL, "UndoButton": Key.UNDO, "RedoButton": Key.REDO}
 _MORE_ICON = ":/Icons/Medium/SlicerConfigure.png"
 _LEAST_ROWS, _MOST_ROWS = 4, 16
 
@@ -77,6 +85,8 @@ class EditorLayout:
             click_button.text = _("Click")
         for button in (*effects.findChildren(qt.QToolButton), *history.findChildren(qt.QToolButton)):
             button.autoRaise = True
+            if key := (_USUAL_TOOLS | _OTHER_BUTTONS).get(button.objectName):
+                button.toolTip = key.tip()
         made = ui.column(ui.row(effects, history, stretch=effects))
         made.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
         return made
