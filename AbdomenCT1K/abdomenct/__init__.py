@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from abdomenct.project.repairing import repair_project as repair_project
     from abdomenct.project.status import project_status as project_status
     from abdomenct.reports.evaluate import evaluate as evaluate
+    from abdomenct.screening.places.run import find_places as find_places
     from abdomenct.screening.run import screen as screen
     from abdomenct.training.clicks.run import train_clicks as train_clicks
     from abdomenct.training.train import train as train

@@ -15,7 +15,7 @@ from abdomenct.inference.requests import DemoRequest, DoctorRequest, DraftProjec
 from abdomenct.models.requests import AddModelRequest, DownloadModelRequest, ListModelsRequest, RemoveModelRequest
 from abdomenct.project import requests
 from abdomenct.reports.requests import EvaluateRequest
-from abdomenct.screening.requests import ScreenRequest
+from abdomenct.screening.requests import PlacesRequest, ScreenRequest
 from abdomenct.training.requests import TrainClicksRequest, TrainRequest
 
 if TYPE_CHECKING:
@@ -47,6 +47,16 @@ def correct(request: CorrectRequest, progress: Progress) -> bool:
 
 def refine(request: RefineRequest, progress: Progress) -> bool:
     abdomenct.refine(**request.keywords, progress=progress)
+    return True
+
+
+def find_places(request: PlacesRequest, progress: Progress) -> bool:
+    places = abdomenct.find_places(**request.keywords, progress=progress)
+    for number, place in enumerate(places, 1):
+        where = ", ".join(f"{axis} {mm:.0f}" for axis, mm in zip("RAS", place.position_ras, strict=True))
+        progress.result(f"{number}. {place.organ}, at {where} mm: {place.reason}", **asdict(place))
+    if not places:
+        progress.result("Nothing stands out.")
     return True
 
 

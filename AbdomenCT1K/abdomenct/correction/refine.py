@@ -62,7 +62,7 @@ def refine(request: RefineRequest) -> Volume:
     sparse, annotated = None, set[Organ]()
     if labels:
         values = _values(request.label_values, known, "--label-values")
-        sparse, annotated = _read_on_grid(labels, ct, scan, values, chosen if organs else set(), progress)
+        sparse, annotated = read_on_grid(labels, ct, scan, values, chosen if organs else set(), progress)
         _check_plausible(labels, _as_far_as_drawn(sparse), ct, values, trust_header, progress)
     drafted, spoken_of = None, set[Organ]()
     if predictor:
@@ -103,7 +103,7 @@ def read_draft(
 ) -> tuple[Volume, set[Organ]]:
     """Whole labels on the scan's grid, and the organs that they speak of."""
     values = _values(request.draft_values, scheme, "--draft-values")
-    draft, organs = _read_on_grid(path, ct, Path(request.scan), values, set(), request.progress)
+    draft, organs = read_on_grid(path, ct, Path(request.scan), values, set(), request.progress)
     if is_sparse(draft.voxels_kji):
         raise AbdomenCTError(f"{path} has unannotated voxels (255), so it is no draft; give it as --labels to refine.")
     _check_plausible(path, draft, ct, values, bool(request.orientation), request.progress)
@@ -146,7 +146,7 @@ def _values(text: Path | str | None, scheme: LabelScheme, option: str) -> LabelV
     return replace(label_values(str(text) if text else None, scheme), option=option)
 
 
-def _read_on_grid(
+def read_on_grid(
     path: Path | str, ct: Volume, scan: Path, values: LabelValues, trusted: set[Organ], progress: Progress
 ) -> tuple[Volume, set[Organ]]:
     labels, organs = values.read(Path(path), scan, progress.warn, trusted)

@@ -17,6 +17,7 @@ from abdomenct.inference.prefetch import Steps, run_overlapped
 from abdomenct.models.catalogue import DEFAULT_MODEL
 from abdomenct.project.project import Case, current_person, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project.uncertainties import keep_uncertainty
 
 
 @keeps_warnings
@@ -81,6 +82,7 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     prediction = predictor.run_network(scan, progress, orientation=HEADER if case.has_confirmed_header else None)
     yield 0
     labels, removed = prediction.labels(progress), prediction.removed
+    keep_uncertainty(case, prediction.uncertainty())
     del scan, prediction  # Writing copies the labels.
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.

@@ -103,6 +103,15 @@ class NetworkGrid:
             view[box] = resample(margin[source_box(self._outward, box)], self._outward, box)
         return wanted.voxels_kji[scan_box].copy()
 
+    def to_scan_ijk(self) -> Array:
+        """The matrix from this grid's indices, last axis first, to those of the scan's own voxel order."""
+        to_turned = np.diag([0.0, 0.0, 0.0, 1.0])
+        for axis, (source, crop, size) in enumerate(zip(self._transpose, self._crop, self.shape, strict=True)):
+            scale = (crop.stop - crop.start) / size
+            to_turned[2 - source, [2 - axis, 3]] = scale, crop.start + (scale - 1) / 2
+        turned_to_ras = self.scan.reoriented(self._orientation).ijk_to_ras
+        return np.asarray(np.linalg.solve(self.scan.ijk_to_ras, turned_to_ras) @ to_turned)
+
     def _view(self, volume: Volume) -> Array:
         return volume.reoriented(self._orientation).voxels_kji.transpose(self._transpose)[self._crop]
 

@@ -3,11 +3,13 @@
 import numpy as np
 
 from abdomenct.core.body_sides import split_by_side
+from abdomenct.core.files.uncertainty import CERTAIN_LOG_ODDS, Uncertainty
 from abdomenct.core.memory import HOST
 from abdomenct.core.patches import Patch
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import LabelScheme, name_key
 from abdomenct.core.volume import Array, Volume
 from abdomenct.inference.options import DEFAULT_OPTIONS, DraftOptions
@@ -15,6 +17,8 @@ from abdomenct.inference.orientation import Oriented
 from abdomenct.inference.postprocessing import Removed, remove_small_components
 from abdomenct.inference.sliding_window import SlidingWindowAccumulator
 from abdomenct.models.model import Model
+
+_UNCERTAINTY_MM = 3.0  # Its voxels are about this large.
 
 
 class Prediction:
@@ -59,6 +63,27 @@ class Prediction:
         margins = np.zeros((len(self._model.organs), *self.grid.shape), np.float32)  # Allocated where written.
         margins[:, *self._margins.box] = self._memory.fetch(self._margins.values)
         return margins
+
+    def uncertainty(self) -> Uncertainty:
+        steps = np.maximum(1, np.rint(_UNCERTAINTY_MM / self.grid.spacing_mm)).astype(int).tolist()
+        margins = self._memory.fetch(self._margins.values[:, *(slice(None, None, step) for step in steps)])
+        to_ras, model, log_odds = self._stored.ijk_to_ras @ self.grid.to_scan_ijk(), self._model, {}
+        values = np.arange(256, dtype=np.uint8)
+        if self._oriented.has_situs_inversus:
+            _swap_sides(values, LabelScheme(model.scheme.name, tuple(model.organs)))
+        name_of = {organ.value: organ.name for organ in model.scheme.organs}
+        for index, organ in enumerate(model.organs):
+            # Exactly 0 is what no tile covered.
+            if inner := bounding_box((margins[index] > -CERTAIN_LOG_ODDS) & (margins[index] != 0)):
+                box = grown_box(inner, np.ones(3), margins.shape[1:])
+                own, rivals = margins[index][box], np.delete(margins[:, *box], index, 0).max(axis=0, initial=0)
+                lead = np.where(own == 0, -CERTAIN_LOG_ODDS, (own - rivals).clip(-CERTAIN_LOG_ODDS, CERTAIN_LOG_ODDS))
+                to_grid = np.diag([*steps[::-1], 1.0])
+                for axis, (part, outer) in enumerate(zip(box, self._margins.box, strict=True)):
+                    to_grid[2 - axis, 3] = outer.start + steps[axis] * part.start
+                for side in model.pairs.get(organ, (organ,)):
+                    log_odds[name_of[values[side.value]]] = Volume(lead, to_ras @ to_grid)
+        return Uncertainty(log_odds)
 
     def _resampled(self) -> Volume:
         values = [organ.value for organ in self._model.organs]

@@ -43,6 +43,7 @@ class SegmentRequest(DraftSettings):
     scheme: Annotated[Path | str | None, Option("NAME_OR_FILE", "in place of the model's own", is_path=is_file)] = None
     file_format: Annotated[str, Option("FORMAT", "in an output folder, such as seg.nrrd", "--format")] = "nii.gz"
     overwrite: Annotated[bool, Option("", "replace existing label files, edited ones too")] = False
+    uncertainty: Annotated[bool, Option("", "also write how sure the model was, for 'abdomenct places'")] = False
 
 
 @dataclass(frozen=True)

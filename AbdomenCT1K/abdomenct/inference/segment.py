@@ -11,6 +11,7 @@ from abdomenct.core.files.cases import case_name, find_cases, is_one_scan, volum
 from abdomenct.core.files.dicom import dicom_files
 from abdomenct.core.files.discovery.inventory import take_inventory, warn_of
 from abdomenct.core.files.drafts import Draft, draft_origin, read_untouched_draft, replaceable_draft, write_draft
+from abdomenct.core.files.uncertainty import uncertainty_beside, write_uncertainty
 from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.core.scheme import load_scheme
 from abdomenct.core.volume import Volume
@@ -40,12 +41,14 @@ def segment(
     slurm: Mapping[str, str] | None = None,
     orientation: str | None = None,
     postprocessing: bool = True,
+    uncertainty: bool = False,
 ) -> Results[CaseResult]:
     """Writes labels for one scan, or for each in a folder. In a folder a bad case is reported, not raised.
 
     ``locator`` is a model, ``"none"``, or None for the one that suits the model. ``only`` names the cases to
     do. ``jobs`` and ``slurm`` split the cases among processes or Slurm jobs. ``orientation`` is the scans' true
-    one: a code such as ``LPS``, ``"header"``, or ``"auto"`` for what the anatomy shows.
+    one: a code such as ``LPS``, ``"header"``, or ``"auto"`` for what the anatomy shows. ``uncertainty`` writes
+    how sure the model was beside each label file, for ``find_places``.
     """
     scans, output, options = Path(scans), Path(output), DraftOptions(orientation, postprocessing)
     if (
@@ -70,12 +73,12 @@ def segment(
     )
     if execution:
         request = partial(segment, scans, output, model, locator, file_format=file_format, scheme=scheme)
-        draft = partial(_segment_part, partial(request, jobs=1, **asdict(options)), overwrite)
+        draft = partial(_segment_part, partial(request, jobs=1, uncertainty=uncertainty, **asdict(options)), overwrite)
         outputs = {case: labels for case, (_, labels) in cases.items()}
         identity = [overwrite, [(scan.resolve(), labels.resolve()) for scan, labels in cases.values()]]
         run_folder = drafting_folder(next(iter(outputs.values())).parent, identity, predictor)
         return draft_in_steps(draft, list(cases), outputs, predictor, run_folder, execution, progress.part(0.05, 1))
-    run = _Run(predictor, overwrite)
+    run = _Run(predictor, overwrite, uncertainty)
 
     def steps(index: int, case: str, progress: Progress) -> Steps[CaseResult]:
         prefix = "" if one_scan else f"{case} ({index + 1} of {len(cases)}): "
@@ -116,16 +119,17 @@ class _ModelError(AbdomenCTError):
 
 
 class _Run:
-    def __init__(self, predictor: Predictor, overwrite: bool) -> None:
+    def __init__(self, predictor: Predictor, overwrite: bool, with_uncertainty: bool) -> None:
         self._predictor = predictor
-        self._overwrite = overwrite
+        self._overwrite, self._with_uncertainty = overwrite, with_uncertainty
         self._scheme = predictor.model.scheme
 
     def segment_case(
         self, case: str, scan_path: Path, output: Path, scan: Volume | None, progress: Progress
     ) -> Steps[CaseResult]:
         origin = draft_origin(scan_path, self._predictor.fingerprints, self._predictor.options.orientation)
-        if (earlier := self._replaceable_draft(output)) and earlier.origin == origin:
+        lacks_uncertainty = self._with_uncertainty and not uncertainty_beside(output).exists()
+        if (earlier := self._replaceable_draft(output)) and earlier.origin == origin and not lacks_uncertainty:
             return CaseResult(case, output, "skipped", self._scheme.volumes_ml(earlier.labels))
         if scan is None:  # In a folder, two models' labels must never be left to pass for one's.
             if earlier and not earlier.shares_models_with(origin):
@@ -148,10 +152,14 @@ class _Run:
         prediction = self._predictor.run_network(scan, progress)
         yield 0
         labels, removed = prediction.labels(progress), prediction.removed
+        uncertainty = prediction.uncertainty() if self._with_uncertainty else None
         del scan, prediction  # Writing copies the labels.
         self._replaceable_draft(output)  # Someone may have saved there while the network ran.
         in_bfloat16 = self._predictor.uses_bfloat16
+        uncertainty_beside(output).unlink(missing_ok=True)  # An earlier draft's.
         write_draft(output, Draft(labels, origin, in_bfloat16), self._scheme)
+        if uncertainty:
+            write_uncertainty(uncertainty_beside(output), uncertainty)
         volumes_ml = self._scheme.volumes_ml(labels)
         warn_of_missing(volumes_ml, progress)
         return CaseResult(case, output, "segmented", volumes_ml, removed=removed, in_bfloat16=in_bfloat16)

@@ -1,6 +1,7 @@
 """The checks on one label: holes, stray components, skipped slices, and an end before the organ's own."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
@@ -23,24 +24,36 @@ _BEYOND_MM = 4.0
 
 
 def check_holes(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
+    return next((result for result, _ in holes(crop, mask, organ)), None)
+
+
+def holes(crop: Crop, mask: Array, organ: Organ) -> Iterator[tuple[CheckResult, Array]]:
+    """From the largest down, each with its voxels."""
+    components, order = components_by_size(enclosed_by(mask) & (crop.hu > FAT_HU))
+    for hole in (components == number for number in order):
+        # A liver's label often leaves out part of a vein.
+        strength = SUSPECT + math.log2(crop.ml(hole) / (_SUSPECT_HOLE_ML + crop.ml(mask) / 2000))
+        reason = f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}."
+        yield CheckResult("hole", strength, reason, crop.interior_point(hole)), hole
+
+
+def enclosed_by(mask: Array) -> Array:
     outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    enclosed = ((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1] & (crop.hu > FAT_HU)
-    if not enclosed.any():
-        return None
-    components, order = components_by_size(enclosed)
-    hole = components == order[0]
-    # A liver's label often leaves out part of a vein.
-    strength = SUSPECT + math.log2(crop.ml(hole) / (_SUSPECT_HOLE_ML + crop.ml(mask) / 2000))
-    reason = f"The {organ.name} has a hole of {ml_text(crop.ml(hole))}."
-    return CheckResult("hole", strength, reason, crop.interior_point(hole))
+    return np.asarray(((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1])
 
 
 def check_components(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
+    results = (result for result, _ in stray_components(crop, mask, organ))
+    return max(results, key=lambda result: result.strength, default=None)
+
+
+def stray_components(crop: Crop, mask: Array, organ: Organ) -> Iterator[tuple[CheckResult, Array]]:
+    """From the largest down, each with its voxels."""
     components, order = components_by_size(mask, touching_at_corners=True)
     if len(order) <= organ.count:
-        return None
+        return
     body = np.isin(components, order[: organ.count])
-    apart_mm, results = crop.depth_mm(~body), []
+    apart_mm = crop.depth_mm(~body)
     for number in order[organ.count : _MOST_COMPONENTS]:
         stray = components == number
         stray_ml, gap_mm = crop.ml(stray), float(apart_mm[stray].min())
@@ -53,8 +66,7 @@ def check_components(crop: Crop, mask: Array, organ: Organ) -> CheckResult | Non
         if gap_mm < 40 and stray_ml > _SPLIT_SHARE * crop.ml(mask) / organ.count:
             gap = ~mask & (apart_mm + crop.depth_mm(~stray) <= gap_mm + crop.spacing_mm.min() / 2)
             kind, shown = "split", gap if gap.any() else stray
-        results.append(CheckResult(kind, strength, reason, crop.interior_point(shown)))
-    return max(results, key=lambda result: result.strength, default=None)
+        yield CheckResult(kind, strength, reason, crop.interior_point(shown)), stray
 
 
 def check_slices(crop: Crop, mask: Array, name: str) -> list[CheckResult]:

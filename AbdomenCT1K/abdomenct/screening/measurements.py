@@ -63,7 +63,7 @@ def measure_case(
     predicted_organs: Collection[Organ] = (),
 ) -> dict[str, OrganMeasurements]:
     """For each of ``organs``, by name. The labels are in the scan's voxel order."""
-    case = _CaseMeasurer(CaseGrids(scan, labels), scheme)
+    case = CaseMeasurer(CaseGrids(scan, labels), scheme)
     measured = {organ.name: case.measure(organ) for organ in organs}
     if prediction:
         compared = [organ for organ in organs if organ in predicted_organs]
@@ -80,7 +80,7 @@ def measure_case(
     return measured
 
 
-class _CaseMeasurer:
+class CaseMeasurer:
     def __init__(self, grids: CaseGrids, scheme: LabelScheme) -> None:
         self.grids = grids
         self._masks = {organ.name: grids.coarse_labels_kji == organ.value for organ in scheme.organs}

@@ -24,7 +24,7 @@ _IMPLIED = {
     "cut flat": ("open border",),
 }
 # Above the list's own threshold, since people learn to dismiss a warning with many false positives.
-_WARNING_SCORE = 0.58
+WARNING_SCORE = 0.58
 
 
 @dataclass(frozen=True)
@@ -103,4 +103,4 @@ def check_case(case: Case, scan: Volume, labels: Volume, organs: Collection[Orga
     measured = measure_case(scan, labels, scheme, organs)
     confirmed = {organ.name for organ in organs if is_marked_right(case, organ, measured[organ.name].digest)}
     ranked = rank([MeasuredCase(case.name, "", measured)], scheme)
-    return [label for label in ranked if label.score >= _WARNING_SCORE and label.organ not in confirmed]
+    return [label for label in ranked if label.score >= WARNING_SCORE and label.organ not in confirmed]

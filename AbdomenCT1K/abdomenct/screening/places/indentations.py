@@ -1,0 +1,47 @@
+"""Solid tissue in an indentation of a label, as where a tumour was left out. It needs no model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from abdomenct.core.connected_components import components_by_size
+from abdomenct.core.volume import Array
+from abdomenct.screening.checks import FAT_HU
+from abdomenct.screening.crops import Crop
+from abdomenct.screening.features import ml_text
+from abdomenct.screening.places.place import Place, Repair, extent
+
+_BALL_MM = 40.0  # An indentation is what a ball of this radius cannot enter.
+_CORE_MM = 7.0  # Thinner tissue is a vessel, a ligament or the diaphragm.
+# The vena cava, the porta hepatis and the gallbladder's neck each fill an indentation of up to about 1% of a liver.
+_USUAL_SHARE, _LEAST_USUAL_ML, _MOST_USUAL_ML = 0.011, 4.0, 18.0
+_FLUID_HU = 30, 50  # Its upper limit beside an unenhanced organ, and beside an enhanced one.
+_FLUID_WEIGHT = 0.25  # Fluid is more often the gallbladder or the renal pelvis than a cyst.
+_MOST = 3
+
+
+def filled_indentations(crop: Crop, mask: Array, unlabelled: Array, name: str) -> Iterator[Place]:
+    solid = unlabelled & (crop.hu > FAT_HU) & _closed(mask, crop.spacing_mm)
+    cores, order = components_by_size(crop.depth_mm(solid) > _CORE_MM)
+    usual_ml = float(np.clip(_USUAL_SHARE * crop.ml(mask), _LEAST_USUAL_ML, _MOST_USUAL_ML))
+    fluid_hu = np.clip(np.median(crop.hu[mask]) - 30, *_FLUID_HU)
+    for core in (cores == number for number in order[:_MOST]):
+        region = ndimage.binary_dilation(core, iterations=3, mask=solid)
+        counted_ml = crop.ml(region) - (1 - _FLUID_WEIGHT) * crop.ml(region & (crop.hu < fluid_hu))
+        if chance := float(np.interp(counted_ml / usual_ml, (1, 3), (0, 0.9))):
+            size = ml_text(crop.ml(region))
+            reason = f"At least {size} of soft tissue indents the {name}: a lesion left out?"
+            where = extent(crop, region, crop.interior_point(region))
+            yield Place(name, "indentation", reason, *where, chance * crop.ml(region), Repair.CLICK_INSIDE)
+
+
+def _closed(mask: Array, spacing_mm: Array) -> Array:
+    """The morphological closing, at half the resolution."""
+    margins = np.ceil(_BALL_MM / (2 * spacing_mm)).astype(int)
+    halved = np.pad(mask[::2, ::2, ::2], [(margin, margin) for margin in margins])
+    dilated = ndimage.distance_transform_edt(~halved, 2 * spacing_mm) <= _BALL_MM
+    closed = ndimage.distance_transform_edt(dilated, 2 * spacing_mm) > _BALL_MM - spacing_mm.max()
+    return np.asarray(
+        closed[np.ix_(*(np.arange(size) // 2 + margin for size, margin in zip(mask.shape, margins, strict=True)))]
+    )

@@ -1,0 +1,143 @@
+"""Gathering a case's places from the label checks and the model's uncertainty, and ranking them."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage, special
+
+from abdomenct.core.anatomy import anatomy_of
+from abdomenct.core.files.uncertainty import Uncertainty
+from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.scheme import LabelScheme, Organ, is_lesion, is_sparse
+from abdomenct.core.volume import Array, Volume
+from abdomenct.screening.checks import holes, stray_components
+from abdomenct.screening.crops import CaseGrids, Crop
+from abdomenct.screening.features import SUSPECT, CheckResult
+from abdomenct.screening.measurements import CaseMeasurer, MeasuredCase
+from abdomenct.screening.places.indentations import filled_indentations
+from abdomenct.screening.places.place import Place, Repair, extent
+from abdomenct.screening.places.repairs import repair_box, repair_region
+from abdomenct.screening.places.uncertain_regions import uncertain_regions
+from abdomenct.screening.ranking import SUSPECT_SCORE, rank
+
+MOST_PLACES, MOST_PER_ORGAN = 10, 3
+_LEAST_ML_IN_A_LITRE = 1.7  # Of expected error. A smaller organ's smaller errors count too.
+_SAME_PLACE_MM = 15.0
+_GIVEN_CONTACT = 0.1  # The share of a stray component's surface that the organ it belongs to touches.
+# A hole or a stray component is worth a look at any size, since it spoils a distance metric and one key repairs it.
+_DEFECT_ML = 4.0
+_WHOLE_ORGAN_ML = 25.0  # What a finding with no extent counts as. Submitting has its own check for those.
+
+
+def places_to_check(
+    scan: Volume,
+    labels: Volume,
+    scheme: LabelScheme,
+    uncertainty: Uncertainty | None = None,
+    organs: Collection[Organ] | None = None,
+    progress: Progress = NO_LISTENER,
+) -> list[Place]:
+    """The labels are in the scan's voxel order. ``organs`` are by default those that they show."""
+    if is_sparse(labels.voxels_kji) or not labels.voxels_kji.any():
+        return []
+    grids = CaseGrids(scan, labels)
+    if organs is None:
+        organs = [organ for organ in scheme.organs if organ.value in grids.coarse_labels_kji]
+    found = list(_of_whole_organs(grids, scheme, organs, progress))
+    for index, organ in enumerate(organs):
+        progress.update(f"Looking at the {organ.name}", 0.3 + 0.7 * index / len(organs))
+        if crop := Crop.around(grids.coarse_scan, grids.coarse_labels_kji == organ.value):
+            least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(grids.coarse_labels_kji == organ.value) / 1000)
+            places = _of_organ(crop, grids.coarse_labels_kji[crop.box], organ, scheme, uncertainty)
+            found += (_with_sure_repair(place, organ, labels) for place in places if place.expected_ml >= least_ml)
+    return _ranked(found)
+
+
+def _of_whole_organs(
+    grids: CaseGrids, scheme: LabelScheme, organs: Collection[Organ], progress: Progress
+) -> Iterator[Place]:
+    """Screening's findings, but for the holes and the components, of which it keeps only the worst."""
+    measurer, measured = CaseMeasurer(grids, scheme), {}
+    for index, organ in enumerate(organs):
+        progress.update(f"Checking the {organ.name}", 0.3 * index / len(organs))
+        own = measured[organ.name] = measurer.measure(organ)
+        own.checks = [check for check in own.checks if check.kind not in ("hole", "island", "split")]
+    for label in rank([MeasuredCase("", "", measured)], scheme):
+        if label.score >= SUSPECT_SCORE:
+            chance = float(np.interp(label.score, (SUSPECT_SCORE, 0.7), (0.1, 1)))
+            yield Place(label.organ, label.kind, label.reason, label.place_ras, 0, 0, chance * _WHOLE_ORGAN_ML)
+
+
+def _of_organ(
+    crop: Crop, labels_kji: Array, organ: Organ, scheme: LabelScheme, uncertainty: Uncertainty | None
+) -> Iterator[Place]:
+    mask, unlabelled = labels_kji == organ.value, labels_kji == 0
+    # A lesion's or a duct's own label rightly leaves a hole.
+    empty = ((check, hole) for check, hole in holes(crop, mask, organ) if unlabelled[hole].mean() > 0.5)
+    for check, hole in itertools.islice(empty, MOST_PER_ORGAN):
+        if check.strength >= SUSPECT - 1:
+            yield _defect(crop, hole, organ, check, Repair.FILL)
+    body = mask.copy()
+    for check, stray in () if is_lesion(organ.name) else stray_components(crop, mask, organ):
+        place = _defect(crop, stray, organ, check, Repair.REMOVE if check.kind == "island" else None)
+        if neighbour := _touched_organ(stray, labels_kji, scheme):
+            reason = f"{check.reason.removesuffix('.')}, against the {neighbour.name}."
+            place = replace(place, reason=reason, repair=Repair.GIVE, to_organ=neighbour.name)
+        body &= ~stray
+        yield place
+    if anatomy_of(organ):
+        yield from filled_indentations(crop, body, unlabelled, organ.name)
+    if uncertainty and (log_odds := uncertainty.on(crop.scan, crop.box, organ.name)) is not None:
+        yield from uncertain_regions(crop, mask, unlabelled, mask & ~body, log_odds, organ.name)
+
+
+def _defect(crop: Crop, region: Array, organ: Organ, check: CheckResult, repair: Repair | None) -> Place:
+    expected_ml = float(special.expit(check.strength - SUSPECT + 1)) * (crop.ml(region) + _DEFECT_ML)
+    where = extent(crop, region, crop.interior_point(region))
+    return Place(organ.name, check.kind, check.reason, *where, expected_ml, repair)
+
+
+def _with_sure_repair(place: Place, organ: Organ, labels: Volume) -> Place:
+    """At full resolution, a hole may have a thin channel and a component a thin bridge. Then a click repairs it."""
+    if not place.has_exact_repair:
+        return place
+    if repair_region(place, organ, labels, labels.voxels_kji[repair_box(place, labels)]) is not None:
+        return place
+    return replace(
+        place, repair=Repair.CLICK_INSIDE if place.repair == Repair.FILL else Repair.CLICK_OUTSIDE, to_organ=""
+    )
+
+
+def _touched_organ(component: Array, labels_kji: Array, scheme: LabelScheme) -> Organ | None:
+    around = labels_kji[ndimage.binary_dilation(component) & ~component]
+    organ = max(scheme.organs, key=lambda organ: np.count_nonzero(around == organ.value))
+    return organ if np.count_nonzero(around == organ.value) > _GIVEN_CONTACT * len(around) else None
+
+
+def _ranked(found: list[Place]) -> list[Place]:
+    """An organ's second place counts half, and its third a third, so that each organ's worst comes early."""
+    kept: list[Place] = []
+    for place in sorted(found, key=lambda place: -place.expected_ml):
+        twins = [index for index, other in enumerate(kept) if _are_one(place, other)]
+        if not twins:
+            kept.append(place)
+        elif twins and place.has_exact_repair and not kept[twins[0]].has_exact_repair:
+            kept[twins[0]] = replace(place, expected_ml=kept[twins[0]].expected_ml)
+    counts, weighted = Counter[str](), []
+    for place in kept:
+        counts[place.organ] += 1
+        if counts[place.organ] <= MOST_PER_ORGAN or place.is_serious:
+            weighted.append((place.expected_ml / counts[place.organ], place))
+    weighted.sort(key=lambda pair: (not pair[1].is_serious, -pair[0]))
+    return [replace(place, expected_ml=round(place.expected_ml, 2)) for _, place in weighted[:MOST_PLACES]]
+
+
+def _are_one(first: Place, second: Place) -> bool:
+    """Two defects each need their own repair. Otherwise, one look at either shows both."""
+    if first.organ != second.organ or (first.has_exact_repair and second.has_exact_repair):
+        return False
+    return math.dist(first.position_ras, second.position_ras) < max(_SAME_PLACE_MM, first.radius_mm, second.radius_mm)

@@ -1,0 +1,114 @@
+"""The places to check in one case, and the uncertainty that drafting keeps for them."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import abdomenct
+from abdomenct import AbdomenCTError, Source, read_labels, read_scan
+from abdomenct.core.files import write_volume
+from abdomenct.core.files.uncertainty import Uncertainty, read_uncertainty, write_uncertainty
+from abdomenct.core.resampling import whole_box
+from abdomenct.project.uncertainties import kept_uncertainty
+from abdomenct.screening.places.place import Repair
+from abdomenct.screening.places.repairs import repair_box, repair_region
+from abdomenct.screening.places.search import places_to_check
+from support.places import ball, faulty_abdomen
+from support.screening import LIVER, SCHEME, abdomen
+
+
+def test_sound_labels_have_no_serious_place_and_no_defect():
+    assert not any(place.is_serious or place.has_exact_repair for place in places_to_check(*abdomen(step=2), SCHEME))
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "IPL"])
+def test_each_defect_gets_the_repair_that_undoes_it(orientation):
+    scan, right, wrong = (volume.reoriented(orientation) for volume in faulty_abdomen())
+    places = [place for place in places_to_check(scan, wrong, SCHEME) if place.has_exact_repair]
+    assert {(place.organ, place.repair, place.to_organ) for place in places} == {
+        ("liver", Repair.FILL, ""),
+        ("spleen", Repair.REMOVE, ""),
+        ("pancreas", Repair.GIVE, "liver"),
+    }
+    for place in places:
+        box, organ = repair_box(place, scan), SCHEME.find(place.organ)
+        region = repair_region(place, organ, scan, wrong.voxels_kji[box])
+        assert region.sum() * scan.voxel_ml == pytest.approx(place.volume_ml, rel=0.2)
+        wrong.voxels_kji[box][region] = 0 if place.repair == Repair.REMOVE else LIVER.value
+        assert repair_region(place, organ, scan, wrong.voxels_kji[box]) is None
+    np.testing.assert_array_equal(wrong.voxels_kji, right.voxels_kji)
+
+
+def test_a_component_that_has_been_joined_to_its_organ_is_not_removed():
+    scan, _, wrong = faulty_abdomen()
+    place = next(place for place in places_to_check(scan, wrong, SCHEME) if place.repair == Repair.REMOVE)
+    (k, j, _), spleen = place.voxel_kji(scan), SCHEME.find("spleen")
+    wrong.voxels_kji[k, j] = spleen.value
+    assert repair_region(place, spleen, scan, wrong.voxels_kji[repair_box(place, scan)]) is None
+
+
+def test_a_missing_kidney_is_a_place_and_sparse_labels_have_none():
+    scan, labels = abdomen(step=2)
+    kidneys, _ = ndimage.label(labels.voxels_kji == SCHEME.find("kidney").value)
+    labels.voxels_kji[kidneys == 1] = 0
+    first = places_to_check(scan, labels, SCHEME)[0]
+    assert (first.organ, first.kind, first.repair) == ("kidney", "missing", None)
+    labels.voxels_kji[::2] = 255
+    assert places_to_check(scan, labels, SCHEME) == []
+
+
+def test_where_the_model_is_unsure_is_a_place_until_someone_decides():
+    scan, labels = abdomen(step=2)
+    liver = labels.voxels_kji == LIVER.value
+    tip_kji = max(np.argwhere(liver), key=lambda voxel_kji: voxel_kji[2])
+    unsure = liver & ball(scan, tip_kji, 25)
+    uncertainty = Uncertainty({"liver": scan.with_voxels(np.where(unsure, 1.0, np.where(liver, 8.0, -8.0)))})
+    place, *others = (place for place in places_to_check(scan, labels, SCHEME, uncertainty) if "unsure" in place.kind)
+    assert all(unsure[each.voxel_kji(scan)] for each in (place, *others)) and place.repair == Repair.CLICK_OUTSIDE
+    labels.voxels_kji[unsure] = 0
+    assert [place for place in places_to_check(scan, labels, SCHEME, uncertainty) if "unsure" in place.kind] == []
+
+
+@pytest.mark.parametrize(("case", "tumour_ras"), [("hcc_007", (127, -36, -115)), ("hcc_009", (17, 51, -384))])
+def test_a_tumour_that_was_left_out_comes_first_with_no_model(data, case, tumour_ras):
+    files = data / f"cohort/images/{case}_0000.nii.gz", data / f"cohort/labels/{case}.nii.gz"
+    first = abdomenct.find_places(*files)[0]
+    assert first.is_serious and math.dist(first.position_ras, tumour_ras) < 25
+    assert "liver" in (first.organ, first.to_organ)
+
+
+def test_a_gallbladder_and_a_porta_hepatis_are_not_serious(data):
+    files = data / "cohort/images/hcc_002_0000.nii.gz", data / "cohort/labels/hcc_002.nii.gz"
+    assert not any(place.is_serious for place in abdomenct.find_places(*files))
+
+
+def test_drafting_keeps_an_uncertainty_that_fits_the_draft(tmp_path, run):
+    write_volume(scan_path := tmp_path / "scans/a.nii", abdomen(step=2)[0].reoriented("IPL"))
+    scan, output = read_scan(scan_path), tmp_path / "a.nii.gz"
+    project = abdomenct.init_project(tmp_path / "project", Source(scan_path.parent)).project
+    abdomenct.draft_project(project.folder, "starter")
+    assert run("segment", scan_path, "-o", output, "--model", "starter", "--uncertainty")[0] == 0
+    liver = read_labels(output, SCHEME).aligned_to(scan).voxels_kji == LIVER.value
+    for uncertainty in (kept_uncertainty(project.case("a")), read_uncertainty(tmp_path / "a.uncertainty.npz")):
+        log_odds = uncertainty.on(scan, whole_box(liver.shape), "liver")
+        assert np.count_nonzero((log_odds > 0) != liver) < 0.02 * liver.sum()
+    assert not abdomenct.check_project(project.folder)
+    status, out, _ = run("places", scan_path, output, "--progress", "json")
+    assert status == 0 and any("unsure" in json.loads(line).get("kind", "") for line in out.splitlines())
+
+    (project.folder / "uncertainty/a.npz").write_bytes(b"PK cut short")
+    assert kept_uncertainty(project.case("a")) is None
+
+
+def test_a_damaged_or_newer_uncertainty_is_named(tmp_path):
+    _, labels = abdomen(step=2)
+    write_uncertainty(path := tmp_path / "a.npz", Uncertainty({"liver": labels}))
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(AbdomenCTError, match=r"a\.npz is damaged"):
+        read_uncertainty(path)
+    np.savez(path, format_version=2)
+    with pytest.raises(AbdomenCTError, match="newer release"):
+        read_uncertainty(path)
