@@ -106,3 +106,33 @@ def test_a_name_that_the_outputs_encoding_lacks_does_not_end_the_command(tmp_pat
     write_volume(labels, abdomen(step=2)[1])
     command = [sys.executable, "-m", "abdomenct", "evaluate", labels, labels, "-o", tmp_path / "肝", "--no-report"]
     assert b"\\u809d" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+
+TEAM_ON_A_SMALL_DISK = """
+import contextlib, io, json, pathlib, subprocess, sys
+from abdomenct.cli.main import main
+disk, commands, outcomes = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]), []
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", disk], check=True)
+(disk / ".filler").write_bytes(bytes(4096))
+for options in ("ro", "rw", "size=1m"):
+    subprocess.run(["mount", "-o", "remount," + options, disk], check=True)
+    with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.redirect_stdout(io.StringIO()):
+        statuses = [main([*command, "--progress=none"]) for command in commands]
+    outcomes.append((statuses, errors.getvalue(), len(list(disk.iterdir())) - 1))
+print(json.dumps(outcomes))
+"""
+
+
+def test_a_teams_commands_name_a_read_only_or_full_disk_and_leave_nothing(tmp_path):
+    project, unshare = project_of(tmp_path, {"a": abdomen(step=4)}).folder, ["unshare", "--map-root-user", "--mount"]
+    (disk := project / "cases/a/verdicts").mkdir()
+    if not shutil.which("unshare") or subprocess.run([*unshare, "mount", "-t", "tmpfs", "tmpfs", disk]).returncode:
+        pytest.skip("this computer lets no test mount a small disk")
+    lines = ("assign --to=ann --case=a", "exclude --case=a --reason=motion", "note a cyst")
+    commands = [["project", line.split()[0], str(project), *line.split()[1:]] for line in lines]
+    script = [sys.executable, "-c", TEAM_ON_A_SMALL_DISK, disk, json.dumps(commands)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    *faulty, mended = json.loads(subprocess.check_output([*unshare, *script], env=environment))
+    for (statuses, errors, files), cause in zip(faulty, ("Read-only file system", "No space left"), strict=True):
+        assert (statuses, files, errors.count(f"Error: {disk}"), errors.count(cause)) == ([1] * 3, 0, 3, 3), errors
+    assert mended == [[0] * 3, "", 3]

@@ -99,6 +99,23 @@ def test_a_fault_is_named_leaves_nothing_partial_and_the_same_command_then_succe
     assert (tmp_path / "out" / result).exists()
 
 
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("line", "moment"),
+    [("assign {out} --to ann", "Assigning b"), ("exclude {out} --reason motion", "Excluding b")],
+)
+def test_a_teams_command_that_is_struck_goes_on_when_it_runs_again(struck, inputs, tmp_path, line, moment, fault):
+    out, (strike, words) = shutil.copytree(inputs / "project", tmp_path / "out"), FAULTS[fault]
+    line = f"project {line} --case a --case b"
+    status, errors = struck(line, moment, strike)
+    assert (status, words in errors) == (1, True), errors
+    assert out.exists() == (fault != "vanished folder")
+    if out.exists():
+        assert [path.parts[-3] for path in out.glob("cases/*/verdicts/*")] == ["a"]
+        assert struck(line)[0] == 0
+        assert {path.parts[-3] for path in out.glob("cases/*/verdicts/*")} == {"a", "b"}
+
+
 def test_only_the_same_request_takes_up_a_stopped_init_and_a_finished_one_is_refused(struck):
     line, moment, _ = COMMANDS["init"]
     struck(line, moment, FAULTS["Ctrl-C"][0])

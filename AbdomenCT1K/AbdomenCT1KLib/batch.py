@@ -1,7 +1,8 @@
-"""Drafts or screens a project from Slicer's batch mode, through the same logic as the panels.
+"""Drafts, screens or manages a project from Slicer's batch mode, through the same logic as the panels.
 
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT [the options of 'abdomenct project draft']
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT --screen DIR [the options of 'abdomenct screen']
+Slicer --no-splash --no-main-window --python-script batch.py project assign PROJECT [its options], as in docs/team.md
 """
 
 import argparse
@@ -12,9 +13,13 @@ from typing import Any
 
 def start(argv: list[str], engine: Any) -> Any:
     from abdomenct.inference.requests import DraftProjectRequest
+    from abdomenct.project.requests import TEAM_REQUESTS
     from abdomenct.screening.requests import ScreenRequest
     from AbdomenCT1KLib.logic.screening import start_screening
 
+    for kind in TEAM_REQUESTS:
+        if argv[:2] == kind.command.split():
+            return engine.start(*kind.parse(argv[2:], f"batch.py {kind.command}").absolute().arguments)
     parser = argparse.ArgumentParser("batch.py", add_help=False, allow_abbrev=False)
     parser.add_argument("--screen", metavar="DIR")
     chosen, rest = parser.parse_known_args(argv)

@@ -52,8 +52,15 @@ if TYPE_CHECKING:
     from abdomenct.project.adding import Source as Source
     from abdomenct.project.adding import add_cases as add_cases
     from abdomenct.project.adding import init_project as init_project
+    from abdomenct.project.assigning import assign_cases as assign_cases
+    from abdomenct.project.assigning import unassign_cases as unassign_cases
     from abdomenct.project.checking import check_project as check_project
+    from abdomenct.project.excluding import exclude_cases as exclude_cases
+    from abdomenct.project.excluding import include_cases as include_cases
     from abdomenct.project.exporting import export_project as export_project
+    from abdomenct.project.notes import add_note as add_note
+    from abdomenct.project.notes import list_notes as list_notes
+    from abdomenct.project.notes import remove_note as remove_note
     from abdomenct.project.project import open_project as open_project
     from abdomenct.project.repairing import repair_project as repair_project
     from abdomenct.project.status import project_status as project_status

@@ -33,6 +33,16 @@ def click(*points_ras, view="Red", keys=qt.Qt.NoModifier, is_second=False):
     _send(view, qt.QEvent.MouseMove, points_ras[-1], none, none, qt.Qt.NoModifier)  # VTK remembers the keys.
 
 
+def hover(point_ras, view="Red"):
+    """Rests the mouse there. None takes it out of the view."""
+    if point_ras is None:
+        slice_view = slicer.app.layoutManager().sliceWidget(view).sliceView()
+        qt.QApplication.sendEvent(slice_view.childAt(slice_view.rect.center()), qt.QEvent(qt.QEvent.Leave))
+    else:
+        show(point_ras, view)
+        _send(view, qt.QEvent.MouseMove, point_ras, qt.Qt.NoButton, qt.Qt.NoButton, qt.Qt.NoModifier)
+
+
 def press_key(key, keys=qt.Qt.NoModifier):
     window = slicer.util.mainWindow()
     qt.QApplication.setActiveWindow(window)  # Without a window manager, nothing else makes it so.

@@ -186,7 +186,7 @@ class LayoutTest(WorkspaceTest):
         draft.job_view.notice.dismiss_button.click()
         panel.tabs.show_tool()
         actions.save(State.SENT_BACK, COMMENT)
-        self.look("case-sent-back", *loop, self.bar.comment_label)
+        self.look("case-sent-back", *loop, self.bar.note_bar.note_label)
         actions.open_finding(actions.queue.findings[0])
         self.look("case-finding", *loop, panel.finding_bar.widget)
         self.editor.setActiveEffect(None)

@@ -110,9 +110,6 @@ class ProjectTest(WorkspaceTest):
         review = self.segment_panel.review_box
         self.open_row(0)
         self.assertFalse(review.widget.collapsed)
-        with self.answering("OK") as asked:
-            review.send_back_button.click()
-        self.assertIn("without a comment", asked[0])
         for _ in CASES:
             review.comment_edit.text = "The pancreas is incomplete."
             review.send_back_button.click()
@@ -120,7 +117,8 @@ class ProjectTest(WorkspaceTest):
         self.open_as("annotator")
         self.open_row(0)
         for name in CASES:
-            self.assertEqual(self.bar.comment_label.text, "reviewer: The pancreas is incomplete.")
+            shown = self.bar.note_bar.note_label.text
+            self.assertRegex(shown, r"^Sent back by reviewer \(pancreas, slice \d+\): The pancreas is incomplete\.$")
             self.paint_and_expect(expected[name], "pancreas", 4, (25, -95, 0))
             with self.answering(past_checks=True):
                 self.bar.submit_button.click()

@@ -27,6 +27,8 @@ class Autosaver:
         if self._writing and self._writing.poll() != "running":
             self._note(self._writing.errors)
             self._writing = None
+        if stamp is None and not self._writing and (self._written_stamp is not None or self.problem):
+            self.clear()  # The edits were undone.
         due = time.monotonic() - self._started_at_s >= INTERVAL_S
         if due and not self._writing and stamp is not None and stamp != self._written_stamp:
             self._started_at_s, self._written_stamp = time.monotonic(), stamp

@@ -58,8 +58,8 @@ class CaseScene:
         other = shown and self.volume_node.GetID() not in shown and self.scene.GetNodeByID(shown[0])
         return str(other.GetName()) if other else ""
 
-    def drawing(self) -> Drawing:
-        return read_drawing(self.segmentation_node, self._grid_of_segments(), self.scan.voxels_kji.shape)
+    def drawing(self, copy: bool = True) -> Drawing:
+        return read_drawing(self.segmentation_node, self._grid_of_segments(), self.scan.voxels_kji.shape, copy)
 
     def labels(self) -> tuple[Volume, dict[str, Slices]]:
         """On the scan's own grid, with each organ's drawn slices."""

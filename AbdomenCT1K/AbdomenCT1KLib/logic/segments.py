@@ -44,8 +44,8 @@ def add_overlay(volume_node: Node, name: str) -> Node:
     return node
 
 
-def read_drawing(node: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> Drawing:
-    """A copy of every segment, hidden ones too, on a grid in the node's own coordinates."""
+def read_drawing(node: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...], copy: bool = True) -> Drawing:
+    """Every segment, hidden ones too, on a grid in the node's own coordinates. Uncopied, it lasts until an edit."""
     segmentation, segments = node.GetSegmentation(), []
     images: list[Node] = []
     for identifier in segmentation.GetSegmentIDs():
@@ -58,7 +58,7 @@ def read_drawing(node: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> D
         terminology = segment.GetTerminology() if segment.HasTag(_CODED_TAG) else ""
         style = SegmentStyle(segment.GetLabelValue(), segment.GetName() or "", segment.GetColor(), terminology)
         segments.append(Segment(identifier, style, layer, drawn_slices(segment), _tag(segment, _CLICKS_TAG)))
-    return Drawing(shape_kji, segments, [_read_layer(image, ijk_to_ras, shape_kji) for image in images])
+    return Drawing(shape_kji, segments, [_read_layer(image, ijk_to_ras, shape_kji, copy) for image in images])
 
 
 def write_drawing(node: Node, drawing: Drawing, ijk_to_ras: Array) -> None:
@@ -169,6 +169,13 @@ def edit_stamp(node: Node) -> tuple[object, ...]:
     return segments, clicks_of(node)  # A click may change no voxel.
 
 
+def stamp_without_voxels(node: Node) -> tuple[object, ...]:
+    """All else that an edit can change. Unlike ``edit_stamp``, it is the same again after an undo."""
+    segments = (segment for segment, _image in _segments_and_images(node))
+    described = [(segment.GetName() or "", segment.GetTerminology(), drawn_slices(segment)) for segment in segments]
+    return sorted(described, key=lambda parts: parts[:2]), clicks_of(node)
+
+
 def lies_on_grid(node: Node, ijk_to_ras: Array) -> bool:
     """Whether each voxel of the segments is one of this grid's."""
     images = [image for _segment, image in _segments_and_images(node)]
@@ -197,7 +204,7 @@ def _offset_ijk(image: Node, ijk_to_ras: Array) -> Array | None:
     return offset_ijk.astype(int) if aligned else None
 
 
-def _read_layer(image: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> Layer:
+def _read_layer(image: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...], copy: bool = True) -> Layer:
     if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
         return EMPTY_LAYER
     offset_ijk = _offset_ijk(image, ijk_to_ras)
@@ -215,7 +222,7 @@ def _read_layer(image: Node, ijk_to_ras: Array, shape_kji: tuple[int, ...]) -> L
     inside = tuple(
         slice(max(0, start), max(0, stop)) for start, stop in zip(first - corner_kji, last - corner_kji, strict=True)
     )
-    return Layer(tuple(first.tolist()), voxels_kji[inside].copy())
+    return Layer(tuple(first.tolist()), voxels_kji[inside].copy() if copy else voxels_kji[inside])
 
 
 def _empty_image(ijk_to_ras: Array, corner_kji: tuple[int, ...], shape_kji: tuple[int, ...]) -> Node:

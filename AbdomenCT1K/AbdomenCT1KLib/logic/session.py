@@ -19,8 +19,11 @@ from abdomenct.project.changes import ADDED, RELABELLED, REMOVED, Changes, compa
 from abdomenct.project.claims import RENEWAL_S, Claim
 from abdomenct.project.project import Case
 from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
+from abdomenct.project.standing import is_work_of, open_return
 from AbdomenCT1KLib.logic.autosaver import Autosaver
+from AbdomenCT1KLib.logic.case_notes import CaseNotes, NotePlace
 from AbdomenCT1KLib.logic.case_scene import CaseScene
+from AbdomenCT1KLib.logic.saved_state import SavedState
 from AbdomenCT1KLib.logic.scene import Scene, as_shown, nodes_of_class
 from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp
 
@@ -70,6 +73,7 @@ class Session:
         self.scan_path = loaded.case.scan_path
         self.scheme = loaded.case.project.scheme
         self.nodes = CaseScene(scene, loaded.case.name, loaded.scan, self.scheme)
+        self.notes = CaseNotes(loaded.case, person, self.nodes, lambda: self._revisions)
         self.recoverable = autosaves_of(loaded.case)
         self._autosaver = Autosaver(loaded.case, self._unsaved)
         self.save_undo: Callable[[], None] = lambda: None  # The editor that shows the case sets it.
@@ -86,7 +90,7 @@ class Session:
 
     @property
     def is_modified(self) -> bool:
-        return edit_stamp(self.nodes.segmentation_node) != self._saved_stamp
+        return self._saved.differs
 
     @property
     def state(self) -> State:
@@ -102,13 +106,17 @@ class Session:
     @property
     def correction_asked(self) -> str:
         """The reviewer's comment, for as long as it is being worked on."""
-        verdicts = [revision for revision in self._revisions if revision.state in (*FINISHED_STATES, State.SENT_BACK)]
-        asked = verdicts[-1] if verdicts and verdicts[-1].state == State.SENT_BACK else None
+        asked = open_return(self._revisions)
         return f"{asked.author}: {asked.comment}" if asked else ""
 
     @property
     def is_finished(self) -> bool:
         return self.state in FINISHED_STATES
+
+    @property
+    def is_own_work(self) -> bool:
+        """Whether this person's approval would leave the labels seen by nobody else."""
+        return is_work_of(self.person, self._revisions) or (self.is_modified and not self.is_finished)
 
     def shown_labels(self) -> ShownLabels:
         stamp, (labels, drawn) = edit_stamp(self.nodes.segmentation_node), self.nodes.labels()
@@ -127,9 +135,16 @@ class Session:
         comment: str = "",
         complete: Collection[Organ] = (),
         shown: ShownLabels | None = None,
+        place: NotePlace | None = None,
     ) -> Revision | None:
-        """Adds a revision, unless there is nothing new. ``complete`` settles organs, such as an absent spleen."""
-        if state == State.SENT_BACK and not comment.strip():
+        """Adds a revision, unless there is nothing new. ``complete`` settles organs, such as an absent spleen.
+
+        A case is sent back with the ``comment`` at its ``place``, and with the notes that this person has left on it.
+        """
+        typed = comment.strip()
+        if state == State.SENT_BACK and not typed:
+            comment = "; ".join(note.text for note in self.notes.for_sending_back)
+        if state == State.SENT_BACK and not comment:
             raise AbdomenCTError(f"{self.case.name} cannot be sent back without a comment; say what to correct.")
         shown = shown or self.shown_labels()
         if shown.stamp != edit_stamp(self.nodes.segmentation_node):  # A draft arrived while a question was open.
@@ -151,8 +166,11 @@ class Session:
             )
             only_drafted = state == State.IN_PROGRESS and revision.origin == Origin.MODEL and not drawn
             stored = self._store(replace(revision, state=State.DRAFTED if only_drafted else state), labels, nothing_new)
-        self._saved_stamp = shown.stamp
+        self._saved = SavedState(self.nodes, labels)
         self._autosaver.clear()
+        self.notes.refresh()
+        if state == State.SENT_BACK and typed and place:
+            self._place_comment(typed, place)
         return stored
 
     def keep_work(self) -> None:
@@ -233,7 +251,7 @@ class Session:
         if max(now_s - self._active_at_s, now_s - self._ticked_at_s) < _IDLE_AFTER_S:
             self._seconds_spent += now_s - self._ticked_at_s
         self._ticked_at_s = now_s
-        self._autosaver.tick(stamp if stamp != self._saved_stamp else None)
+        self._autosaver.tick(stamp if self.is_modified else None)
         if now_s - self._renewed_at_s > RENEWAL_S:
             self._renewed_at_s = now_s
             self._renew_claim()
@@ -260,7 +278,16 @@ class Session:
         self._draft_fingerprint = self._draft_notes = ""
         self._saved_clicks: dict[str, str] = {}
         self.nodes.show_labels(loaded.labels, self.revision.drawn_slices if self.revision else {})
-        self._saved_stamp = edit_stamp(self.nodes.segmentation_node)
+        self._saved = SavedState(self.nodes, loaded.labels)
+        self.notes.refresh()
+
+    def _place_comment(self, comment: str, place: NotePlace) -> None:
+        try:
+            self.notes.add(comment, place)
+        except OSError as error:
+            raise AbdomenCTError(
+                f"Your comment on {self.case.name} is saved, but not its place. {describe(error)}"
+            ) from error
 
     def _unsaved(self) -> Unsaved:
         return Unsaved(

@@ -1,7 +1,7 @@
 """The open project and the open case, which all the modules share."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.claims import ClaimedError
 from abdomenct.project.project import current_person, open_project
 from abdomenct.project.revisions import State
+from abdomenct.project.standing import EXCLUDED, Need
 from abdomenct.project.worklist import Worklist
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
@@ -19,6 +20,7 @@ from AbdomenCT1KLib.logic.session import LoadedCase, Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 
 _DRAFT_AHEAD = 3
+_LABELLING = (Need.RETURNED, Need.OWN, Need.UNASSIGNED)
 
 
 class Workspace:
@@ -27,7 +29,7 @@ class Workspace:
     workspace = Workspace(scene)
     workspace.open_project("study")
     workspace.resume().save(State.SUBMITTED)
-    workspace.step(+1)
+    workspace.go_on()
     """
 
     def __init__(self, scene: Scene) -> None:
@@ -35,12 +37,15 @@ class Workspace:
         self.worklist: Worklist | None = None
         self.session: Session | None = None
         self.draft_ahead: Callable[[], tuple[DraftSettings, Engine] | None] = lambda: None
-        self.on_case_changed: Callable[[str], None] = lambda _name: None  # Its row, or what is shown of it.
+        self.on_case_changed: Callable[[str | None], None] = lambda _name: None  # None stands for every case.
+        self.notice = ""  # What came of going on, if not just the next case.
         self.drafting_problem = ""
         self._reading: tuple[str, ThreadJob] | None = None
         self._drafting: ProcessJob | None = None
         self._being_drafted: list[str] = []
         self._drafts_seen = 0
+        self._steps_through_list = False  # Whether Next was used last, and not Submit. It says what to read ahead.
+        self._unopenable: set[str] = set()
         self._tried_drafting: set[str] = set()
         self._draft_warnings: dict[str, str] = {}
 
@@ -82,23 +87,48 @@ class Workspace:
                 claim.release()
             raise
         self.session = Session(self.scene, loaded, worklist.person, claim)
+        self.notice = ""
         worklist.move_to(name)
         self.refresh_case(name)
         self._work_ahead()
         return self.session
 
     def resume(self) -> Session:
-        """Opens the case at which this person stopped, or else the first."""
+        """Opens the case at which this person stopped, or else one of theirs, or else the next."""
         worklist = self.needed_worklist()
-        if worklist.current in worklist.rows:
+        if worklist.current in worklist.rows and worklist.standings[worklist.current].state != EXCLUDED:
             with suppress(ClaimedError):
                 return self.open_case(worklist.current)
-        return self.step(+1)
+        is_shared_out = any(standing.assigned for standing in worklist.standings.values())
+        return self._open_needing(_LABELLING if is_shared_out else _LABELLING[:2]) or self.step(+1)
+
+    def go_on(self, as_reviewer: bool = False) -> Session | None:
+        """Opens a case that needs this person: one to review, or else one returned to them, theirs, or nobody's.
+
+        With none, the open case stays, and ``notice`` says so.
+        """
+        worklist, self._steps_through_list, self.notice = self.needed_worklist(), False, ""
+        needs = self._reviewing if as_reviewer else _LABELLING
+        for name in () if as_reviewer else worklist.judged_since_read():
+            self.refresh_case(name)
+        if session := self._open_needing(needs):
+            return session
+        worklist.refresh()  # Others may have submitted or assigned cases since it was read.
+        self.on_case_changed(None)
+        if session := self._open_needing(needs):
+            return session
+        among = "free case" if len(worklist.shown) == len(worklist.rows) else "free case in the filtered worklist"
+        self.notice = f"No other {among} {'awaits review' if as_reviewer else 'needs you'}. {self.notice}".strip()
+        return None
 
     def step(self, direction: int) -> Session:
-        """Opens the next or the previous case that nobody else has open."""
-        worklist = self.needed_worklist()
+        """Opens the next or the previous case that is not excluded, and that nobody else has open."""
+        worklist, self._steps_through_list = self.needed_worklist(), True
         for name in worklist.following(direction):
+            worklist.refresh_case(name)
+            if worklist.standings[name].state == EXCLUDED:
+                self.on_case_changed(name)
+                continue
             try:
                 return self.open_case(name)
             except ClaimedError:
@@ -125,6 +155,7 @@ class Workspace:
         self._take_read_ahead("")
         self.worklist, self._drafting, self.drafting_problem = None, None, ""
         self._tried_drafting, self._draft_warnings = set(), {}
+        self._unopenable, self._steps_through_list, self.notice = set(), False, ""
         self.on_case_changed("")
 
     def tick(self) -> None:
@@ -142,6 +173,40 @@ class Workspace:
             raise AbdomenCTError("No project is open; open or create one in the AbdomenCT-1K module.")
         return self.worklist
 
+    @property
+    def _reviewing(self) -> tuple[Need, ...]:
+        """A person's own cases come up for review only if the open one is theirs too, as when they work alone."""
+        return (Need.REVIEW, Need.OWN_REVIEW) if self.session and self.session.is_own_work else (Need.REVIEW,)
+
+    def _open_needing(self, needs: tuple[Need, ...]) -> Session | None:
+        worklist, passed_over = self.needed_worklist(), ""
+        for name in (name for name in worklist.needing(needs) if name not in self._unopenable):
+            need_when_read = worklist.need_of(name)
+            self.refresh_case(name)
+            if worklist.need_of(name) not in needs[: needs.index(need_when_read) + 1]:
+                continue
+            try:
+                session = self.open_case(name)
+            except ClaimedError:
+                continue
+            except AbdomenCTError as error:  # It must not come first again after every case.
+                self._unopenable.add(name)
+                self.notice = passed_over = f"{name} cannot be opened, and is passed over. {error}"
+                continue
+            self.notice = passed_over
+            return session
+        return None
+
+    def _upcoming(self) -> Iterator[str]:
+        """The cases that this person is likely to open next."""
+        worklist = self.needed_worklist()
+        if self._steps_through_list:
+            return worklist.following()
+        is_reviewing = self.session and self.session.state == State.SUBMITTED
+        needing = worklist.needing(self._reviewing if is_reviewing else _LABELLING)
+        first = next(needing, None)
+        return itertools.chain([first], needing) if first else worklist.following()
+
     def _take_read_ahead(self, name: str) -> LoadedCase | None:
         reading, self._reading = self._reading, None
         if reading and reading[0] == name and reading[1].wait() == "done":
@@ -150,7 +215,7 @@ class Workspace:
 
     def _work_ahead(self) -> None:
         worklist = self.needed_worklist()
-        upcoming = list(itertools.islice(worklist.following(), _DRAFT_AHEAD))
+        upcoming = list(itertools.islice(self._upcoming(), _DRAFT_AHEAD))
         if upcoming and not self._reading:
             reading = ThreadJob(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))
             self._reading = upcoming[0], reading

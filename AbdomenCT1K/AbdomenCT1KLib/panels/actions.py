@@ -13,6 +13,7 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.revisions import State
 from abdomenct.screening.findings import Finding
+from AbdomenCT1KLib.logic.case_notes import NotePlace
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
@@ -26,6 +27,7 @@ from AbdomenCT1KLib.panels import dialogs, keys, settings
 from AbdomenCT1KLib.panels.key_list import toggle_key_list
 from AbdomenCT1KLib.panels.keys import Key
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
+from AbdomenCT1KLib.panels.team_actions import TeamActions
 from AbdomenCT1KLib.panels.view_memory import shared_view_memory
 from AbdomenCT1KLib.panels.view_notice import shared_view_notice
 from AbdomenCT1KLib.panels.views import jump_to, show_organs
@@ -48,6 +50,7 @@ class Actions:
         self._timer, self._follower = timer(_TICK_MS, self._tick), ViewFollower(slicer.mrmlScene)
         self._views_timer = timer(_TICK_MS, lambda: None if self._acting else self._follower.poll())
         self._views_timer.start()  # Also without a project, and from whichever module a scan is loaded.
+        self.team = TeamActions(self)
         self._bind_keys()
         shared_view_memory()  # It brings the layout.
         # Ahead of other observers, while the nodes are still whole.
@@ -88,6 +91,14 @@ class Actions:
     def step(self, direction: int) -> None:
         self._change_case(lambda: self.workspace.step(direction))
 
+    def go_on(self, as_reviewer: bool = False) -> None:
+        """To a case that needs this person, if there is one."""
+        self._change_case(lambda: self.workspace.go_on(as_reviewer))
+
+    def show_worklist(self) -> None:
+        """The case stays open, with its edits."""
+        slicer.util.selectModule("AbdomenCT1K")
+
     def close_case(self) -> None:
         with self.acting():
             self._leave_case()
@@ -127,18 +138,23 @@ class Actions:
         if self.workspace.session:
             dialogs.settle_segments(self.workspace.session)
 
-    def save(self, state: State = State.IN_PROGRESS, comment: str = "") -> bool:
-        """Whether the case was saved as asked."""
+    def save(self, state: State = State.IN_PROGRESS, comment: str = "", place: NotePlace | None = None) -> bool:
+        """Whether the case was saved as asked. ``place`` is that of a comment that sends it back."""
         with self.acting():
-            return self.workspace.session is not None and self._save(self.workspace.session, state, comment)
+            if place is None and self.queue and (finding := self.finding):
+                place = NotePlace(self.queue.place_ras, finding.organ.name)
+            return self.workspace.session is not None and self._save(self.workspace.session, state, comment, place)
         return False
 
-    def finish(self, state: State, comment: str = "") -> bool:
-        """Submits, approves or sends back, and goes on to the next case if there is one."""
-        saved = self.save(state, comment)
-        if saved and self.workspace.worklist and next(self.workspace.worklist.following(), None):
-            self.step(+1)
-        return saved
+    def finish(self, state: State, comment: str = "", place: NotePlace | None = None) -> bool:
+        """Submits, approves or sends back, and goes on to a case that needs the same of this person."""
+        with self.acting():
+            if state == State.APPROVED and (session := self.workspace.session) and session.is_own_work:
+                dialogs.confirm_own_approval(session)
+            if saved := self.save(state, comment, place):
+                self.go_on(as_reviewer=state != State.SUBMITTED)
+            return saved
+        return False
 
     def restore(self, number: int) -> None:
         with self.acting():
@@ -167,7 +183,7 @@ class Actions:
             self._acting = outer
             self._notify("")
 
-    def _save(self, session: Session, state: State, comment: str = "") -> bool:
+    def _save(self, session: Session, state: State, comment: str = "", place: NotePlace | None = None) -> bool:
         if state in (State.SUBMITTED, State.APPROVED) and reveal(session.nodes.segmentation_node):
             shared_view_notice().flash(_("The labels were hidden. Check them, and press again."))
             return False
@@ -175,7 +191,7 @@ class Actions:
         check = dialogs.settle_segments(session)
         is_finished = state in (State.SUBMITTED, State.APPROVED)
         complete = dialogs.complete_organs(check, is_submission=state == State.SUBMITTED) if is_finished else []
-        stored = session.save(state, comment, complete, check.shown)
+        stored = session.save(state, comment, complete, check.shown, place)
         self.workspace.refresh_case(session.case.name)
         if stored and stored.collided_with:
             message = _(
@@ -204,13 +220,16 @@ class Actions:
             except AbdomenCTError as error:
                 dialogs.ask(str(error), [_("Continue, and keep it as unsaved work")], _("Stay"))
 
-    def _change_case(self, open_case: Callable[[], Session]) -> None:
+    def _change_case(self, open_case: Callable[[], Session | None]) -> None:
         with self.acting():
             self._leave_case()
             with slicer.util.WaitCursor(), slicer.util.RenderBlocker():
-                session = open_case()
+                if (session := open_case()) is None:
+                    return
                 _show_editor()
                 show_organs(session.nodes.volume_node, session.nodes.segmentation_node)
+                if session.correction_asked:
+                    self.team.show_note()
             dialogs.offer_unsaved_work(session)
 
     def _tick(self) -> None:
@@ -254,6 +273,7 @@ class Actions:
         keys.bind(Key.LIST_KEYS, toggle_key_list)
         keys.bind(Key.NEXT_CASE, lambda: self.step(+1), when=has_project)
         keys.bind(Key.PREVIOUS_CASE, lambda: self.step(-1), when=has_project)
+        keys.bind(Key.WORKLIST, self.show_worklist, when=has_project)
         keys.bind(Key.SAVE, self.save, when=has_project)
         keys.bind(Key.SUBMIT, lambda: self.finish(State.SUBMITTED), when=has_project)
 

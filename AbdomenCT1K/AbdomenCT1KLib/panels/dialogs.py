@@ -98,6 +98,11 @@ def keeps_edit(session: Session) -> bool:
     return ask(question, [_("Save, as in progress"), _("Discard my edit")]) == 0
 
 
+def confirm_own_approval(session: Session) -> None:
+    question = _("The labels of {case} are your own work. Approve them without a second reader?")
+    ask(question.format(case=session.case.name), [_("Approve my own work")])
+
+
 def offer_unsaved_work(session: Session) -> None:
     for autosave in list(session.recoverable):
         question = _("{case} has unsaved work by {person}, from {time}.").format(

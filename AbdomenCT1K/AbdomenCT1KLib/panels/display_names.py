@@ -3,6 +3,7 @@
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import Origin, State
+from abdomenct.project.worklist import ASSIGNED_TO
 
 
 def state_name(state: str) -> str:
@@ -13,6 +14,7 @@ def state_name(state: str) -> str:
         State.SUBMITTED: _("submitted"),
         State.APPROVED: _("approved"),
         State.SENT_BACK: _("sent back"),
+        "excluded": _("excluded"),
         "unreadable": _("unreadable"),
     }
     return str(names[state])
@@ -25,4 +27,5 @@ def origin_name(origin: Origin) -> str:
 def heading_name(heading: str) -> str:
     """A column of the cases table keeps its own heading."""
     names = {"Case": _("Case"), "State": _("State"), "By": _("By"), "Saved": _("Saved"), "Note": _("Note")}
+    names[ASSIGNED_TO] = _("Assigned to")
     return str(names.get(heading, heading))

@@ -23,7 +23,6 @@ class ReviewBox:
         self._actions = actions
         self._revisions: list[Revision] = []  # Newest first, as in the table.
         self._shown: object = None
-        self._commented_case = ""
         self._is_comparing, self._legend = False, ""
         self._finding: object = None
         self.table = ui.row_table(_("Every save of this case, newest first. Select one or two."))
@@ -34,13 +33,13 @@ class ReviewBox:
         self.compare_button.checkable = True
         self.restore_button = ui.button(_("Restore"), _("Make the selected revision the newest."), self._restore)
         self.changes_label = ui.text_label()
-        self.comment_edit = ui.line_edit(
-            _("Kept with your verdict, and shown above the case."), _("Comment for the annotator")
-        )
-        self.approve_button = ui.button(
-            _("Approve"), _("With any edits of yours."), lambda: self._judge(State.APPROVED)
-        )
-        self.send_back_button = ui.button(_("Send back"), _("Needs a comment."), lambda: self._judge(State.SENT_BACK))
+        tip = _("Kept with your verdict. A case that you send back opens at the slices that you see now.")
+        self.comment_edit = ui.line_edit(tip, _("Comment for the annotator"))
+        self.comment_edit.connect("textChanged(QString)", lambda text: setattr(actions.team, "typed_comment", text))
+        tip = Key.APPROVE.tip(_("With any edits of yours. A case that awaits review opens next."))
+        self.approve_button = ui.button(_("Approve"), tip, actions.team.approve)
+        tip = Key.SEND_BACK.tip(_("With your comment, and the notes that you have left."))
+        self.send_back_button = ui.button(_("Send back"), tip, actions.team.send_back)
 
         self.widget = ui.section(_("Review"), collapsed=True)
         history = ui.row(self.compare_button, self.restore_button)
@@ -54,6 +53,8 @@ class ReviewBox:
     def update(self) -> None:
         session = self._actions.workspace.session
         self.widget.visible = session is not None
+        if self.comment_edit.text != self._actions.team.typed_comment:
+            self.comment_edit.text = self._actions.team.typed_comment
         if (finding := self._actions.finding) is not self._finding:
             self._finding = finding
             self.widget.collapsed |= bool(finding)  # The finding's own bar needs the room.
@@ -61,12 +62,10 @@ class ReviewBox:
             return
         self._shown, self._revisions = shown, []
         if session:
-            if session.case.name != self._commented_case:
-                self.comment_edit.text, self._commented_case = "", session.case.name
             with suppress(AbdomenCTError, OSError):  # The share may be gone, which the case bar says.
                 self._revisions = session.case.history.inspect("all")[0][::-1]
             if latest := session.revision:
-                awaits_review = latest.state == State.SUBMITTED and latest.author != session.person
+                awaits_review = latest.state == State.SUBMITTED and not session.is_own_work
                 self.widget.collapsed = not ((awaits_review and not finding) or latest.collided_with)
         self.table.clearSelection()
         headings = ["#", _("State"), _("By"), _("Labels"), _("Saved"), _("Comment")]
@@ -111,10 +110,6 @@ class ReviewBox:
 
     def _restore(self) -> None:
         self._actions.restore(self._revisions[ui.selected_rows(self.table)[0]].number)
-
-    def _judge(self, state: State) -> None:
-        if self._actions.finish(state, self.comment_edit.text):
-            self.comment_edit.text = ""
 
 
 def _cells(revision: Revision) -> list[str]:

@@ -1,5 +1,6 @@
 """Small pieces that the panels are made of."""
 
+import html
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -103,6 +104,11 @@ def menu_item(menu: qt.QMenu, text: str, tool_tip: str, action: Callable[[], obj
     made.toolTip = tool_tip
     made.connect("triggered()", lambda: action())
     return made
+
+
+def plain_tip(text: str) -> str:
+    """For a tool tip with a user's words, in which Qt would otherwise obey any markup."""
+    return f"<p>{html.escape(text)}</p>" if text else ""
 
 
 def check_box(text: str, tool_tip: str, checked: bool = False) -> qt.QCheckBox:

@@ -1,6 +1,7 @@
 """The table of a project's cases."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,8 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
-from abdomenct.project.worklist import Worklist
+from abdomenct.project.standing import EXCLUDED
+from abdomenct.project.worklist import ASSIGNED_TO, MINE, Worklist
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import heading_name, state_name
@@ -19,12 +21,14 @@ _SEARCH_PAUSE_MS = 250
 class WorklistBox:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
-        states = [(_("All states"), ""), *((state_name(state), str(state)) for state in State)]
-        self.state_selector = ui.selector(_("List only the cases in this state. Next follows the list."), states)
+        states = [(_("All cases"), ""), (_("My cases"), MINE)]
+        states += [(state_name(state), str(state)) for state in (*State, EXCLUDED)]
+        self.state_selector = ui.selector(_("List only these cases. Next and Submit keep to the list."), states)
         self.state_selector.minimumContentsLength = 9
         self.search_edit = ui.line_edit(_("List only the cases with all these words, in any column."), _("Search"))
         self.search_edit.clearButtonEnabled = True
         self.table = ui.row_table(_("Double-click a case to open it. Click a heading to sort."))
+        self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
         self.table.minimumHeight = 160
         self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)  # The sections below stay in sight.
         self.counts_label = ui.text_label()
@@ -33,7 +37,9 @@ class WorklistBox:
         refresh_button = ui.button(_("Refresh"), _("Show what others have saved."), actions.refresh_worklist)
 
         filters = ui.row(self.state_selector, self.search_edit, refresh_button)
-        self.widget = ui.column(filters, self.table, self.counts_label, ui.row(self.resume_button, self.open_button))
+        self.team_button = self._team_button()
+        buttons = ui.row(self.resume_button, self.open_button, self.team_button)
+        self.widget = ui.column(filters, self.table, self.counts_label, buttons)
         self.widget.layout().setStretchFactor(self.table, 1)
 
         self._search_timer = ui.timer(_SEARCH_PAUSE_MS, lambda: self._change_view(search=self.search_edit.text))
@@ -52,8 +58,41 @@ class WorklistBox:
         if worklist := self._actions.workspace.worklist:
             counts = Counter(cells["State"] for cells in worklist.rows.values())
             self.counts_label.text = ", ".join(
-                f"{counts[state]} {state_name(state)}" for state in (*State, "unreadable") if counts[state]
+                f"{counts[state]} {state_name(state)}" for state in (*State, EXCLUDED, "unreadable") if counts[state]
             )
+
+    def _team_button(self) -> qt.QPushButton:
+        """Its menu is also the table's own."""
+        made, team = qt.QPushButton(_("Team")), self._actions.team
+        made.toolTip = _("Assign or exclude cases, or see how far each person is.")
+        made.setMenu(menu := qt.QMenu(made))
+        items: list[tuple[str, Callable[[list[str]], object], bool]] = [
+            (_("Share out the unassigned cases…"), lambda _names: team.assign(None), False),
+            (_("Assign selected…"), team.assign, True),
+            (_("Unassign selected"), team.unassign, True),
+            (_("Exclude selected…"), team.exclude, True),
+            (_("Include selected again"), team.include, True),
+            (_("Status"), lambda _names: team.show_status(), False),
+        ]
+        needing_selection = []
+        for text, act, needs_selection in items:
+            item = menu.addAction(text)
+            item.connect("triggered()", lambda act=act: act(self._selected()))
+            self.table.addAction(item)
+            needing_selection += [item] * needs_selection
+
+        def enable() -> None:
+            for item in needing_selection:
+                item.enabled = self.table.selectionModel().hasSelection
+
+        enable()
+        self.table.connect("itemSelectionChanged()", enable)
+        self.table.contextMenuPolicy = qt.Qt.ActionsContextMenu
+        return made
+
+    def _selected(self) -> list[str]:
+        worklist = self._actions.workspace.worklist
+        return [worklist.shown[row] for row in ui.selected_rows(self.table)] if worklist else []
 
     def _on_change(self, name: str | None) -> None:
         worklist = self._actions.workspace.worklist
@@ -61,7 +100,9 @@ class WorklistBox:
             self._fill()
         elif name in worklist.row_number:
             ui.fill_row(self.table, worklist.row_number[name], _cells(worklist, name))
-            self._select_current()
+            self._show_assignments(worklist, [name])
+            if name == worklist.current:  # A draft that arrives must not undo a selection.
+                self._select_current()
             if self.widget.visible:
                 self.count_states()
 
@@ -77,6 +118,8 @@ class WorklistBox:
             self.search_edit.text = view.search
         headings = [heading_name(heading) for heading in worklist.headings]
         ui.fill_table(self.table, headings, [_cells(worklist, name) for name in worklist.shown])
+        self.table.hideColumn(worklist.headings.index(ASSIGNED_TO))
+        self._show_assignments(worklist, worklist.shown)
         if view.sort_by in worklist.headings:
             header.setSortIndicatorShown(True)
             order = qt.Qt.DescendingOrder if view.descending else qt.Qt.AscendingOrder
@@ -84,9 +127,18 @@ class WorklistBox:
         self._select_current()
         self.count_states()
 
+    def _show_assignments(self, worklist: Worklist, names: list[str]) -> None:
+        """Their column takes no room from someone who works alone."""
+        column = worklist.headings.index(ASSIGNED_TO)
+        if self.table.isColumnHidden(column) and any(worklist.rows[name][ASSIGNED_TO] for name in names):
+            self.table.showColumn(column)
+            self.table.resizeColumnToContents(column)
+
     def _select_current(self) -> None:
         if (worklist := self._actions.workspace.worklist) and worklist.current in worklist.row_number:
-            self.table.selectRow(worklist.row_number[worklist.current])
+            # Unlike selectRow, it does not take the Ctrl of a shortcut for a wish to add to the selection.
+            whole_row = qt.QItemSelectionModel.ClearAndSelect | qt.QItemSelectionModel.Rows
+            self.table.setCurrentCell(worklist.row_number[worklist.current], 0, whole_row)
 
     def _change_view(self, **changes: Any) -> None:
         worklist = self._actions.workspace.worklist
@@ -100,8 +152,8 @@ class WorklistBox:
             self._change_view(sort_by=heading, descending=heading == view.sort_by and not view.descending)
 
     def _open(self) -> None:
-        if (worklist := self._actions.workspace.worklist) and (rows := ui.selected_rows(self.table)):
-            self._actions.open_case(worklist.shown[rows[0]])
+        if names := self._selected():
+            self._actions.open_case(names[0])
 
 
 def _cells(worklist: Worklist, name: str) -> list[str]:

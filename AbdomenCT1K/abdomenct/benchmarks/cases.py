@@ -11,12 +11,12 @@ from typing import Literal
 from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.patients.grouping import Patients
-from abdomenct.core.progress import NO_LISTENER, Progress
+from abdomenct.core.progress import MUTED, NO_LISTENER, Progress
 from abdomenct.core.scheme import Organ
 from abdomenct.correction.completion.sparse import as_sparse
 from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
-from abdomenct.project.project import Case, Project, whole_cases
+from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Revision
 from abdomenct.project.training_cases import split_of
 
@@ -98,8 +98,9 @@ class Split:
 
 
 def benchmark_cases(project: Project, progress: Progress = NO_LISTENER) -> Cases:
+    """With the excluded ones, by which a patient may still be known. ``choose_splits`` leaves them out."""
     cases = project.cases()
-    latest = {case.name: case.history.latest() for case in whole_cases(cases, progress)}
+    latest = {case.name: case.history.latest() for case in whole_cases(included_cases(cases, MUTED), progress)}
     finished = {name: revision for name, revision in latest.items() if revision and revision.state in FINISHED_STATES}
     patients = project_patients(cases, progress)
     return tuple(BenchmarkCase(project, case.name, finished.get(case.name), patients) for case in cases)

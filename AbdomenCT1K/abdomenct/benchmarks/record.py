@@ -101,6 +101,11 @@ class BenchmarkRun:
         return list(self.settings.get("unreadable_cases", ()))
 
     @property
+    def exclusions(self) -> list[str]:
+        """A sentence for each excluded case, with the reason."""
+        return list(self.settings.get("exclusions", ()))
+
+    @property
     def is_finished(self) -> bool:
         return (self.folder / REPORT_FILE).exists() and not self.is_being_redone
 

@@ -42,7 +42,10 @@ def new_record(
 ) -> BenchmarkRun:
     output = Path(request.output).resolve()
     arguments = replace(request, output="", dry_run=False).absolute().arguments  # No -o: the run may be moved.
-    damaged = {case.name for case in project.cases() if case.damage()}  # Without labels, they are in no split.
+    cases = project.cases()
+    exclusions = [exclusion.describe(case.name) for case in cases if (exclusion := case.exclusion)]
+    # Without labels, the damaged cases are in no split.
+    damaged = {case.name for case in cases if case.damage() and not case.exclusion}
     unreadable = sorted(damaged.union(*(split.unreadable for split in splits)))
     if is_run(output):
         earlier = read_run(output)
@@ -61,7 +64,7 @@ def new_record(
         str(project.folder),
         project.identifier,
         arguments,
-        settings | {"unreadable_cases": unreadable},
+        settings | {"unreadable_cases": unreadable, "exclusions": exclusions},
         versions(),
         [RecordedSplit.of(split) for split in splits],
         patient_basis=splits[0].cases[0].patients.basis,
@@ -107,6 +110,7 @@ def run_experiments(
 
         run_steps(goals, run.steps, execution, progress, on_finished)
         has_same_cases = (run.roles, run.unreadable_cases) == (earlier.roles, earlier.unreadable_cases)
+        has_same_cases &= run.exclusions == earlier.exclusions
         is_untouched = has_report and not (has_work or earlier.is_being_redone)
         if is_untouched and has_same_cases and finished_results(run, experiments) == earlier.results:
             write_results(run, experiments)

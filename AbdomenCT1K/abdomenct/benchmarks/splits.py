@@ -10,15 +10,16 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
-from abdomenct.project.project import Project
+from abdomenct.project.project import Project, included_cases
 
 
 def choose_splits(
     benchmark: Benchmark, project: Project, cases: Cases, settings: Settings, progress: Progress, seed: int = 0
 ) -> list[Split]:
     """Those that the settings select, and the default ones for the rest. Each has usable cases, and is shown."""
+    all_cases, cases = cases, tuple(included_cases(cases, progress))
     splits = [
-        _selected(kind, name, selections, cases, project.scheme, seed)
+        _selected(kind, name, selections, all_cases, cases, project.scheme, seed)
         for kind, named in settings.splits.items()
         for name, selections in named.items()
     ]
@@ -50,16 +51,18 @@ def organ_named(name: str, scheme: LabelScheme, place: str) -> Organ:
     raise UsageError(f"'{name}' in {place} is no organ of the scheme {scheme.name}; choose from {choices}.")
 
 
-def _selected(kind: str, name: str, selections: list[Selection], cases: Cases, scheme: LabelScheme, seed: int) -> Split:
+def _selected(
+    kind: str, name: str, selections: list[Selection], all_cases: Cases, cases: Cases, scheme: LabelScheme, seed: int
+) -> Split:
     place = selections[0].place
     if not name and kind in ("stage", "source"):
         example = scheme.organs[0].name if kind == "stage" else "hospital-a"
         raise UsageError(f"{place} has no name; write it like [{kind}.{example}].")
     if kind == "stage":
         name = organ_named(name, scheme, place).name
-    chosen: set[str] = set()
+    chosen, included = set[str](), set(cases)
     for selection in selections:
-        found = _matching(selection, cases)
+        found = included.intersection(_matching(selection, all_cases))  # A settings file may name an excluded case.
         drawable = (case.name for case in found if not selection.at_most or _is_eligible(case, kind, name))
         chosen.update(shuffled(drawable, seed)[: selection.at_most])
     return Split(kind, name, tuple(case for case in cases if case.name in chosen), place)

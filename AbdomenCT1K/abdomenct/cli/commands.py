@@ -168,15 +168,54 @@ def check_project(request: requests.CheckProjectRequest, progress: Progress) -> 
 
 def project_status(request: requests.ProjectStatusRequest, progress: Progress) -> bool:
     status = abdomenct.project_status(request.folder, progress)
-    for state, count in status.cases_by_state.items():
-        progress.result(f"{state:12}{count:6}", state=state, cases=count)
-    for name, person in sorted(status.people.items()):
-        counts = ", ".join(f"{count} {state}" for state, count in sorted(person.cases_by_state.items()))
-        hours = person.seconds_spent / 3600
-        progress.result(f"{name}: {counts}; {hours:.1f} h", person=name, cases=person.cases_by_state, hours=hours)
-    if status.collisions:
-        progress.warn(f"Two people saved these cases at once; compare their revisions: {', '.join(status.collisions)}.")
+    status.show(progress)
     return not status.damaged
+
+
+def assign_cases(request: requests.AssignCasesRequest, progress: Progress) -> bool:
+    assigned = abdomenct.assign_cases(**request.keywords, progress=progress)
+    for person, cases in assigned.by_person.items():
+        progress.result(f"Cases assigned to {person}: {len(cases)}.", person=person, cases=cases)
+    return not assigned.failed
+
+
+def unassign_cases(request: requests.UnassignCasesRequest, progress: Progress) -> bool:
+    freed = abdomenct.unassign_cases(**request.keywords, progress=progress)
+    progress.result(f"Cases unassigned: {len(freed.cases)}.", cases=freed.cases)
+    return not freed.failed
+
+
+def exclude_cases(request: requests.ExcludeCasesRequest, progress: Progress) -> bool:
+    excluded = abdomenct.exclude_cases(**request.keywords, progress=progress)
+    progress.result(f"Cases excluded: {len(excluded.cases)}.", cases=excluded.cases)
+    return True
+
+
+def include_cases(request: requests.IncludeCasesRequest, progress: Progress) -> bool:
+    included = abdomenct.include_cases(**request.keywords, progress=progress)
+    progress.result(f"Cases included again: {len(included.cases)}.", cases=included.cases)
+    return True
+
+
+def add_note(request: requests.AddNoteRequest, progress: Progress) -> bool:
+    note = abdomenct.add_note(**request.keywords, progress=progress)
+    progress.result(f"Added the note {note.identifier} to {request.case}.", identifier=note.identifier)
+    return True
+
+
+def list_notes(request: requests.ListNotesRequest, progress: Progress) -> bool:
+    notes = abdomenct.list_notes(**request.keywords, progress=progress)
+    for listed in notes:
+        flags = {"is_request": listed.is_request, "is_answered": listed.is_answered}
+        progress.result(str(listed), case=listed.case, **asdict(listed.note), **flags)
+    progress.result(f"Notes: {len(notes)}.", notes=len(notes))
+    return True
+
+
+def remove_note(request: requests.RemoveNoteRequest, progress: Progress) -> bool:
+    abdomenct.remove_note(**request.keywords, progress=progress)
+    progress.result(f"Removed the note {request.identifier} from {request.case}.", identifier=request.identifier)
+    return True
 
 
 def repair_project(request: requests.RepairProjectRequest, progress: Progress) -> bool:
@@ -188,7 +227,7 @@ def repair_project(request: requests.RepairProjectRequest, progress: Progress) -
 def draft_project(request: DraftProjectRequest, progress: Progress) -> bool:
     results = abdomenct.draft_project(**request.keywords, progress=progress)
     if not results:
-        progress.warn("No case was drafted, since each has labels already.")
+        progress.warn("No case was drafted, since each has labels already or is excluded.")
     return _summarise_cases(results, progress)
 
 

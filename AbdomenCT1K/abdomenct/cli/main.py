@@ -32,12 +32,14 @@ HANDLERS: list[Callable[[Any, Progress], bool]] = [
     *(commands.find_places, commands.train, commands.train_clicks),
     *(commands.list_models, commands.download_model, commands.add_model, commands.remove_model),
     *(commands.init_project, commands.add_cases, commands.check_project, commands.project_status),
+    *(commands.assign_cases, commands.unassign_cases, commands.exclude_cases, commands.include_cases),
+    *(commands.add_note, commands.list_notes, commands.remove_note),
     *(commands.repair_project, commands.draft_project, commands.export_project, commands.screen),
     *(commands.run_benchmark, commands.compare_benchmarks, commands.build_test_set),
 ]
 _GROUPS = {
     "models": "list, download, add and remove models",
-    "project": "make, check, draft and export an annotation project",
+    "project": "make, check, assign, draft and export an annotation project",
     "benchmark": "run the paper's benchmarks, and compare them",
 }
 

@@ -15,7 +15,7 @@ from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
 from abdomenct.models.catalogue import DEFAULT_MODEL
-from abdomenct.project.project import Case, current_person, open_project
+from abdomenct.project.project import Case, current_person, included_cases, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
 from abdomenct.project.uncertainties import keep_uncertainty
 
@@ -36,7 +36,7 @@ def draft_project(
 ) -> Results[CaseResult]:
     """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
     project, options = open_project(folder), DraftOptions(orientation, postprocessing)
-    named = project.cases() if cases is None else [project.case(name) for name in cases]
+    named = included_cases(project.named_cases(cases), progress)
     unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
     if not unlabelled:
         return Results()
@@ -76,6 +76,8 @@ def _draft_part(draft: Callable[..., object], cases: Sequence[str], _done: set[s
 
 def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
     if case.history.latest():  # Hours may have passed since the list was made. It refuses a damaged case.
+        raise OvertakenError
+    if not included_cases([case], progress):
         raise OvertakenError
     scan = case.read_scan()
     yield scan.voxels_kji.nbytes

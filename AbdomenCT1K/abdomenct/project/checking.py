@@ -10,8 +10,8 @@ from abdomenct.core.hounsfield import checked_ct
 from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.voxel_size import check_length_unit, placeholder_spacing
 from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
-from abdomenct.project.patients import project_patients
-from abdomenct.project.project import Case, open_project
+from abdomenct.project.patients import copies_among, project_patients
+from abdomenct.project.project import Case, included_cases, open_project
 from abdomenct.project.training_cases import split_conflicts
 from abdomenct.project.unimported import unimported
 
@@ -35,13 +35,14 @@ def check_project(folder: Path | str, progress: Progress = NO_LISTENER) -> Resul
 
 def _problems(folder: Path, progress: Progress) -> Iterator[Problem]:
     project = open_project(folder)
-    cases = project.cases()
+    all_cases = project.cases()
+    cases = included_cases(all_cases, progress)
     yield from (Problem(**noted) for noted in unimported(project))
     for index, case in enumerate(cases):
         progress.update(f"Checking {case.name}", index / len(cases))
         yield from _problems_of(case)
-    patients = project_patients(cases)
-    for first, *others in patients.copies:
+    patients = project_patients(all_cases)
+    for first, *others in copies_among(cases, patients):
         yield from (Problem(name, "duplicate scan", f"Its scan is the same as {first}'s; keep one.") for name in others)
     yield from (Problem(name, "patient in two splits", message) for name, message in split_conflicts(cases, patients))
     patients.show(progress)

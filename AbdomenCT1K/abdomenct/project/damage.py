@@ -16,6 +16,7 @@ from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, legible
 from abdomenct.core.files.records import NewerFormatError, parse_record, read_cache, read_json, read_record
+from abdomenct.project.team_records import kind_of_file, read_team_record
 
 CASE_FILE, BACKUP_FILE = "case.json", "case-backup.json"
 FINGERPRINT_FILE, DIGESTS_FILE, PATIENT_FILE = _CACHES = "fingerprint.json", "digests.json", "patient.json"
@@ -87,8 +88,13 @@ def folder_faults(folder: Path, names: list[str]) -> Iterator[Fault]:
         yield from (faults := faults_reading(f"{folder}/{VERDICTS}", names_in))
         for name in [] if faults else names_in(folder / VERDICTS):
             path = f"{folder}/{VERDICTS}/{name}"
-            faults = faults_reading(path, lambda verdict: read_record(verdict, VERDICT_FORMAT_VERSION))
+            faults = faults_reading(path, _read_verdict)
             yield from faults if os.path.lexists(path) else []  # A verdict may be taken back at any moment.
+
+
+def _read_verdict(path: str) -> object:
+    kind = kind_of_file(path.rpartition("/")[2])
+    return read_team_record(kind, path) if kind else read_record(path, VERDICT_FORMAT_VERSION)
 
 
 def check_name(folder: Path) -> None:

@@ -20,8 +20,8 @@ from abdomenct.core.patients.grouping import nnunet_splits
 from abdomenct.core.progress import NO_LISTENER, Progress, keeps_warnings
 from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Volume
-from abdomenct.project.patients import exported_group, project_patients
-from abdomenct.project.project import Outcome, open_project, whole_cases
+from abdomenct.project.patients import copies_among, exported_group, project_patients
+from abdomenct.project.project import Outcome, included_cases, open_project, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Origin, State
 from abdomenct.project.training_cases import (
     LabelledCase,
@@ -48,7 +48,8 @@ def export_project(
         raise UsageError(f"Choose a layout from {', '.join(LAYOUTS)}, and states from {', '.join(State)}.")
     if output.exists() and (layout == "volumes" or output.is_file() or any(output.iterdir())):
         raise UsageError(f"{output} exists already; name a new {'file' if layout == 'volumes' else 'folder'}.")
-    cases = project.cases()
+    all_cases = project.cases()
+    cases = included_cases(all_cases, progress)
     whole = whole_cases(cases, progress)  # Whatever state a damaged case seems to have, it may have had another.
     exported, rows = Outcome(failed=sorted({case.name for case in cases} - {case.name for case in whole})), []
     chosen = labelled_cases(whole, [State(state) for state in states])
@@ -56,10 +57,10 @@ def export_project(
         raise UsageError(f"{folder} has no case that is {' or '.join(states)}; choose others with --state.")
     if layout == "nnunet":
         warn_of_odd_splits([labelled.case for labelled in chosen], progress)
-    patients = project_patients(cases, progress.part(0, 0))
+    patients = project_patients(all_cases, progress.part(0, 0))
     for _, message in split_conflicts([labelled.case for labelled in chosen], patients):
         progress.warn(message)
-    for names in patients.copies:  # A sync client may have doubled a case's whole folder.
+    for names in copies_among(cases, patients):  # A sync client may have doubled a case's whole folder.
         progress.warn(f"{some_of(names)} have the same scan, perhaps with different labels; keep one of these cases.")
     with (atomic_file if layout == "volumes" else atomic_folder)(output) as partial:
         for index, labelled in enumerate(chosen):

@@ -53,6 +53,12 @@ def identical_scans(cases: list[Case], progress: Progress = NO_LISTENER) -> list
     return [names for names in by_fingerprint.values() if len(names) > 1]
 
 
+def copies_among(cases: list[Case], patients: Patients) -> list[list[str]]:
+    """The groups of identical scans, with only these cases in them."""
+    names = {case.name for case in cases}
+    return [kept for copies in patients.copies if len(kept := [name for name in copies if name in names]) > 1]
+
+
 def exported_group(patients: Patients, case: Case) -> str:
     """The case's cell in an export's table. It names nobody, and later exports of the project give the same."""
     keys = {key: source for name in patients.group_of[case.name] for key, source in patients.keys[name].items()}

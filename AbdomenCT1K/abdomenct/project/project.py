@@ -2,12 +2,12 @@
 
 import getpass
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.files import read_labelled_scan, read_scan
@@ -23,8 +23,10 @@ from abdomenct.project import damage
 from abdomenct.project.claims import Claim, claimed_by, take_claim
 from abdomenct.project.damage import BACKUP_FILE, CASE_FILE, FINGERPRINT_FILE, DamagedCaseError
 from abdomenct.project.revisions import Depth, History
+from abdomenct.project.team_records import Exclusion, TeamRecords
 
 FORMAT_VERSION = 1
+_Case = TypeVar("_Case", bound="Case")
 
 
 def current_person() -> str:
@@ -81,6 +83,12 @@ class Project:
             names = [entry.name for entry in entries if entry.is_symlink() or entry.is_dir()]
         return [Case(self, name) for name in sorted(names) if not damage.is_litter(name)]
 
+    def named_cases(self, names: Sequence[str] | None) -> list["Case"]:
+        """Each of them once, or with None all."""
+        if names is None:
+            return self.cases()
+        return list(dict.fromkeys(map(self.case, [names] if isinstance(names, str) else names)))
+
 
 @dataclass(frozen=True)
 class Case:
@@ -128,6 +136,20 @@ class Case:
     @property
     def history(self) -> History:
         return History(self.name, self.folder / damage.REVISIONS, self.project.scheme)
+
+    @property
+    def records(self) -> TeamRecords:
+        return TeamRecords(self.folder / damage.VERDICTS)
+
+    @property
+    def exclusion(self) -> Exclusion | None:
+        """None too if it cannot be read. The case is then damaged, which keeps it out of all work just as well."""
+        try:
+            return self.records.exclusion
+        except (AbdomenCTError, OSError):
+            if self.damage("newest"):
+                return None
+            raise
 
     @property
     def claimed_by(self) -> str:
@@ -259,6 +281,17 @@ class Outcome(WithWarnings):
 
     cases: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+
+
+def included_cases(cases: Iterable[_Case], progress: Progress) -> list[_Case]:
+    """Each of the others is named in a warning, with the reason for its exclusion."""
+    included = []
+    for case in cases:
+        if exclusion := case.exclusion:
+            progress.warn(exclusion.describe(case.name))
+        else:
+            included.append(case)
+    return included
 
 
 def whole_cases(cases: Iterable[Case], progress: Progress) -> list[Case]:

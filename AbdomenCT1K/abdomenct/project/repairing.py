@@ -17,6 +17,7 @@ from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import CASE_FILE, SET_ASIDE
 from abdomenct.project.project import Case, Outcome, current_person, open_project
 from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.team_records import Exclusion, kind_of_file
 
 
 @keeps_warnings
@@ -25,7 +26,7 @@ def repair_project(
 ) -> Outcome:
     """Repairs every damaged case, or those among ``cases``. One whose labels are in doubt is left in progress."""
     project, repaired = open_project(folder), Outcome()
-    chosen = project.cases() if cases is None else [project.case(name) for name in cases]
+    chosen = project.named_cases(cases)
     for index, case in enumerate(chosen):
         progress.update(f"Checking {case.name}", index / len(chosen))
         try:
@@ -63,6 +64,9 @@ def _repair(case: Case, person: str) -> list[str]:
         revision = replace(intact[-1].again(person, last, comment), state=State.IN_PROGRESS)
         last = history.save(revision, history.labels(newest_number)).number
         done.append(f"The labels of revision {newest_number} are now revision {last}, in progress.")
+    if any(kind_of_file(place.name) is Exclusion for place in places):  # It must not slip back into training.
+        case.records.add(Exclusion("The record of its exclusion was damaged.", author=person))
+        done.append("It is excluded, since a record of that was damaged; 'abdomenct project include' takes it back.")
 
     aside = case.folder / SET_ASIDE / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
     for place in filter(os.path.lexists, sorted(places)):

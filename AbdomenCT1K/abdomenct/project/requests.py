@@ -1,7 +1,7 @@
 """The options of ``abdomenct project``. Those of ``project draft`` are with inference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 ProjectFolder = Annotated[Path | str, Argument("DIR", "the project's folder")]
 Cases = Annotated[Sequence[str] | None, Option("NAME", "only this case; may be repeated", "--case")]
+NeededCases = Annotated[Sequence[str], Option("NAME", "a case; may be repeated", "--case")]
+CaseName = Annotated[str, Argument("CASE", "the case's name")]
 _STATES = ("drafted", "in-progress", "submitted", "approved", "sent-back")
 _LAYOUTS = ("abdomenct1k", "nnunet", "seg-nrrd", "dicom-seg", "volumes")
 
@@ -63,7 +65,7 @@ class CheckProjectRequest(Request):
 
 
 class ProjectStatusRequest(CheckProjectRequest):
-    """Count the cases by state and person."""
+    """Count the cases by state and person, with each person's time."""
 
     command = "project status"
 
@@ -90,3 +92,88 @@ class ExportProjectRequest(Request):
     @property
     def keywords(self) -> dict[str, Any]:
         return super().keywords | {"states": tuple(state.replace("-", " ") for state in self.states)}
+
+
+@dataclass(frozen=True)
+class TeamRequest(Request):
+    person: str = field(default="", kw_only=True)  # Recorded as the author; by default the login name.
+
+
+@dataclass(frozen=True)
+class AssignCasesRequest(TeamRequest):
+    """Give cases to a person, or share them out evenly."""
+
+    command = "project assign"
+    folder: ProjectFolder
+    people: Annotated[Sequence[str], Option("PERSON", "repeat it to share the cases out", "--to")]
+    cases: Annotated[
+        Sequence[str] | None, Option("NAME", "may be repeated; default: the unfinished ones that have nobody", "--case")
+    ] = None
+
+
+@dataclass(frozen=True)
+class UnassignCasesRequest(TeamRequest):
+    """Free cases for anyone to take."""
+
+    command = "project unassign"
+    folder: ProjectFolder
+    cases: Cases = None
+    people: Annotated[Sequence[str] | None, Option("PERSON", "only this person's; may be repeated", "--from")] = None
+
+
+@dataclass(frozen=True)
+class ExcludeCasesRequest(TeamRequest):
+    """Leave cases out of all work; their labels are kept."""
+
+    command = "project exclude"
+    folder: ProjectFolder
+    cases: NeededCases
+    reason: Annotated[str, Option("TEXT", "given wherever they are left out")]
+
+
+@dataclass(frozen=True)
+class IncludeCasesRequest(TeamRequest):
+    """Take an exclusion back."""
+
+    command = "project include"
+    folder: ProjectFolder
+    cases: NeededCases
+
+
+@dataclass(frozen=True)
+class AddNoteRequest(TeamRequest):
+    """Leave a note on a case."""
+
+    command = "project note"
+    folder: ProjectFolder
+    case: CaseName
+    text: Annotated[str, Argument("TEXT", "the note")]
+    place_ras: Annotated[
+        Sequence[float] | None, Option("MM", "its place: the R, A and S coordinates", "--at", takes_many=True)
+    ] = None
+    organ: Annotated[str | None, Option("ORGAN", "the organ that it is about")] = None
+
+
+@dataclass(frozen=True)
+class ListNotesRequest(Request):
+    """List the notes and the reviewers' comments."""
+
+    command = "project notes"
+    folder: ProjectFolder
+    cases: Cases = None
+
+
+@dataclass(frozen=True)
+class RemoveNoteRequest(TeamRequest):
+    """Take a note back."""
+
+    command = "project remove-note"
+    folder: ProjectFolder
+    case: CaseName
+    identifier: Annotated[str, Argument("ID", "as 'project notes' lists it")]
+
+
+TEAM_REQUESTS: tuple[type[Request], ...] = (
+    *(ProjectStatusRequest, AssignCasesRequest, UnassignCasesRequest, ExcludeCasesRequest, IncludeCasesRequest),
+    *(AddNoteRequest, ListNotesRequest, RemoveNoteRequest),
+)

@@ -11,7 +11,7 @@ from abdomenct.core.scheme import is_sparse
 from abdomenct.core.splits import SPELLINGS, split_name
 from abdomenct.core.volume import Volume
 from abdomenct.project.patients import project_patients
-from abdomenct.project.project import Case, Project, whole_cases
+from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Revision, State
 
 
@@ -77,9 +77,10 @@ def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, st
 
 def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
-    cases = project.cases()
+    all_cases = project.cases()
+    cases = included_cases(all_cases, progress)
     warn_of_odd_splits(cases, progress)
-    has_split = any(split_of(case) for case in cases)
+    has_split = any(split_of(case) for case in all_cases)
     whole = whole_cases(cases, progress)
     finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
     if partial := [labelled.case.name for labelled in finished if not labelled.is_whole]:
@@ -96,7 +97,7 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
     tested = {case.name for case in cases if is_held_out(case)}
     if not tested:
         return chosen
-    patients = project_patients(cases, progress)
+    patients = project_patients(all_cases, progress)
     patients.show(progress)
     for names in patients.groups:
         if trained.intersection(names) and tested.intersection(names):

@@ -12,7 +12,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.scoring import in_threads
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.log_odds import read_log_odds
-from abdomenct.core.files.names import cell_key
+from abdomenct.core.files.names import cell_key, some_of
 from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_cache, read_record, write_record
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.progress import NO_LISTENER, Progress
@@ -23,6 +23,7 @@ from abdomenct.correction.completion.sparse import plane_axis
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project
 from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.team_records import Exclusion
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.findings import OWN_DRAFT, Finding, findings_csv
 from abdomenct.screening.measurements import MeasuredCase, OrganMeasurements, measure_case
@@ -74,6 +75,7 @@ class Screening:
     def __init__(self, folder: Path | str, project: Project) -> None:
         self.folder, self.project = Path(folder), project
         self.problems: dict[str, str] = {}  # Why a case could not be screened.
+        self.excluded: dict[str, str] = {}  # Who excluded a case and why, as a sentence.
         self._screened: dict[str, _ScreenedCase] = {}
         if self.folder.is_file():
             raise UsageError(f"{folder} is a file, but a folder is needed there; name a folder.")
@@ -118,7 +120,10 @@ class Screening:
 
     def require_cases(self) -> None:
         if not (self._screened or self.problems):
-            raise UsageError(f"{self.project.folder} has no finished labels or drafts to screen; add or label some.")
+            but = f" but the excluded {some_of(list(self.excluded))}" if self.excluded else ""
+            raise UsageError(
+                f"{self.project.folder} has no finished labels or drafts to screen{but}; add or label some."
+            )
 
     def write(self, overwrite: bool, report: RenderReport | None, progress: Progress = NO_LISTENER) -> None:
         """The list and the report replace the earlier ones together, and the record follows."""
@@ -135,15 +140,19 @@ class Screening:
         self.record = record or self._read_record()
         cases = self.project.cases() if names is None else [self.project.case(name) for name in names]
         screened, problems = dict(self._screened), dict(self.problems)  # A panel may be reading the old ones.
+        excluded = dict(self.excluded)
         for index, (case, outcome) in enumerate(zip(cases, in_threads(self._screen, cases, None), strict=True)):
             progress.update(f"Checking {case.name}", index / len(cases))
             screened.pop(case.name, None)
             problems.pop(case.name, None)
-            if isinstance(outcome, str):
+            excluded.pop(case.name, None)
+            if isinstance(outcome, Exclusion):
+                excluded[case.name] = outcome.describe(case.name)
+            elif isinstance(outcome, str):
                 problems[case.name] = outcome
             elif outcome:
                 screened[case.name] = outcome
-        self._screened, self.problems = screened, problems
+        self._screened, self.problems, self.excluded = screened, problems, excluded
 
     def findings(self) -> list[Finding]:
         """One for each screened case and organ, the most suspect first."""
@@ -176,8 +185,10 @@ class Screening:
         is_there = all((self.folder / path).exists() for path in (prediction.labels, prediction.log_odds))
         return prediction if is_there else None
 
-    def _screen(self, case: Case) -> _ScreenedCase | str | None:
+    def _screen(self, case: Case) -> _ScreenedCase | Exclusion | str | None:
         try:
+            if exclusion := case.exclusion:
+                return exclusion
             revision = revision_to_screen(case)
             return self._screen_revision(case, revision) if revision else None
         except Exception as error:

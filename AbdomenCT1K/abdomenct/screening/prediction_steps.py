@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files.names import some_of
 from abdomenct.core.patients.grouping import Patients
-from abdomenct.core.progress import Progress
+from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import in_order
@@ -77,7 +78,12 @@ def plan_one_model(
 
 
 def plan_cross_validation(
-    screening: Screening, preset: str | None, epochs: int | None, retrain: bool, device: str
+    screening: Screening,
+    preset: str | None,
+    epochs: int | None,
+    retrain: bool,
+    device: str,
+    progress: Progress = NO_LISTENER,
 ) -> PredictionPlan:
     project, run, all_cases = screening.project, RunFolder(screening.folder), screening.project.cases()
     cases = screening.pinned_cases
@@ -105,6 +111,8 @@ def plan_cross_validation(
         whole = {(labelled.case.name, labelled.revision.number) for labelled in finished if labelled.is_whole}
         examples = [case for case in cases if (case.name, case.revision) in whole]
         folds = replace(Folds.assign(examples, patients, recipe), is_retraining=is_retraining)
+    if excluded := [case.name for held in folds.held_out for case in held if case.name in screening.excluded]:
+        progress.warn(f"The folds began training on {some_of(excluded)} before the exclusion; --retrain leaves it out.")
     folds = folds.predicting(cases, patients, patient_ids, project.identifier)
     organs = [organ.name for organ in project.scheme.organs]
     steps = folds.predictions(project.scheme)
@@ -113,7 +121,8 @@ def plan_cross_validation(
 
 
 def _cannot_begin(folds: Folds, screening: Screening) -> bool:
-    """Whether a training case has become unreadable before any step ended. New folds then lose nothing."""
+    """Whether a training case has become unreadable or excluded before any step ended. New folds then lose nothing."""
     steps, run = in_order(folds.predictions(screening.project.scheme).values()), RunFolder(screening.folder)
-    is_lost = any(case.name in screening.problems for held in folds.held_out for case in held)
+    lost = {*screening.problems, *screening.excluded}
+    is_lost = any(case.name in lost for held in folds.held_out for case in held)
     return is_lost and not any(step.folder_in(run).is_finished for step in steps)

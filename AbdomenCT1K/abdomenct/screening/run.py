@@ -51,7 +51,7 @@ def screen(request: ScreenRequest) -> ScreeningResult:
                 plan = plan_one_model(screening, model, request.locator, progress.part(0.03, 0.05))
             else:
                 plan = plan_cross_validation(
-                    screening, request.preset, request.epochs, request.retrain, execution.device
+                    screening, request.preset, request.epochs, request.retrain, execution.device, progress
                 )
             if plan.patients:
                 plan.patients.show(progress)
@@ -59,6 +59,8 @@ def screen(request: ScreenRequest) -> ScreeningResult:
             _show_estimate(unfinished(plan.goals, run), execution, progress)
             if not request.dry_run:
                 _run_plan(plan, report, execution, request.overwrite, progress.part(0.05, 1))
+    for sentence in screening.excluded.values():
+        progress.warn(sentence)
     for name, problem in screening.problems.items():
         progress.error(f"{name} is not screened. {problem}", case=name)
     return ScreeningResult(screening.open_findings(), screening.problems)

@@ -19,7 +19,7 @@ from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.model import Model
 from abdomenct.project.patients import cases_with_scans, project_patients
 from abdomenct.project.pinned import PinnedCase, pin
-from abdomenct.project.project import Case, Project, whole_cases
+from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.steps import Example, Train
@@ -41,10 +41,12 @@ class Distillation:
         grouping = project_patients(project.cases(), progress)
         grouping.show(progress)
         patients = [[project.case(name) for name in names] for names in grouping.groups]
-        held_out = [scans for scans in patients if any(map(is_held_out, scans))]
+        included = included_cases(project.cases(), progress)
+        tested = set(filter(is_held_out, included))
+        held_out = [scans for scans in patients if tested.intersection(scans)]
         predictor = open_predictor(teacher, None, "cpu", project.scheme, progress, for_drafts=False)
         # On patients that it was trained on, the teacher would look better than it is.
-        usable = {case.name for case in whole_cases(project.cases(), progress) if _is_readable(case, progress)}
+        usable = {case.name for case in whole_cases(included, progress) if _is_readable(case, progress)}
         trained = cases_with_scans([project.case(name) for name in usable], predictor.model.record.training_scans)
         seen = {name for names in grouping.groups if trained.intersection(names) for name in names}
         patients = [scans for scans in patients if any(case.name in usable for case in scans)]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import qt
-import slicer
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
@@ -11,6 +10,7 @@ from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import state_name
 from AbdomenCT1KLib.panels.keys import Key
+from AbdomenCT1KLib.panels.note_bar import NoteBar
 from AbdomenCT1KLib.panels.notice import Notice
 
 
@@ -18,12 +18,12 @@ class CaseBar:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self._case_items: list[qt.QAction] = []
-        self.case_label, self.comment_label = ui.emphasized(ui.text_label()), ui.text_label()
+        self.case_label, self.note_bar = ui.emphasized(ui.text_label()), NoteBar(actions)
         self.problem = Notice()
         self.worklist_button = ui.tool_button(
             _("Worklist"),
             Key.WORKLIST.tip(_("Go back to the list of cases.")),
-            lambda: slicer.util.selectModule("AbdomenCT1K"),
+            actions.show_worklist,
         )
         self.more_button = ui.menu_button(_("Case"), _("What else can be done with this case."))
         leave = _("Save this case and open another.")
@@ -32,6 +32,8 @@ class CaseBar:
         self.save_button = ui.button(_("Save"), Key.SAVE.tip(_("Add a revision.")), actions.save)
         tip = Key.SUBMIT.tip(_("Submit the case for review, and open the next."))
         self.submit_button = ui.main_button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
+        self.note_item = self.add_item(_("Leave a note…"), Key.NOTE.tip(), actions.team.add_note)
+        self.exclude_item = self.add_item(_("Exclude…"), Key.EXCLUDE.tip(), actions.team.toggle_exclusion)
         tip = _("Save this case and close it, as to segment a scan that is in no project.")
         self.close_item = self.add_item(_("Close"), tip, actions.close_case)
 
@@ -39,7 +41,7 @@ class CaseBar:
         buttons = ui.row(
             self.previous_button, self.next_button, self.save_button, self.submit_button, stretch=self.submit_button
         )
-        self.widget = ui.column(heading, buttons, self.comment_label, self.problem.widget)
+        self.widget = ui.column(heading, buttons, self.note_bar.widget, self.problem.widget)
         actions.listeners.append(lambda _name: self.update())
         self.update()
 
@@ -54,7 +56,7 @@ class CaseBar:
         for control in (self.save_button, self.submit_button, *self._case_items):
             control.enabled = session is not None
         self.problem.follow(self._actions.problem)
-        ui.show_text(self.comment_label, session.correction_asked if session else "")
+        self.exclude_item.visible = not ((standing := self._actions.team.standing) and standing.exclusion)
         if not (worklist and session):
             self.case_label.text = _("No case is open. Press Next, or choose one.")
             return

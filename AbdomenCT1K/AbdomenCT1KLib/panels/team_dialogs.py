@@ -1,0 +1,125 @@
+"""The dialogs in which a team writes notes, shares out cases and sees how far it is."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from abdomenct.project.status import Status
+from AbdomenCT1KLib.panels import widgets as ui
+from AbdomenCT1KLib.panels.dialogs import CancelledError
+from AbdomenCT1KLib.panels.display_names import state_name
+
+_WIDTH = 460
+
+
+def ask_text(question: str, confirm: str) -> str:
+    edit = _text_edit(question, "")
+    _run([ui.text_label(question), edit], confirm, edit, lambda: bool(edit.text.strip()))
+    return str(edit.text)
+
+
+def ask_note(question: str, confirm: str, organs: Sequence[str], organ_for: Callable[[str], str]) -> tuple[str, str]:
+    """The text and its organ. The organ follows what is typed, until the user chooses one."""
+    edit = _text_edit(question, "")
+    organ_selector = ui.selector(_("It is selected when the note is shown."), [(_("No organ"), "")])
+    organ_selector.minimumContentsLength = 10
+    for name in organs:
+        organ_selector.addItem(name, name)
+
+    def follow(text: str) -> None:
+        if not chosen:
+            organ_selector.currentIndex = max(0, organ_selector.findData(organ_for(text)))
+
+    chosen: list[int] = []
+    follow("")
+    edit.connect("textChanged(QString)", follow)
+    organ_selector.connect("activated(int)", chosen.append)
+    parts = [ui.text_label(question), ui.row(edit, organ_selector, stretch=edit)]
+    _run(parts, confirm, edit, lambda: bool(edit.text.strip()))
+    return str(edit.text), str(organ_selector.currentData)
+
+
+def ask_people(question: str, known: Sequence[str]) -> list[str]:
+    """Names are ticked rather than typed where they can be, since a misspelt one is nobody's."""
+    people_list = qt.QListWidget()
+    people_list.toolTip = _("Tick several people to share the cases out evenly.")
+    people_list.maximumHeight = 160
+    for name in known:
+        people_list.addItem(name)
+        people_list.item(people_list.count - 1).setCheckState(qt.Qt.Unchecked)
+    edit = _text_edit(_("As each of them types it under Your name."), _("Other names, separated by semicolons"))
+
+    def chosen() -> list[str]:
+        ticked = [name for row, name in enumerate(known) if people_list.item(row).checkState() == qt.Qt.Checked]
+        return ticked + [name for name in edit.text.split(";") if name.strip()]
+
+    _run([ui.text_label(question), people_list, edit], _("Assign"), edit, lambda: bool(chosen()), people_list)
+    return chosen()
+
+
+def show_status(status: Status) -> None:
+    counts = ", ".join(f"{count} {state_name(state)}" for state, count in status.cases_by_state.items() if count)
+    summary = _("{counts}. Unfinished cases that have nobody: {count}.")
+    table = ui.row_table(_("A case's time is all that the person spent on it, without breaks of over two minutes."))
+    headings = [_("Person"), _("Assigned"), _("To do"), _("Submitted"), _("Median"), _("Reviewed"), _("Median")]
+    rows = [
+        [
+            *(name, str(len(person.assigned)), str(len(person.to_do))),
+            *(str(len(person.submitted)), _duration(person.median_seconds)),
+            *(str(len(person.reviewed)), _duration(person.median_review_seconds)),
+        ]
+        for name, person in sorted(status.people.items())
+    ]
+    ui.fill_table(table, headings, rows)
+    table.minimumWidth = 560
+    parts = [ui.text_label(summary.format(counts=counts, count=len(status.unassigned))), table]
+    if status.excluded:
+        parts.append(reasons := ui.text_view(_("The excluded cases, with the reasons.")))
+        reasons.plainText = "\n".join(exclusion.describe(name) for name, exclusion in status.excluded.items())
+    buttons = qt.QDialogButtonBox(qt.QDialogButtonBox.Close)
+    _show([*parts, buttons], buttons, table)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    text = _("{amount:.0f} s") if seconds < 120 else _("{amount:.1f} min")
+    return str(text.format(amount=seconds if seconds < 120 else seconds / 60))
+
+
+def _text_edit(tool_tip: str, placeholder: str) -> qt.QLineEdit:
+    return ui.line_edit(ui.plain_tip(tool_tip), placeholder)
+
+
+def _run(
+    parts: list[Any], confirm: str, edit: qt.QLineEdit, is_ready: Callable[[], bool], choices: qt.QListWidget = None
+) -> None:
+    buttons = qt.QDialogButtonBox(qt.QDialogButtonBox.Cancel)
+    confirm_button = buttons.addButton(confirm, qt.QDialogButtonBox.AcceptRole)
+    confirm_button.setDefault(True)
+
+    def update(*_changed: object) -> None:
+        confirm_button.enabled = is_ready()
+
+    update()
+    edit.connect("textChanged(QString)", update)
+    if choices:
+        choices.connect("itemChanged(QListWidgetItem*)", update)
+    if not _show([*parts, buttons], buttons, edit):
+        raise CancelledError
+
+
+def _show(parts: list[Any], buttons: qt.QDialogButtonBox, focused: qt.QWidget) -> bool:
+    """The widgets last until the caller returns to the event loop."""
+    dialog = qt.QDialog(slicer.util.mainWindow())
+    dialog.windowTitle, dialog.minimumWidth = _("AbdomenCT-1K"), _WIDTH
+    ui.column(*parts, inside=dialog)
+    buttons.connect("accepted()", dialog, "accept()")
+    buttons.connect("rejected()", dialog, "reject()")
+    focused.setFocus()
+    is_accepted = dialog.exec_() == qt.QDialog.Accepted
+    dialog.deleteLater()
+    return bool(is_accepted)
