@@ -152,8 +152,13 @@ class WorkspaceTest(PanelTest):
         self.panel.project_box.person_edit.text = person
         self.panel.project_box.open_button.click()
 
-    def open_row(self, number):
+    def select_row(self, number):
+        """Qt's selectRow would obey the Ctrl or Shift of the last key that a test pressed."""
         self.open_panel("AbdomenCT1K")
-        self.panel.worklist_box.table.selectRow(number)
+        alone = qt.QItemSelectionModel.ClearAndSelect | qt.QItemSelectionModel.Rows
+        self.panel.worklist_box.table.setCurrentCell(number, 0, alone)
+
+    def open_row(self, number):
+        self.select_row(number)
         self.panel.worklist_box.open_button.click()
         return self.workspace.session

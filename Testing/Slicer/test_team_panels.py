@@ -95,7 +95,8 @@ class TeamTest(WorkspaceTest):
         self.open_as("rev")
         self.open_row(0)
         (spleen_k, spleen_ras), (kidney_k, kidney_ras) = self.inside(3), self.inside(2)
-        hover(spleen_ras)
+        hover(np.add(spleen_ras, [0, 0, -30]))
+        show(spleen_ras)  # As with the arrow keys, while the mouse rests.
         with self.typing(MARKUP, picture="team-note") as shown:
             press_key(qt.Qt.Key_N)
         self.assertEqual(shown, [f"Your note on slice {spleen_k}:"])
@@ -114,6 +115,7 @@ class TeamTest(WorkspaceTest):
         first = spleen_k, "spleen", f"Sent back by rev (spleen, slice {spleen_k}): {MARKUP}"
         self.assertEqual(self.view_of_note(), first)
         self.assertNotIn("<img", self.bar.note_bar.note_label.toolTip)
+        self.assertIsNotNone(slicer.mrmlScene.GetFirstNodeByName("Note"))
         self.screenshot("team-returned")
         press_key(qt.Qt.Key_N, SHIFT)
         second = kidney_k, "kidney", f"Sent back by rev (kidney, slice {kidney_k}): The kidney leaks."
@@ -128,10 +130,7 @@ class TeamTest(WorkspaceTest):
         self.assertEqual(
             (project.case("a").history.latest().state, self.workspace.session.case.name), ("approved", "d")
         )
-        self.workspace.close_case()
-        self.assertFalse(
-            [node for node in slicer.util.getNodesByClass("vtkMRMLMarkupsNode") if node.GetName() == "Note"]
-        )
+        self.assertIsNone(slicer.mrmlScene.GetFirstNodeByName("Note"))
 
     def test_send_back_asks_for_the_comment_that_it_lacks(self):
         project = self.make_project("a", "submitted")
@@ -150,11 +149,11 @@ class TeamTest(WorkspaceTest):
         self.open_as("ann")
         table = self.panel.worklist_box.table
         self.assertTrue(table.isColumnHidden(2))
-        with self.typing("Smith, J", tick=["ann"], picture="team-assign"):
+        with self.typing("Smith", tick=["ann"], picture="team-assign"):
             self.choose("Share out")
-        self.assertEqual([table.item(row, 2).text() for row in range(4)], ["ann", "Smith, J"] * 2)
+        self.assertEqual([table.item(row, 2).text() for row in range(4)], ["ann", "Smith"] * 2)
         self.assertFalse(table.isColumnHidden(2))
-        table.selectRow(3)
+        self.select_row(3)
         self.choose("Unassign")
         self.assertEqual(project_status(project.folder).unassigned, ["d"])
 
@@ -172,10 +171,10 @@ class TeamTest(WorkspaceTest):
         self.screenshot("team-worklist")
         with self.typing("", picture="team-status") as shown:
             self.choose("Status")
-        self.assertEqual([row[:4] for row in shown[1:]], [["Smith, J", "1", "1", "0"], ["ann", "1", "0", "1"]])
+        self.assertEqual([row[:4] for row in shown[1:]], [["Smith", "1", "1", "0"], ["ann", "1", "0", "1"]])
 
         self.open_row(1)
-        self.assertEqual(self.bar.note_bar.standing_label.text, "This case is with Smith, J.")
+        self.assertEqual(self.bar.note_bar.standing_label.text, "This case is with Smith.")
         self.open_row(0)
         self.assertEqual(self.bar.note_bar.standing_label.text, f"Excluded by ann: {MARKUP}")
         self.screenshot("team-excluded")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import slicer
+import vtk
 
 from abdomenct.core.terminology import value_of_segment
 from abdomenct.core.volume import Array
@@ -12,15 +13,17 @@ from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.panels.views import jump_to
 
 _VIEWS = ("Red", "Yellow", "Green")
-_MARK_COLOUR = (1.0, 1.0, 1.0)  # No organ's.
+_RING_COLOUR, _RING_RADIUS_MM = (1.0, 1.0, 1.0), 15  # No organ is white.
 
 
 def place_in_view(session: Session) -> NotePlace:
     """Under the mouse if it is over a slice, and otherwise where the slices cross."""
-    crosshair, world_ras = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode"), [0.0] * 3
-    is_pointed_at = bool(crosshair.GetCursorPositionRAS(world_ras) and crosshair.GetCursorPositionXYZ([0.0] * 3))
-    point_ras = [0.0] * 3
-    session.nodes.volume_node.TransformPointFromWorld(world_ras if is_pointed_at else _crossing_ras(), point_ras)
+    crosshair, mouse_xyz = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode"), [0.0] * 3
+    view = crosshair.GetCursorPositionXYZ(mouse_xyz) if crosshair.GetCursorPositionRAS([0.0] * 3) else None
+    # From the pixel, since the crosshair's own place stays behind when a key changes the slice.
+    world_ras = view.GetXYToRAS().MultiplyPoint([*mouse_xyz, 1])[:3] if view else _crossing_ras()
+    is_pointed_at, point_ras = view is not None, [0.0] * 3
+    session.nodes.volume_node.TransformPointFromWorld(world_ras, point_ras)
     right, anterior, superior = point_ras
     point = right, anterior, superior
     organ = session.notes.organ_at(point) if is_pointed_at else ""
@@ -36,7 +39,7 @@ def go_to_note(session: Session, note: Note) -> None:
 
 
 class NoteMark:
-    """A cross where the shown note's author pointed. It takes no clicks, and is never saved."""
+    """A ring where the shown note's author pointed."""
 
     def __init__(self) -> None:
         self._node: Node = None
@@ -50,17 +53,26 @@ class NoteMark:
             remove_node(self._node)
         self._node, self._shown = None, note
         if session and note and note.place_ras and note.is_pointed_at:
-            self._node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "Note")
-            self._node.SetSaveWithScene(False)
-            self._node.SetLocked(True)
-            self._node.CreateDefaultDisplayNodes()
-            self._node.AddControlPoint(_in_world(session, note))
-            display = self._node.GetDisplayNode()
-            display.SetSaveWithScene(False)
-            display.SetGlyphType(display.StarBurst2D)
-            display.SetGlyphScale(6)
-            display.SetSelectedColor(_MARK_COLOUR)
-            display.SetPointLabelsVisibility(False)
+            self._node = _add_ring(_in_world(session, note))
+
+
+def _add_ring(centre_ras: list[float]) -> Node:
+    """A ball's outline in the slices. A markup would hide what it marks, and take the next point that is placed."""
+    ball = vtk.vtkSphereSource(center=centre_ras, radius=_RING_RADIUS_MM, theta_resolution=32, phi_resolution=33)
+    ball.Update()
+    node = slicer.vtkMRMLModelNode()
+    node.SetName("Note")
+    node.SetHideFromEditors(True)
+    node.SetSaveWithScene(False)
+    node.SetAndObservePolyData(ball.GetOutput())
+    slicer.mrmlScene.AddNode(node).CreateDefaultDisplayNodes()
+    display = node.GetDisplayNode()
+    display.SetSaveWithScene(False)
+    display.SetColor(_RING_COLOUR)
+    display.SetVisibility3D(False)
+    display.SetVisibility2D(True)
+    display.SetSliceIntersectionThickness(2)
+    return node
 
 
 def _in_world(session: Session, note: Note) -> list[float]:

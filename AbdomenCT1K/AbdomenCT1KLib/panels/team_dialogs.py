@@ -1,5 +1,6 @@
 """The dialogs in which a team writes notes, shares out cases and sees how far it is."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,15 +47,15 @@ def ask_people(question: str, known: Sequence[str]) -> list[str]:
     """Names are ticked rather than typed where they can be, since a misspelt one is nobody's."""
     people_list = qt.QListWidget()
     people_list.toolTip = _("Tick several people to share the cases out evenly.")
-    people_list.maximumHeight = 160
+    people_list.setFixedHeight(min(8, len(known) + 1) * (people_list.fontMetrics().height() + 6))
     for name in known:
         people_list.addItem(name)
         people_list.item(people_list.count - 1).setCheckState(qt.Qt.Unchecked)
-    edit = _text_edit(_("As each of them types it under Your name."), _("Other names, separated by semicolons"))
+    edit = _text_edit(_("As each of them types it under Your name."), _("Other names, separated by commas"))
 
     def chosen() -> list[str]:
         ticked = [name for row, name in enumerate(known) if people_list.item(row).checkState() == qt.Qt.Checked]
-        return ticked + [name for name in edit.text.split(";") if name.strip()]
+        return ticked + [name for name in re.split("[,;]", edit.text) if name.strip()]
 
     _run([ui.text_label(question), people_list, edit], _("Assign"), edit, lambda: bool(chosen()), people_list)
     return chosen()
@@ -99,7 +100,6 @@ def _run(
 ) -> None:
     buttons = qt.QDialogButtonBox(qt.QDialogButtonBox.Cancel)
     confirm_button = buttons.addButton(confirm, qt.QDialogButtonBox.AcceptRole)
-    confirm_button.setDefault(True)
 
     def update(*_changed: object) -> None:
         confirm_button.enabled = is_ready()
@@ -119,6 +119,7 @@ def _show(parts: list[Any], buttons: qt.QDialogButtonBox, focused: qt.QWidget) -
     ui.column(*parts, inside=dialog)
     buttons.connect("accepted()", dialog, "accept()")
     buttons.connect("rejected()", dialog, "reject()")
+    buttons.buttons()[0].setDefault(True)  # The one that accepts, if there is one. It takes a dialog to have a default.
     focused.setFocus()
     is_accepted = dialog.exec_() == qt.QDialog.Accepted
     dialog.deleteLater()

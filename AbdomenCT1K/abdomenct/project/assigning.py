@@ -27,6 +27,9 @@ def assign_cases(request: AssignCasesRequest) -> Assigned:
     Without ``cases``, it shares out the unfinished ones that have nobody, so that all end with as many to do.
     """
     people, progress = _names(request.people), request.progress
+    for name in people:
+        if "," in name:
+            progress.warn(f"'{name}' counts as one person; for several, unassign these cases and repeat --to.")
     cases = included_cases(open_project(request.folder).named_cases(request.cases), progress)
     standings, failed = _standings(cases, progress)
     chosen, loads = list(standings), Counter[str]()
