@@ -7,14 +7,30 @@ import numpy as np
 
 from abdomenct.core.volume import Array
 
+_THIN_SLICES = 2  # To one slice of the output.
+
 
 def transform(voxels: Array, matrices: Sequence[Array]) -> Array:
     """Applies an (output size, input size) matrix along each of the three axes."""
     along_k, along_j, along_i = matrices
-    voxels = np.ascontiguousarray(voxels, np.float32)
-    rows = (voxels.reshape(-1, voxels.shape[2]) @ along_i.T).reshape(*voxels.shape[:2], -1)
-    planes = along_j @ rows
+    if along_k.shape[1] >= _THIN_SLICES * len(along_k):
+        return _in_plane(_merged_slices(voxels, along_k), along_j, along_i)
+    planes = _in_plane(np.ascontiguousarray(voxels, np.float32), along_j, along_i)
     return np.asarray((along_k @ planes.reshape(len(planes), -1)).reshape(-1, *planes.shape[1:]))
+
+
+def _in_plane(voxels: Array, along_j: Array, along_i: Array) -> Array:
+    return np.asarray(along_j @ (voxels.reshape(-1, voxels.shape[2]) @ along_i.T).reshape(*voxels.shape[:2], -1))
+
+
+def _merged_slices(voxels: Array, along_k: Array) -> Array:
+    """Each output slice reads only the few that it is made of, which stay in the processor's cache."""
+    merged = np.empty((len(along_k), *voxels.shape[1:]), np.float32)
+    for weights, plane in zip(along_k, merged, strict=True):
+        used = np.flatnonzero(weights)
+        band = slice(used[0], used[-1] + 1)
+        plane.reshape(-1)[:] = weights[band] @ np.ascontiguousarray(voxels[band], np.float32).reshape(-1, plane.size)
+    return merged
 
 
 def interpolation(positions: Array, size: int, width: float = 1.0) -> Array:
