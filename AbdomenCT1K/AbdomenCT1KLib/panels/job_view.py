@@ -1,6 +1,7 @@
 """A running job's progress bar, Cancel button and outcome."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 import qt
@@ -16,6 +17,8 @@ from AbdomenCT1KLib.panels.remedies import Again, for_engine, retry
 from AbdomenCT1KLib.panels.widgets import button, column, row, timer
 
 _POLL_MS = 25
+# Without a graphics card, any change redraws the whole window on the cores that the job needs.
+_REDRAW_S, _STILL_BAR_S = 0.25, 2
 _WRONG_USAGE = 2
 
 
@@ -28,6 +31,7 @@ class JobView:
         self._on_end: Callable[[AsyncJob], None] = lambda _job: None
         self._again: Again = lambda: None
         self._remedies: Callable[[Cause | None], list[Remedy]] = lambda _cause: []
+        self._started_s = self._next_redraw_s = 0.0
         self.progress_bar = qt.QProgressBar()
         self.cancel_button = button(_("Cancel"), _("Stop this work."), self.cancel)
         self.notice = Notice()
@@ -62,6 +66,7 @@ class JobView:
                 can_retry = False
                 raise
             self.notice.clear()
+            self._started_s = self._next_redraw_s = time.monotonic()
             self._show_running(True)
             self._timer.start()
             self._on_change()
@@ -114,10 +119,8 @@ class JobView:
         if job.poll() == "running":
             if len(job.results) > result_count:
                 self._on_result()
-            self.progress_bar.maximum = 0 if job.fraction is None else 100  # 0 shows a bar that only moves.
-            self.progress_bar.value = round(100 * (job.fraction or 0))
-            if job.message != self.status_label.text:
-                self.say(job.message)
+            if time.monotonic() >= self._next_redraw_s:
+                self._show_progress(job)
             return
         self.job = None
         self._timer.stop()
@@ -126,6 +129,14 @@ class JobView:
         with reported_to(self.show_error):
             self._on_end(job)
         self._on_change()
+
+    def _show_progress(self, job: AsyncJob) -> None:
+        self._next_redraw_s = time.monotonic() + _REDRAW_S
+        only_moves = job.fraction is None and time.monotonic() - self._started_s > _STILL_BAR_S
+        if job.message != self.status_label.text:
+            self.say(job.message)  # First, since the bar draws the window at once.
+        self.progress_bar.maximum = 0 if only_moves else 100
+        self.progress_bar.value = round(100 * (job.fraction or 0))
 
     def _show_running(self, running: bool) -> None:
         self.progress_bar.visible = self.cancel_button.visible = running
