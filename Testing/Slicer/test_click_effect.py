@@ -9,18 +9,24 @@ from unittest import mock
 import numpy as np
 import qt
 import slicer
-from slicer_mouse import click, click_tool, press_key
+import vtk
+from slicer_mouse import click, click_tool, press_key, show
 from slicer_support import WorkspaceTest
+from vtk.util.numpy_support import vtk_to_numpy
 
 from abdomenct import Source, init_project, load_scheme
+from abdomenct.core.colours import ADDED_RGB
 from abdomenct.core.drawing import Drawing
 from abdomenct.core.files import write_volume
+from abdomenct.core.patches import patch_of
+from abdomenct.core.resampling import whole_box
 from abdomenct.core.terminology import segment_styles
 from abdomenct.project.revisions import Origin
 from AbdomenCT1KLib.logic.scene import add_volume, show_surfaces
 from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.panels.settings import current_engine
 from AbdomenCT1KLib.panels.views import show_organs
+from AbdomenCT1KSegmentLib.panels.click_preview import ClickPreview
 from support.balls import LEFT, MIDDLE, RIGHT, ball, ras_of, scan_of_balls
 from support.mrml import labels_of
 
@@ -31,6 +37,16 @@ CTRL = qt.Qt.ControlModifier
 
 def at(point_kji):
     return ras_of(SCAN, point_kji)
+
+
+def pixels_yx(widget):
+    widget.sliceView().forceRender()
+    grabber = vtk.vtkWindowToImageFilter()
+    grabber.SetInput(widget.sliceView().renderWindow())
+    grabber.Update()
+    return vtk_to_numpy(grabber.GetOutput().GetPointData().GetScalars()).reshape(
+        *grabber.GetOutput().GetDimensions()[1::-1], -1
+    )
 
 
 class ClickEffectTest(WorkspaceTest):
@@ -69,9 +85,9 @@ class ClickEffectTest(WorkspaceTest):
         added = self.answered(tool) != DRAFT
         self.assert_is_ball(added, RIGHT)
         self.assertEqual(tool.status_label.text, f"liver +{added.sum() * SCAN.voxel_ml:.1f} ml")
-        self.assertTrue(np.array_equal(labels_of(tool.preview_node, self.volume_node) > 0, added))
+        self.assertTrue(np.array_equal(tool.preview.voxels.within(whole_box(added.shape), False), added))
         self.screenshot("click")
-        self.wait_until(lambda: tool.preview_node is None, 30)
+        self.wait_until(lambda: tool.preview is None, 30)
         self.assertEqual(slicer.mrmlScene.GetNumberOfNodes(), nodes)
 
         click(at(LEFT), keys=CTRL)
@@ -81,6 +97,32 @@ class ClickEffectTest(WorkspaceTest):
         self.assertTrue(removed[LEFT] and ball(LEFT)[removed].all() and not labels_kji[removed].any())
         self.assertEqual(tool.status_label.text, f"liver -{removed.sum() * SCAN.voxel_ml:.1f} ml")
         self.assertFalse({"torch", "openvino"} & set(sys.modules))
+
+    def test_the_preview_covers_its_voxels_in_each_view_and_follows_scrolling(self):
+        self.edit_draft()
+        preview = ClickPreview(patch_of(ball(RIGHT)), SCAN.ijk_to_ras, ADDED_RGB)
+        widgets = [slicer.app.layoutManager().sliceWidget(name) for name in ("Red", "Green", "Yellow")]
+        for widget in widgets:
+            show(at(np.add(RIGHT, 3)), widget.sliceViewName)
+        with_preview = list(map(pixels_yx, widgets))
+        preview.remove()
+        for widget, shown in zip(widgets, with_preview, strict=True):
+            covered = (shown != pixels_yx(widget)).any(axis=2)
+            y, x = np.indices(covered.shape).reshape(2, -1)
+            xy_to_ras = slicer.util.arrayFromVTKMatrix(widget.mrmlSliceNode().GetXYToRAS())
+            kji = np.rint(np.linalg.solve(SCAN.ijk_to_ras, xy_to_ras) @ [x, y, 0 * x, 0 * x + 1])[2::-1].astype(int)
+            expected = ball(RIGHT).take(np.ravel_multi_index(kji, DRAFT.shape, mode="clip"))
+            self.assertLess(np.count_nonzero(covered.ravel() != expected), 0.02 * expected.sum())
+            self.assertTrue((shown[covered] == ADDED_RGB).all(axis=1).any())
+
+    def test_the_editors_masking_applies(self):
+        self.edit_draft()
+        settings, tool = self.editor.mrmlSegmentEditorNode(), click_tool(self.editor, "liver")
+        self.addCleanup(settings.SetMaskMode, settings.GetMaskMode())
+        settings.SetMaskMode(slicer.vtkMRMLSegmentationNode.EditAllowedOutsideAllSegments)
+        click(at(MIDDLE), at(RIGHT))
+        labels_kji = self.answered(tool)
+        self.assertTrue(labels_kji[RIGHT] == 1 and (labels_kji[ball(MIDDLE)] == 2).all())
 
     def test_a_drag_is_one_stroke_and_one_undo_step(self):
         self.edit_draft()

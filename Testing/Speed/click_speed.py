@@ -1,7 +1,15 @@
-"""Times a click beside Grow from seeds, and a second Segment beside the first. ``make speed-clicks`` runs it."""
+"""Times a click beside Grow from seeds, and a second Segment beside the first. ``make speed-clicks`` runs it.
 
+``ABDOMENCT_EARLIER`` may name the folder of an earlier release, whose Segment is then timed too. For a Slicer that was
+built without the filter of Grow from seeds, ``ABDOMENCT_GROWCUT_PYTHON`` names a Python that has ``itk-growcut``.
+"""
+
+import os
+import shutil
 import statistics
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,44 +19,43 @@ from vtk.util.numpy_support import vtk_to_numpy
 
 sys.path.append(str(Path(__file__).parent))
 
-from in_slicer import run, seconds
+from in_slicer import run, seconds, segment_seconds, until
 from measuring import row, table
 
+HERE = Path(__file__).parent
 SLICES = 900
+DOT_MM = 10
 
 
-def until(is_done):
-    """In Qt's own loop, as for a person who waits."""
-    loop, timer = qt.QEventLoop(), qt.QTimer()
-    timer.timeout.connect(lambda: is_done() and loop.quit())
-    timer.start(2)
-    loop.exec_()
-    timer.stop()
+def earlier_segment_seconds(release, scan_path, scratch):
+    """In a Slicer of its own, while this one waits."""
+    from slicer_support import MODULES, slicer_command
+
+    modules, output = [Path(release, name).absolute() for name in MODULES], scratch / "earlier.txt"
+    command = slicer_command(HERE / "earlier_segment.py", scan_path, output, modules=modules)
+    environment = slicer.util.startupEnvironment() | {"ABDOMENCT_HOME": str(scratch / "earlier home")}
+    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return float(output.read_text())
 
 
-def segment_twice(panel):
-    """Returns the volume and its draft. A first Segment starts a process and loads the model."""
-    from slicer_support import DATA
-
+def time_segment(panel, scan_path, scratch):
+    """Returns a volume and its draft. A first Segment starts a process and loads the model."""
     from AbdomenCT1KLib.logic.resident import stop_residents
 
-    box, volume_node = panel.draft_box, slicer.util.loadVolume(str(DATA / "full/hcc_011_ct.nii.gz"))
-    box.model_selector.currentIndex = box.model_selector.findData("starter")
-
-    def segment():
-        box.segment_button.click()
-        job = box.job_view.job
-        until(lambda: not box.job_view.busy)
-        assert job.state == "done", job.errors
-
-    segment()  # Fills the caches on disk.
-    pairs = []
-    for _ in range(3):
-        stop_residents()
-        pairs.append([seconds(segment), seconds(segment)])
-    first_s, second_s = np.median(pairs, axis=0)
-    table("Seconds for Segment with the starter, on hcc_011", "First", "Second", "Ratio")
-    row(f"{first_s:.2f}", f"{second_s:.2f}", f"{second_s / first_s:.2f}")
+    times_s = []
+    for index in range(4):  # Each on a new file in an empty scene, as for another patient.
+        slicer.mrmlScene.Clear()
+        volume_node = slicer.util.loadVolume(str(shutil.copyfile(scan_path, scratch / f"ct_{index}.nii.gz")))
+        slicer.app.processEvents()
+        times_s.append(segment_seconds(panel.draft_box))
+    stop_residents()
+    later_s, earlier = statistics.median(times_s[1:]), ["not given", ""]
+    if release := os.environ.get("ABDOMENCT_EARLIER"):
+        earlier_s = earlier_segment_seconds(release, scan_path, scratch)
+        earlier = f"{earlier_s:.2f}", f"{later_s / earlier_s:.2f}"
+    headings = "First", "Later ones", "The earlier release's second", "Share of that"
+    table("Seconds for Segment with the starter, on hcc_011", *headings)
+    row(f"{times_s[0]:.2f}", f"{later_s:.2f}", *earlier)
     return volume_node, panel.editor_box.editor.segmentationNode()
 
 
@@ -98,58 +105,87 @@ def edit(panel, volume_node, labels_kji):
 
 
 def click_seconds(editor, places):
+    """For each click: until the window is on the screen with the change in it, and until all that follows is done."""
     from slicer_mouse import click, click_tool, show
     from slicer_support import PanelTest
 
-    def answer(tool, point_ras, inside):
-        click(point_ras, keys=qt.Qt.NoModifier if inside else qt.Qt.ControlModifier)
-        until(lambda: not tool.is_busy)
+    def time_click(tool, point_ras, inside):
+        earlier, shown_s = tool.preview, []
 
-    times_s = []
+        def note_frame():
+            if tool.preview not in (None, earlier):
+                shown_s.append(time.perf_counter() - started)
+
+        def answer():
+            click(point_ras, keys=qt.Qt.NoModifier if inside else qt.Qt.ControlModifier)
+            until(lambda: not tool.is_busy)
+
+        canvas.connect("frameSwapped()", note_frame)
+        started = time.perf_counter()
+        done_s = seconds(answer)
+        canvas.disconnect("frameSwapped()", note_frame)
+        return [(shown_s[0], done_s)] if shown_s else []  # An earlier click may have put it right.
+
+    view = slicer.app.layoutManager().sliceWidget("Red").sliceView()
+    canvas, times_s = view.childAt(view.rect.center()), []
     for name, point_ras, inside in places:
         tool = click_tool(editor, name)
         show(point_ras)
-        until(lambda tool=tool: not tool.is_busy and tool.preview_node is None)
-        PanelTest.idle(0.3)
-        time_s = seconds(lambda arguments=(tool, point_ras, inside): answer(*arguments))
-        times_s += [time_s] if tool.preview_node else []  # An earlier click may have put it right.
-    return times_s
+        until(lambda tool=tool: not tool.is_busy)
+        slicer.app.processEvents()
+        PanelTest.idle(0.2)
+        times_s += time_click(tool, point_ras, inside)
+    return np.array(times_s)
 
 
-def growing_seconds(panel, volume_node, draft_kji):
+def time_growing(panel, volume_node, draft_kji, scratch):
     """For the liver, from three of its slices: the first preview, and its update after one more dot of paint."""
     from slicer_support import PanelTest
 
     from abdomenct.core.resampling import bounding_box
     from AbdomenCT1KLib.logic.scene import volume_from_node
     from support.balls import ras_of
+    from support.mrml import labels_of
 
     seeds_kji, (along_k, *in_plane) = np.zeros_like(draft_kji), bounding_box(draft_kji == 1)
     drawn_k = np.linspace(along_k.start, along_k.stop - 1, 3).astype(int)
     for k in drawn_k:
         seeds_kji[k, *in_plane] = np.where(draft_kji[k, *in_plane] == 1, 1, 2)
-    edit(panel, volume_node, seeds_kji)
-    editor = panel.editor_box.editor
+    node, editor, scan = edit(panel, volume_node, seeds_kji), panel.editor_box.editor, volume_from_node(volume_node)
     editor.setActiveEffectByName("Grow from seeds")
     effect = editor.activeEffect().self()
     editor.activeEffect().setParameter("AutoUpdate", 0)
     first_s = seconds(effect.onPreview)
     grown = effect.getPreviewNode().GetSegmentation().GetNthSegment(0).GetRepresentation("Binary labelmap")
-    if grown.IsEmpty() or np.count_nonzero(vtk_to_numpy(grown.GetPointData().GetScalars())) <= np.count_nonzero(
-        seeds_kji
-    ):
-        effect.onCancel()
-        return "it grows nothing in this Slicer", ""
+    grown_count = 0 if grown.IsEmpty() else np.count_nonzero(vtk_to_numpy(grown.GetPointData().GetScalars()))
+    box = tuple(slice(low, high + 1) for low, high in np.reshape(effect.clippedMasterImageData.GetExtent(), (3, 2)))[
+        ::-1
+    ]
     between_k = drawn_k[:2].mean().astype(int)
     place_kji = between_k, *np.argwhere(draft_kji[between_k] == 1).mean(axis=0)
-    PanelTest.paint_dot(editor, "kidney", ras_of(volume_from_node(volume_node), place_kji), 10)
+    PanelTest.paint_dot(editor, "kidney", ras_of(scan, place_kji), DOT_MM)
     editor.setActiveEffectByName("Grow from seeds")
-    update_s = seconds(effect.onPreview)
+    if grown_count > np.count_nonzero(seeds_kji):
+        timed, times_s = "Slicer's effect", (first_s, seconds(effect.onPreview))
+    elif python := os.environ.get("ABDOMENCT_GROWCUT_PYTHON"):
+        arrays = {"scan_kji": scan.voxels_kji, "seeds_kji": seeds_kji, "more_seeds_kji": labels_of(node, volume_node)}
+        arrays = {
+            name: values[box].astype(np.uint8 if "seeds" in name else np.int16) for name, values in arrays.items()
+        }
+        np.savez(scratch / "growing.npz", spacing_ijk_mm=scan.spacing_ijk_mm, **arrays)
+        command = [python, HERE / "growcut_filter.py", scratch / "growing.npz"]
+        times_s = map(float, subprocess.check_output(command, env=slicer.util.startupEnvironment()).split())
+        timed = (
+            "This Slicer lacks the filter, so itk-growcut's alone, on the effect's region and seeds, with no drawing"
+        )
+    else:
+        timed, times_s = "Nothing: this Slicer lacks the filter, and ABDOMENCT_GROWCUT_PYTHON is not set", ()
     effect.onCancel()
-    return f"{first_s:.2f}", f"{update_s:.2f}"
+    table("Seconds for Grow from seeds, on the first scan", "Timed", "Region", "Initialize", "Update")
+    row(timed, "x".join(map(str, seeds_kji[box].shape[::-1])), *(f"{time_s:.2f}" for time_s in times_s))
 
 
-def measure(_scratch):
+def measure(scratch):
     from slicer_support import DATA, PanelTest
 
     from abdomenct import load_scheme, read_labels
@@ -159,29 +195,25 @@ def measure(_scratch):
     PanelTest.arrange_window()
     slicer.util.selectModule("AbdomenCT1KSegment")
     panel = slicer.util.getModuleWidget("AbdomenCT1KSegment")
-    volume_node, node = segment_twice(panel)
+    volume_node, node = time_segment(panel, DATA / "full/hcc_011_ct.nii.gz", scratch)
     scan, draft_kji = volume_from_node(volume_node), labels_of(node, volume_node).astype(np.uint8)
     scan = scan.with_voxels(scan.voxels_kji.copy())
     truth_kji = read_labels(DATA / "full/hcc_011_model.nii.gz", load_scheme()).aligned_to(scan).voxels_kji
     places = list(wrong_places(scan, draft_kji, truth_kji))
-    headings = "Scan", "Clicks", "Median", "Longest", "Median with 3D", "Grow from seeds: Initialize", "Update"
-    table("Seconds from a click on that draft until the views are drawn", *headings)
+    headings = "Scan", "Clicks", "Shown", "Longest", "Done", "With 3D: shown", "With 3D: done"
+    table("Median seconds from a click until the slice views show it, and until all views are drawn again", *headings)
     for title, shown, labels_kji in scans(scan, draft_kji):
         slicer.mrmlScene.Clear()
         volume_node, editor = add_volume(slicer.mrmlScene, shown), panel.editor_box.editor
         edit(panel, volume_node, labels_kji)
-        times_s = click_seconds(editor, places)
+        shown_s, done_s = click_seconds(editor, places).T
         editor.segmentationNode().SetDisplayVisibility(False)
-        show_surfaces(node := edit(panel, volume_node, labels_kji))
-        with_3d_s = statistics.median(click_seconds(editor, places[::3]))
-        node.SetDisplayVisibility(False)
-        all_s = statistics.median(times_s), max(times_s), with_3d_s
-        row(
-            title,
-            len(times_s),
-            *(f"{time_s:.2f}" for time_s in all_s),
-            *growing_seconds(panel, volume_node, labels_kji),
-        )
+        show_surfaces(edit(panel, volume_node, labels_kji))
+        with_3d_s = np.median(click_seconds(editor, places[::3]), axis=0)
+        all_s = np.median(shown_s), shown_s.max(), np.median(done_s), *with_3d_s
+        row(title, len(shown_s), *(f"{time_s:.2f}" for time_s in all_s))
+    slicer.mrmlScene.Clear()
+    time_growing(panel, add_volume(slicer.mrmlScene, scan), draft_kji, scratch)
 
 
 run(measure)

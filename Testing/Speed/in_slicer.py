@@ -21,6 +21,28 @@ def seconds(action):
     return time.perf_counter() - started
 
 
+def until(is_done):
+    """In Qt's own loop, as for a person who waits."""
+    loop, timer = qt.QEventLoop(), qt.QTimer()
+    timer.timeout.connect(lambda: is_done() and loop.quit())
+    timer.start(2)
+    loop.exec_()
+    timer.stop()
+
+
+def segment_seconds(box):
+    """A press of the Segment button, with the starter model."""
+
+    def segment():
+        box.segment_button.click()
+        job = box.job_view.job
+        until(lambda: not box.job_view.busy)
+        assert job.state == "done", job.errors
+
+    box.model_selector.currentIndex = box.model_selector.findData("starter")
+    return seconds(segment)
+
+
 def run(measure):
     """Calls it with a temporary folder once the modules are set up, and then ends Slicer."""
 

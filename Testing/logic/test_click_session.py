@@ -13,15 +13,17 @@ import slicer.util
 from abdomenct import AbdomenCTError, Source, init_project, load_scheme
 from abdomenct.core.drawing import Drawing, Layer
 from abdomenct.core.files import write_volume
+from abdomenct.core.resampling import whole_box
 from abdomenct.core.terminology import segment_styles
 from abdomenct.correction.clicks.corrector import Corrector
 from abdomenct.correction.clicks.network import ClickNetwork
 from abdomenct.project.revisions import Origin
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.resident import Resident, stop_residents
-from AbdomenCT1KLib.logic.scene import add_volume, ijk_to_local, remove_node, volume_from_node
+from AbdomenCT1KLib.logic.scene import add_volume, ijk_to_local, remove_node, show_surfaces, volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation, modifier_image, read_drawing, write_drawing, write_masks
 from AbdomenCT1KLib.logic.workspace import Workspace
+from AbdomenCT1KSegmentLib.logic import edit_log
 from AbdomenCT1KSegmentLib.logic.click_session import ClickSession, Editor
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession
 from AbdomenCT1KSegmentLib.logic.edit_log import EditLog
@@ -48,6 +50,7 @@ def network():
 
 class Person:
     def __init__(self, volume_node, node, engine, read_draft=lambda: None):
+        self.on_show = lambda _outcome: None
         scene = node.GetScene()
         self.volume_node, self.node, self.settings = (
             volume_node,
@@ -61,7 +64,7 @@ class Person:
         self.logic.SetMRMLScene(scene)
         self.logic.SetSegmentEditorNode(self.settings)
         self.edits = EditLog(volume_node, node)
-        self.session = ClickSession(volume_node, self.edits, engine, read_draft)
+        self.session = ClickSession(volume_node, self.edits, engine, read_draft, lambda outcome: self.on_show(outcome))
 
     def modify(self, identifier, image, is_added):
         mode = self.logic.ModificationModeAdd if is_added else self.logic.ModificationModeRemove
@@ -163,6 +166,54 @@ def test_the_engine_follows_undo_and_other_effects_and_is_sent_only_what_changed
     [request] = requests
     assert "scan" not in request and request["click"]["holding"] == []
     assert request["region"]["labels_kji"].size < 2 * (2 * 7) ** 3
+
+
+def test_a_click_reads_back_only_its_box_and_the_log_stays_true(person, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(edit_log, "read_drawing", lambda *given: shapes.append(given[2]) or read_drawing(*given))
+    for name, point, inside in (("spleen", RIGHT, True), ("liver", MIDDLE, True), ("liver", LEFT, False)):
+        person.click(name, point, inside=inside)  # The first lies outside the layer, and the last shrinks it.
+        assert np.array_equal(person.edits.drawing.labels(load_scheme()), person.labels())
+    assert len(shapes) == 3 and max(map(np.prod, shapes)) < 2 * (2 * 7) ** 3
+    assert person.edits.drawing.clicks.keys() == person.edits.clicks.keys()
+    assert not person.edits.painted(whole_box(SHAPE_KJI), "").any()
+
+
+def test_a_click_is_shown_before_its_surfaces_are_rebuilt_and_leaves_none_out_of_date(person):
+    segmentation, when_shown = person.node.GetSegmentation(), []
+
+    def surfaces():
+        segments = map(segmentation.GetSegment, segmentation.GetSegmentIDs())
+        shapes = [segment.GetRepresentation("Closed surface") for segment in segments]
+        return [[shape.GetPoint(index) for index in range(shape.GetNumberOfPoints())] for shape in shapes]
+
+    show_surfaces(person.node)
+    person.on_show = lambda _outcome: when_shown.append(surfaces())
+    states = [surfaces()]
+    for inside in (True, False):  # The kidney loses voxels, and has them back.
+        person.click("liver", MIDDLE, inside=inside)
+        states.append(surfaces())
+        segmentation.CreateRepresentation("Closed surface", True)
+        assert states[-1] == surfaces() != states[-2]
+    assert when_shown == states[:2]
+    for state in states[1::-1]:
+        person.history.RestorePreviousState()
+        assert surfaces() == state
+
+
+def test_a_refused_click_costs_no_undo_step_and_no_redo(person):
+    person.edit("pancreas", EDGE_OF_MIDDLE)
+    painted = person.labels()
+    person.click("spleen", RIGHT)
+    clicked = person.labels()
+    for step, expected in (
+        (person.history.RestorePreviousState, painted),
+        (person.history.RestoreNextState, clicked),
+    ):
+        with pytest.raises(AbdomenCTError, match="painted by hand"):
+            person.click("liver", (16, 20, 40))
+        step()
+        assert np.array_equal(person.labels(), expected)
 
 
 def test_a_click_takes_a_draft_but_not_what_was_painted_or_erased(person):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -57,7 +58,9 @@ class Resident:
         return bool(self._last and not self._last.done())
 
     def ask(self, request: Message) -> Future[Message]:
-        self._last = self._thread.submit(self._exchange, request)
+        is_sent = threading.Event()
+        self._last = self._thread.submit(self._exchange, request, is_sent)
+        is_sent.wait(_TURN_S)  # Or it would lie unsent while Slicer draws.
         return self._last
 
     def take_log(self) -> bytes:
@@ -79,7 +82,7 @@ class Resident:
             self.process.stdout.close()
         self._log.close()
 
-    def _exchange(self, request: Message) -> Message:
+    def _exchange(self, request: Message, is_sent: threading.Event) -> Message:
         assert self.process.stdin
         try:
             self._is_sending = True
@@ -87,6 +90,7 @@ class Resident:
                 raise EOFError
             write_message(self.process.stdin, request)
             self._is_sending = False
+            is_sent.set()
             return read_message(self.process.stdout)
         except (EOFError, OSError) as error:
             self.process.wait()

@@ -21,7 +21,7 @@ _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
 _CLICKS_TAG = "AbdomenCT1K.Clicks"
 _WRITES = "AbdomenCT1K.Writes"
 _MOST_POINTS = 200_000
-_OVERLAY_FILL_OPACITY, _OVERLAY_OUTLINE_PX = 0.25, 2
+OVERLAY_FILL_OPACITY, OVERLAY_OUTLINE_PX = 0.25, 2
 
 
 def add_segmentation(volume_node: Node, name: str) -> Node:
@@ -39,8 +39,8 @@ def add_overlay(volume_node: Node, name: str) -> Node:
     """A segmentation to lay over the labels, which is never saved. Its outline is bold, and the CT shows through."""
     node = add_segmentation(volume_node, name)
     node.SetSaveWithScene(False)
-    node.GetDisplayNode().SetOpacity2DFill(_OVERLAY_FILL_OPACITY)
-    node.GetDisplayNode().SetSliceIntersectionThickness(_OVERLAY_OUTLINE_PX)
+    node.GetDisplayNode().SetOpacity2DFill(OVERLAY_FILL_OPACITY)
+    node.GetDisplayNode().SetSliceIntersectionThickness(OVERLAY_OUTLINE_PX)
     return node
 
 

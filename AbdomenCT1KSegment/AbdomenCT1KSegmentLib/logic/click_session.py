@@ -20,10 +20,11 @@ from abdomenct.jobs.messages import Message
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.resident import EngineEndedError, Resident
 from AbdomenCT1KLib.logic.scene import Node, check_same_transform, volume_from_node, volume_state
-from AbdomenCT1KLib.logic.segments import modifier_image, record_click
+from AbdomenCT1KLib.logic.segments import lies_on_grid, modifier_image, record_click
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.edit_log import Cause, Difference, EditLog
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
+from AbdomenCT1KSegmentLib.logic.surfaces import rebuild_surfaces, surfaces_untouched
 
 Draft = tuple[Array, LabelScheme] | None  # In the volume node's voxel order.
 _TURN_S = 0.02  # Slicer holds Python's lock while it is idle, so a thread runs only while the main one waits.
@@ -63,11 +64,12 @@ class Outcome:
         return int(np.count_nonzero(difference.voxels.values)) * self.voxel_ml * (1 if difference.is_gain else -1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Question:
     answer: Future[Message]
     click: Click | None  # None while the scan is being sent.
     edit_counts: dict[Cause, int]
+    has_saved_undo: bool = False
 
 
 class ClickSession:
@@ -76,10 +78,17 @@ class ClickSession:
     session.click(editor, [point_ras], inside=True)
     while session.is_busy:
         outcome = session.poll()
+
+    ``show`` gets each outcome sooner: once the labels have changed, and before their 3D surfaces are rebuilt.
     """
 
     def __init__(
-        self, volume_node: Node, edits: EditLog, engine: Engine, read_draft: Callable[[], Draft] = lambda: None
+        self,
+        volume_node: Node,
+        edits: EditLog,
+        engine: Engine,
+        read_draft: Callable[[], Draft] = lambda: None,
+        show: Callable[[Outcome], None] = lambda _outcome: None,
     ) -> None:
         self.volume_node, self.edits, self.engine = volume_node, edits, engine
         self.waiting: deque[Click] = deque()
@@ -89,7 +98,7 @@ class ClickSession:
         self._sent_clicks: set[str] = set()
         self._on_top = ""
         self._needs_sending = self._has_restarted = False
-        self._read_draft = read_draft
+        self._read_draft, self._show = read_draft, show
         loaded = LoadedScan(volume_node)
 
         def check(_progress: Progress) -> Volume:
@@ -128,26 +137,35 @@ class ClickSession:
         self.waiting.append(Click(editor, segment.identifier, points_kji, inside, self.edits.counts[Cause.OTHER]))
         return self.waiting[-1]
 
-    def poll(self) -> Outcome | None:
-        """Applies at most one click. It raises for a click that is given up, and may be called again."""
+    def send(self) -> None:
+        """The first half of ``poll``: it sets the engine to work, and changes no labels."""
         if self.is_busy and self._checking.poll() == "failed":
             self.waiting.clear()
             self._needs_sending = False
             raise AbdomenCTError(" ".join(self._checking.errors))
         if self._checking.state != "done":
-            return None
+            return
         if self.waiting:
             self._drop_outdated_clicks()
         if self.waiting and self.edits.has_earlier_drawing and not self._question:
             self._checking = ThreadJob(lambda _progress: self._read_draft(), self.edits.protect_earlier_drawing)
-            return None
-        if (self.waiting or self._needs_sending) and not self._question:
+        elif (self.waiting or self._needs_sending) and not self._question:
             self._needs_sending = False
             self._ask(self.waiting[0] if self.waiting else None)
-        if self._question and wait([self._question.answer], _TURN_S).done:
-            question, self._question = self._question, None
-            return self._take_answer(question)
-        return None
+
+    def poll(self) -> Outcome | None:
+        """Applies at most one click. It raises for a click that is given up, and may be called again."""
+        self.send()
+        if (question := self._question) is None:
+            return None
+        if self.waiting and self.waiting[0] is question.click and not question.has_saved_undo:
+            # It copies whole layers, so it is done while the engine works. An editor never saves one state twice.
+            self.waiting[0].editor.save_undo()
+            question.has_saved_undo = True
+        if not wait([question.answer], _TURN_S).done:
+            return None
+        self._question = None
+        return self._take_answer(question)
 
     def close(self) -> None:
         """Gives up the waiting clicks, and frees the engine's copy of the scan."""
@@ -232,7 +250,26 @@ class ClickSession:
         return self._apply(question.click, answer) if is_wanted and question.click else None
 
     def _apply(self, click: Click, answer: Message) -> Outcome:
-        edits, change = self.edits, answer["change"]
+        edits, node, change = self.edits, self.edits.segmentation_node, answer["change"]
+        key = uuid.uuid4().hex[:12]
+        outdated = set(node.GetSegmentation().GetSegmentIDs())
+        click.editor.save_undo()
+        try:
+            with surfaces_untouched(node):
+                self._modify(click, change)
+                record_click(node, click.segment_id, key, answer["model"])
+            edits.clicks[key] = self._describe(click) | {"points_kji": answer["points_kji"], "change": change}
+            differences = edits.follow(Layer(tuple(change["corner_kji"]), change["after_kji"]).box)
+            if lies_on_grid(node, edits.ijk_to_local):  # A finer grid can change between the scan's voxels.
+                outdated = {difference.segment.identifier for difference in differences}
+            outcome = Outcome(click, differences, self._scan.voxel_ml)
+            self._show(outcome)
+        finally:
+            rebuild_surfaces(node, outdated)
+        return outcome
+
+    def _modify(self, click: Click, change: Message) -> None:
+        edits = self.edits
         node, changed = edits.segmentation_node, change["before_kji"] != change["after_kji"]
 
         def modify(segment: Segment | None, voxels_kji: Array, is_added: bool) -> None:
@@ -241,13 +278,8 @@ class ClickSession:
                 image = modifier_image(node, segment.identifier, layer, edits.ijk_to_local)
                 click.editor.modify(segment.identifier, image, is_added)
 
-        click.editor.save_undo()
         modify(edits.segment(click.segment_id), changed, click.inside)
         # What an earlier click took from another segment goes back to it.
         for value in () if click.inside else np.unique(change["after_kji"][changed & (change["after_kji"] > 0)]):
             owner = next((segment for segment in edits.drawing.segments if edits.value_of(segment) == value), None)
             modify(owner, changed & (change["after_kji"] == value), True)
-        key = uuid.uuid4().hex[:12]
-        record_click(node, click.segment_id, key, answer["model"])
-        edits.clicks[key] = self._describe(click) | {"points_kji": answer["points_kji"], "change": change}
-        return Outcome(click, edits.follow(is_click=True), self._scan.voxel_ml)

@@ -1,12 +1,11 @@
-"""The preview of a completion or a click: the voxels that it adds to each segment, and those that it removes."""
+"""The preview of a completion: the voxels that it adds to each segment, and those that it removes."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB, Rgb, fractions
-from abdomenct.core.drawing import Drawing, Layer, Segment
-from abdomenct.core.patches import Patch
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB, fractions
+from abdomenct.core.drawing import Drawing, Segment
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.correction.completion.editing import Change
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
@@ -17,23 +16,11 @@ def add_preview(volume_node: Node, shape_kji: tuple[int, ...], changes: list[Cha
     """A voxel that passes from one segment to another is in both parts, and shows in a blend of the colours."""
     parts = [(f"Removed from {change.segment.style.name}", REMOVED_RGB, change.removed) for change in changes]
     parts += [(f"Added to {change.segment.style.name}", ADDED_RGB, change.added) for change in changes]
-    return _add_overlay(volume_node, "Completion preview", shape_kji, parts)
-
-
-def add_click_preview(volume_node: Node, voxels: Patch, is_added: bool) -> Node:
-    layer = Layer(tuple(part.start for part in voxels.box), voxels.values)
-    part = ("Added", ADDED_RGB, layer) if is_added else ("Removed", REMOVED_RGB, layer)
-    return _add_overlay(volume_node, "Click preview", volume_node.GetImageData().GetDimensions()[::-1], [part])
-
-
-def _add_overlay(
-    volume_node: Node, title: str, shape_kji: tuple[int, ...], parts: list[tuple[str, Rgb, Layer]]
-) -> Node:
     parts = [(name, rgb, layer) for name, rgb, layer in parts if layer.voxels_kji.size]
     styles = [SegmentStyle(1, name, fractions(rgb)) for name, rgb, _ in parts]
     segments = [Segment(f"Change_{index}", style, index) for index, style in enumerate(styles)]
     layers = [replace(layer, voxels_kji=layer.voxels_kji.view(np.uint8)) for _, _, layer in parts]
-    node = add_overlay(volume_node, title)
+    node = add_overlay(volume_node, "Completion preview")
     node.SetHideFromEditors(True)  # Nobody must draw on what is about to be removed.
     write_drawing(node, Drawing(shape_kji, segments, layers), ijk_to_local(volume_node))
     return node

@@ -16,7 +16,7 @@ from abdomenct.correction.completion.drawn import AXES
 from abdomenct.correction.completion.strokes import changed_box
 from abdomenct.jobs.messages import Message
 from AbdomenCT1KLib.logic.scene import Node, ijk_to_local
-from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp, layer_images, read_drawing, write_count
+from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp, layer_images, lies_on_grid, read_drawing, write_count
 
 
 class Cause(Enum):
@@ -46,7 +46,7 @@ class EditLog:
         self.unsent_box: Box | None = None  # Holds every change since its reader last set it to None.
         self._values: dict[str, int] = {}
         self._painted: list[Difference] = []
-        self._read()
+        self._remember(read_drawing(segmentation_node, self.ijk_to_local, self._shape_kji))
         self._drawn_earlier = list(self._drawn_slices(but_not_in=None))
 
     @property
@@ -57,22 +57,22 @@ class EditLog:
         is_same_size = _shape_of_volume(volume_node) == self._shape_kji
         return is_same_size and np.allclose(ijk_to_local(volume_node), self.ijk_to_local)
 
-    def follow(self, is_click: bool = False) -> list[Difference]:
-        """Returns what a click or a hand has changed since the last call."""
+    def follow(self, clicked_box: Box | None = None) -> list[Difference]:
+        """Returns what a click or a hand has changed since the last call. A click gives the box that it changed."""
         if edit_stamp(self.segmentation_node) == self._stamp:
             return []
-        before, images, writes = self.drawing, self._images, self._writes
-        self._read()
+        images, writes, is_click = self._images, self._writes, clicked_box is not None
+        before, after = (clicked_box and self._read_again_within(clicked_box)) or self._read_again()
         if writes != self._writes:  # An autosave or a revision may have been restored, with its drawing.
             self._drawn_earlier += self._drawn_slices(but_not_in=before)
-        if (box := _changed_box(before, self.drawing)) is None:
+        if (box := _changed_box(before, after)) is None:
             return []
         # An effect edits a layer in place, while undo and redo replace every one.
         is_in_place = writes == self._writes and any(old is new for old in images for new in self._images)
         cause = Cause.CLICK if is_click else Cause.HAND if is_in_place and self.is_painting else Cause.OTHER
         self.counts[cause] += 1
         self.unsent_box = union([self.unsent_box, box])
-        differences = [] if cause == Cause.OTHER else list(_differences(before, self.drawing, box))
+        differences = [] if cause == Cause.OTHER else list(_differences(before, after, box))
         if cause == Cause.HAND:
             self._painted += differences
         for clicked in differences if is_click else ():  # Painting that was undone must not claim what the click made.
@@ -144,9 +144,34 @@ class EditLog:
                 painted_kji[relative(part.box, box)] |= part.values & stands
         return painted_kji
 
-    def _read(self) -> None:
-        node = self.segmentation_node
-        self.drawing = read_drawing(node, self.ijk_to_local, self._shape_kji)
+    def _read_again(self) -> tuple[Drawing, Drawing]:
+        """Returns the drawing as it was, and as it is."""
+        before = self.drawing
+        self._remember(read_drawing(self.segmentation_node, self.ijk_to_local, self._shape_kji))
+        return before, self.drawing
+
+    def _read_again_within(self, box: Box) -> tuple[Drawing, Drawing] | None:
+        """The same for one box, at a cost that follows the box. None if the edit may have reached beyond it."""
+        node, corner_kji = self.segmentation_node, tuple(part.start for part in box)
+        if not lies_on_grid(node, self.ijk_to_local):
+            return None
+        box_to_local = self.ijk_to_local.copy()
+        box_to_local[:, 3] = self.ijk_to_local @ [*corner_kji[::-1], 1]
+        read = read_drawing(node, box_to_local, shape_of(box))
+        if _arrangement(read) != _arrangement(self.drawing):  # A segment has moved to a layer of its own.
+            return None
+        old = [Layer(corner_kji, layer.within(box).copy()) for layer in self.drawing.layers]
+        new = [Layer(corner_kji, layer.within(whole_box(read.shape_kji))) for layer in read.layers]
+        layers = [
+            layer if np.array_equal(was.voxels_kji, now.voxels_kji) else _overwritten(layer, now)
+            for layer, was, now in zip(self.drawing.layers, old, new, strict=True)
+        ]
+        before = replace(self.drawing, layers=old)
+        self._remember(Drawing(self._shape_kji, read.segments, layers))
+        return before, replace(self.drawing, layers=new)
+
+    def _remember(self, drawing: Drawing) -> None:
+        self.drawing, node = drawing, self.segmentation_node
         self._stamp, self._images, self._writes = edit_stamp(node), layer_images(node), write_count(node)
 
     def _drawn_slices(self, but_not_in: Drawing | None) -> Iterator[Difference]:
@@ -167,6 +192,18 @@ def _shape_of_volume(volume_node: Node) -> tuple[int, ...]:
 
 def _mask(drawing: Drawing, segment: Segment, box: Box) -> Array:
     return np.asarray(drawing.layers[segment.layer].within(box) == segment.style.value)
+
+
+def _arrangement(drawing: Drawing) -> list[tuple[str, int, int]]:
+    return [(segment.identifier, segment.layer, segment.style.value) for segment in drawing.segments]
+
+
+def _overwritten(layer: Layer, part: Layer) -> Layer:
+    """In place, unless the layer has to grow."""
+    box = union([layer.box if layer.voxels_kji.size else None, part.box]) or part.box
+    voxels_kji = layer.within(box).astype(part.voxels_kji.dtype, copy=False)
+    voxels_kji[relative(part.box, box)] = part.voxels_kji
+    return Layer(tuple(span.start for span in box), voxels_kji)
 
 
 def _layer_boxes(drawing: Drawing, but: set[int] | None = None) -> list[Box]:

@@ -3,19 +3,21 @@
 import math
 from typing import Any
 
+import qt
 import slicer
 import vtk
 from slicer.i18n import tr as _
 
+from abdomenct.core.colours import ADDED_RGB, REMOVED_RGB
 from abdomenct.core.errors import AbdomenCTError
 from AbdomenCT1KLib.logic.error_reporting import reported_to
-from AbdomenCT1KLib.logic.scene import Node, remove_node
+from AbdomenCT1KLib.logic.scene import Node, volume_from_node
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.settings import current_engine
 from AbdomenCT1KLib.panels.widgets import column, show_text, text_label, timer
 from AbdomenCT1KSegmentLib.logic.click_session import Click, ClickSession, Editor, Outcome
-from AbdomenCT1KSegmentLib.logic.completion_preview import add_click_preview
 from AbdomenCT1KSegmentLib.panels.click_marks import Mark
+from AbdomenCT1KSegmentLib.panels.click_preview import ClickPreview, slice_widgets
 from AbdomenCT1KSegmentLib.panels.edit_tracker import shared_edit_tracker
 
 _BUSY_TICK_MS, _IDLE_TICK_MS = 1, 200  # A poll itself waits for the engine.
@@ -30,7 +32,7 @@ class ClickTool:
     def __init__(self, effect: Any) -> None:
         self._effect = effect
         self.session: ClickSession | None = None
-        self.preview_node: Node = None
+        self.preview: ClickPreview | None = None
         self._held: Mark | None = None
         self._held_ras: list[list[float]] = []
         self._waiting: dict[Click, Mark] = {}
@@ -89,15 +91,21 @@ class ClickTool:
         with reported_to(self._show_error):
             settings = self._effect.parameterSetNode()
             editor = Editor(settings, self._effect.saveStateForUndo, self._modify)
-            self._waiting[self._current_session().click(editor, self._held_ras, mark.inside)] = mark
+            session = self._current_session()
+            self._waiting[session.click(editor, self._held_ras, mark.inside)] = mark
             self._timer.start(_BUSY_TICK_MS)
-            return
-        mark.remove()
+            session.send()  # The engine works while the views draw the mark.
+        if mark not in self._waiting.values():
+            mark.remove()
 
     def _modify(self, segment_id: str, image: Node, is_added: bool) -> None:
-        modes, node = slicer.qSlicerSegmentEditorAbstractEffect, self._effect.parameterSetNode().GetSegmentationNode()
+        modes, settings = slicer.qSlicerSegmentEditorAbstractEffect, self._effect.parameterSetNode()
         mode = modes.ModificationModeAdd if is_added else modes.ModificationModeRemove
-        self._effect.modifySegmentByLabelmap(node, segment_id, image, mode)
+        if segment_id == settings.GetSelectedSegmentID():
+            # Only this call takes an extent from Python. Without one, removing passes over the whole layer.
+            self._effect.modifySelectedSegmentByLabelmap(image, mode, list(image.GetExtent()), False)
+        else:
+            self._effect.modifySegmentByLabelmap(settings.GetSegmentationNode(), segment_id, image, mode)
 
     def _current_session(self) -> ClickSession:
         settings, tracker = self._effect.parameterSetNode(), shared_edit_tracker()
@@ -112,7 +120,7 @@ class ClickTool:
         self._close_session()
         case = shared_actions().workspace.session
         read_draft = case.read_draft if case and case.nodes.segmentation_node is node else lambda: None
-        self.session = ClickSession(volume_node, edits, current_engine(), read_draft)
+        self.session = ClickSession(volume_node, edits, current_engine(), read_draft, self._show_change)
         return self.session
 
     def _close_session(self) -> None:
@@ -127,8 +135,9 @@ class ClickTool:
                 self._wants_session = False
                 show_text(self.status_label, "")
                 self._current_session()
-            if self.session and (outcome := self.session.poll()):
-                self._show_change(outcome, self._waiting.pop(outcome.click))
+            if self.session and self.session.is_busy:
+                with slicer.util.RenderBlocker():  # Or each step of applying a click would draw the views.
+                    self.session.poll()
         if self.session and not (self.session.is_current or self.session.waiting):
             self._close_session()
         for click in [click for click in self._waiting if not (self.session and click in self.session.waiting)]:
@@ -138,8 +147,9 @@ class ClickTool:
         else:
             self._timer.stop()
 
-    def _show_change(self, outcome: Outcome, mark: Mark) -> None:
+    def _show_change(self, outcome: Outcome) -> None:
         assert self.session
+        mark = self._waiting.pop(outcome.click)
         self._hide_change()
         parts = [
             _("{segment} {change} ml").format(segment=part.segment.style.name, change=_signed(outcome.change_ml(part)))
@@ -149,22 +159,32 @@ class ClickTool:
         unchanged = _("Nothing to add here; Ctrl+click removes.") if mark.inside else _("Nothing to remove here.")
         show_text(self.status_label, ", ".join(parts) or unchanged)
         if own:  # Before the caption, which must lie on top of it.
-            self.preview_node = add_click_preview(self.session.volume_node, own.voxels, own.is_gain)
+            ijk_to_ras = volume_from_node(self.session.volume_node).ijk_to_ras
+            self.preview = ClickPreview(own.voxels, ijk_to_ras, ADDED_RGB if own.is_gain else REMOVED_RGB)
         mark.show_caption(_("{change} ml").format(change=_signed(outcome.change_ml(own)) if own else "0"))
         self._caption = mark
+        _redraw_slice_views()
         self._preview_timer.start()
 
     def _hide_change(self) -> None:
         self._preview_timer.stop()
-        if self.preview_node:
-            remove_node(self.preview_node)
+        if self.preview:
+            self.preview.remove()
         if self._caption:
             self._caption.remove()
-        self.preview_node = self._caption = None
+        self.preview = self._caption = None
 
     def _show_error(self, message: str) -> None:
         show_text(self.status_label, message, is_error=True)
         slicer.util.showStatusMessage(message, 5000)  # The label is hidden once another effect is chosen.
+
+
+def _redraw_slice_views() -> None:
+    """On the screen at once, ahead of the 3D surfaces and of whatever else follows an edit. It handles no input."""
+    for widget in slice_widgets():
+        widget.sliceView().forceRender()
+    for window in {widget.window() for widget in slice_widgets()}:
+        qt.QApplication.sendPostedEvents(window, qt.QEvent.UpdateRequest)
 
 
 def _ras(view: Any, pixel: tuple[int, int]) -> list[float]:
