@@ -72,7 +72,7 @@ class Viewer:
 
 
 def _styles(scheme: LabelScheme) -> list[SegmentStyle]:
-    """Hues far apart, so that one organ taken for another shows. The usual liver and kidney look alike."""
+    """Hues far apart, so that one organ taken for another shows. A scheme may give several organs one colour."""
     return [
         replace(SegmentStyle.of(organ), colour_fractions=colorsys.hsv_to_rgb(0.05 + index / len(scheme.organs), 0.8, 1))
         for index, organ in enumerate(scheme.organs)
