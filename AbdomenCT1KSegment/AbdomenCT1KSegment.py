@@ -44,6 +44,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
         from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
+        from AbdomenCT1KSegmentLib.panels.place_bar import PlaceBar
         from AbdomenCT1KSegmentLib.panels.segment_tabs import SegmentTabs
         from AbdomenCT1KSegmentLib.panels.view_menu import ViewMenu
 
@@ -54,9 +55,10 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.view_menu = ViewMenu(actions, self.editor_box.editor)
         draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._on_draft)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
+        self.place_bar = PlaceBar(actions, self.editor_box.editor)
         self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)
         # From the top, in the order of the loop: the case, what is wrong with it, and the tools that mend it.
-        above_tools = column(self.case_bar.widget, draft.status, self.finding_bar.widget)
+        above_tools = column(self.case_bar.widget, draft.status, self.finding_bar.widget, self.place_bar.widget)
         below = self.editor_box.editor, self.tabs.widget
         fill_panel(self.layout, above_tools, *below, stretching=below)
         choices = {"Model": draft.model_selector, "Locator": draft.locator_selector}
@@ -76,6 +78,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
     def cleanup(self) -> None:
         self.removeObservers()
         self.parameters.disconnect()
+        self.place_bar.shut_down()
         self.editor_box.leave_scene()
         self.actions.shut_down()
         self.editor_box.shut_down()
@@ -88,6 +91,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self.draft_box.job_view.cancel()
+        self.place_bar.leave_scene()
         self.editor_box.leave_scene()
 
 

@@ -53,5 +53,10 @@ def is_in_sight(point_ras: Array, view: Node) -> bool:
     return bool((across_mm <= (0.5 - _EDGE_SHARE) * np.array([frame.width_mm, frame.height_mm])).all())
 
 
+def distance_from_slice_mm(point_ras: Array, view: Node) -> float:
+    to_ras = _slice_to_ras(view)
+    return abs(float((point_ras - to_ras[:3, 3]) @ to_ras[:3, 2]))
+
+
 def _slice_to_ras(view: Node) -> Array:
     return np.asarray(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS()))

@@ -20,6 +20,7 @@ from abdomenct.project.claims import RENEWAL_S, Claim
 from abdomenct.project.project import Case
 from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.project.standing import is_work_of, open_return
+from abdomenct.screening.places.place import Place
 from AbdomenCT1KLib.logic.autosaver import Autosaver
 from AbdomenCT1KLib.logic.case_notes import CaseNotes, NotePlace
 from AbdomenCT1KLib.logic.case_scene import CaseScene
@@ -77,6 +78,8 @@ class Session:
         self.recoverable = autosaves_of(loaded.case)
         self._autosaver = Autosaver(loaded.case, self._unsaved)
         self.save_undo: Callable[[], None] = lambda: None  # The editor that shows the case sets it.
+        self.unseen_places: Callable[[], list[Place]] = list  # The serious ones. The panel of places sets these two.
+        self.show_place: Callable[[Place], None] = lambda _place: None
         self._seconds_spent = 0.0
         self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
         self._activity: object = None

@@ -12,7 +12,7 @@ class SubmissionCheck:
     """Turns the segments into labels once, for every question and for the save."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._organs = session, session.scheme.organs
+        self.session, self._organs = session, session.scheme.organs
         self.shown = session.shown_labels()
         self._labels = self.shown.labels
 
@@ -31,4 +31,4 @@ class SubmissionCheck:
     def findings(self, leave_out: Collection[Organ] = ()) -> list[RankedLabel]:
         """What the quick checks find in the annotated organs."""
         organs = [organ for organ in self._organs if organ.name in self.shown.annotated and organ not in leave_out]
-        return check_case(self._session.case, self._session.nodes.scan, self._labels, organs)
+        return check_case(self.session.case, self.session.nodes.scan, self._labels, organs)

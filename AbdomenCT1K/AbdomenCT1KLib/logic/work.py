@@ -78,6 +78,11 @@ class ThreadJob(AsyncJob):
             self.state = "cancelled"
             wait([self._future])
 
+    def abandon(self) -> None:
+        """Cancels without waiting, for a function that writes nothing."""
+        if self.state == "running":
+            self.state = "cancelled"
+
     def _listen(self, event: Event) -> None:
         if self.state == "cancelled":
             raise CancelledError

@@ -61,6 +61,11 @@ class Workspace:
     def is_drafting_open_case(self) -> bool:
         return bool(self._drafting and self.session and self.session.case.name in self._being_drafted)
 
+    @property
+    def read_ahead(self) -> LoadedCase | None:
+        """The case that is likely to be opened next, once it has been read."""
+        return self._reading[1].value if self._reading else None
+
     def open_project(self, folder: Path | str, person: str = "") -> Worklist:
         project = open_project(folder)
         self.close()
@@ -207,6 +212,10 @@ class Workspace:
         first = next(needing, None)
         return itertools.chain([first], needing) if first else worklist.following()
 
+    def _read_ahead(self, name: str, earlier: LoadedCase | None = None) -> None:
+        project = self.needed_worklist().project
+        self._reading = name, ThreadJob(lambda _progress: LoadedCase.read(project.case(name), earlier))
+
     def _take_read_ahead(self, name: str) -> LoadedCase | None:
         reading, self._reading = self._reading, None
         if reading and reading[0] == name and reading[1].wait() == "done":
@@ -217,8 +226,7 @@ class Workspace:
         worklist = self.needed_worklist()
         upcoming = list(itertools.islice(self._upcoming(), _DRAFT_AHEAD))
         if upcoming and not self._reading:
-            reading = ThreadJob(lambda _progress: LoadedCase.read(worklist.project.case(upcoming[0])))
-            self._reading = upcoming[0], reading
+            self._read_ahead(upcoming[0])
         unlabelled = [
             name
             for name in (worklist.current, *upcoming)
@@ -240,6 +248,8 @@ class Workspace:
             self._draft_warnings[name], session = " ".join(job.case_warnings.get(name, ())), self.session
             if session and session.case.name == name and not (session.revision or session.is_modified):
                 session.reload()
+            if self._reading and self._reading[0] == name:  # It was read without its draft.
+                self._read_ahead(name, self.read_ahead)
             self.refresh_case(name)
         if not running:
             self._drafting = None

@@ -62,8 +62,8 @@ def complete_organs(check: SubmissionCheck, is_submission: bool) -> list[Organ]:
     sparse = check.sparse_organs()
     for organ in sparse:
         ask(_("The {organ} is drawn on separate slices only.").format(organ=organ.name), [confirm])
-    if is_submission:
-        _confirm_findings(check, leave_out=sparse)
+    if is_submission or not check.session.is_finished:  # What was submitted has passed this question.
+        _confirm_findings(check, is_submission, confirm, leave_out=sparse)
     complete = []
     for organ in check.unsettled_organs():
         if check.is_drawn(organ):
@@ -76,17 +76,23 @@ def complete_organs(check: SubmissionCheck, is_submission: bool) -> list[Organ]:
     return complete
 
 
-def _confirm_findings(check: SubmissionCheck, leave_out: list[Organ]) -> None:
-    findings = []
+def _confirm_findings(check: SubmissionCheck, is_submission: bool, confirm: str, leave_out: list[Organ]) -> None:
+    """One question for the serious places that nobody has looked at, and for what the quick checks find."""
+    places, findings = [], []
     failures: list[str] = []
     with reported_to(failures.append):  # A bug in a check must never block a submission.
-        findings = check.findings(leave_out)
+        places = check.session.unseen_places()
+        findings = check.findings(leave_out) if is_submission else []
+    told = {(place.organ, place.kind) for place in places}
+    reasons = [place.reason for place in places] + [
+        each.reason for each in findings if (each.organ, each.kind) not in told
+    ]
     if failures:
-        ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [_("Submit anyway")])
-    elif findings:
-        question = "\n".join([_("Before you submit:"), *(finding.reason for finding in findings)])
-        if ask(question, [_("Submit anyway"), _("Show")]) == 1:
-            jump_to(findings[0].place_ras)
+        ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [confirm])
+    elif reasons:
+        heading = _("Before you submit:") if is_submission else _("Before you approve:")
+        if ask("\n".join([heading, *reasons]), [confirm, _("Show")]) == 1:
+            check.session.show_place(places[0]) if places else jump_to(findings[0].place_ras)
             raise CancelledError
 
 

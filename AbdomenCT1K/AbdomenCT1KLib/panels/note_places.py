@@ -2,18 +2,18 @@
 
 import numpy as np
 import slicer
-import vtk
 
 from abdomenct.core.terminology import value_of_segment
 from abdomenct.core.volume import Array
 from abdomenct.project.team_records import Note
 from AbdomenCT1KLib.logic.case_notes import NotePlace
+from AbdomenCT1KLib.logic.ring import add_ring
 from AbdomenCT1KLib.logic.scene import Node, remove_node
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.panels.views import jump_to
 
 _VIEWS = ("Red", "Yellow", "Green")
-_RING_COLOUR, _RING_RADIUS_MM = (1.0, 1.0, 1.0), 15  # No organ is white.
+_RING_RADIUS_MM = 15
 
 
 def place_in_view(session: Session) -> NotePlace:
@@ -53,26 +53,7 @@ class NoteMark:
             remove_node(self._node)
         self._node, self._shown = None, note
         if session and note and note.place_ras and note.is_pointed_at:
-            self._node = _add_ring(_in_world(session, note))
-
-
-def _add_ring(centre_ras: list[float]) -> Node:
-    """A ball's outline in the slices. A markup would hide what it marks, and take the next point that is placed."""
-    ball = vtk.vtkSphereSource(center=centre_ras, radius=_RING_RADIUS_MM, theta_resolution=32, phi_resolution=33)
-    ball.Update()
-    node = slicer.vtkMRMLModelNode()
-    node.SetName("Note")
-    node.SetHideFromEditors(True)
-    node.SetSaveWithScene(False)
-    node.SetAndObservePolyData(ball.GetOutput())
-    slicer.mrmlScene.AddNode(node).CreateDefaultDisplayNodes()
-    display = node.GetDisplayNode()
-    display.SetSaveWithScene(False)
-    display.SetColor(_RING_COLOUR)
-    display.SetVisibility3D(False)
-    display.SetVisibility2D(True)
-    display.SetSliceIntersectionThickness(2)
-    return node
+            self._node = add_ring(slicer.mrmlScene, "Note", _in_world(session, note), _RING_RADIUS_MM)
 
 
 def _in_world(session: Session, note: Note) -> list[float]:

@@ -34,13 +34,16 @@ class SegmentEditorClickEffect(AbstractScriptedSegmentEditorEffect):
             )
         )
 
-    def activate(self) -> None:
+    def made_tool(self) -> Any:
         if self.tool is None:  # Made only now, since it imports scipy.
             from AbdomenCT1KSegmentLib.panels.click_tool import ClickTool
 
             self.tool = ClickTool(self.scriptedEffect)
             self.scriptedEffect.addOptionsWidget(self.tool.widget)
-        self.tool.prepare()
+        return self.tool
+
+    def activate(self) -> None:
+        self.made_tool().prepare()
 
     def deactivate(self) -> None:
         if self.tool:

@@ -11,6 +11,7 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files import read_labels, read_scan, write_volume
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.records import write_json
+from abdomenct.core.files.uncertainty import read_uncertainty, uncertainty_beside
 from abdomenct.core.home import home_folder
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, load_scheme
@@ -30,6 +31,7 @@ from AbdomenCT1KLib.logic.scene import (
     ijk_to_local,
     show_surfaces,
     volume_from_node,
+    volume_of,
     volume_state,
 )
 from AbdomenCT1KLib.logic.scratch import SCAN_FILE
@@ -37,6 +39,7 @@ from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, source_file
+from AbdomenCT1KSegmentLib.logic.place_search import DraftRecord, remember_draft
 
 _LABELS_FILE, _SCHEME_FILE = "labels.nii", "scheme.json"
 _SAMPLE_TIMEOUT_S = 5  # Cancel waits for it.
@@ -126,7 +129,9 @@ def _start(
     take: Callable[[Array, LabelScheme, CheckedScan], Node],
 ) -> ProcessJob:
     scene, state = volume_node.GetScene(), volume_state(volume_node)
-    request = SegmentRequest(SCAN_FILE, _LABELS_FILE, _SCHEME_FILE if scheme else None, **vars(settings.absolute()))
+    request = SegmentRequest(
+        SCAN_FILE, _LABELS_FILE, _SCHEME_FILE if scheme else None, uncertainty=True, **vars(settings.absolute())
+    )
     command = replace(engine.command(*request.arguments), is_resident=True)
     job, checked = ProcessJob(), list[CheckedScan]()
 
@@ -143,7 +148,11 @@ def _start(
             raise AbdomenCTError(f"{name} was removed or changed meanwhile; segment it again.")
         drafted = LabelScheme.from_json(job.results[-1]["scheme"])
         labels_kji = read_labels(job.folder / _LABELS_FILE, drafted).aligned_to(used.scan).voxels_kji
-        return take(labels_kji, drafted, used)
+        uncertainty = read_uncertainty(uncertainty_beside(job.folder / _LABELS_FILE))
+        node = take(labels_kji, drafted, used)
+        to_local = ijk_to_local(volume_of(node)) @ np.linalg.inv(used.scan.ijk_to_ras)
+        remember_draft(node, DraftRecord(drafted, uncertainty and uncertainty.transformed(to_local)))
+        return node
 
     return job.start([command], finish, prepare)
 

@@ -49,6 +49,10 @@ class ClickTool:
     def is_busy(self) -> bool:
         return self._wants_session or bool(self.session and self.session.is_busy)
 
+    @property
+    def editor(self) -> Editor:
+        return Editor(self._effect.parameterSetNode(), self._effect.saveStateForUndo, self._modify)
+
     def prepare(self) -> None:
         """Starts the engine and sends it the scan, so that the first click is quick too.
 
@@ -68,6 +72,15 @@ class ClickTool:
         """Waits for the clicks that have been made, so that a save holds them."""
         while self.session and self.session.waiting:
             self._tick()
+
+    def click_at(self, point_ras: list[float], inside: bool) -> None:
+        """As if with the mouse, in the first view."""
+        for view in slice_widgets()[:1]:
+            vtk.vtkMatrix4x4.Invert(view.mrmlSliceNode().GetXYToRAS(), to_xy := vtk.vtkMatrix4x4())
+            x, y = to_xy.MultiplyPoint([*point_ras, 1])[:2]
+            self.leave()
+            self._held_ras = [point_ras]
+            self._queue(Mark(view, (round(x), round(y)), inside))
 
     def handle(self, interactor: Any, event: int, view: Any) -> bool:
         """Whether the event was used. Shift and Alt are left to Slicer, for panning and rotating."""
@@ -89,10 +102,8 @@ class ClickTool:
 
     def _queue(self, mark: Mark) -> None:
         with reported_to(self._show_error):
-            settings = self._effect.parameterSetNode()
-            editor = Editor(settings, self._effect.saveStateForUndo, self._modify)
             session = self._current_session()
-            self._waiting[session.click(editor, self._held_ras, mark.inside)] = mark
+            self._waiting[session.click(self.editor, self._held_ras, mark.inside)] = mark
             self._timer.start(_BUSY_TICK_MS)
             session.send()  # The engine works while the views draw the mark.
         if mark not in self._waiting.values():

@@ -28,6 +28,12 @@ class Uncertainty:
 
     log_odds: dict[str, Volume]
 
+    def transformed(self, matrix: Array) -> "Uncertainty":
+        """For the same scan in other coordinates."""
+        return Uncertainty(
+            {name: Volume(own.voxels_kji, matrix @ own.ijk_to_ras) for name, own in self.log_odds.items()}
+        )
+
     def on(self, grid: Volume, box: Box, organ: str) -> Array | None:
         """The organ's log-odds in a box of any grid of the same scan."""
         if (own := self.log_odds.get(organ)) is None:

@@ -13,6 +13,7 @@ from abdomenct.screening.features import PointRas, voxel_at
 
 # From this expected error on, a case should not be submitted unless somebody has looked.
 _SERIOUS_ML = 30.0
+_LEAST_RING_MM = 14.0
 
 
 class Repair(StrEnum):
@@ -48,6 +49,11 @@ class Place:
     def radius_mm(self) -> float:
         """Of a ball as large as the region."""
         return math.cbrt(750 * self.volume_ml / math.pi)
+
+    @property
+    def ring_mm(self) -> float:
+        """The radius of its mark, which must not cover what is to be judged."""
+        return max(_LEAST_RING_MM, 1.5 * self.radius_mm + 4)
 
     def voxel_kji(self, grid: Volume) -> tuple[int, ...]:
         nearest_kji = np.rint(voxel_at(grid.ijk_to_ras, self.position_ras)).astype(int)

@@ -1,0 +1,140 @@
+"""The places to check, from the keyboard and the mouse."""
+
+import numpy as np
+import qt
+import slicer
+from slicer_mouse import press_key
+from slicer_support import DATA, WorkspaceTest, needs_data
+
+from abdomenct import Source, init_project, read_labels, read_scan
+from abdomenct.core.files import write_volume
+from abdomenct.project.revisions import State
+from abdomenct.screening.places.place import Repair
+from AbdomenCT1KLib.logic.framing import distance_from_slice_mm
+from AbdomenCT1KLib.logic.scene import add_volume, as_shown
+from AbdomenCT1KLib.panels.views import jump_to
+from support.places import faulty_abdomen
+from support.screening import LIVER, SCHEME, abdomen
+
+NEXT, REPAIR, SHEET = qt.Qt.Key_D, qt.Qt.Key_E, qt.Qt.Key_C
+
+
+def submit():
+    press_key(qt.Qt.Key_Return, qt.Qt.ControlModifier)
+
+
+class PlaceBarTest(WorkspaceTest):
+    def open_cases(self, **cases):
+        for name, (scan, labels) in cases.items():
+            write_volume(self.folder / f"images/{name}.nii", scan)
+            write_volume(self.folder / f"labels/{name}.nii", labels)
+        init_project(
+            self.folder / "project", Source(self.folder / "images", self.folder / "labels", state=State.IN_PROGRESS)
+        )
+        self.open_as("Ada")
+        session = self.open_row(0)
+        return self.ready_bar(), session
+
+    def ready_bar(self):
+        bar = self.segment_panel.place_bar
+        self.wait_until(lambda: bar.places and not bar.places.is_searching)
+        self.idle(0.1)
+        return bar
+
+    def assert_shown(self, position_ras):
+        view = slicer.util.getNode("vtkMRMLSliceNodeRed")
+        self.assertLess(distance_from_slice_mm(np.array(position_ras), view), 4)
+
+    def step_to(self, bar, repair):
+        for _ in range(12):
+            press_key(NEXT)
+            if bar.places.current and bar.places.current.repair == repair:
+                return bar.places.current
+        return self.fail(f"No place offers {repair}.")
+
+    def test_two_keys_repair_each_defect_as_one_undo_step(self):
+        scan, right, wrong = faulty_abdomen()
+        bar, session = self.open_cases(a=(scan.reoriented("LAS"), wrong), b=abdomen(1, step=2))
+        for repair in (Repair.FILL, Repair.GIVE, Repair.REMOVE):
+            place, before_kji = self.step_to(bar, repair), session.nodes.labels()[0].voxels_kji
+            self.assert_shown(place.position_ras)
+            self.assertEqual(self.editor.currentSegmentID(), session.nodes.segment_id(SCHEME.find(place.organ)))
+            self.assertEqual((bar.reason_label.text, bool(bar.mark_node)), (place.reason, True))
+            press_key(REPAIR)
+            self.assertNotIn(place, bar.places.offered)
+            self.assertIsNone(bar.mark_node)
+            self.editor.undo()
+            np.testing.assert_array_equal(session.nodes.labels()[0].voxels_kji, before_kji)
+            self.wait_until(lambda place=place: bar.places.current is place)
+            press_key(REPAIR)
+        np.testing.assert_array_equal(session.nodes.labels()[0].aligned_to(right).voxels_kji, right.voxels_kji)
+
+        self.wait_until(lambda: bar.ahead.is_done)
+        submit()  # With no dialog.
+        self.assertEqual((self.workspace.session.case.name, bar.places.is_searching), ("b", False))
+        submit()
+        self.assertEqual(self.workspace.session.state, State.SUBMITTED)
+
+    def test_a_repair_is_never_made_out_of_sight_or_on_what_was_painted(self):
+        scan, _, wrong = faulty_abdomen()
+        bar, session = self.open_cases(a=(scan, wrong))
+        place = self.step_to(bar, Repair.REMOVE)
+        jump_to([mm + 60 for mm in place.position_ras])
+        press_key(REPAIR)
+        self.assertFalse(session.is_modified)
+        self.assert_shown(place.position_ras)
+
+        self.paint_dot(self.editor, "spleen", np.add(place.position_ras, (10, 0, 0)), 10)
+        self.idle(0.1)
+        painted = session.nodes.labels()[0].voxels_kji != wrong.voxels_kji
+        self.assertTrue(painted.any())
+        self.assertNotIn(place, bar.places.offered)
+        place = self.step_to(bar, Repair.REMOVE)  # From the search of the edited labels.
+        press_key(REPAIR)
+        left_kji = session.nodes.labels()[0].voxels_kji
+        self.assertTrue(left_kji[painted].all())
+        self.assertEqual(left_kji[place.voxel_kji(scan)], 0)
+
+    def test_a_draft_outside_a_project_has_places_and_a_click_on_the_sheet_goes_there(self):
+        draft = self.open_panel("AbdomenCT1KSegment").draft_box
+        draft.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, as_shown(abdomen(step=2)[0])))
+        draft.segment_button.click()
+        self.wait_until(lambda: not draft.job_view.busy)
+        bar = self.ready_bar()
+        self.assertTrue(any("unsure" in place.kind for place in bar.places.offered))
+        press_key(SHEET)
+        sheet, picture = bar.sheet_view.sheet, bar.sheet_view.picture
+        self.assertTrue(picture.visible)
+        self.screenshot("sheet-phantom")
+        x_px, y_px = sheet.rgb.shape[1] // 2 + 30, sheet.rgb.shape[0] // 2 + 30
+        point_ras, place = sheet.at(x_px, y_px)
+        at = qt.QPointF(picture.width // 2 + 30, picture.height // 2 + 30)
+        for kind in (qt.QEvent.MouseButtonPress, qt.QEvent.MouseButtonRelease):
+            qt.QApplication.sendEvent(
+                picture, qt.QMouseEvent(kind, at, qt.Qt.LeftButton, qt.Qt.NoButton, qt.Qt.NoModifier)
+            )
+        self.assertFalse(picture.visible)
+        self.assert_shown(place.position_ras if place else point_ras)
+
+    @needs_data
+    def test_a_tumour_that_was_left_out_is_shown_asked_about_and_added(self):
+        scan = read_scan(DATA / "cohort/images/hcc_007_0000.nii.gz")
+        labels = read_labels(DATA / "cohort/labels/hcc_007.nii.gz", SCHEME).aligned_to(scan)
+        bar, session = self.open_cases(hcc_007=(scan, labels))
+        tumour = bar.places.current
+        self.assertEqual(tumour.kind, "indentation")
+        self.assert_shown(tumour.position_ras)
+        self.screenshot("place")
+        jump_to((0, 0, -300))
+        with self.answering("Show") as asked:
+            submit()
+        self.assertEqual((asked, session.state), ([f"Before you submit:\n{tumour.reason}"], State.IN_PROGRESS))
+        self.assert_shown(tumour.position_ras)
+        press_key(REPAIR)
+        self.wait_until(lambda: tumour not in bar.places.offered)
+        self.assertEqual(session.nodes.labels()[0].voxels_kji[tumour.voxel_kji(scan)], LIVER.value)
+        self.screenshot("place-repaired")
+        self.editor.undo()
+        np.testing.assert_array_equal(session.nodes.labels()[0].voxels_kji, labels.voxels_kji)
+        submit()  # It has been looked at.
+        self.assertEqual(session.state, State.SUBMITTED)
