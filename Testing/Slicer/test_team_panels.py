@@ -167,7 +167,7 @@ class TeamTest(WorkspaceTest):
         self.assertEqual([self.workspace.session.case.name, self.submit()], ["c", "d"])
         press_key(qt.Qt.Key_L, CTRL)
         self.assertEqual(slicer.util.selectedModule(), "AbdomenCT1K")
-        self.assertEqual((table.item(0, 1).text(), table.item(0, 5).text()), ("excluded", MARKUP))
+        self.assertEqual((table.item(0, 1).text(), table.item(0, 3).text()), ("excluded", MARKUP))
         self.screenshot("team-worklist")
         with self.typing("", picture="team-status") as shown:
             self.choose("Status")
@@ -186,11 +186,14 @@ class TeamTest(WorkspaceTest):
         self.open_as("rev")
         for row, name in enumerate("ab"):
             session = self.open_row(row)
-            self.paint_dot(self.editor, "liver", self.inside(3)[1], diameter_mm=20)
-            self.idle(0.2)
-            self.assertIn("not saved yet", self.bar.case_label.text)
-            self.editor.undo()
-            self.idle(0.2)
+            for diameter_mm in (15, 30):  # Over the spleen, and the second time on a slice that is drawn already.
+                self.paint_dot(self.editor, "liver", self.inside(3)[1], diameter_mm)
+                self.idle(0.2)
+            for drawn in (["liver"], []):
+                self.assertIn("not saved yet", self.bar.case_label.text)
+                self.editor.undo()
+                self.idle(0.2)
+                self.assertEqual(list(session.shown_labels().drawn), drawn)
             self.assertEqual((session.is_modified, self.bar.case_label.text.split(": ")[1]), (False, "submitted"))
             if name == "a":
                 self.bar.next_button.click()

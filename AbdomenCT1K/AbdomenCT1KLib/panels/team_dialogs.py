@@ -65,7 +65,15 @@ def show_status(status: Status) -> None:
     counts = ", ".join(f"{count} {state_name(state)}" for state, count in status.cases_by_state.items() if count)
     summary = _("{counts}. Unfinished cases that have nobody: {count}.")
     table = ui.row_table(_("A case's time is all that the person spent on it, without breaks of over two minutes."))
-    headings = [_("Person"), _("Assigned"), _("To do"), _("Submitted"), _("Median"), _("Reviewed"), _("Median")]
+    headings = [
+        _("Person"),
+        _("Assigned"),
+        _("To do"),
+        _("Submitted"),
+        _("Median time"),
+        _("Reviewed"),
+        _("Median time"),
+    ]
     rows = [
         [
             *(name, str(len(person.assigned)), str(len(person.to_do))),
@@ -75,10 +83,11 @@ def show_status(status: Status) -> None:
         for name, person in sorted(status.people.items())
     ]
     ui.fill_table(table, headings, rows)
-    table.minimumWidth = 560
+    table.minimumWidth = 620
     parts = [ui.text_label(summary.format(counts=counts, count=len(status.unassigned))), table]
     if status.excluded:
         parts.append(reasons := ui.text_view(_("The excluded cases, with the reasons.")))
+        reasons.setFixedHeight(90)
         reasons.plainText = "\n".join(exclusion.describe(name) for name, exclusion in status.excluded.items())
     buttons = qt.QDialogButtonBox(qt.QDialogButtonBox.Close)
     _show([*parts, buttons], buttons, table)

@@ -10,12 +10,13 @@ from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
 from abdomenct.project.standing import EXCLUDED
-from abdomenct.project.worklist import ASSIGNED_TO, MINE, Worklist
+from abdomenct.project.worklist import ASSIGNED_TO, HEADINGS, MINE, Worklist
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import heading_name, state_name
 
 _SEARCH_PAUSE_MS = 250
+_WIDEST_PX = 170  # Of a column with people's words. A note's tool tip has the rest.
 
 
 class WorklistBox:
@@ -100,7 +101,7 @@ class WorklistBox:
             self._fill()
         elif name in worklist.row_number:
             ui.fill_row(self.table, worklist.row_number[name], _cells(worklist, name))
-            self._show_assignments(worklist, [name])
+            self._fit(worklist, [name])
             if name == worklist.current:  # A draft that arrives must not undo a selection.
                 self._select_current()
             if self.widget.visible:
@@ -119,7 +120,7 @@ class WorklistBox:
         headings = [heading_name(heading) for heading in worklist.headings]
         ui.fill_table(self.table, headings, [_cells(worklist, name) for name in worklist.shown])
         self.table.hideColumn(worklist.headings.index(ASSIGNED_TO))
-        self._show_assignments(worklist, worklist.shown)
+        self._fit(worklist, worklist.shown)
         if view.sort_by in worklist.headings:
             header.setSortIndicatorShown(True)
             order = qt.Qt.DescendingOrder if view.descending else qt.Qt.AscendingOrder
@@ -127,12 +128,21 @@ class WorklistBox:
         self._select_current()
         self.count_states()
 
-    def _show_assignments(self, worklist: Worklist, names: list[str]) -> None:
-        """Their column takes no room from someone who works alone."""
-        column = worklist.headings.index(ASSIGNED_TO)
-        if self.table.isColumnHidden(column) and any(worklist.rows[name][ASSIGNED_TO] for name in names):
-            self.table.showColumn(column)
-            self.table.resizeColumnToContents(column)
+    def _fit(self, worklist: Worklist, names: list[str]) -> None:
+        """Makes room for these rows. The assignments take none from someone who works alone."""
+        rows, metrics = [worklist.rows[name] for name in names], self.table.fontMetrics()
+        if any(row[ASSIGNED_TO] for row in rows):
+            self.table.showColumn(worklist.headings.index(ASSIGNED_TO))
+        for column, heading in enumerate(HEADINGS):
+            if heading != "Case" and not self.table.isColumnHidden(column):
+                longest = max((row[heading] for row in rows), key=len, default="")
+                needed_px = (
+                    metrics.horizontalAdvance(state_name(longest) if heading == "State" and longest else longest) + 12
+                )
+                self.table.setColumnWidth(column, min(_WIDEST_PX, max(self.table.columnWidth(column), needed_px)))
+        for name, row in zip(names, rows, strict=True):
+            if row["Note"]:
+                self.table.item(worklist.row_number[name], HEADINGS.index("Note")).setToolTip(ui.plain_tip(row["Note"]))
 
     def _select_current(self) -> None:
         if (worklist := self._actions.workspace.worklist) and worklist.current in worklist.row_number:

@@ -16,7 +16,7 @@ from abdomenct.project.revisions import Depth, State
 from abdomenct.project.standing import EXCLUDED, Need, Standing, is_among
 
 ASSIGNED_TO = "Assigned to"
-HEADINGS = ("Case", "State", ASSIGNED_TO, "By", "Saved", "Note")
+HEADINGS = ("Case", "State", ASSIGNED_TO, "Note", "By", "Saved")
 MINE = "mine"  # In place of a state: the cases that are this person's.
 Row = dict[str, str]
 

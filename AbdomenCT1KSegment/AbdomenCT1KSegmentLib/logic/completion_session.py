@@ -25,6 +25,7 @@ from AbdomenCT1KLib.logic.scene import (
 from AbdomenCT1KLib.logic.segments import (
     drawn_slices,
     edit_stamp,
+    layer_images,
     read_drawing,
     set_drawn_slices,
     write_masks,
@@ -65,7 +66,10 @@ class CompletionSession:
                 self.completer.forget(identifier)
                 before = replace(before, segments=[kept for kept in before.segments if kept.identifier != identifier])
         thickest_first = np.argsort(-self._scan.spacing_kji_mm, kind="stable").tolist()
-        strokes = stroked_slices(before, after, ([] if view_axis is None else [view_axis]) + thickest_first)
+        is_in_place = any(old is new for old in self._images for new in layer_images(self.segmentation_node))
+        strokes = stroked_slices(
+            before, after, ([] if view_axis is None else [view_axis]) + thickest_first, is_in_place
+        )
         for identifier, place in strokes.items():
             self._mark(before, identifier, place, as_drawn=True, is_stroke=True)
         self._remember(after if not strokes else None)
@@ -187,6 +191,7 @@ class CompletionSession:
 
     def _remember(self, drawing: Drawing | None = None) -> None:
         self._drawing, self._stamp = drawing or self._read(), edit_stamp(self.segmentation_node)
+        self._images = layer_images(self.segmentation_node)
         self.completer.observe(self._drawing)
         segmentation = self.segmentation_node.GetSegmentation()
         self._segments = {key: segmentation.GetSegment(key) for key in segmentation.GetSegmentIDs()}

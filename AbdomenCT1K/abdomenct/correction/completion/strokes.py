@@ -12,10 +12,13 @@ from abdomenct.core.volume import Array
 _SOLID_SHARE = 0.05
 
 
-def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -> dict[str, tuple[int, int]]:
+def stroked_slices(
+    before: Drawing, after: Drawing, axis_order: Sequence[int], is_in_place: bool = True
+) -> dict[str, tuple[int, int]]:
     """The axis and index of the one slice that an edit touched, for each segment that it was meant for.
 
-    A dot or a line lies in several slices; ``axis_order`` says which to take.
+    A dot or a line lies in several slices; ``axis_order`` says which to take. An effect edits a layer in place, while undo
+    and redo replace every one.
     """
     if before.clicks != after.clicks:  # A click vouches for no slice, even if it changes only one.
         return {}
@@ -25,8 +28,10 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
     boxes: dict[object, Box | None] = {}
     for segment in after.segments:
         old = earlier.get(segment.identifier)
-        if old is None or old.drawn_slices != segment.drawn_slices:  # Undo and redo bring their own slices.
+        if old is None:
             continue
+        if old.drawn_slices != segment.drawn_slices:  # Undo and redo bring their own slices, for every segment.
+            return {}
         was, now = before.layers[old.layer], after.layers[segment.layer]
         key = (old.layer, segment.layer, old.style.value == segment.style.value)
         if key not in boxes:  # Segments mostly share a layer, which is then searched once.
@@ -38,6 +43,8 @@ def stroked_slices(before: Drawing, after: Drawing, axis_order: Sequence[int]) -
         axis = next((axis for axis in axis_order if changed and changed[axis].stop - changed[axis].start == 1), None)
         if changed and axis is not None:
             (gained if (has & ~had).any() else lost)[segment.identifier] = axis, box[axis].start + changed[axis].start
+    if gained and lost and not is_in_place:  # An undo gave back what a stroke had taken from a neighbour.
+        return {}
     return gained or lost  # Painting over a neighbour does not vouch for the neighbour's outline.
 
 
