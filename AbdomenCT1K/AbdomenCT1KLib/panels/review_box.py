@@ -55,6 +55,7 @@ class ReviewBox:
         self.widget.visible = session is not None
         if self.comment_edit.text != self._actions.team.typed_comment:
             self.comment_edit.text = self._actions.team.typed_comment
+            self.comment_edit.clearFocus()  # After a verdict, the loop's letters are keys again.
         if (finding := self._actions.finding) is not self._finding:
             self._finding = finding
             self.widget.collapsed |= bool(finding)  # The finding's own bar needs the room.

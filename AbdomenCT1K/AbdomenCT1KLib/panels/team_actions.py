@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import slicer
@@ -97,48 +98,37 @@ class TeamActions:
                 self._workspace.refresh_case(session.case.name)
 
     def toggle_exclusion(self) -> None:
-        """Of the open case."""
+        """Of the open case. Once excluded, it is saved, and one that needs this person takes its place."""
         if (session := self._workspace.session) and (standing := self.standing):
-            (self.include if standing.exclusion else self.exclude)([session.case.name])
+            if standing.exclusion:
+                self.include([session.case.name])
+            elif self.exclude([session.case.name]):
+                self._actions.go_on(as_reviewer=session.state == State.SUBMITTED and not session.is_own_work)
 
-    def exclude(self, names: Sequence[str]) -> None:
-        """If the open case is among them, it is saved, and one that needs this person takes its place."""
+    def exclude(self, names: Sequence[str]) -> bool:
         with self._actions.acting():
-            worklist, session = self._workspace.needed_worklist(), self._workspace.session
             question = _("Why exclude {cases}? Labels are kept, but not used for training, benchmarks or export.")
             reason = team_dialogs.ask_text(question.format(cases=some_of(names, 3)), _("Exclude"))
-            self._change(
-                names,
-                lambda to: exclude_cases(worklist.project.folder, names, reason, person=worklist.person, progress=to),
-            )
-            if session and session.case.name in names:
-                self._actions.go_on(as_reviewer=session.state == State.SUBMITTED and not session.is_own_work)
+            self._change(names, partial(exclude_cases, reason=reason))
+            return True
+        return False
 
     def include(self, names: Sequence[str]) -> None:
         with self._actions.acting():
-            worklist = self._workspace.needed_worklist()
-            self._change(
-                names, lambda _to: include_cases(worklist.project.folder, names, person=worklist.person, progress=MUTED)
-            )
+            self._change(names, include_cases)
 
     def assign(self, names: Sequence[str] | None) -> None:
         """None shares out the unfinished cases that have nobody."""
         with self._actions.acting():
-            worklist = self._workspace.needed_worklist()
             question = _("Who gets {cases}? Several people share them evenly.")
             cases = some_of(names, 3) if names else _("the unfinished cases that have nobody")
-            people = team_dialogs.ask_people(question.format(cases=cases), worklist.known_people())
-            self._change(
-                names,
-                lambda to: assign_cases(worklist.project.folder, people, names, person=worklist.person, progress=to),
-            )
+            known = self._workspace.needed_worklist().known_people()
+            people = team_dialogs.ask_people(question.format(cases=cases), known)
+            self._change(names, partial(assign_cases, people=people))
 
     def unassign(self, names: Sequence[str]) -> None:
         with self._actions.acting():
-            worklist = self._workspace.needed_worklist()
-            self._change(
-                names, lambda to: unassign_cases(worklist.project.folder, names, person=worklist.person, progress=to)
-            )
+            self._change(names, unassign_cases)
 
     def show_status(self) -> None:
         with self._actions.acting():
@@ -152,12 +142,12 @@ class TeamActions:
             self.typed_comment, self._commented_case = "", session.case.name
         self._mark.follow(session)
 
-    def _change(self, names: Sequence[str] | None, change: Callable[[Progress], object]) -> None:
+    def _change(self, names: Sequence[str] | None, command: Callable[..., object]) -> None:
         """Shows what it changed, even if it fails midway, and then which cases it left out."""
-        events: list[Event] = []
+        worklist, events = self._workspace.needed_worklist(), list[Event]()
         try:
             with slicer.util.WaitCursor():
-                change(Progress(events.append))
+                command(worklist.project.folder, cases=names, person=worklist.person, progress=Progress(events.append))
         finally:
             if names and len(names) == 1:
                 self._workspace.refresh_case(names[0])

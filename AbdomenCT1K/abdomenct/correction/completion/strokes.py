@@ -17,8 +17,8 @@ def stroked_slices(
 ) -> dict[str, tuple[int, int]]:
     """The axis and index of the one slice that an edit touched, for each segment that it was meant for.
 
-    A dot or a line lies in several slices; ``axis_order`` says which to take. An effect edits a layer in place, while undo
-    and redo replace every one.
+    A dot or a line lies in several slices; ``axis_order`` says which to take. An effect edits a layer in place,
+    while undo and redo replace every one.
     """
     if before.clicks != after.clicks:  # A click vouches for no slice, even if it changes only one.
         return {}
