@@ -41,7 +41,7 @@ class Notice:
         self.details_view.setFixedHeight(5 * self.details_view.fontMetrics().lineSpacing() + 12)
         self.details_view.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Fixed)
         self.buttons: list[qt.QPushButton] = []
-        self._state = ""
+        self._followed = "", ""
         self._buttons_row = qt.QHBoxLayout()
         self._buttons_row.addStretch(1)
         heading = self._heading = ui.row(self.label, self.dismiss_button, stretch=self.label)
@@ -67,10 +67,10 @@ class Notice:
     def fail(self, failure: Failure, remedies: Sequence[Remedy] = ()) -> None:
         self._show(failure.sentence, _ERROR_RGB, remedies, failure.details, failure.more)
 
-    def follow(self, problem: str) -> None:
-        """For a problem that lasts: it shows until it ends or is dismissed, and again when it changes."""
-        if problem != self._state:
-            self._state = problem
+    def follow(self, problem: str, subject: str = "") -> None:
+        """For a problem that lasts: it shows until it ends or is dismissed, and again for another subject."""
+        if (problem, subject) != self._followed:
+            self._followed = problem, subject
             self.fail(Failure.of([problem])) if problem else self.clear()
 
     def toggle_details(self) -> None:

@@ -12,9 +12,11 @@ from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
 from AbdomenCT1KLib.logic.scene import centre_ras
+from AbdomenCT1KLib.logic.failures import Failure, in_panel_words
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
+from AbdomenCT1KLib.panels.notice import Notice
 from AbdomenCT1KLib.panels.paging import expanding
 from AbdomenCT1KLib.panels.views import show_scan
 
@@ -23,7 +25,7 @@ class ResultsBox:
     def __init__(self, viewer: Viewer) -> None:
         self.viewer = viewer
         self.results: Results | None = None
-        self.job_view = JobView(self._update_case)
+        self.job_view, self.case_notice = JobView(self._update_case), Notice()
         self.title_label, self.caveat_label, self.case_label = ui.text_label(), ui.text_label(), ui.text_label()
         self.metric_selector = ui.selector(
             _("What the tables and the plot show."), [(text, metric) for metric, text in HEADINGS.items()]
@@ -50,21 +52,24 @@ class ResultsBox:
         self.close_button = ui.button(_("Close"), _("Bring back what the views showed before."), self.close_case)
 
         heading = ui.row(self.title_label, self.metric_selector, self.report_button, stretch=self.title_label)
-        scores = ui.column(heading, self.summary_table, self.caveat_label, self.details)
+        scores = self._scores = ui.column(self.summary_table, self.caveat_label, self.details)
         for part, stretch in ((self.summary_table, 1), (self.details, 2)):
             scores.layout().setStretchFactor(part, stretch)
             part.minimumHeight = 90
             part.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
         shown = ui.row(self.reference_box, self.prediction_box, self.close_button)
-        self.widget = expanding(ui.column(scores, self.job_view.widget, self.case_label, shown))
+        self.widget = expanding(
+            ui.column(heading, self.job_view.widget, scores, self.case_label, self.case_notice.widget, shown)
+        )
         self.widget.layout().setStretchFactor(scores, 1)
+        self.widget.layout().addStretch(0)
         ui.on_change([self.metric_selector], self._fill)
         ui.on_change([self.reference_box, self.prediction_box], self._update_case)
         self.summary_table.connect("itemSelectionChanged()", self._fill_cases)
         self.case_table.connect("cellClicked(int,int)", self._open_case)
         self.case_table.connect("cellActivated(int,int)", self._open_case)
         self.title_label.text = _("No results yet. Evaluate two folders, or choose a run under Runs.")
-        self.report_button.enabled = False
+        self.update()
         self._update_case()
 
     def show(self, results: Results) -> None:
@@ -75,18 +80,20 @@ class ResultsBox:
                 self.close_case()
             self.summary_table.clearSelection()
             self.results = results
-            self.title_label.text = results.folder.name
+            self.title_label.text = ui.breakable(results.folder.name)
             self.title_label.toolTip = f"<p>{html.escape(str(results.folder))}</p>"
             self._fill()
             self.summary_table.selectRow(results.names.index(chosen) if chosen in results.names else 0)
         self.update()
 
     def update(self) -> None:
+        self._scores.visible = self.metric_selector.visible = self.report_button.visible = self.results is not None
         self.report_button.enabled = bool(self.results and self.results.report.exists())
 
     def close_case(self) -> None:
         self.job_view.cancel()
         self.job_view.say("")
+        self.case_notice.clear()
         self.viewer.close()
         self._update_case()
 
@@ -108,7 +115,7 @@ class ResultsBox:
             self.case_table.clearSelection()
             self.details.setTabText(0, _("Cases: {count}").format(count=len(rows)))
             ui.fill_table(self.case_table, [_("Case"), *results.organs], rows)
-            ui.show_text(self.caveat_label, " ".join(results.caveats.get(self._name, [])))
+            ui.show_text(self.caveat_label, in_panel_words(" ".join(results.caveats.get(self._name, []))))
 
     def _open_case(self, number: int, column: int) -> None:
         if results := self.results:
@@ -123,7 +130,8 @@ class ResultsBox:
         dsc, nsd = (number(getattr(case.score.metrics, metric), metric) for metric in ("dsc", "nsd"))
         text = _("{case}, {result}: {organ} DSC {dsc}, NSD {nsd}.")
         text = text.format(case=case.score.case, result=name, organ=case.score.organ, dsc=dsc, nsd=nsd)
-        ui.show_text(self.case_label, " ".join([text, *case.notes]), bool(case.notes))
+        ui.show_text(self.case_label, text)
+        self.case_notice.warn(Failure.of([" ".join(case.notes)])) if case.notes else self.case_notice.clear()
 
     def _update_case(self) -> None:
         self.viewer.set_visible(self.reference_box.checked, self.prediction_box.checked)

@@ -43,19 +43,24 @@ class RunsBox:
         self.table.setHorizontalHeaderLabels([_("Step"), _("State"), _("Now")])
         self.curve, self.details = Picture(), qt.QTabWidget()
         self.log_view = ui.text_view(_("The end of the chosen step's log."))
+        self.log_view.placeholderText = _("Choose a step above to see its log.")
         self.details.addTab(self.curve, _("Loss"))
         self.details.addTab(self.log_view, _("Log"))
         self.command = ui.CommandLine()
 
         self.details.addTab(page(ui.column(self.command.edit)), _("Command"))
 
+        self._controls = ui.column(
+            ui.row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button)
+        )
         self.widget = ui.column(
             ui.row(self.run_selector, self.open_button, stretch=self.run_selector),
-            ui.row(self.progress_bar, self.cancel_button, self.resume_button, self.results_button),
+            self._controls,
             *(self.status_label, self.failure.widget, self.job_view.widget, self.table, self.details),
         )
         for part, stretch in ((self.table, 2), (self.details, 3)):
             expanding(self.widget).layout().setStretchFactor(part, stretch)
+        self.widget.layout().addStretch(0)
         self.run_selector.connect("activated(int)", lambda index: self.watch(self.run_selector.itemData(index)))
         self.table.connect("itemSelectionChanged()", self._choose_step)
         self.details.connect("currentChanged(int)", lambda _index: self._scroll_log_to_end())
@@ -83,6 +88,7 @@ class RunsBox:
 
     def update(self) -> None:
         snapshot, run = self.watcher.snapshot, self.run
+        self._controls.visible = self.table.visible = self.details.visible = self.watcher.folder is not None
         self.cancel_button.enabled = bool(run and run.is_running and not run.is_cancelling)
         self.resume_button.enabled = bool(run and run.can_resume and not self.job_view.busy)
         self.results_button.enabled = bool(snapshot and snapshot.results and snapshot.results.names)
@@ -93,7 +99,7 @@ class RunsBox:
             state = _("Cancelling") if run.is_cancelling else _state_name(run.status.state)
             text = "\n".join([f"{state}. {'' if failure else run.status.message}".strip(), *run.warnings[-3:]])
         ui.show_text(self.status_label, in_panel_words(text))
-        self.failure.follow(self.watcher.error or failure)
+        self.failure.follow(self.watcher.error or failure, str(self.watcher.folder))
         self.command.show(lambda: run.resume_arguments if run else [])
         self._fill(
             [_cells(_("Whole run"), run.status), *(_cells(step.name, step.status) for step in run.steps)] if run else []

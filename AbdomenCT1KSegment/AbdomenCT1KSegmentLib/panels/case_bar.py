@@ -55,8 +55,8 @@ class CaseBar:
         self.widget.visible = worklist is not None
         for control in (self.save_button, self.submit_button, *self._case_items):
             control.enabled = session is not None
-        self.problem.follow(self._actions.problem)
         self.exclude_item.visible = not ((standing := self._actions.team.standing) and standing.exclusion)
+        self.problem.follow(self._actions.problem, session.case.name if session else "")
         if not (worklist and session):
             self.case_label.text = _("No case is open. Press Next, or choose one.")
             return

@@ -286,6 +286,7 @@ class DraftBox:
             self._volume_node = volume_of(job.value)  # It may be a new one, and the job's warnings are about it.
             self.volume_selector.setCurrentNode(self._volume_node)
             self._awaits_draft, self._was_modified = False, True
+            self._actions.workspace.drafting_problem = ""  # Drafting works again.
             self._present(job.value, model, job.results[-1]["volumes_ml"], job.results[-1]["notes"])
 
     def _present(self, node: Node, model: str, volumes_ml: Mapping[str, float], notes: str = "") -> None:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import qt
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.engine_box import EngineBox
 from AbdomenCT1KLib.panels.paging import Tabs
 from AbdomenCT1KLib.panels.review_box import ReviewBox
+from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
 from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
 
@@ -31,7 +31,9 @@ class SegmentTabs(Tabs):
         )
         self.widget.connect("currentChanged(int)", lambda _index: engine.refresh())  # Either may have set it up.
         self.widget.connect("currentChanged(int)", lambda _index: draft.update())
-        actions.listeners.append(lambda _name: self.update())
+        self._update_soon = timer(0, self.update)  # Between two cases there is a moment with none.
+        self._update_soon.setSingleShot(True)
+        actions.listeners.append(lambda _name: self._update_soon.start())
         editor.listeners.append(self.update)
         self.update()
 
@@ -39,7 +41,7 @@ class SegmentTabs(Tabs):
         session, editor = self._actions.workspace.session, self._editor.editor
         has_labels = editor.segmentationNode() is not None
         is_drafted = bool(session.revision or session.is_modified) if session else has_labels
-        needed, stays = self._tool if is_drafted else self._draft, self._keeps_its_turn(self.current)
+        needed = self._tool if is_drafted else self._draft
         for content, offered in ((self._tool, has_labels), (self._completion, has_labels), (self._review, session)):
             self.offer(content, bool(offered))
         effect = editor.activeEffect()
@@ -49,11 +51,7 @@ class SegmentTabs(Tabs):
                 self.show(self._tool)
         if needed is not self._needed:
             self._needed = needed
-            if not (stays and is_drafted):
-                self.show(needed)
+            self.show(needed)
 
     def show_tool(self) -> None:
         self.show(self._tool)
-
-    def _keeps_its_turn(self, content: qt.QWidget) -> bool:
-        return self._needed is not None and any(content is other for other in (self._completion, self._review))
