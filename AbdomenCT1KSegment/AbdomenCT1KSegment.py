@@ -53,7 +53,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         actions = self.actions = shared_actions()
         self.case_bar, self.review_box, self.editor_box = CaseBar(actions), ReviewBox(actions), EditorBox(actions)
         self.view_menu = ViewMenu(actions, self.editor_box.editor)
-        draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._on_draft)
+        draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._make_ready)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
         self.place_bar = PlaceBar(actions, self.editor_box.editor)
         self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)
@@ -85,8 +85,8 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.draft_box.job_view.shut_down()
         self.engine_box.shut_down()
 
-    def _on_draft(self) -> None:
-        self.editor_box.make_ready()
+    def _make_ready(self, tool: str) -> None:
+        self.editor_box.make_ready(tool)
         self.tabs.show_tool()
 
     def _on_scene_closing(self, *_event: Any) -> None:

@@ -11,7 +11,7 @@ import slicer
 from layout_checks import is_in_sight
 from slicer_support import DATA, WorkspaceTest, needs_data, press
 
-from abdomenct import Source, init_project
+from abdomenct import Source, Volume, init_project
 from abdomenct.core.files import write_volume
 from abdomenct.models.store import model_folder, remove_model
 from AbdomenCT1KLib.logic.light_engine import light_folder, mark_finished
@@ -71,7 +71,7 @@ class GuidanceTest(WorkspaceTest):
 
     @needs_data
     def test_two_presses_lead_from_a_first_launch_to_a_draft_of_the_sample(self):
-        """The tests' Python stands in for the installation, so that nothing is downloaded."""
+        # The tests' Python stands in for the installation, so that nothing is downloaded.
         self.enterContext(mock.patch.dict(os.environ, ABDOMENCT_MIRROR=(DATA / "sample").as_uri()))
         os.environ["ABDOMENCT_HOME"], python = str(self.folder), os.environ.pop("ABDOMENCT_PYTHON")
         light_folder().mkdir()
@@ -135,7 +135,7 @@ class GuidanceTest(WorkspaceTest):
     def test_a_draft_that_was_made_in_the_background_announces_itself(self):
         scan = abdomen(step=2)[0]
         below = np.repeat(scan.voxels_kji[:1], 20, axis=0)  # So that the organs are off the scan's middle.
-        write_volume(self.folder / "scans/a.nii", scan.with_voxels(np.concatenate([below, scan.voxels_kji])))
+        write_volume(self.folder / "scans/a.nii", Volume(np.concatenate([below, scan.voxels_kji]), scan.ijk_to_ras))
         init_project(self.folder / "project", Source(self.folder / "scans"))
         set_setting(DRAFT_AHEAD, "yes")
         self.open_as("annotator")
@@ -156,7 +156,7 @@ class GuidanceTest(WorkspaceTest):
         more = self.segment_panel.editor_box.layout.more_button
         more.menu().aboutToShow()
         items = {item.text: item for item in more.menu().actions()}
-        self.assertEqual(len(items) + self.editor.effectCount - 2, len(self.editor.availableEffectNames()))
+        self.assertEqual(len(items) + self.editor.effectCount() - 2, len(self.editor.availableEffectNames()))
         items["Islands"].trigger()
         self.idle(0.1)
         self.assertEqual((self.editor.activeEffect().name, more.checked), ("Islands", True))

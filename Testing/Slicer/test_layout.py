@@ -67,8 +67,7 @@ class LayoutTest(WorkspaceTest):
             slicer.app.processEvents()
         faults = list(faults_in(module_panel()))
         faults += [f"part {index} is out of sight" for index, part in enumerate(in_sight) if not is_in_sight(part)]
-        probe = slicer.util.findChild(window, "DataProbeCollapsibleWidget")
-        if module_panel().width > max(probe.minimumSizeHint.width(), window.fontMetrics().horizontalAdvance("0" * 58)):
+        if module_panel().width > window.fontMetrics().horizontalAdvance("0" * 55):
             faults.append(f"the panel is {module_panel().width} wide")
         if (window.width, window.height) != self.size:
             faults.append(f"the window has grown to {window.size}")

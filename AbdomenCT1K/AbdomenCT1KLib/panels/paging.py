@@ -7,7 +7,7 @@ import qt
 
 from AbdomenCT1KLib.panels.widgets import SPACING_PX, column, tool_button
 
-_PANEL_WIDTH_DIGITS = 54  # Holds the Segment Editor's widest usual tool, Erase.
+_PANEL_WIDTH_DIGITS = 49  # With what Slicer adds for a scroll bar, it holds the widest usual tool, Erase.
 _LEAST_PAGE_LINES = 4
 
 

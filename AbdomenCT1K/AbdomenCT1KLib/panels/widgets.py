@@ -165,6 +165,14 @@ def timer(interval_ms: int, action: Callable[[], object]) -> qt.QTimer:
     return made
 
 
+def deferred(action: Callable[[], object], owner: qt.QWidget) -> qt.QTimer:
+    """However often it is started, it acts once, at the event loop's next turn, and never after its owner has gone."""
+    made = timer(0, action)
+    made.setSingleShot(True)
+    made.setParent(owner)
+    return made
+
+
 def row(*parts: qt.QWidget, stretch: qt.QWidget = None) -> qt.QHBoxLayout:
     layout = qt.QHBoxLayout()
     layout.setSpacing(SPACING_PX)

@@ -11,8 +11,8 @@ from AbdomenCT1KBenchmarkLib.logic.compared_case import ComparedCase
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
 from AbdomenCT1KBenchmarkLib.panels.plots import ScorePlot
-from AbdomenCT1KLib.logic.scene import centre_ras
 from AbdomenCT1KLib.logic.failures import Failure, in_panel_words
+from AbdomenCT1KLib.logic.scene import centre_ras
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView

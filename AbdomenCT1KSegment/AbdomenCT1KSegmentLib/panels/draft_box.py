@@ -32,8 +32,8 @@ _MOST_VOLUMES = 6  # Two lines of the announcement.
 class DraftBox:
     """``widget`` has the choices. ``status`` has the progress and the outcome, and belongs where it always shows."""
 
-    def __init__(self, actions: Actions, edit: Callable[[Node, Node], None], on_draft: Callable[[], None]) -> None:
-        self._actions, self._edit, self._on_draft = actions, edit, on_draft
+    def __init__(self, actions: Actions, edit: Callable[[Node, Node], None], make_ready: Callable[[str], None]) -> None:
+        self._actions, self._edit, self._make_ready = actions, edit, make_ready
         self._session: object = None
         self._volume_node: Node = None
         self._awaits_draft = self._was_modified = False
@@ -192,7 +192,7 @@ class DraftBox:
             node = drafting.add_empty_organs(self.volume_selector.currentNode())
             self._edit(volume_of(node), node)
             show_organs(volume_of(node))
-            self._on_draft()
+            self._make_ready("Paint")
 
     def _add_model(self) -> None:
         def choose() -> None:
@@ -299,4 +299,4 @@ class DraftBox:
         slicer.util.showStatusMessage(drafted, 5000)  # For someone who is in another module.
         self._edit(volume_of(node), node)
         show_organs(volume_of(node), node)
-        self._on_draft()
+        self._make_ready("Click")

@@ -1,5 +1,6 @@
 """Slicer's Segment Editor, embedded, and completion from what was drawn in it."""
 
+import itertools
 from collections.abc import Callable
 
 import qt
@@ -7,11 +8,12 @@ import slicer
 
 from AbdomenCT1KLib.logic.scene import Node, nodes_of_class
 from AbdomenCT1KLib.panels.actions import Actions
-from AbdomenCT1KLib.panels.widgets import timer
+from AbdomenCT1KLib.panels.widgets import deferred
 from AbdomenCT1KSegmentLib.panels.completion_box import CompletionBox
 from AbdomenCT1KSegmentLib.panels.editor_layout import EditorLayout
 
 _UNDO_STEPS = 20
+_ROW_SIGNALS = ("rowsInserted(QModelIndex,int,int)", "rowsRemoved(QModelIndex,int,int)")
 _SELECTION_SIGNALS = (
     "currentSegmentIDChanged(QString)",
     "segmentationNodeChanged(vtkMRMLSegmentationNode*)",
@@ -31,14 +33,14 @@ class EditorBox:
         self._use_own_settings()
         self.editor.setMRMLScene(slicer.mrmlScene)
         self.completion_box = CompletionBox(self.editor.mrmlSegmentEditorNode, self.editor.saveStateForUndo)
-        self._refresh_soon = timer(0, self._refresh)  # Once the editor and the scene have finished changing.
-        self._refresh_soon.setSingleShot(True)
+        self._refresh_soon = deferred(self._refresh, self.editor)  # Once the scene has finished changing.
         self._settings_node = self.editor.mrmlSegmentEditorNode()
-        self._observer = self._settings_node.AddObserver("ModifiedEvent", lambda *_event: self._refresh_soon.start())
+        self._observer = self._settings_node.AddObserver("ModifiedEvent", self._on_change)
         segmentations = self.editor.findChild(qt.QWidget, "SegmentationNodeComboBox")
-        for model in (segmentations.sortFilterProxyModel(), self.layout.table.findChild(qt.QTableView).model()):
-            for signal in ("rowsInserted(QModelIndex,int,int)", "rowsRemoved(QModelIndex,int,int)"):
-                model.connect(signal, lambda *_rows: self._refresh_soon.start())
+        models = segmentations.sortFilterProxyModel(), self.layout.table.findChild(qt.QTableView).model()
+        self._row_signals = list(itertools.product(models, _ROW_SIGNALS))
+        for model, signal in self._row_signals:
+            model.connect(signal, self._on_change)
         for signal in _SELECTION_SIGNALS:
             self.editor.connect(signal, lambda _selected: self.completion_box.follow_editor())
         actions.listeners.append(lambda _name: self._follow_case())
@@ -61,18 +63,23 @@ class EditorBox:
         self.editor.setSourceVolumeNode(volume_node)
         self.completion_box.follow_editor()
 
-    def make_ready(self) -> None:
-        """So that the next click in a view corrects the draft that has just come."""
+    def make_ready(self, tool: str) -> None:
+        """So that the next click in a view edits the labels that have just come. A tool in use stays."""
         segmentation = self.editor.segmentationNode().GetSegmentation()
         if not segmentation.GetSegment(self.editor.currentSegmentID()):
             self.editor.setCurrentSegmentID(segmentation.GetNthSegmentID(0))
         self._refresh()
         if self.editor.visible and not self.editor.activeEffect():  # In another module, no tool may be active.
-            self.editor.setActiveEffectByName("Click")
+            self.editor.setActiveEffectByName(tool)
 
     def shut_down(self) -> None:
         self._settings_node.RemoveObserver(self._observer)
         self._refresh_soon.stop()
+        for model, signal in self._row_signals:
+            model.disconnect(signal, self._on_change)
+
+    def _on_change(self, *_what: object) -> None:
+        self._refresh_soon.start()
 
     def _refresh(self) -> None:
         self.editor.visible = bool(nodes_of_class(slicer.mrmlScene, "vtkMRMLSegmentationNode"))

@@ -94,8 +94,8 @@ class EditorLayout:
     def _segments_row(self) -> qt.QWidget:
         self.table.headerVisible = self.table.statusColumnVisible = False
         self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
-        buttons = ui.column(*map(self._part, ("AddSegmentButton", "RemoveSegmentButton", "Show3DButton")))
-        buttons.layout().setSpacing(0)
+        add, remove, show_3d = map(self._part, ("AddSegmentButton", "RemoveSegmentButton", "Show3DButton"))
+        buttons = ui.column(ui.row(show_3d), ui.row(add, remove))
         buttons.layout().addStretch(1)
         made = ui.column(ui.row(self.table, buttons, stretch=self.table))
         self._part("SegmentsTableResizableFrame").hide()

@@ -8,7 +8,7 @@ from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.engine_box import EngineBox
 from AbdomenCT1KLib.panels.paging import Tabs
 from AbdomenCT1KLib.panels.review_box import ReviewBox
-from AbdomenCT1KLib.panels.widgets import timer
+from AbdomenCT1KLib.panels.widgets import deferred
 from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
 from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
 
@@ -31,8 +31,7 @@ class SegmentTabs(Tabs):
         )
         self.widget.connect("currentChanged(int)", lambda _index: engine.refresh())  # Either may have set it up.
         self.widget.connect("currentChanged(int)", lambda _index: draft.update())
-        self._update_soon = timer(0, self.update)  # Between two cases there is a moment with none.
-        self._update_soon.setSingleShot(True)
+        self._update_soon = deferred(self.update, self.widget)  # Between two cases there is a moment with none.
         actions.listeners.append(lambda _name: self._update_soon.start())
         editor.listeners.append(self.update)
         self.update()
