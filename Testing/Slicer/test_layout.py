@@ -27,6 +27,11 @@ LONG_ERROR = (
 COMMENT = "The tail of the pancreas is missing near the spleen, and the liver takes in a part of the stomach's wall."
 
 
+def use_style(name):
+    slicer.app.setStyle(name)
+    slicer.app.setPalette(slicer.app.style().standardPalette())
+
+
 def fail(_progress):
     raise AbdomenCTError(LONG_ERROR)
 
@@ -45,9 +50,11 @@ class LayoutTest(WorkspaceTest):
         self.go_through_panels(1920, 1080, "Dark Slicer")
 
     def go_through_panels(self, width, height, style):
-        self.addCleanup(slicer.app.setStyle, "Slicer")
-        slicer.app.setStyle(style)
+        self.addCleanup(use_style, "Slicer")
+        use_style(style)
         window = slicer.util.mainWindow()
+        self.idle(0.1)
+        self.assertEqual(module_panel().palette.color(qt.QPalette.Window).lightness() < 128, "Dark" in style)
         slicer.util.setDataProbeVisible(True)
         window.findChild(qt.QDockWidget, "PanelDockWidget").minimumWidth = 0
         window.resize(width, height)
@@ -67,7 +74,7 @@ class LayoutTest(WorkspaceTest):
             slicer.app.processEvents()
         faults = list(faults_in(module_panel()))
         faults += [f"part {index} is out of sight" for index, part in enumerate(in_sight) if not is_in_sight(part)]
-        if module_panel().width > window.fontMetrics().horizontalAdvance("0" * 55):
+        if module_panel().width > window.fontMetrics().horizontalAdvance("0" * 57):
             faults.append(f"the panel is {module_panel().width} wide")
         if (window.width, window.height) != self.size:
             faults.append(f"the window has grown to {window.size}")

@@ -16,8 +16,8 @@ def fill_panel(layout: qt.QVBoxLayout, *parts: qt.QWidget, stretching: Sequence[
     for part in parts:
         layout.addWidget(part, int(any(part is other for other in stretching)))
     layout.setSpacing(SPACING_PX)
-    panel = layout.parentWidget()
-    panel.minimumWidth = panel.fontMetrics().horizontalAdvance("0" * _PANEL_WIDTH_DIGITS)
+    # Not a minimum width, which would overrule what the controls need in another language.
+    layout.addStrut(layout.parentWidget().fontMetrics().horizontalAdvance("0" * _PANEL_WIDTH_DIGITS))
 
 
 def page(content: qt.QWidget) -> qt.QScrollArea:

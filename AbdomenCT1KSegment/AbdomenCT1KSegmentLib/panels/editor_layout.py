@@ -33,9 +33,9 @@ class EditorLayout:
         self.more_button.menu().connect("aboutToShow()", self._list_other_tools)
         self.table = self._part("SegmentsTableView")
         self.hint_label = ui.text_label(_("Select an organ, and then a tool. Start with Click, which corrects in 3D."))
-        masking = self._part("MaskingGroupBox")
-        masking.collapsed = True
-        self.options = ui.column(self.hint_label, self._options_box(), masking)
+        self._masking, self._is_masked = self._part("MaskingGroupBox"), False
+        self._masking.collapsed = True
+        self.options = ui.column(self.hint_label, self._options_box(), self._masking)
         self.tools = self._tools_row()
         grid = editor.layout()
         for name in ("SegmentActionsLayout", "horizontalLayout"):
@@ -52,6 +52,10 @@ class EditorLayout:
         self.more_button.checked = is_other
         self.more_button.icon = self._part(effect.name).icon if is_other else qt.QIcon(_MORE_ICON)
         self.hint_label.visible = effect is None
+        node = self._editor.mrmlSegmentEditorNode()
+        if (is_masked := bool(node.GetSourceVolumeIntensityMask() or node.GetMaskMode())) != self._is_masked:
+            self._is_masked = is_masked
+            self._masking.collapsed &= not is_masked  # A mask out of sight would look like a tool that does nothing.
         for form in effect.optionsFrame().findChildren(qt.QFormLayout) if is_other else ():
             form.rowWrapPolicy = qt.QFormLayout.WrapLongRows  # Mask volume is wider than the panel.
 
@@ -84,10 +88,16 @@ class EditorLayout:
         if click_button := self._editor.findChild(qt.QToolButton, "Click"):
             click_button.text = _("Click")
         for button in (*effects.findChildren(qt.QToolButton), *history.findChildren(qt.QToolButton)):
-            button.autoRaise = True
+            button.autoRaise = button.parentWidget() is effects
             if key := (_USUAL_TOOLS | _OTHER_BUTTONS).get(button.objectName):
                 button.toolTip = key.tip()
-        made = ui.column(ui.row(effects, history, stretch=effects))
+        for button in history.findChildren(qt.QToolButton):
+            button.toolButtonStyle, button.iconSize = (
+                qt.Qt.ToolButtonTextBesideIcon,
+                self._part("AddSegmentButton").iconSize,
+            )
+        history.layout().setSpacing(ui.SPACING_PX)
+        made = ui.column(effects)
         made.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
         return made
 
@@ -95,7 +105,8 @@ class EditorLayout:
         self.table.headerVisible = self.table.statusColumnVisible = False
         self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
         add, remove, show_3d = map(self._part, ("AddSegmentButton", "RemoveSegmentButton", "Show3DButton"))
-        buttons = ui.column(ui.row(show_3d), ui.row(add, remove))
+        buttons = ui.column(self._part("UndoRedoGroupBox"), ui.row(show_3d), ui.row(add, remove))
+        buttons.layout().setSpacing(1)
         buttons.layout().addStretch(1)
         made = ui.column(ui.row(self.table, buttons, stretch=self.table))
         self._part("SegmentsTableResizableFrame").hide()
