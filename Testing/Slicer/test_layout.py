@@ -1,6 +1,7 @@
 """Every panel, empty, busy and with a long error, on a laptop's screen and a desktop's, light and dark."""
 
 import os
+import shutil
 import threading
 from contextlib import contextmanager
 from unittest import mock
@@ -13,6 +14,9 @@ from slicer_support import WorkspaceTest
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.models.loading import download_model
 from abdomenct.project.revisions import State
+from abdomenct.reports.requests import EvaluateRequest
+from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
+from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.remedies import for_drafting_model
@@ -166,9 +170,12 @@ class LayoutTest(WorkspaceTest):
     def open_case(self):
         panel, actions = self.segment_panel, shared_actions()
         layout, draft = panel.editor_box.layout, panel.draft_box
-        loop = self.bar.case_label, self.bar.submit_button, layout.tools, layout.table
+        loop = self.bar.case_label, self.bar.worklist_button, layout.tools, layout.table
         actions.open_case("hcc_009")
-        self.look("case", *loop, panel.tabs.widget)
+        self.look("case-to-review", *loop, self.bar.approve_button, panel.review_box.compare_button)
+        actions.save(State.SENT_BACK, COMMENT)
+        loop += (self.bar.submit_button,)
+        self.look("case-sent-back", *loop, self.bar.note_bar.widget, panel.tabs.widget)
         for name in self.editor.availableEffectNames():
             self.editor.setActiveEffectByName(name)
             self.look(f"tool-{name.replace(' ', '-')}", *loop)
@@ -191,8 +198,6 @@ class LayoutTest(WorkspaceTest):
         self.look("case-details", self.bar.submit_button, draft.job_view.notice.widget)
         draft.job_view.notice.dismiss_button.click()
         panel.tabs.show_tool()
-        actions.save(State.SENT_BACK, COMMENT)
-        self.look("case-sent-back", *loop, self.bar.note_bar.note_label)
         actions.open_finding(actions.queue.findings[0])
         self.look("case-finding", *loop, panel.finding_bar.widget)
         self.editor.setActiveEffect(None)
@@ -207,3 +212,12 @@ class LayoutTest(WorkspaceTest):
                 group.collapsed = False
                 self.addCleanup(setattr, group, "collapsed", True)
             self.look_busy_and_failed(f"benchmark-{name}", page.job_view)
+        labels, scans = self.folder / "labels", self.folder / "images"
+        request = EvaluateRequest(
+            labels, [shutil.copytree(labels, self.folder / "starter")], self.folder / "scores", scans=scans
+        )
+        start_evaluation(request, Engine("", {})).result()
+        pages.results.show(evaluation_results(request, []))
+        pages.results.case_table.cellClicked(0, 1)
+        self.wait_until(lambda: not pages.results.job_view.busy)
+        self.look("benchmark-scores", pages.results.summary_table, pages.results.close_button)

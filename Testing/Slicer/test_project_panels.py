@@ -109,10 +109,12 @@ class ProjectTest(WorkspaceTest):
         self.screenshot("worklist")
         review = self.segment_panel.review_box
         self.open_row(0)
-        self.assertFalse(review.widget.collapsed)
+        self.idle(0.1)
+        self.assertIs(self.segment_panel.tabs.current, review.widget)
+        self.assertEqual((self.bar.approve_button.visible, self.bar.submit_button.visible), (True, False))
         for _ in CASES:
             review.comment_edit.text = "The pancreas is incomplete."
-            review.send_back_button.click()
+            self.bar.send_back_button.click()
 
         self.open_as("annotator")
         self.open_row(0)
@@ -129,7 +131,7 @@ class ProjectTest(WorkspaceTest):
         self.assertRegex(review.changes_label.text, r"From 3 to 4: pancreas \+\d")
         self.screenshot("review")
         for _ in CASES:
-            review.approve_button.click()
+            self.bar.approve_button.click()
 
         self.open_panel("AbdomenCT1K")
         self.assertEqual(self.panel.worklist_box.counts_label.text, "3 approved")

@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.scheme import Organ
 from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.failures import in_panel_words
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.submission_check import SubmissionCheck
 from AbdomenCT1KLib.panels.display_names import state_name
@@ -34,7 +35,9 @@ def ask(question: str, answers: Sequence[str], cancel: str = "") -> int:
 
 
 def show_warning(message: str) -> None:
-    box = _message_box(qt.QMessageBox.Warning, message)
+    box = _message_box(qt.QMessageBox.Warning, in_panel_words(message))
+    if box.text != message:
+        box.detailedText = message
     box.exec_()
     box.deleteLater()
 

@@ -8,12 +8,13 @@ from slicer.i18n import tr as _
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.project.changes import revisions_to_compare
-from abdomenct.project.revisions import Revision, State
+from abdomenct.project.revisions import Revision
 from AbdomenCT1KLib.panels import keys
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.display_names import origin_name, state_name
 from AbdomenCT1KLib.panels.keys import Key
+from AbdomenCT1KLib.panels.paging import expanding
 from AbdomenCT1KLib.panels.view_notice import shared_view_notice
 from AbdomenCT1KLib.panels.views import jump_to
 
@@ -24,10 +25,9 @@ class ReviewBox:
         self._revisions: list[Revision] = []  # Newest first, as in the table.
         self._shown: object = None
         self._is_comparing, self._legend = False, ""
-        self._finding: object = None
         self.table = ui.row_table(_("Every save of this case, newest first. Select one or two."))
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
-        self.table.maximumHeight = 115
+        ui.take_spare_height(self.table, least_lines=4)
         tip = _("Between two selected revisions; or else what the selected or latest edit changed.")
         self.compare_button = ui.button(_("Show changes"), Key.SHOW_CHANGES.tip(tip), self._compare)
         self.compare_button.checkable = True
@@ -41,10 +41,12 @@ class ReviewBox:
         tip = Key.SEND_BACK.tip(_("With your comment, and the notes that you have left."))
         self.send_back_button = ui.button(_("Send back"), tip, actions.team.send_back)
 
-        self.widget = ui.section(_("Review"), collapsed=True)
-        history = ui.row(self.compare_button, self.restore_button)
-        verdict = ui.row(self.comment_edit, self.send_back_button, self.approve_button)
-        ui.column(self.table, history, self.changes_label, verdict, inside=self.widget)
+        self.widget = ui.column(
+            ui.row(self.comment_edit, self.send_back_button, self.approve_button),
+            ui.row(self.compare_button, self.restore_button),
+            *(self.changes_label, self.table),
+        )
+        expanding(self.widget).layout().setStretchFactor(self.table, 1)
         self.table.connect("itemSelectionChanged()", self._on_selection)
         keys.bind(Key.SHOW_CHANGES, self._toggle_changes, when=lambda: keys.is_in_selected_module(self.widget))
         actions.listeners.append(lambda _name: self.update())
@@ -52,22 +54,17 @@ class ReviewBox:
 
     def update(self) -> None:
         session = self._actions.workspace.session
-        self.widget.visible = session is not None
+        # For a case that awaits the verdict, the case bar has these two.
+        self.send_back_button.visible = self.approve_button.visible = not self._actions.team.is_reviewing
         if self.comment_edit.text != self._actions.team.typed_comment:
             self.comment_edit.text = self._actions.team.typed_comment
             self.comment_edit.clearFocus()  # After a verdict, the loop's letters are keys again.
-        if (finding := self._actions.finding) is not self._finding:
-            self._finding = finding
-            self.widget.collapsed |= bool(finding)  # The finding's own bar needs the room.
         if (shown := session and (id(session), session.revision)) == self._shown:
             return
         self._shown, self._revisions = shown, []
         if session:
             with suppress(AbdomenCTError, OSError):  # The share may be gone, which the case bar says.
                 self._revisions = session.case.history.inspect("all")[0][::-1]
-            if latest := session.revision:
-                awaits_review = latest.state == State.SUBMITTED and not session.is_own_work
-                self.widget.collapsed = not ((awaits_review and not finding) or latest.collided_with)
         self.table.clearSelection()
         headings = ["#", _("State"), _("By"), _("Labels"), _("Saved"), _("Comment")]
         ui.fill_table(self.table, headings, [_cells(revision) for revision in self._revisions])

@@ -51,8 +51,7 @@ class ScreeningBox:
         self.list.resizeMode, self.list.textElideMode = qt.QListView.Adjust, qt.Qt.ElideNone
         self.list.verticalScrollMode = qt.QAbstractItemView.ScrollPerPixel
         self.list.horizontalScrollBarPolicy = qt.Qt.ScrollBarAlwaysOff
-        self.list.minimumHeight = 5 * self.list.fontMetrics().lineSpacing()
-        self.list.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+        ui.take_spare_height(self.list, least_lines=4)
         self.problem = Notice()
         self.all_box = ui.check_box(_("All labels"), _("Also those that look fine or are marked as right."))
         self.report_button = ui.button(_("Report"), _("As of the last time Screen ran."), self._open_report)

@@ -50,6 +50,12 @@ class TeamActions:
         worklist, session = self._workspace.worklist, self._workspace.session
         return worklist.standings.get(session.case.name) if worklist and session else None
 
+    @property
+    def is_reviewing(self) -> bool:
+        """Whether the open case awaits this person's verdict. A screening's finding has answers of its own."""
+        session = self._workspace.session
+        return bool(session and session.state == State.SUBMITTED and not (session.is_own_work or self._actions.finding))
+
     def approve(self) -> None:
         with self._actions.acting():
             if self._actions.finish(State.APPROVED, self.typed_comment):

@@ -139,8 +139,8 @@ def device_selector() -> qt.QComboBox:
 
 def text_view(tool_tip: str) -> qt.QPlainTextEdit:
     made = qt.QPlainTextEdit()
-    made.toolTip, made.readOnly, made.minimumHeight = tool_tip, True, 60
-    made.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+    made.toolTip, made.readOnly = tool_tip, True
+    take_spare_height(made, least_lines=3)
     return made
 
 
@@ -207,12 +207,6 @@ def form(*rows: Any, inside: qt.QWidget = None) -> qt.QWidget:
     return widget
 
 
-def section(title: str, collapsed: bool = False) -> ctk.ctkCollapsibleButton:
-    made = ctk.ctkCollapsibleButton()
-    made.text, made.collapsed = title, collapsed
-    return made
-
-
 def path_edit(tool_tip: str, placeholder: str = "", folder: bool = True) -> ctk.ctkPathLineEdit:
     edit = ctk.ctkPathLineEdit()
     edit.toolTip = tool_tip
@@ -235,6 +229,12 @@ def row_table(tool_tip: str) -> qt.QTableWidget:
     table.verticalHeader().defaultSectionSize = table.fontMetrics().height() + 6
     table.horizontalHeader().stretchLastSection = True
     return table
+
+
+def take_spare_height(view: qt.QWidget, least_lines: int) -> None:
+    """A list that scrolls by itself must not make its page scroll too."""
+    view.minimumHeight = least_lines * view.fontMetrics().lineSpacing() + 12
+    view.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
 
 
 def fill_row(table: qt.QTableWidget, number: int, cells: list[str]) -> None:

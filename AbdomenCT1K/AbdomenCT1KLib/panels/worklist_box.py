@@ -30,10 +30,11 @@ class WorklistBox:
         self.search_edit.clearButtonEnabled = True
         self.table = ui.row_table(_("Double-click a case to open it. Click a heading to sort."))
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
-        self.table.minimumHeight = 160
-        self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)  # The sections below stay in sight.
+        ui.take_spare_height(self.table, least_lines=6)
         self.counts_label = ui.text_label()
-        self.resume_button = ui.button(_("Resume"), _("Open the case at which you stopped."), actions.resume)
+        self.resume_button = ui.main_button(
+            _("Resume"), _("Open the case at which you stopped, or else the first."), actions.resume
+        )
         self.open_button = ui.button(_("Open case"), _("Open the selected case. A double-click does too."), self._open)
         refresh_button = ui.button(_("Refresh"), _("Show what others have saved."), actions.refresh_worklist)
 
@@ -61,6 +62,9 @@ class WorklistBox:
             self.counts_label.text = ", ".join(
                 f"{counts[state]} {state_name(state)}" for state in (*State, EXCLUDED, "unreadable") if counts[state]
             )
+            if not worklist.shown:
+                no_match = _("No case matches. Clear the search, or choose All cases.")
+                self.counts_label.text = no_match if worklist.rows else _("No case yet. Press Add cases.")
 
     def _team_button(self) -> qt.QPushButton:
         """Its menu is also the table's own."""

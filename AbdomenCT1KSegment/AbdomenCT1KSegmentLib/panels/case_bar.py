@@ -1,4 +1,4 @@
-"""The open case, with Submit and the ways to another case at hand."""
+"""The open case, the ways to another, and its last step: Submit for an annotator, Approve for a reviewer."""
 
 from collections.abc import Callable
 
@@ -32,15 +32,23 @@ class CaseBar:
         self.save_button = ui.button(_("Save"), Key.SAVE.tip(_("Add a revision.")), actions.save)
         tip = Key.SUBMIT.tip(_("Submit the case for review, and open the next."))
         self.submit_button = ui.main_button(_("Submit"), tip, lambda: actions.finish(State.SUBMITTED))
+        tip = Key.SEND_BACK.tip(_("With your comment, and the notes that you have left."))
+        self.send_back_button = ui.button(_("Send back"), tip, actions.team.send_back)
+        tip = Key.APPROVE.tip(_("With any edits of yours. A case that awaits review opens next."))
+        self.approve_button = ui.main_button(_("Approve"), tip, actions.team.approve)
+        self._annotators_items = [
+            self.add_item(button.text, button.toolTip, button.click)
+            for button in (self.save_button, self.submit_button)
+        ]
         self.note_item = self.add_item(_("Leave a note…"), Key.NOTE.tip(), actions.team.add_note)
         self.exclude_item = self.add_item(_("Exclude…"), Key.EXCLUDE.tip(), actions.team.toggle_exclusion)
         tip = _("Save this case and close it, as to segment a scan that is in no project.")
         self.close_item = self.add_item(_("Close"), tip, actions.close_case)
 
         heading = ui.row(self.case_label, self.more_button, self.worklist_button, stretch=self.case_label)
-        buttons = ui.row(
-            self.previous_button, self.next_button, self.save_button, self.submit_button, stretch=self.submit_button
-        )
+        buttons = ui.row(self.previous_button, self.next_button, self.save_button, self.send_back_button)
+        for last_step in (self.submit_button, self.approve_button):
+            buttons.addWidget(last_step, 1)
         self.widget = ui.column(heading, buttons, self.note_bar.widget, self.problem.widget)
         actions.listeners.append(lambda _name: self.update())
         self.update()
@@ -55,6 +63,10 @@ class CaseBar:
         self.widget.visible = worklist is not None
         for control in (self.save_button, self.submit_button, *self._case_items):
             control.enabled = session is not None
+        is_reviewing = self._actions.team.is_reviewing
+        self.save_button.visible = self.submit_button.visible = not is_reviewing
+        for control in (self.send_back_button, self.approve_button, *self._annotators_items):
+            control.visible = is_reviewing
         self.exclude_item.visible = not ((standing := self._actions.team.standing) and standing.exclusion)
         self.problem.follow(self._actions.problem, session.case.name if session else "")
         if not (worklist and session):
