@@ -5,7 +5,7 @@ from functools import partial
 
 import qt
 
-from AbdomenCT1KLib.panels.widgets import SPACING_PX, column, tool_button
+from AbdomenCT1KLib.panels.widgets import SPACING_PX, column, highlight, tool_button
 
 _PANEL_WIDTH_DIGITS = 49  # With what Slicer adds for a scroll bar, it holds the widest usual tool, Erase.
 _LEAST_PAGE_LINES = 4
@@ -93,6 +93,7 @@ class Drawer:
         self.current, self.pages.visible = content, content is not None
         for index, (other, handle) in enumerate(zip(self._contents, self._buttons, strict=True)):
             handle.checked = other is content
+            highlight(handle, other is content)
             if other is content:
                 self.pages.currentIndex = index
 

@@ -48,6 +48,7 @@ class ScreeningBox:
         self.list = qt.QListWidget()
         self.list.toolTip = _("The most suspect first. Double-click one to open it.")
         self.list.wordWrap = self.list.alternatingRowColors = True
+        self.list.spacing = 3
         self.list.resizeMode, self.list.textElideMode = qt.QListView.Adjust, qt.Qt.ElideNone
         self.list.verticalScrollMode = qt.QAbstractItemView.ScrollPerPixel
         self.list.horizontalScrollBarPolicy = qt.Qt.ScrollBarAlwaysOff

@@ -76,12 +76,18 @@ def button(text: str, tool_tip: str, action: Callable[[], object]) -> qt.QPushBu
 
 def main_button(text: str, tool_tip: str, action: Callable[[], object]) -> qt.QPushButton:
     """The one that takes the work a step on."""
-    made, palette = emphasized(button(text, tool_tip, action)), qt.QPalette()
-    for group in (qt.QPalette.Active, qt.QPalette.Inactive):
-        palette.setColor(group, qt.QPalette.Button, qt.QColor(25, 95, 175))
-        palette.setColor(group, qt.QPalette.ButtonText, qt.QColor(255, 255, 255))
-    made.palette = palette
+    made = emphasized(button(text, tool_tip, action))
+    highlight(made)
     return made
+
+
+def highlight(widget: qt.QAbstractButton, is_on: bool = True) -> None:
+    """Also for a checked button, which the dark theme hardly sets apart."""
+    palette = qt.QPalette()
+    for group in (qt.QPalette.Active, qt.QPalette.Inactive) if is_on else ():
+        palette.setColor(group, qt.QPalette.Button, qt.QColor(15, 80, 160))
+        palette.setColor(group, qt.QPalette.ButtonText, qt.QColor(255, 255, 255))
+    widget.palette = palette
 
 
 def tool_button(text: str, tool_tip: str, action: Callable[[], object] = lambda: None) -> qt.QToolButton:

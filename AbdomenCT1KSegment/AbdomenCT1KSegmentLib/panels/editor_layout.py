@@ -17,7 +17,7 @@ _USUAL_TOOLS = {  # The editor gives them the digits in this order.
 }
 _OTHER_BUTTONS = {"NULL": Key.NO_TOOL, "UndoButton": Key.UNDO, "RedoButton": Key.REDO}
 _MORE_ICON = ":/Icons/Medium/SlicerConfigure.png"
-_LEAST_ROWS, _MOST_ROWS = 4, 16
+_LEAST_ROWS, _MOST_ROWS, _LEAST_TABLE_DIGITS = 4, 16, 18
 
 
 class EditorLayout:
@@ -51,6 +51,8 @@ class EditorLayout:
         is_other = bool(effect and effect.name not in _USUAL_TOOLS)
         self.more_button.checked = is_other
         self.more_button.icon = self._part(effect.name).icon if is_other else qt.QIcon(_MORE_ICON)
+        for button in self.tools.findChildren(qt.QToolButton):
+            ui.highlight(button, bool(effect and button.checked))
         self.hint_label.visible = effect is None
         node = self._editor.mrmlSegmentEditorNode()
         if (is_masked := bool(node.GetSourceVolumeIntensityMask() or node.GetMaskMode())) != self._is_masked:
@@ -103,7 +105,8 @@ class EditorLayout:
 
     def _segments_row(self) -> qt.QWidget:
         self.table.headerVisible = self.table.statusColumnVisible = False
-        self.table.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Ignored)
+        self.table.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Ignored)
+        self.table.minimumWidth = self.table.fontMetrics().horizontalAdvance("0" * _LEAST_TABLE_DIGITS)
         add, remove, show_3d = map(self._part, ("AddSegmentButton", "RemoveSegmentButton", "Show3DButton"))
         buttons = ui.column(self._part("UndoRedoGroupBox"), ui.row(show_3d), ui.row(add, remove))
         buttons.layout().setSpacing(1)
