@@ -38,10 +38,14 @@ class EditorLayout:
         self.options = ui.column(self.hint_label, self._options_box(), self._masking)
         self.tools = self._tools_row()
         grid = editor.layout()
-        for name in ("SegmentActionsLayout", "horizontalLayout"):
-            grid.removeItem(editor.findChild(qt.QLayout, name))
-        grid.addWidget(self.tools, 1, 0)
         grid.addWidget(self._segments_row(), 2, 0)
+        # No layout may be removed: Python would free it, and the editor still moves its oblique-view warning there.
+        editor.findChild(qt.QBoxLayout, "SegmentActionsLayout").insertWidget(0, self.tools, 1)
+        for name in ("verticalLayout", "verticalLayout_3"):
+            emptied = editor.findChild(qt.QBoxLayout, name)
+            emptied.itemAt(emptied.count() - 1).spacerItem().changeSize(
+                0, 0, qt.QSizePolicy.Fixed, qt.QSizePolicy.Fixed
+            )
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(ui.SPACING_PX)
         editor.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)
