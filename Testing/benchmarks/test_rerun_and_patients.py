@@ -64,6 +64,13 @@ def test_a_stopped_rerun_leaves_the_finished_results_whole_and_no_id_is_recorded
     assert all(math.isclose(score.metrics.dsc, 1) for score in again.scores(again.results[0]) if score.case == "t")
 
 
+def test_a_case_that_is_excluded_later_leaves_the_scores_and_the_report_says_why(scored):
+    abdomenct.exclude_cases(scored("s").project, ["t"], "<i>motion</i>", person="ann")
+    run = scored("s")
+    assert {score.case for score in run.scores(run.results[0])} == {"s"}
+    assert "t is excluded by ann: &lt;i&gt;motion" in (run.folder / "report.html").read_text(encoding="utf-8")
+
+
 def test_a_runs_patient_is_known_again_in_another_project(tmp_path):
     first = dicom_project(tmp_path / "first", a={"PatientID": "MR-71"}, b={"PatientID": "MR-72"})
     other = benchmark_cases(dicom_project(tmp_path / "other", x={"PatientID": "MR-71"}, y={"PatientID": "MR-73"}))

@@ -15,6 +15,9 @@ from abdomenct.project.revisions import State
 from abdomenct.project.team_records import Assignment, Exclusion
 from abdomenct.project.training_cases import training_cases
 from abdomenct.project.worklist import MINE, View, Worklist
+from abdomenct.screening.folder import Screening
+from abdomenct.screening.prediction_steps import plan_cross_validation
+from abdomenct.training.distillation import Distillation
 from support.benchmarks import settings_file, tiny_project
 from support.noise import noise_labels, noise_scan
 from support.projects import edit, small_project
@@ -182,6 +185,22 @@ def test_a_benchmark_leaves_an_excluded_case_out_even_where_its_settings_name_it
     assert set(planned.cases) == {"a1", "a2", "c", "d", "s"}
     assert planned.exclusions == [f"{name} is excluded by ann: {REASON}" for name in "bt"]
     assert set(planned.exclusions) <= {event.message for event in events if event.kind == "warning"}
+
+
+def test_neither_new_folds_nor_a_student_train_on_an_excluded_case(tmp_path):
+    project = project_of(tmp_path, {name: abdomen(seed, step=4) for seed, name in enumerate("abcdef")})
+    screening = Screening(tmp_path / "out", project)
+
+    def trained_in_folds():
+        screening.update()
+        screening.save(plan_cross_validation(screening, "cpu", None, False, "cpu").record)
+        return sorted(case["name"] for fold in screening.record.folds["held_out"] for case in fold)
+
+    assert trained_in_folds() == list("abcdef")
+    exclude_cases(project.folder, ["c"], REASON)
+    assert trained_in_folds() == list("abdef")
+    planned = Distillation.plan(project, "starter", MUTED)
+    assert sorted(case.name for case in (*planned.labelling.cases, *planned.compared)) == list("abdef")
 
 
 def test_a_damaged_exclusion_never_lets_its_case_back_in(run, project):
