@@ -11,10 +11,9 @@ from in_slicer import run, segment_seconds
 
 
 def measure(_scratch):
-    from slicer_support import PanelTest
-
     scan, output = sys.argv[1:]
-    PanelTest.arrange_window()
+    slicer.util.mainWindow().resize(1366, 768)  # As arrange_window does, whose file needs this release.
+    slicer.util.setDataProbeVisible(False)
     slicer.util.selectModule("AbdomenCT1KSegment")
     slicer.util.loadVolume(scan)
     box = slicer.util.getModuleWidget("AbdomenCT1KSegment").draft_box
