@@ -14,7 +14,7 @@ from AbdomenCT1KLib.logic.framing import Frame, is_in_sight
 from AbdomenCT1KLib.logic.label_display import LabelStyle, are_hidden
 from AbdomenCT1KLib.logic.scene import has_surfaces
 from AbdomenCT1KLib.panels.key_list import key_list
-from AbdomenCT1KLib.panels.keys import EDITORS_KEYS, Key
+from AbdomenCT1KLib.panels.keys import EDITORS_KEYS, Key, is_bound
 from AbdomenCT1KLib.panels.view_memory import stored_style
 from AbdomenCT1KLib.panels.view_notice import shared_view_notice
 from AbdomenCT1KLib.panels.views import jump_to
@@ -182,6 +182,7 @@ class ViewsTest(WorkspaceTest):
             shortcuts += [sequence for found in window.findChildren(qt.QAction) for sequence in found.shortcuts()]
             return [sequence.toString() for sequence in shortcuts]
 
+        self.assertEqual([key for key in Key if not is_bound(key)], [])
         active = active_sequences()
         ours = [sequence for key in Key if key not in EDITORS_KEYS for sequence in key.sequences]
         self.assertEqual([sequence for sequence in ours if active.count(sequence) > 1], [])
