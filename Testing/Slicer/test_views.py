@@ -30,6 +30,13 @@ def press(key):
     press_key(getattr(qt.Qt, f"Key_{name}"), sum(int(_MODIFIERS[modifier]) for modifier in modifiers))
 
 
+def click_left_part(button):
+    """Qt's ``click`` would open the button's menu, which then takes every key."""
+    place, left = qt.QPointF(10, button.height / 2), qt.Qt.LeftButton
+    for kind, held in ((qt.QEvent.MouseButtonPress, left), (qt.QEvent.MouseButtonRelease, qt.Qt.NoButton)):
+        qt.QApplication.sendEvent(button, qt.QMouseEvent(kind, place, left, held, qt.Qt.NoModifier))
+
+
 def shown_views():
     manager = slicer.app.layoutManager()
     slicer.app.processEvents()
@@ -88,7 +95,7 @@ class ViewsTest(WorkspaceTest):
 
         self.workspace.session.nodes.volume_node.GetDisplayNode().SetWindowLevel(321, 12)
         press(Key.NO_TOOL)
-        self.editor.findChild(qt.QPushButton, "Show3DButton").click()
+        click_left_part(self.editor.findChild(qt.QPushButton, "Show3DButton"))
         press(Key.PREVIOUS_CASE)
         self.assertEqual(self.settings(), ((321, 12), style, None, False, first[-1]))
         [reset] = [entry for entry in self.segment_panel.view_menu.menu.actions() if entry.text == "Reset the views"]
