@@ -6,7 +6,6 @@ built without the filter of Grow from seeds, ``ABDOMENCT_GROWCUT_PYTHON`` names 
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -42,20 +41,30 @@ def time_segment(panel, scan_path, scratch):
     """Returns a volume and its draft. A first Segment starts a process and loads the model."""
     from AbdomenCT1KLib.logic.resident import stop_residents
 
-    times_s = []
-    for index in range(4):  # Each on a new file in an empty scene, as for another patient.
+    def press():
+        slicer.app.processEvents()
+        time_s = segment_seconds(panel.draft_box)
+        if effect := panel.editor_box.editor.activeEffect():  # The click tool now gets ready, unseen.
+            until(lambda: not effect.self().tool.is_busy)
+        return time_s
+
+    pairs_s = []
+    for index in range(2):  # Each pair on a new file in an empty scene, as for another patient.
         slicer.mrmlScene.Clear()
         volume_node = slicer.util.loadVolume(str(shutil.copyfile(scan_path, scratch / f"ct_{index}.nii.gz")))
-        slicer.app.processEvents()
-        times_s.append(segment_seconds(panel.draft_box))
+        pairs_s.append([press(), press()])
     stop_residents()
-    later_s, earlier = statistics.median(times_s[1:]), ["not given", ""]
-    if release := os.environ.get("ABDOMENCT_EARLIER"):
-        earlier_s = earlier_segment_seconds(release, scan_path, scratch)
-        earlier = f"{earlier_s:.2f}", f"{later_s / earlier_s:.2f}"
-    headings = "First", "Later ones", "The earlier release's second", "Share of that"
-    table("Seconds for Segment with the starter, on hcc_011", *headings)
-    row(f"{times_s[0]:.2f}", f"{later_s:.2f}", *earlier)
+    opening_s, again_s = np.transpose(pairs_s)
+    times_s = {
+        "The first": opening_s[0],
+        "A second, on the same scan": np.median(again_s),
+        "A second, on another file": opening_s[1],
+    }
+    release = os.environ.get("ABDOMENCT_EARLIER")
+    earlier_s = release and earlier_segment_seconds(release, scan_path, scratch)
+    table("Segment with the starter, on hcc_011", "Segment", "Seconds", "Share of the earlier release's second")
+    for title, time_s in (times_s | ({"The earlier release's second": earlier_s} if release else {})).items():
+        row(title, f"{time_s:.2f}", f"{time_s / earlier_s:.2f}" if release else "")
     return volume_node, panel.editor_box.editor.segmentationNode()
 
 
@@ -209,7 +218,7 @@ def measure(scratch):
         shown_s, done_s = click_seconds(editor, places).T
         editor.segmentationNode().SetDisplayVisibility(False)
         show_surfaces(edit(panel, volume_node, labels_kji))
-        with_3d_s = np.median(click_seconds(editor, places[::3]), axis=0)
+        with_3d_s = np.median(click_seconds(editor, places[::4]), axis=0)
         all_s = np.median(shown_s), shown_s.max(), np.median(done_s), *with_3d_s
         row(title, len(shown_s), *(f"{time_s:.2f}" for time_s in all_s))
     slicer.mrmlScene.Clear()

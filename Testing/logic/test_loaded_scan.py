@@ -12,6 +12,7 @@ from abdomenct.inference.requests import DraftSettings
 from AbdomenCT1KLib.logic.scene import volume_from_node
 from AbdomenCT1KLib.logic.segments import add_segmentation
 from AbdomenCT1KLib.logic.workspace import Workspace
+from AbdomenCT1KSegmentLib.logic import loaded_scan
 from AbdomenCT1KSegmentLib.logic.completion_session import CompletionSession
 from AbdomenCT1KSegmentLib.logic.drafting import shell_arguments, start_case_draft, start_draft, start_reading
 from AbdomenCT1KSegmentLib.logic.loaded_scan import LoadedScan
@@ -66,6 +67,21 @@ USABLE_DICOM = {
     "tilted": dicom.tilted,
     "enhanced": lambda images: [dicom.enhanced(images)],
 }
+
+
+def test_a_file_is_read_again_only_once_it_or_the_node_has_changed(scene, tmp_path, monkeypatch):
+    node = load_volume(scene, path := nifti(tmp_path / "ct.nii.gz"))
+    first = LoadedScan(node).read().scan
+    with monkeypatch.context() as patch:
+        patch.delattr(loaded_scan, "read_placed_volume")
+        again = LoadedScan(node).read().scan
+    assert np.array_equal(again.voxels_kji, first.voxels_kji) and np.array_equal(again.ijk_to_ras, first.ijk_to_ras)
+    slicer.util.arrayFromVolume(node)[3] += 50  # Slicer is not told.
+    assert not LoadedScan(node).read().is_on_node
+    slicer.util.arrayFromVolume(node)[3] -= 50
+    nifti(path, keep=0.7)
+    with pytest.raises(AbdomenCTError):
+        LoadedScan(node).read()
 
 
 @pytest.mark.parametrize("name", USABLE_NIFTI)

@@ -25,6 +25,9 @@ from AbdomenCT1KLib.logic.scene import Node, ijk_to_local, node_to_world, volume
 
 _ACQUISITION_TRANSFORM = " acquisition transform"  # Slicer does not translate this part of the name.
 _SAME_DIRECTION = 0.01
+_COMPRESSED_ENDINGS = (".nii.gz", ".nrrd")  # Slow to read, and with their header and voxels in one file.
+
+_last_match: dict[object, Array] = {}  # The grid of the last file that held exactly a node's voxels, by _identity.
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,9 @@ class LoadedScan:
         """It raises what ``abdomenct segment`` would."""
         if self.path is None:
             return self._as_shown()
+        identity = self._identity()
+        if self._shown and (known_ijk_to_ras := _last_match.get(identity)) is not None:
+            return CheckedScan(Volume(self._shown.voxels_kji, self._to_world @ known_ijk_to_ras), True)
         stored = read_placed_volume(self.path)
         if self._database_files and self._was_changed(stored):
             return self._as_shown()
@@ -65,6 +71,9 @@ class LoadedScan:
         # By direction and not by place: Slicer may have taken the spacing and origin from another header field.
         turned = stored.reoriented(self._local_orientation())
         if _are_the_same(turned.voxels_kji, self._shown.voxels_kji):
+            if identity and _checksum(turned.voxels_kji) == identity[-1]:
+                _last_match.clear()
+                _last_match[identity] = turned.ijk_to_ras
             return CheckedScan(Volume(turned.voxels_kji, self._to_world @ turned.ijk_to_ras), True)
         return CheckedScan(Volume(stored.voxels_kji, self._to_world @ stored.ijk_to_ras), False)
 
@@ -75,6 +84,13 @@ class LoadedScan:
                 f"Slicer shows {self.path} with its slices out of place; load it through the DICOM module, "
                 "or make it a project's case."
             )
+
+    def _identity(self) -> tuple[object, ...] | None:
+        """Of the file and of what the node holds. Drafting, clicks and completion each check the same scan."""
+        if not (self._shown and self.path and self.path.is_file() and volume_ending(self.path) in _COMPRESSED_ENDINGS):
+            return None
+        status = self.path.stat()
+        return self.path, status.st_size, status.st_mtime_ns, self._local_orientation(), _checksum(self._node_kji)
 
     def _as_shown(self) -> CheckedScan:
         if self._shown is None:
@@ -131,6 +147,13 @@ def _is_moved_by_user(volume_node: Node) -> bool:
     """Whether any transform is above the volume but the one with which the DICOM module corrects its slices' places."""
     transform = volume_node.GetParentTransformNode()
     return bool(transform and (_ACQUISITION_TRANSFORM not in transform.GetName() or transform.GetParentTransformNode()))
+
+
+def _checksum(voxels_kji: Array) -> tuple[object, ...]:
+    crc = 0
+    for plane in voxels_kji:
+        crc = zlib.crc32(np.ascontiguousarray(plane).data, crc)
+    return voxels_kji.shape, voxels_kji.dtype.str, crc
 
 
 def _checksums(slices_ji: Iterable[Array]) -> list[int]:

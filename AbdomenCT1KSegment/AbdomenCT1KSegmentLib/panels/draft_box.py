@@ -297,6 +297,7 @@ class DraftBox:
             drafted, details="\n".join([", ".join(volumes), notes]) if notes or "…" in shown else ""
         )
         slicer.util.showStatusMessage(drafted, 5000)  # For someone who is in another module.
-        self._edit(volume_of(node), node)
-        show_organs(volume_of(node), node)
+        with slicer.util.RenderBlocker():  # Or each step would draw the views again.
+            self._edit(volume_of(node), node)
+            show_organs(volume_of(node), node)
         self._make_ready("Click")
