@@ -224,7 +224,8 @@ class ClickEffectTest(WorkspaceTest):
             tool = click_tool(self.editor, "liver")
             click(at(RIGHT))
             self.assertTrue(np.array_equal(self.answered(tool), DRAFT))
-        self.assertIn("Set up engine", tool.status_label.text)
+        self.assertIn("The engine's Python is not at", tool.status_label.text)
+        self.assertEqual([button.text for button in tool.job_view.notice.buttons], ["Set up engine (100 MB)"])
 
     def test_next_saves_a_click_that_still_waits_with_its_model_and_the_effect_works_on_the_next_case(self):
         for name in "ab":

@@ -1,5 +1,6 @@
 """The panels lead the way: from a first launch to a draft, from a failure to its remedy, and to a draft that comes."""
 
+import gc
 import os
 import shutil
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import numpy as np
 import qt
 import slicer
 from layout_checks import is_in_sight
+from scipy.spatial.transform import Rotation
 from slicer_support import DATA, WorkspaceTest, needs_data, press
 
 from abdomenct import Source, Volume, init_project
@@ -160,6 +162,18 @@ class GuidanceTest(WorkspaceTest):
         items["Islands"].trigger()
         self.idle(0.1)
         self.assertEqual((self.editor.activeEffect().name, more.checked), ("Islands", True))
+
+    def test_the_editor_still_warns_of_views_that_are_oblique_to_a_case(self):
+        turn = np.eye(4)
+        turn[:3, :3] = Rotation.from_euler("x", 10, degrees=True).as_matrix()
+        project_of(self.folder, {"a": [Volume(part.voxels_kji, turn @ part.ijk_to_ras) for part in abdomen(step=4)]})
+        gc.collect()  # The editor moves the warning into a layout of its own, which Python must not have freed.
+        self.open_as("annotator")
+        self.open_row(0)
+        self.editor.setActiveEffectByName("Paint")
+        slicer.util.getNode("vtkMRMLSliceNodeRed").SetOrientationToAxial()
+        self.idle(0.2)
+        self.assertTrue(is_in_sight(self.editor.findChild(qt.QWidget, "SliceRotateWarningButton")))
 
 
 class ConventionsTest(WorkspaceTest):

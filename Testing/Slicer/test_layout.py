@@ -170,8 +170,10 @@ class LayoutTest(WorkspaceTest):
     def open_case(self):
         panel, actions = self.segment_panel, shared_actions()
         layout, draft = panel.editor_box.layout, panel.draft_box
-        loop = self.bar.case_label, self.bar.worklist_button, layout.tools, layout.table
+        loop = self.bar.case_label, self.bar.worklist_button, panel.place_bar.widget, layout.tools, layout.table
         actions.open_case("hcc_009")
+        self.wait_until(lambda: not panel.place_bar.places.is_searching)
+        panel.place_bar.next_button.click()
         self.look("case-to-review", *loop, self.bar.approve_button, panel.review_box.compare_button)
         actions.save(State.SENT_BACK, COMMENT)
         loop += (self.bar.submit_button,)

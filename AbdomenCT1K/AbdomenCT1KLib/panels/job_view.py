@@ -86,8 +86,10 @@ class JobView:
     def say(self, text: str) -> None:
         self.notice.say(text)
 
-    def show_error(self, text: str) -> None:
-        self.notice.fail(Failure.of([text]))
+    def show_error(self, text: str, again: Again = lambda: None) -> None:
+        """For what fails outside a job. ``again`` follows the setting up of an engine that was missing."""
+        failure = Failure.of([text])
+        self.notice.fail(failure, for_engine(failure.cause, self, again))
 
     def forget_outcome(self) -> None:
         """Call when the choices that the last job was about have changed."""

@@ -55,8 +55,7 @@ def breakable(text: str) -> str:
     return re.sub(r"[^\s/-]{30}(?=[^\s/-]{2})", "\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
-def show_text(label: qt.QLabel, text: str, is_error: bool = False) -> None:
-    label.styleSheet = "color: #d9412e;" if is_error else ""
+def show_text(label: qt.QLabel, text: str) -> None:
     label.text, label.visible = breakable(text), bool(text)
 
 

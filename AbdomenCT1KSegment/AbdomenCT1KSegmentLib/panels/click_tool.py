@@ -13,8 +13,9 @@ from abdomenct.core.errors import AbdomenCTError
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.scene import Node, volume_from_node
 from AbdomenCT1KLib.panels.actions import shared_actions
+from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.widgets import column, show_text, text_label, timer
+from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.logic.click_session import Click, ClickSession, Editor, Outcome
 from AbdomenCT1KSegmentLib.panels.click_marks import Mark
 from AbdomenCT1KSegmentLib.panels.click_preview import ClickPreview, slice_widgets
@@ -38,12 +39,13 @@ class ClickTool:
         self._waiting: dict[Click, Mark] = {}
         self._caption: Mark | None = None
         self._wants_session = False
-        self.status_label = text_label()
-        self.widget = column(self.status_label)
+        self.job_view = JobView(lambda: None)  # Its only job is to set up an engine that is missing.
+        self.widget, self.status_label = self.job_view.widget, self.job_view.status_label
         self._timer, self._preview_timer = timer(_BUSY_TICK_MS, self._tick), timer(_SHOWN_MS, self._hide_change)
         shared_actions().before_saving.insert(0, self.finish)
         for stopped in (self._timer, self._preview_timer):
             slicer.app.connect("aboutToQuit()", stopped.stop)
+            self.widget.connect("destroyed()", stopped.stop)  # Slicer unloads the panels first.
 
     @property
     def is_busy(self) -> bool:
@@ -144,7 +146,7 @@ class ClickTool:
         with reported_to(self._show_error):
             if self._wants_session:
                 self._wants_session = False
-                show_text(self.status_label, "")
+                self.job_view.forget_outcome()
                 self._current_session()
             if self.session and self.session.is_busy:
                 with slicer.util.RenderBlocker():  # Or each step of applying a click would draw the views.
@@ -168,7 +170,7 @@ class ClickTool:
         ]
         own = outcome.own_difference
         unchanged = _("Nothing to add here; Ctrl+click removes.") if mark.inside else _("Nothing to remove here.")
-        show_text(self.status_label, ", ".join(parts) or unchanged)
+        self.job_view.say(", ".join(parts) or unchanged)
         if own:  # Before the caption, which must lie on top of it.
             ijk_to_ras = volume_from_node(self.session.volume_node).ijk_to_ras
             self.preview = ClickPreview(own.voxels, ijk_to_ras, ADDED_RGB if own.is_gain else REMOVED_RGB)
@@ -186,8 +188,10 @@ class ClickTool:
         self.preview = self._caption = None
 
     def _show_error(self, message: str) -> None:
-        show_text(self.status_label, message, is_error=True)
-        slicer.util.showStatusMessage(message, 5000)  # The label is hidden once another effect is chosen.
+        self.job_view.show_error(message, self.prepare)
+        slicer.util.showStatusMessage(
+            self.status_label.text, 5000
+        )  # The label is hidden once another effect is chosen.
 
 
 def _redraw_slice_views() -> None:

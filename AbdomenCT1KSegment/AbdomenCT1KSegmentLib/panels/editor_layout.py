@@ -71,6 +71,8 @@ class EditorLayout:
         row_px = max(view.rowHeight(0), view.fontMetrics().height() + 6)
         rows = min(max(self.table.segmentCount, _LEAST_ROWS), _MOST_ROWS)
         self.table.minimumHeight = _LEAST_ROWS * row_px + 2 * view.frameWidth
+        self._editor.layout().invalidate()  # The selectors may just have been hidden.
+        self._editor.layout().activate()
         self._editor.maximumHeight = self._editor.minimumSizeHint.height() + (rows - _LEAST_ROWS) * row_px
 
     def _part(self, name: str) -> Any:

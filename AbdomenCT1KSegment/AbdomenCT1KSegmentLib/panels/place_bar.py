@@ -18,6 +18,7 @@ from AbdomenCT1KLib.panels import keys
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.keys import Key
+from AbdomenCT1KLib.panels.notice import Notice
 from AbdomenCT1KLib.panels.views import jump_to, slice_widgets
 from AbdomenCT1KSegmentLib.logic.place_list import PlaceList
 from AbdomenCT1KSegmentLib.logic.place_search import SearchAhead
@@ -41,6 +42,7 @@ class PlaceBar:
         self._version = 0
         self._message = ""
         self.title_label, self.reason_label = ui.emphasized(ui.text_label()), ui.text_label()
+        self.problem = Notice()
         self.previous_button = ui.tool_button("", Key.PREVIOUS_PLACE.tip(), lambda: self.step(-1))
         self.next_button = ui.tool_button("", Key.NEXT_PLACE.tip(), lambda: self.step(+1))
         self.previous_button.arrowType, self.next_button.arrowType = qt.Qt.LeftArrow, qt.Qt.RightArrow
@@ -50,7 +52,9 @@ class PlaceBar:
         self.sheet_button = ui.tool_button(_("Sheet"), Key.CONTACT_SHEET.tip(), self._update_sheet)
         self.sheet_button.checkable = True
         buttons = self.repair_button, self.previous_button, self.next_button, self.sheet_button
-        self.widget = ui.column(ui.row(self.title_label, *buttons, stretch=self.title_label), self.reason_label)
+        self.widget = ui.column(
+            ui.row(self.title_label, *buttons, stretch=self.title_label), self.reason_label, self.problem.widget
+        )
         for key, button in zip(
             (Key.REPAIR, Key.PREVIOUS_PLACE, Key.NEXT_PLACE, Key.CONTACT_SHEET), buttons, strict=True
         ):
@@ -182,10 +186,9 @@ class PlaceBar:
         )
 
     def _show_error(self, message: str) -> None:
-        self._message = message
-        self._update(is_error=True)
+        self._update(error=message)
 
-    def _update(self, is_error: bool = False) -> None:
+    def _update(self, error: str = "") -> None:
         places = self.places
         current = places.current if places else None
         self._version += 1
@@ -197,8 +200,8 @@ class PlaceBar:
             title, reason = _describe(places)
             self.title_label.text = title
             self.repair_button.text = repair_title(current) if current and current.repair else ""
-            is_error = is_error or bool(places.problem)
-            ui.show_text(self.reason_label, self._message or places.problem or reason, is_error)
+            ui.show_text(self.reason_label, "" if places.problem else self._message or reason)
+        self.problem.follow(error or (places.problem if places else ""))
 
     def _update_sheet(self) -> None:
         if self.places and self.sheet_button.checked and slicer.util.selectedModule() == _MODULE:
