@@ -23,6 +23,7 @@ from AbdomenCT1KLib.panels.remedies import for_drafting_model
 from AbdomenCT1KLib.panels.settings import PROJECT, set_setting
 from support.screening import LIVER, SPLEEN, abdomen, project_of, without
 
+SCROLL_BAR_PX = 16  # Slicer widens the panel by its own scroll bar, once that has shown.
 UID = "1.3.6.1.4.1.14519.5.2.1.9203.8273.982856921320609617394372605436"
 LONG_ERROR = (
     f"/mnt/radiology/research/abdominal_studies/2027/{UID}/portal_venous.nii.gz is cut short, as when a copy was "
@@ -78,7 +79,7 @@ class LayoutTest(WorkspaceTest):
             slicer.app.processEvents()
         faults = list(faults_in(module_panel()))
         faults += [f"part {index} is out of sight" for index, part in enumerate(in_sight) if not is_in_sight(part)]
-        if module_panel().width > window.fontMetrics().horizontalAdvance("0" * 57):
+        if module_panel().width > window.fontMetrics().horizontalAdvance("0" * 57) + SCROLL_BAR_PX:
             faults.append(f"the panel is {module_panel().width} wide")
         if (window.width, window.height) != self.size:
             faults.append(f"the window has grown to {window.size}")
@@ -178,9 +179,11 @@ class LayoutTest(WorkspaceTest):
         actions.save(State.SENT_BACK, COMMENT)
         loop += (self.bar.submit_button,)
         self.look("case-sent-back", *loop, self.bar.note_bar.widget, panel.tabs.widget)
+        width = module_panel().width
         for name in self.editor.availableEffectNames():
             self.editor.setActiveEffectByName(name)
             self.look(f"tool-{name.replace(' ', '-')}", *loop)
+        self.assertEqual(module_panel().width, width)
         self.editor.setActiveEffectByName("Erase")
         for name, box in (
             ("complete", panel.editor_box.completion_box),

@@ -1,13 +1,12 @@
 """The open finding, and a reviewer's four answers to it. It stands above the editor."""
 
-import qt
 from slicer.i18n import tr as _
 
 from abdomenct.project.revisions import State
 from AbdomenCT1KLib.logic.finding_queue import FindingQueue
 from AbdomenCT1KLib.panels.actions import Actions
 from AbdomenCT1KLib.panels.views import jump_to
-from AbdomenCT1KLib.panels.widgets import button, column, line_edit, row, show_text, text_label
+from AbdomenCT1KLib.panels.widgets import button, card, line_edit, row, show_text, text_label
 
 
 class FindingBar:
@@ -28,8 +27,7 @@ class FindingBar:
         self.next_button = button(_("Next finding"), _("The most suspect not yet opened."), actions.open_next_finding)
         answers = row(self.take_button, self.correct_button, self.right_button)
         leaving = row(self.comment_edit, self.send_back_button, self.next_button)
-        self.widget = column(self.reason_label, answers, leaving, inside=qt.QGroupBox())
-        self.widget.layout().setContentsMargins(4, 4, 4, 4)
+        self.widget = card(self.reason_label, answers, leaving)
         actions.listeners.append(lambda _name: self.update())
         self.update()
 

@@ -1,7 +1,7 @@
 """How every panel tells of a failure, a warning or news: one sentence, its buttons, and the details behind a link."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import qt
 from slicer.i18n import tr as _
@@ -16,19 +16,6 @@ class Remedy(NamedTuple):
     text: str
     tool_tip: str
     action: Callable[[], object]
-
-
-class _TintedFrame(qt.QWidget):
-    """The tint is translucent, so the text keeps the contrast of a light or a dark theme."""
-
-    rgb: tuple[int, int, int] | None = None
-
-    def paintEvent(self, _event: Any) -> None:
-        if self.rgb:
-            painter = qt.QPainter(self)
-            painter.fillRect(self.rect, qt.QColor(*self.rgb, 45))
-            painter.fillRect(0, 0, 3, self.height, qt.QColor(*self.rgb))
-            painter.end()
 
 
 class Notice:
@@ -46,7 +33,7 @@ class Notice:
         self._buttons_row.addStretch(1)
         heading = self._heading = ui.row(self.label, self.dismiss_button, stretch=self.label)
         heading.setAlignment(self.dismiss_button, qt.Qt.AlignTop)
-        self.widget = ui.column(heading, self._buttons_row, self.details_view, inside=_TintedFrame())
+        self.widget = ui.column(heading, self._buttons_row, self.details_view, inside=ui.TintedFrame())
         self.widget.layout().setSpacing(2)
         self.widget.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
         self.clear()

@@ -199,6 +199,28 @@ def column(*parts: Any, inside: qt.QWidget = None) -> qt.QWidget:
     return widget
 
 
+class TintedFrame(qt.QWidget):
+    """The tint is translucent, so the text keeps the contrast of a light or a dark theme."""
+
+    rgb: tuple[int, int, int] | None = None
+
+    def paintEvent(self, _event: Any) -> None:
+        if self.rgb:
+            painter = qt.QPainter(self)
+            painter.fillRect(self.rect, qt.QColor(*self.rgb, 45))
+            painter.fillRect(0, 0, 3, self.height, qt.QColor(*self.rgb))
+            painter.end()
+
+
+def card(*parts: Any) -> qt.QWidget:
+    """A ``column`` that stands out as one thing."""
+    made = column(*parts, inside=TintedFrame())
+    made.rgb = (128, 128, 128)
+    made.layout().setContentsMargins(9, 2, 2, 3)
+    made.layout().setSpacing(2)
+    return made
+
+
 def form(*rows: Any, inside: qt.QWidget = None) -> qt.QWidget:
     """Each row is a title and its field, or a widget or layout that takes the whole width."""
     widget = qt.QWidget() if inside is None else inside

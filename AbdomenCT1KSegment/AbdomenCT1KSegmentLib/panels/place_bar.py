@@ -52,7 +52,7 @@ class PlaceBar:
         self.sheet_button = ui.tool_button(_("Sheet"), Key.CONTACT_SHEET.tip(), self._update_sheet)
         self.sheet_button.checkable = True
         buttons = self.repair_button, self.previous_button, self.next_button, self.sheet_button
-        self.widget = ui.column(
+        self.widget = ui.card(
             ui.row(self.title_label, *buttons, stretch=self.title_label), self.reason_label, self.problem.widget
         )
         for key, button in zip(
