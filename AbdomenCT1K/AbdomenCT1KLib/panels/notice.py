@@ -78,6 +78,7 @@ class Notice:
         for index, button in enumerate(self.buttons):
             self._buttons_row.insertWidget(index, button)
         link = _("{count} more").format(count=more) if more else _("Details")
+        self.details_link.clear()  # A link keeps the colour of the theme in which it was set.
         self.details_link.text, self.details_link.visible = f'<a href="#">{link}</a>', bool(details)
         # The link takes a line of its own only beside buttons.
         self._buttons_row.addWidget(self.details_link) if remedies else self._heading.insertWidget(1, self.details_link)
