@@ -93,7 +93,13 @@ class TeamTest(WorkspaceTest):
         self.assertEqual([self.submit(), self.submit()], ["c", "d"])
 
         self.open_as("rev")
-        self.open_row(0)
+        session = self.open_row(0)
+        with self.answering("Cancel") as asked:
+            press_key(qt.Qt.Key_Return, CTRL)
+        self.assertIn("already submitted by ann", asked[0])
+        press_key(qt.Qt.Key_L, CTRL)
+        self.panel.worklist_box.resume_button.click()
+        self.assertEqual((slicer.util.selectedModule(), self.workspace.session), ("AbdomenCT1KSegment", session))
         (spleen_k, spleen_ras), (kidney_k, kidney_ras) = self.inside(3), self.inside(2)
         hover(np.add(spleen_ras, [0, 0, -30]))
         show(spleen_ras)  # As with the arrow keys, while the mouse rests.

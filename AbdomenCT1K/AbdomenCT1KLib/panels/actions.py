@@ -86,7 +86,11 @@ class Actions:
         self._change_case(lambda: self.workspace.open_case(name))
 
     def resume(self) -> None:
-        self._change_case(self.workspace.resume)
+        """A case that is still open keeps its views and its undo history."""
+        if self.workspace.session:
+            _show_editor()
+        else:
+            self._change_case(self.workspace.resume)
 
     def step(self, direction: int) -> None:
         self._change_case(lambda: self.workspace.step(direction))
@@ -149,8 +153,8 @@ class Actions:
     def finish(self, state: State, comment: str = "", place: NotePlace | None = None) -> bool:
         """Submits, approves or sends back, and goes on to a case that needs the same of this person."""
         with self.acting():
-            if state == State.APPROVED and (session := self.workspace.session) and session.is_own_work:
-                dialogs.confirm_own_approval(session)
+            if session := self.workspace.session:
+                dialogs.confirm_role(session, state)
             if saved := self.save(state, comment, place):
                 self.go_on(as_reviewer=state != State.SUBMITTED)
             return saved

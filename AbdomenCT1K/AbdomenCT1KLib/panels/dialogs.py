@@ -8,6 +8,8 @@ from slicer.i18n import tr as _
 
 from abdomenct.core.drawing import OverlapError, UnknownSegmentError
 from abdomenct.core.scheme import Organ
+from abdomenct.project.revisions import State
+from abdomenct.project.standing import is_among
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.failures import in_panel_words
 from AbdomenCT1KLib.logic.session import Session
@@ -107,9 +109,18 @@ def keeps_edit(session: Session) -> bool:
     return ask(question, [_("Save, as in progress"), _("Discard my edit")]) == 0
 
 
-def confirm_own_approval(session: Session) -> None:
-    question = _("The labels of {case} are your own work. Approve them without a second reader?")
-    ask(question.format(case=session.case.name), [_("Approve my own work")])
+def confirm_role(session: Session, state: State) -> None:
+    """Asks before someone approves their own work, or submits as their own what another has finished."""
+    name, latest = session.case.name, session.revision
+    if state == State.APPROVED and session.is_own_work:
+        question = _("The labels of {case} are your own work. Approve them without a second reader?")
+        ask(question.format(case=name), [_("Approve my own work")])
+    is_anothers = (
+        latest and latest.is_a_persons and session.is_finished and not is_among(session.person, [latest.author])
+    )
+    if state == State.SUBMITTED and latest and is_anothers and not session.is_modified:
+        question = _("{case} is already {state} by {person}, and you have changed nothing.")
+        ask(question.format(case=name, state=state_name(latest.state), person=latest.author), [_("Submit as my work")])
 
 
 def offer_unsaved_work(session: Session) -> None:

@@ -31,7 +31,7 @@ class CaseNote:
 
 @called_with(AddNoteRequest)
 def add_note(request: AddNoteRequest) -> Note:
-    """``place_ras`` is in millimetres, as Slicer's Data Probe shows it."""
+    """``place_ras`` is in millimetres towards the patient's right, anterior and superior."""
     case, place_ras = open_project(request.folder).case(request.case), None
     if request.place_ras is not None:
         if len(request.place_ras) != 3 or not all(map(math.isfinite, request.place_ras)):

@@ -7,7 +7,7 @@ from enum import IntEnum
 from abdomenct.core.files.names import cell_key
 from abdomenct.project.project import Case
 from abdomenct.project.revisions import FINISHED_STATES, UNREADABLE, Revision, State
-from abdomenct.project.team_records import Exclusion
+from abdomenct.project.team_records import Exclusion, TeamRecords
 
 EXCLUDED = "excluded"  # Shown in place of the state, which the case keeps.
 
@@ -32,8 +32,8 @@ class Standing:
     exclusion: Exclusion | None = None
 
     @classmethod
-    def of(cls, case: Case, latest: Revision | None) -> "Standing":
-        records, number = case.records, latest.number if latest else 0
+    def of(cls, case: Case, latest: Revision | None, records: TeamRecords | None = None) -> "Standing":
+        records, number = records or case.records, latest.number if latest else 0
         assignment, exclusion = records.assignment, records.exclusion
         revisions = [latest] if latest else []
         if latest and latest.is_a_persons and latest.state not in FINISHED_STATES:

@@ -125,7 +125,8 @@ class Worklist:
         row = dict.fromkeys(HEADINGS, "") | {"Case": case.name}
         try:
             latest, holder, columns = case.history.latest(depth), case.claimed_by, case.columns
-            standing, notes = Standing.of(case, latest), case.records.notes
+            records = case.records
+            standing, notes = Standing.of(case, latest, records), records.notes
         except (AbdomenCTError, OSError) as error:  # One damaged case must not hide the others.
             standing = Standing()
             with suppress(AbdomenCTError, OSError):
