@@ -3,6 +3,7 @@
 import os
 import subprocess
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,8 @@ class TeamTest(WorkspaceTest):
                 for table in dialog.findChildren(qt.QTableWidget):
                     rows, columns = range(table.rowCount), range(table.columnCount)
                     shown.extend([table.item(row, column).text() for column in columns] for row in rows)
+                parts = [part.geometry for part in dialog.children() if part.isWidgetType()]
+                shown.extend("overlap" for first, second in combinations(parts, 2) if first.intersects(second))
                 for name in tick:
                     dialog.findChild(qt.QListWidget).findItems(name, qt.Qt.MatchExactly)[0].setCheckState(qt.Qt.Checked)
                 for edit in dialog.findChildren(qt.QLineEdit):
@@ -66,6 +69,7 @@ class TeamTest(WorkspaceTest):
             timer.stop()
             self._answerers = self._answerers[:-1]
         self.assertTrue(shown, "no dialog opened")
+        self.assertNotIn("overlap", shown)
 
     def choose(self, text):
         [item] = [item for item in self.panel.worklist_box.team_button.menu().actions() if item.text.startswith(text)]

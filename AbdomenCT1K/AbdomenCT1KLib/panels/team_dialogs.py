@@ -87,6 +87,7 @@ def show_status(status: Status) -> None:
     parts = [ui.text_label(summary.format(counts=counts, count=len(status.unassigned))), table]
     if status.excluded:
         parts.append(reasons := ui.text_view(_("The excluded cases, with the reasons.")))
+        reasons.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Fixed)
         reasons.setFixedHeight(90)
         reasons.plainText = "\n".join(exclusion.describe(name) for name, exclusion in status.excluded.items())
     buttons = qt.QDialogButtonBox(qt.QDialogButtonBox.Close)
