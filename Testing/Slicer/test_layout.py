@@ -177,9 +177,7 @@ class LayoutTest(WorkspaceTest):
         panel.place_bar.next_button.click()
         self.look("case-to-review", *loop, self.bar.approve_button, panel.review_box.compare_button)
         actions.save(State.SENT_BACK, COMMENT)
-        self.wait_until(lambda: not panel.place_bar.places.is_searching)
-        panel.place_bar.step(+1)
-        loop += (self.bar.submit_button, panel.place_bar.widget)
+        loop += (self.bar.submit_button,)
         self.look("case-sent-back", *loop, self.bar.note_bar.widget, panel.tabs.widget)
         width = module_panel().width
         for name in self.editor.availableEffectNames():

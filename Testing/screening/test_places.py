@@ -17,11 +17,19 @@ from abdomenct.screening.places.place import Repair
 from abdomenct.screening.places.repairs import repair_box, repair_region
 from abdomenct.screening.places.search import places_to_check
 from support.places import ball, faulty_abdomen
-from support.screening import LIVER, SCHEME, abdomen
+from support.screening import LIVER, SCHEME, abdomen, without
 
 
-def test_sound_labels_have_no_serious_place_and_no_defect():
-    assert not any(place.is_serious or place.has_exact_repair for place in places_to_check(*abdomen(step=2), SCHEME))
+@pytest.mark.parametrize("step", [2, 3])
+def test_sound_labels_have_no_serious_place_and_no_defect_however_coarse(step):
+    assert not any(place.is_serious or place.has_exact_repair for place in places_to_check(*abdomen(step=step), SCHEME))
+
+
+def test_skipped_slices_are_the_place_and_not_the_parts_that_they_separate():
+    scan, labels = abdomen(step=2)
+    first, *others = places_to_check(scan, without(labels, LIVER, np.s_[35:36]), SCHEME)
+    assert (first.kind, first.voxel_kji(scan)[0]) == ("skipped slices", 35)
+    assert "split" not in [place.kind for place in others]
 
 
 @pytest.mark.parametrize("orientation", ["RAS", "IPL"])

@@ -19,15 +19,17 @@ _USUAL_SHARE, _LEAST_USUAL_ML, _MOST_USUAL_ML = 0.011, 4.0, 18.0
 _FLUID_HU = 30, 50  # Its upper limit beside an unenhanced organ, and beside an enhanced one.
 _FLUID_WEIGHT = 0.25  # Fluid is more often the gallbladder or the renal pelvis than a cyst.
 _MOST = 3
+_LATTICE_MM, _GROWTH_MM = 4.8, 7.5
 
 
 def filled_indentations(crop: Crop, mask: Array, unlabelled: Array, name: str) -> Iterator[Place]:
     solid = unlabelled & (crop.hu > FAT_HU) & _closed(mask, crop.spacing_mm)
-    cores, order = components_by_size(crop.depth_mm(solid) > _CORE_MM)
+    # Depths run between voxels' centres, so a single thick slice would pass for a core.
+    cores, order = components_by_size(ndimage.binary_erosion(solid, border_value=1) & (crop.depth_mm(solid) > _CORE_MM))
     usual_ml = float(np.clip(_USUAL_SHARE * crop.ml(mask), _LEAST_USUAL_ML, _MOST_USUAL_ML))
     fluid_hu = np.clip(np.median(crop.hu[mask]) - 30, *_FLUID_HU)
     for core in (cores == number for number in order[:_MOST]):
-        region = ndimage.binary_dilation(core, iterations=3, mask=solid)
+        region = ndimage.binary_dilation(core, _diamond(crop.spacing_mm)) & solid
         counted_ml = crop.ml(region) - (1 - _FLUID_WEIGHT) * crop.ml(region & (crop.hu < fluid_hu))
         if chance := float(np.interp(counted_ml / usual_ml, (1, 3), (0, 0.9))):
             size = ml_text(crop.ml(region))
@@ -37,11 +39,18 @@ def filled_indentations(crop: Crop, mask: Array, unlabelled: Array, name: str) -
 
 
 def _closed(mask: Array, spacing_mm: Array) -> Array:
-    """The morphological closing, at half the resolution."""
-    margins = np.ceil(_BALL_MM / (2 * spacing_mm)).astype(int)
-    halved = np.pad(mask[::2, ::2, ::2], [(margin, margin) for margin in margins])
-    dilated = ndimage.distance_transform_edt(~halved, 2 * spacing_mm) <= _BALL_MM
-    closed = ndimage.distance_transform_edt(dilated, 2 * spacing_mm) > _BALL_MM - spacing_mm.max()
-    return np.asarray(
-        closed[np.ix_(*(np.arange(size) // 2 + margin for size, margin in zip(mask.shape, margins, strict=True)))]
-    )
+    """The morphological closing, on a coarser lattice."""
+    steps = np.maximum(1, np.rint(_LATTICE_MM / spacing_mm)).astype(int)
+    lattice_mm = steps * spacing_mm
+    margins = np.ceil(_BALL_MM / lattice_mm).astype(int)
+    coarse = np.pad(mask[*(slice(None, None, step) for step in steps)], np.transpose([margins, margins]))
+    dilated = ndimage.distance_transform_edt(~coarse, lattice_mm) <= _BALL_MM
+    closed = ndimage.distance_transform_edt(dilated, lattice_mm) > _BALL_MM - _LATTICE_MM / 2
+    indices = (np.arange(size) // step + margin for size, step, margin in zip(mask.shape, steps, margins, strict=True))
+    return np.asarray(closed[np.ix_(*indices)])
+
+
+def _diamond(spacing_mm: Array) -> Array:
+    """Grows a core back to about its region, whatever the slices' thickness."""
+    offsets_mm = (np.abs(np.arange(-size, size + 1)) * mm for mm in spacing_mm for size in [int(_GROWTH_MM / mm)])
+    return np.asarray(sum(np.ix_(*offsets_mm)) <= _GROWTH_MM)

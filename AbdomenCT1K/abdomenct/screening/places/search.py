@@ -48,13 +48,15 @@ def places_to_check(
     if organs is None:
         organs = [organ for organ in scheme.organs if organ.value in grids.coarse_labels_kji]
     found = list(_of_whole_organs(grids, scheme, organs, progress))
+    # Skipped slices cut an organ in two, and neither part is the error.
+    implied = {(place.organ, "split") for place in found if place.kind == "skipped slices"}
     for index, organ in enumerate(organs):
         progress.update(f"Looking at the {organ.name}", 0.3 + 0.7 * index / len(organs))
         if crop := Crop.around(grids.coarse_scan, grids.coarse_labels_kji == organ.value):
             least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(grids.coarse_labels_kji == organ.value) / 1000)
             places = _of_organ(crop, grids.coarse_labels_kji[crop.box], organ, scheme, uncertainty)
             found += (_with_sure_repair(place, organ, labels) for place in places if place.expected_ml >= least_ml)
-    return _ranked(found)
+    return _ranked([place for place in found if (place.organ, place.kind) not in implied])
 
 
 def _of_whole_organs(
