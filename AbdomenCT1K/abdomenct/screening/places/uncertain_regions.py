@@ -17,8 +17,8 @@ _AROUND_MM, _RIM_MM = 8.0, 3.0
 _SIGHT_MM = 25.0  # One look covers this much around a position.
 _REGIONS = 4
 _OVERRULED_LOG_ODDS, _OVERRULED_SHARE = 0.5, 0.3
-_TAKEN_IN = "unsure inside", Repair.CLICK_OUTSIDE, "The model is unsure whether {size} inside the label is {name}."
-_LEFT_OUT = "unsure outside", Repair.CLICK_INSIDE, "The model is unsure whether {size} outside the label is {name}."
+_TAKEN_IN = "unsure inside", Repair.CLICK_OUTSIDE, "The {name}'s border is uncertain, and may take in {size}."
+_LEFT_OUT = "unsure outside", Repair.CLICK_INSIDE, "The {name}'s border is uncertain, and may leave out {size}."
 
 
 def uncertain_regions(
