@@ -44,7 +44,9 @@ class GuidanceTest(WorkspaceTest):
         self.assertTrue(is_in_sight(self.box.announcement.widget))
         node = self.editor.segmentationNode()
         axial_mm = slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceOffset()
-        self.assertAlmostEqual(axial_mm, centre_ras(node)[2], delta=6)
+        places = self.segment_panel.place_bar.places  # A serious place takes the views from the organs' centre.
+        shown_ras = places.world_ras(places.current.position_ras) if places and places.current else centre_ras(node)
+        self.assertAlmostEqual(axial_mm, shown_ras[2], delta=6)
         self.assertTrue(node.GetSegmentation().GetSegment(self.editor.currentSegmentID()))
         self.assertTrue(self.editor.activeEffect())
         self.assertIs(self.segment_panel.tabs.current, self.segment_panel.editor_box.layout.options)

@@ -88,12 +88,17 @@ class Layouts:
         return str(self._node.GetLayoutDescription(layout)) if self._node.IsLayoutDescription(layout) else ""
 
 
+_SLICE_VIEW = (
+    '<view class="vtkMRMLSliceNode" singletontag="{name}">'
+    '<property name="orientation" action="default">{orientation}</property>'
+    '<property name="viewlabel" action="default">{label}</property>'
+    '<property name="viewcolor" action="default">{colour}</property></view>'
+)
+
+
 def _large_axial(*more_views: str) -> str:
     axial, *others = (
-        f'<view class="vtkMRMLSliceNode" singletontag="{name}">'
-        f'<property name="orientation" action="default">{orientation}</property>'
-        f'<property name="viewlabel" action="default">{name[0]}</property>'
-        f'<property name="viewcolor" action="default">{colour}</property></view>'
+        _SLICE_VIEW.format(name=name, orientation=orientation, label=name[0], colour=colour)
         for name, orientation, colour in (
             ("Red", "Axial", "#F34A33"),
             ("Green", "Coronal", "#6EB04B"),

@@ -20,8 +20,10 @@ class NoteBar:
         self.include_button = ui.tool_button(
             _("Include"), Key.EXCLUDE.tip(_("Take the exclusion back")), team.toggle_exclusion
         )
-        self.next_button = ui.tool_button("", Key.NEXT_NOTE.tip(), team.next_note)
-        self.remove_button = ui.tool_button("\N{MULTIPLICATION SIGN}", Key.REMOVE_NOTE.tip(), team.remove_note)
+        self.next_button = ui.tool_button("", Key.NEXT_NOTE.tip(_("Go to the next note or comment.")), team.next_note)
+        self.remove_button = ui.tool_button(
+            "\N{MULTIPLICATION SIGN}", Key.REMOVE_NOTE.tip(_("Remove this note.")), team.remove_note
+        )
         self.widget = ui.column(
             ui.row(self.standing_label, self.include_button, stretch=self.standing_label),
             ui.row(self.note_label, self.next_button, self.remove_button, stretch=self.note_label),
