@@ -88,7 +88,7 @@ _TEXT_FIELDS = ("QLineEdit", "QTextEdit", "QPlainTextEdit")
 def bind(key: Key, action: Callable[[], object], when: Callable[[], object] = lambda: True) -> None:
     """A key may be bound by several panels: a press runs the newest action whose ``when`` holds."""
     if key in EDITORS_KEYS:  # Qt fires neither of two shortcuts that have the same key.
-        raise ValueError(f"The Segment Editor binds {key.text}.")
+        raise ValueError(_("The Segment Editor binds {key}.").format(key=key.text))
     if slicer.util.mainWindow():
         _binding(key).actions.insert(0, (action, when))
 
