@@ -77,6 +77,15 @@ def test_submit_keeps_to_the_filter_and_passes_over_a_case_that_cannot_be_opened
     assert (finish_all(workspace, State.SUBMITTED), "filtered" in workspace.notice) == ("g", True)
 
 
+def test_cases_whose_scans_were_away_come_up_again_once_they_are_back(project, open_as):
+    workspace, scans = open_as("ann"), project.case("b").scan_path.parent
+    away = scans.rename(scans.with_name("unmounted"))
+    assert (workspace.go_on(), "cannot be opened" in workspace.notice) == (None, True)
+    away.rename(scans)
+    workspace.open_case("b")
+    assert finish_all(workspace, State.SUBMITTED) == "cdefgh"
+
+
 def test_next_and_resume_pass_over_an_excluded_case_and_resume_begins_with_ones_own(project, open_as):
     assign_cases(project.folder, ["ann"], ["c"])
     workspace = open_as("ann")

@@ -113,13 +113,14 @@ class Workspace:
         With none, the open case stays, and ``notice`` says so.
         """
         worklist, self._steps_through_list, self.notice = self.needed_worklist(), False, ""
-        needs = self._reviewing if as_reviewer else _LABELLING
+        needs, failed_earlier = self._reviewing if as_reviewer else _LABELLING, set(self._unopenable)
         for name in () if as_reviewer else worklist.judged_since_read():
             self.refresh_case(name)
         if session := self._open_needing(needs):
             return session
         worklist.refresh()  # Others may have submitted or assigned cases since it was read.
         self.on_case_changed(None)
+        self._unopenable -= failed_earlier  # Their share may be back.
         if session := self._open_needing(needs):
             return session
         among = "free case" if len(worklist.shown) == len(worklist.rows) else "free case in the filtered worklist"
@@ -183,9 +184,12 @@ class Workspace:
         """A person's own cases come up for review only if the open one is theirs too, as when they work alone."""
         return (Need.REVIEW, Need.OWN_REVIEW) if self.session and self.session.is_own_work else (Need.REVIEW,)
 
+    def _needing(self, needs: tuple[Need, ...]) -> Iterator[str]:
+        return (name for name in self.needed_worklist().needing(needs) if name not in self._unopenable)
+
     def _open_needing(self, needs: tuple[Need, ...]) -> Session | None:
         worklist, passed_over = self.needed_worklist(), ""
-        for name in (name for name in worklist.needing(needs) if name not in self._unopenable):
+        for name in self._needing(needs):
             need_when_read = worklist.need_of(name)
             self.refresh_case(name)
             if worklist.need_of(name) not in needs[: needs.index(need_when_read) + 1]:
@@ -208,7 +212,7 @@ class Workspace:
         if self._steps_through_list:
             return worklist.following()
         is_reviewing = self.session and self.session.state == State.SUBMITTED
-        needing = worklist.needing(self._reviewing if is_reviewing else _LABELLING)
+        needing = self._needing(self._reviewing if is_reviewing else _LABELLING)
         first = next(needing, None)
         return itertools.chain([first], needing) if first else worklist.following()
 
