@@ -17,3 +17,10 @@ def test_the_page_lists_every_key_and_no_other():
     page = (ROOT / "docs/keys.md").read_text(encoding="utf-8").split("\n## ")[0]
     listed = [line for line in page.splitlines() if line.startswith("| ") and not line.endswith("| Action |")]
     assert listed == rows_of_the_table()
+
+
+def test_no_slip_of_ctrl_or_shift_turns_another_key_into_submit_or_approve():
+    plain_keys = {True: set(), False: set()}
+    for keys, text in (row.strip("| ").split(" | ") for row in rows_of_the_table()):
+        plain_keys[text.startswith(("Submit", "Approve"))].update(key.split("+")[-1] for key in keys.split(" or "))
+    assert plain_keys[True] and not plain_keys[True] & plain_keys[False]

@@ -209,9 +209,11 @@ class ViewsTest(WorkspaceTest):
         field = next(found for found in self.panel.worklist_box.widget.findChildren(qt.QLineEdit) if found.visible)
         qt.QApplication.setActiveWindow(window)
         field.setFocus()
-        for key in (Key.HIDE_LABELS, Key.NEXT_CASE, Key.SUBMIT):
+        for key in (Key.HIDE_LABELS, Key.SUBMIT):
             press(key)
         self.assertEqual((self.workspace.session.case.name, are_hidden(self.labels)), ("a", False))
+        press(Key.NEXT_CASE)
+        self.assertEqual(self.workspace.session.case.name, "b")
         field.clearFocus()
         slicer.util.selectModule("Data")
         self.assertEqual(set(ours) & set(active_sequences()), set())

@@ -32,8 +32,9 @@ class Key(Enum):
     LIVER_WINDOW = _("Use the liver window"), "F4"
     SHOW_3D = _("Show or hide the 3D view"), "F5"
 
-    SUBMIT = _("Submit, and open the next case"), "Ctrl+Return", "Ctrl+D"
-    APPROVE = _("Approve, and open the next case"), "Ctrl+Shift+Return", "Ctrl+Shift+D"
+    # These two ask nothing, so they have no letter: Ctrl is often still held from a click that removes.
+    SUBMIT = _("Submit, and open the next case"), "Ctrl+Return"
+    APPROVE = _("Approve, and open the next case"), "Ctrl+Shift+Return"
     SEND_BACK = _("Send back with a comment"), "Ctrl+R"
     NOTE = _("Leave a note where the mouse points"), "N"
     NEXT_NOTE = _("Go to the next note or comment"), "Shift+N"
@@ -81,7 +82,8 @@ HEADINGS = {  # Of the key and those after it.
 EDITORS_KEYS = list(Key)[list(Key).index(Key.CLICK_TOOL) :]
 OUR_MODULES = ("AbdomenCT1K", "AbdomenCT1KSegment")
 _ALSO_IN_SEGMENT_EDITOR = (Key.SUBMIT, Key.SAVE, Key.NEXT_CASE, Key.PREVIOUS_CASE)
-_ALSO_WHILE_TYPING = (Key.SEND_BACK, Key.APPROVE, Key.SAVE)  # A verdict takes the comment that was just typed.
+# A verdict takes the comment that was just typed, and Next the search.
+_ALSO_WHILE_TYPING = (Key.SEND_BACK, Key.APPROVE, Key.SAVE, Key.NEXT_CASE, Key.PREVIOUS_CASE, Key.WORKLIST)
 _TEXT_FIELDS = ("QLineEdit", "QTextEdit", "QPlainTextEdit")
 
 
@@ -94,7 +96,7 @@ def bind(key: Key, action: Callable[[], object], when: Callable[[], object] = la
 
 
 def is_in_selected_module(widget: qt.QWidget) -> bool:
-    """A ``when`` for a box that both modules have."""
+    """A ``when`` for a box that only one of the modules has."""
     return bool(slicer.util.getModule(slicer.util.selectedModule()).widgetRepresentation().isAncestorOf(widget))
 
 
