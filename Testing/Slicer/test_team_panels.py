@@ -142,6 +142,17 @@ class TeamTest(WorkspaceTest):
         )
         self.assertIsNone(slicer.mrmlScene.GetFirstNodeByName("Note"))
 
+    def test_approving_a_draft_that_nobody_submitted_asks_first(self):
+        history = self.make_project("a").case("a").history
+        self.open_as("ann")
+        self.open_row(0)
+        with self.answering("Cancel") as asked:
+            press_key(qt.Qt.Key_Return, CTRL | SHIFT)
+        self.assertEqual(("Nobody has submitted a" in asked[0], history.latest().state), (True, "drafted"))
+        with self.answering("Approve"):
+            press_key(qt.Qt.Key_Return, CTRL | SHIFT)
+        self.assertEqual(history.latest().state, "approved")
+
     def test_send_back_asks_for_the_comment_that_it_lacks(self):
         project = self.make_project("a", "submitted")
         self.open_as("rev")

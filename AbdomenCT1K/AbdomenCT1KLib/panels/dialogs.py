@@ -110,11 +110,14 @@ def keeps_edit(session: Session) -> bool:
 
 
 def confirm_role(session: Session, state: State) -> None:
-    """Asks before someone approves their own work, or submits as their own what another has finished."""
+    """Asks before someone approves what only they have seen, or submits as their own what another has finished."""
     name, latest = session.case.name, session.revision
     if state == State.APPROVED and session.is_own_work:
         question = _("The labels of {case} are your own work. Approve them without a second reader?")
         ask(question.format(case=name), [_("Approve my own work")])
+    elif state == State.APPROVED and session.state in (State.UNLABELLED, State.DRAFTED):
+        question = _("Nobody has submitted {case}. Approve it without a second reader?")
+        ask(question.format(case=name), [_("Approve")])
     is_anothers = (
         latest and latest.is_a_persons and session.is_finished and not is_among(session.person, [latest.author])
     )
