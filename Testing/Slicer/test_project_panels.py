@@ -73,6 +73,17 @@ class ProjectTest(WorkspaceTest):
         self.run_tool(self.panel.project_box.repair_button)
         self.assertEqual(self.open_row(0).state, "submitted")
 
+    def test_an_export_names_the_case_that_it_left_out(self):
+        (small_project(self.folder).case("a").folder / "case.json").write_text("{}")
+        self.open_as("ann")
+        box = self.panel.project_box
+        box.output_edit.currentPath = str(self.folder / "exported")
+        box.export_button.click()
+        self.wait_until(lambda: not box.job_view.busy)
+        self.assertEqual(box.outcome.label.text, "Cases exported: 1.")
+        self.assertTrue(box.job_view.status_label.visible)
+        self.assertIn("case.json", box.job_view.status_label.text)
+
     @needs_data
     def test_three_real_cases_go_from_draft_to_export(self):
         for name, orientation in CASES.items():

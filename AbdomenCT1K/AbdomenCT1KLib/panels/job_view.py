@@ -107,6 +107,8 @@ class JobView:
             self._fail(job.errors, can_retry=job.exit_code != _WRONG_USAGE)
         elif job.state == "cancelled":
             self.notice.announce(_("Cancelled."))
+        elif job.errors:  # It went on without some of its cases.
+            self.notice.fail(Failure.of([*job.errors, *job.warnings]))
         elif job.warnings:
             warning = Failure.of(job.warnings)
             self.notice.warn(warning, for_engine(warning.cause, self, self._again))

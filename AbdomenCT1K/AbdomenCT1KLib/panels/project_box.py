@@ -217,5 +217,5 @@ class ProjectBox:
         self.job_view.run(start, show, again=again, remedies=remedies)
 
     def _report(self, job: AsyncJob, summary: str) -> None:
-        lines = [*(job.errors if job.state == "done" else ()), *(result["message"] for result in job.results)]
+        lines = [result["message"] for result in job.results]
         self.outcome.announce(summary, details=in_panel_words("\n".join(lines)))
