@@ -17,6 +17,7 @@ from abdomenct.core.evaluation.pairing import case_files, paired_files
 from abdomenct.core.files import read_volume, write_volume
 from abdomenct.core.files.cases import find_cases
 from abdomenct.core.files.contents import content_of
+from abdomenct.core.files.uncertainty import Uncertainty, uncertainty_beside, write_uncertainty
 from abdomenct.project.adding import Source, add_cases, init_project
 from abdomenct.project.exporting import export_project
 from abdomenct.project.layouts import find_layout
@@ -364,3 +365,10 @@ def test_a_folder_of_archives_says_so():
     (ROOT / "p.zip").touch()
     with pytest.raises(UsageError, match=r"p\.zip is left out: it is an archive"):
         find_cases(ROOT)
+
+
+def test_a_drafts_uncertainty_is_no_file_to_warn_of():
+    write_volume(labels_path := ROOT / "a.nii", labels := noise_labels(SCAN))
+    write_uncertainty(uncertainty_beside(labels_path), Uncertainty({"liver": labels}))
+    warnings = Warnings()
+    assert (list(case_files(ROOT, progress=warnings.progress)), list(warnings)) == (["a"], [])

@@ -12,6 +12,7 @@ Value = TypeVar("Value")
 
 CHANNEL = "_0000"  # What nnU-Net appends to a CT's name.
 VOLUME_ENDINGS = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
+UNCERTAINTY_ENDING = ".uncertainty.npz"
 
 
 def volume_ending(path: Path) -> str:

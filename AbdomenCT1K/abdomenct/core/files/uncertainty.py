@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
-from abdomenct.core.files.names import volume_ending
+from abdomenct.core.files.names import UNCERTAINTY_ENDING, volume_ending
 from abdomenct.core.files.records import NewerFormatError
 from abdomenct.core.patches import shape_of
 from abdomenct.core.resampling import Box
@@ -18,7 +18,6 @@ from abdomenct.core.volume import Array, Volume
 
 FORMAT_VERSION = 1
 CERTAIN_LOG_ODDS = 8.0  # Nothing beyond it is kept.
-UNCERTAINTY_ENDING = ".uncertainty.npz"
 _STEPS_PER_UNIT = 4
 
 

@@ -17,7 +17,7 @@ from abdomenct.core.files.dicom.finding import DAMAGED
 from abdomenct.core.files.dicom.headers import STRUCTURE_SET
 from abdomenct.core.files.discovery.words import SCAN_NAMES, is_label_folder, says_labels, says_scan
 from abdomenct.core.files.limits import LFS_POINTER, is_lfs_pointer
-from abdomenct.core.files.names import name_without_ending, some_of, volume_ending
+from abdomenct.core.files.names import UNCERTAINTY_ENDING, name_without_ending, some_of, volume_ending
 from abdomenct.core.files.records import read_json
 from abdomenct.core.hounsfield import Content
 from abdomenct.core.progress import Progress
@@ -169,8 +169,8 @@ def _has_several_channels(folder: Path) -> bool:
 
 
 def _why_unread(path: Path) -> str:
-    """Nothing for text and documents, which can be neither a scan nor labels."""
-    if path.name.lower().endswith(_DOCUMENTS):
+    """Nothing for text, documents and a draft's uncertainty, which can be neither a scan nor labels."""
+    if path.name.lower().endswith((*_DOCUMENTS, UNCERTAINTY_ENDING)):
         return ""
     if is_lfs_pointer(path):
         return LFS_POINTER
