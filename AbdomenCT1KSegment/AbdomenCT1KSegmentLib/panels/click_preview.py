@@ -16,12 +16,7 @@ from abdomenct.core.colours import Rgb, fractions
 from abdomenct.core.patches import Patch
 from abdomenct.core.volume import Array
 from AbdomenCT1KLib.logic.segments import OVERLAY_FILL_OPACITY, OVERLAY_OUTLINE_PX
-
-
-def slice_widgets() -> list[Any]:
-    """Those that the layout shows."""
-    layout = slicer.app.layoutManager()
-    return [widget for widget in map(layout.sliceWidget, layout.sliceViewNames()) if widget.visible]
+from AbdomenCT1KLib.panels.views import slice_widgets
 
 
 class ClickPreview:

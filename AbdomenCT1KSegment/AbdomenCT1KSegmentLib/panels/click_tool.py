@@ -15,10 +15,11 @@ from AbdomenCT1KLib.logic.scene import Node, volume_from_node
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
+from AbdomenCT1KLib.panels.views import slice_widgets
 from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.logic.click_session import Click, ClickSession, Editor, Outcome
 from AbdomenCT1KSegmentLib.panels.click_marks import Mark
-from AbdomenCT1KSegmentLib.panels.click_preview import ClickPreview, slice_widgets
+from AbdomenCT1KSegmentLib.panels.click_preview import ClickPreview
 from AbdomenCT1KSegmentLib.panels.edit_tracker import shared_edit_tracker
 
 _BUSY_TICK_MS, _IDLE_TICK_MS = 1, 200  # A poll itself waits for the engine.
