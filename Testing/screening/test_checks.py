@@ -10,6 +10,9 @@ from abdomenct.core.files import write_volume
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.project.revisions import State
 from abdomenct.screening import folder as screening_module
+from abdomenct.screening.checks import check_slices
+from abdomenct.screening.crops import Crop
+from abdomenct.screening.features import SUSPECT
 from abdomenct.screening.folder import Screening
 from abdomenct.screening.measurements import MeasuredCase, measure_case
 from abdomenct.screening.ranking import SUSPECT_SCORE, check_case, rank
@@ -74,6 +77,17 @@ def test_what_the_scans_own_edge_cuts_off_is_no_error(kept):
     assert suspects(*(Volume(it.voxels_kji[kept], it.ijk_to_ras) for it in (scan, labels))) == {}
     if kept.stop == 62:  # The same cut, made in the label alone.
         assert "ends flat" in suspects(scan, without(labels, LIVER, np.s_[62:]))["liver"].reason
+
+
+@pytest.mark.parametrize(("beyond_hu", "is_cut"), [(100, False), (10, True), (190, True)])
+def test_the_liver_above_a_kidney_with_a_cyst_is_like_neither_of_its_tissues(beyond_hu, is_cut):
+    mask = np.zeros((30, 40, 40), bool)
+    mask[:20, 10:30, 10:30] = True
+    hu = np.where(mask, np.where(np.arange(40) < 20, 10, 190), beyond_hu)
+    hu += np.random.default_rng(0).integers(-10, 11, hu.shape)
+    crop = Crop.around(Volume(hu.astype(np.int16), np.diag([2.0, 2, 2, 1])), mask)
+    flat = [found for found in check_slices(crop, mask[crop.box], "kidney") if "axial" in found.reason]
+    assert any(found.strength >= SUSPECT for found in flat) == is_cut
 
 
 def test_left_and_right_kidney_swapped_in_a_scheme_with_both():

@@ -21,6 +21,7 @@ _DROP = 0.3  # From one slice to the next. Only at its ends does an organ shrink
 _LONGEST_GAP_MM = 40.0
 _LEAST_FACE_MM2 = 60.0
 _BEYOND_MM = 4.0
+_MARGIN_HU, _VALLEY_SHARE = 5.0, 1 / 3
 
 
 def check_holes(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
@@ -111,8 +112,8 @@ class _SliceStack:
             return None  # The scan itself ends there.
         within = filled[np.abs(filled - (2 * last - beyond)).argmin()]
         face, inner_hu = self._slices[last], self._hu[within][self._slices[within]]
-        low_hu, high_hu = np.percentile(inner_hu, (10, 90))
-        continues = face & (self._hu[beyond] >= low_hu - 5) & (self._hu[beyond] <= high_hu + 5)
+        continues = face.copy()
+        continues[face] = _is_same_tissue(self._hu[beyond][face], inner_hu)
         largest_mm2 = float(self._areas_mm2.max())
         # A sphere's last slice can be this large.
         natural_mm2 = 2 * math.pi * math.sqrt(largest_mm2 / math.pi) * self._thickness_mm
@@ -128,3 +129,19 @@ class _SliceStack:
         central = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
         voxel_kji = np.insert(central, self._axis, index) + [part.start for part in self._crop.box]
         return CheckResult(kind, strength, reason, point_at(self._crop.scan, voxel_kji))
+
+
+def _is_same_tissue(values_hu: Array, organ_hu: Array) -> Array:
+    """Within the organ's range, and not in a valley between two of its tissues, such as a cyst and the cortex."""
+    values_hu, organ_hu = values_hu.astype(float), np.sort(organ_hu).astype(float)
+    low_hu, high_hu = np.percentile(organ_hu, (10, 90))
+    reach_hu = max(_MARGIN_HU, (high_hu - low_hu) / 10)
+
+    def count_near(hu: Array) -> Array:
+        return np.asarray(np.searchsorted(organ_hu, hu + reach_hu, "right") - np.searchsorted(organ_hu, hu - reach_hu))
+
+    counts, index = count_near(organ_hu), np.searchsorted(organ_hu, values_hu).clip(max=len(organ_hu) - 1)
+    peak_below = np.maximum.accumulate(counts)[(index - 1).clip(min=0)]
+    peak_above = np.maximum.accumulate(counts[::-1])[::-1][index]
+    is_common = count_near(values_hu) >= _VALLEY_SHARE * np.minimum(peak_below, peak_above)
+    return np.asarray(is_common & (values_hu >= low_hu - _MARGIN_HU) & (values_hu <= high_hu + _MARGIN_HU))

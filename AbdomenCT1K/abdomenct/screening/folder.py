@@ -33,7 +33,7 @@ from abdomenct.screening.verdicts import is_marked_right
 FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
-_CACHE_VERSION = 1  # Raise it when a check changes, and every case is measured again.
+_CACHE_VERSION = 2  # Raise it when a check changes, and every case is measured again.
 _NEARLY_ALL = 0.75
 
 RenderReport = Callable[[list[Finding], Progress], str]
