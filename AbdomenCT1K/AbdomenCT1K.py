@@ -69,6 +69,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
     def enter(self) -> None:
         self.project_box.update()
         self.worklist_box.count_states()
+        self.worklist_box.table.setFocus()  # For the arrows and Return.
         self.screening_box.update()
         self.engine_box.refresh()
 

@@ -44,6 +44,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         from AbdomenCT1KSegmentLib.panels.case_bar import CaseBar
         from AbdomenCT1KSegmentLib.panels.draft_box import DraftBox
         from AbdomenCT1KSegmentLib.panels.editor_box import EditorBox
+        from AbdomenCT1KSegmentLib.panels.open_outline import OpenOutline
         from AbdomenCT1KSegmentLib.panels.place_bar import PlaceBar
         from AbdomenCT1KSegmentLib.panels.segment_tabs import SegmentTabs
         from AbdomenCT1KSegmentLib.panels.view_menu import ViewMenu
@@ -56,6 +57,7 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._make_ready)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
         self.place_bar = PlaceBar(actions, self.editor_box.editor)
+        actions.before_saving.insert(0, OpenOutline(self.editor_box.editor).settle)
         self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)
         # From the top, in the order of the loop: the case, what is wrong with it, and the tools that mend it.
         above_tools = column(self.case_bar.widget, draft.status, self.finding_bar.widget, self.place_bar.widget)

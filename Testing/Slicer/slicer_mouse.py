@@ -50,6 +50,20 @@ def press_key(key, keys=qt.Qt.NoModifier):
         qt.QApplication.sendEvent(window, qt.QKeyEvent(kind, key, keys))
 
 
+def type_key(key, keys=qt.Qt.NoModifier, text=""):
+    """To the widget that has the keyboard, which may keep the key from the shortcuts."""
+    qt.QApplication.setActiveWindow(slicer.util.mainWindow())
+    for kind in (qt.QEvent.KeyPress, qt.QEvent.KeyRelease):
+        focused = qt.QApplication.focusWidget() or slicer.util.mainWindow()
+        qt.QApplication.sendEvent(focused, qt.QKeyEvent(kind, key, keys, text))
+
+
+def click_widget(widget):
+    place, left = qt.QPointF(widget.rect.center()), qt.Qt.LeftButton
+    for kind, held in ((qt.QEvent.MouseButtonPress, left), (qt.QEvent.MouseButtonRelease, qt.Qt.NoButton)):
+        qt.QApplication.sendEvent(widget, qt.QMouseEvent(kind, place, left, held, qt.Qt.NoModifier))
+
+
 def _send(view, kind, point_ras, button, buttons, keys):
     widget = slicer.app.layoutManager().sliceWidget(view)
     slice_view, xy_to_ras = widget.sliceView(), slicer.util.arrayFromVTKMatrix(widget.mrmlSliceNode().GetXYToRAS())

@@ -25,6 +25,7 @@ from AbdomenCT1KLib.logic.visibility import ViewFollower
 from AbdomenCT1KLib.logic.workspace import Workspace
 from AbdomenCT1KLib.panels import dialogs, keys, settings
 from AbdomenCT1KLib.panels.key_list import toggle_key_list
+from AbdomenCT1KLib.panels.keyboard_focus import FieldLeaver, focus_views, presses_dropped
 from AbdomenCT1KLib.panels.keys import Key
 from AbdomenCT1KLib.panels.settings import current_engine, draft_settings, get_setting, set_setting
 from AbdomenCT1KLib.panels.team_actions import TeamActions
@@ -52,6 +53,7 @@ class Actions:
         self._views_timer.start()  # Also without a project, and from whichever module a scan is loaded.
         self.team = TeamActions(self)
         self._bind_keys()
+        self._field_leaver = FieldLeaver()
         shared_view_memory()  # It brings the layout.
         # Ahead of other observers, while the nodes are still whole.
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_closing, 100)
@@ -97,7 +99,8 @@ class Actions:
 
     def go_on(self, as_reviewer: bool = False) -> None:
         """To a case that needs this person, if there is one."""
-        self._change_case(lambda: self.workspace.go_on(as_reviewer))
+        with self.acting(), presses_dropped():  # A second press of Submit would submit a case that nobody has seen.
+            self._change_case(lambda: self.workspace.go_on(as_reviewer))
 
     def show_worklist(self) -> None:
         """The case stays open, with its edits."""
@@ -290,6 +293,7 @@ def shared_actions() -> Actions:
 def _show_editor() -> None:
     if slicer.util.mainWindow():
         slicer.util.selectModule("AbdomenCT1KSegment")
+        focus_views()
 
 
 def _draft_ahead() -> tuple[DraftSettings, Engine] | None:

@@ -49,6 +49,11 @@ def slice_widgets() -> list[Any]:
     return [widget for widget in widgets if widget.mrmlSliceNode().IsMappedInLayout()]
 
 
+def largest_slice_widget() -> Any:
+    """None if the layout has no slice view."""
+    return max(slice_widgets(), key=lambda widget: widget.width * widget.height, default=None)
+
+
 def jump_to(place_ras: Sequence[float] | None) -> None:
     """A view pans only if it is zoomed in elsewhere."""
     for view in slicer.util.getNodesByClass("vtkMRMLSliceNode") if place_ras else ():

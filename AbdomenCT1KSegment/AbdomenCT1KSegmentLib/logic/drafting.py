@@ -29,7 +29,6 @@ from AbdomenCT1KLib.logic.scene import (
     add_volume,
     as_shown,
     ijk_to_local,
-    show_surfaces,
     volume_from_node,
     volume_of,
     volume_state,
@@ -96,9 +95,7 @@ def start_draft(volume_node: Node, settings: DraftSettings, engine: Engine) -> P
                 f"{name} differs from its files, as when slices are tilted or unevenly spaced; "
                 f"the draft is on a new volume, read from {loaded.path}."
             )
-        node = _add_labels(on_node, f"{name} ({Path(settings.model).name} draft)", labels_kji, scheme)
-        show_surfaces(node)
-        return node
+        return _add_labels(on_node, f"{name} ({Path(settings.model).name} draft)", labels_kji, scheme)
 
     job = _start(volume_node, loaded.read, settings, engine, None, take)
     return job

@@ -15,7 +15,7 @@ from AbdomenCT1KLib.logic.scene import Node, volume_from_node
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
-from AbdomenCT1KLib.panels.views import slice_widgets
+from AbdomenCT1KLib.panels.views import largest_slice_widget, slice_widgets
 from AbdomenCT1KLib.panels.widgets import timer
 from AbdomenCT1KSegmentLib.logic.click_session import Click, ClickSession, Editor, Outcome
 from AbdomenCT1KSegmentLib.panels.click_marks import Mark
@@ -77,8 +77,8 @@ class ClickTool:
             self._tick()
 
     def click_at(self, point_ras: list[float], inside: bool) -> None:
-        """As if with the mouse, in the first view."""
-        for view in slice_widgets()[:1]:
+        """As if with the mouse, in the largest view."""
+        if view := largest_slice_widget():
             vtk.vtkMatrix4x4.Invert(view.mrmlSliceNode().GetXYToRAS(), to_xy := vtk.vtkMatrix4x4())
             x, y = to_xy.MultiplyPoint([*point_ras, 1])[:2]
             self.leave()

@@ -39,6 +39,7 @@ class PlaceBar:
         self._marked: Place | None = None
         self._followed: object = None
         self._views_at_start: list[float] | None = None
+        self._views_under_sheet: list[float] = []
         self._version = 0
         self._message = ""
         self.title_label, self.reason_label = ui.emphasized(ui.text_label()), ui.text_label()
@@ -96,10 +97,12 @@ class PlaceBar:
                 self._show(places.visit(place))
                 return
             places.visit(place)
-            self._select(places, place)
+            self._select(places, place.organ)
             if (changed_ml := repair(places, place, self._editor, session)) is not None:
                 places.poll()
-                self._message = _("Changed {volume}.").format(volume=ml_text(changed_ml))
+                if place.to_organ:  # What is left to correct there belongs to that organ.
+                    self._select(places, place.to_organ)
+                self._message = _("Changed {volume}. Check what lies around it.").format(volume=ml_text(changed_ml))
                 self._update()
 
     def _tick(self) -> None:
@@ -112,6 +115,8 @@ class PlaceBar:
             if not (is_searching := bool(self.places and self.places.is_searching)):
                 self.ahead.poll()
             self._timer.interval = _SEARCHING_TICK_MS if is_searching else _TICK_MS
+            if self.sheet_view.sheet and _slice_offsets() != self._views_under_sheet:
+                self.sheet_button.checked = False  # Something is being shown there, such as a note or the changes.
             self._update_sheet()
 
     def _follow_editor(self) -> None:
@@ -148,7 +153,7 @@ class PlaceBar:
         if first and not (is_placed or is_moved):
             places.preview(first)
             jump_to(places.world_ras(first.position_ras))
-            self._select(places, first)
+            self._select(places, first.organ)
 
     def _unseen_serious(self) -> list[Place]:
         unseen = self.places.unseen_serious() if self.places else []
@@ -172,11 +177,11 @@ class PlaceBar:
         if self.places and place:
             self.sheet_button.checked = False
             jump_to(self.places.world_ras(place.position_ras))
-            self._select(self.places, place)
+            self._select(self.places, place.organ)
         self._update()
 
-    def _select(self, places: PlaceList, place: Place) -> None:
-        self._editor.setCurrentSegmentID(places.segments_of(place.organ, places.drawing())[0].identifier)
+    def _select(self, places: PlaceList, organ_name: str) -> None:
+        self._editor.setCurrentSegmentID(places.segments_of(organ_name, places.drawing())[0].identifier)
 
     def _is_in_sight(self, places: PlaceList, place: Place) -> bool:
         position_ras = np.array(places.world_ras(place.position_ras))
@@ -206,6 +211,7 @@ class PlaceBar:
     def _update_sheet(self) -> None:
         if self.places and self.sheet_button.checked and slicer.util.selectedModule() == _MODULE:
             self.sheet_view.show(self.places, self._version)
+            self._views_under_sheet = _slice_offsets()
         else:
             self.sheet_view.hide()
 
