@@ -128,6 +128,8 @@ class BenchmarkPanelTest(PanelTest):
         self.assertFalse(self.runs.resume_button.enabled or self.runs.curve.pixmap.isNull())
 
         box = self.open_panel("AbdomenCT1KSegment").draft_box
+        box.advanced_group.collapsed = False
+        self.addCleanup(setattr, box.advanced_group, "collapsed", True)
         box.new_model_edit.currentPath, box.new_name_edit.text = str(folder / "plans.json"), "ours"
         box.add_model_button.click()
         self.wait_until(lambda: not box.job_view.busy)
