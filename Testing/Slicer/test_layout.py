@@ -158,6 +158,7 @@ class LayoutTest(WorkspaceTest):
             self.assertLessEqual(needed.height(), room.height(), item.text())
             self.assertLessEqual(room.width(), screening.list.viewport().width)
         self.panel.drawer.show(box.adding_page)
+        self.assertTrue(box.predicted_box.visible)
         box.adding_group.collapsed = False
         self.look("project-adding", worklist, box.add_button)
         box.adding_group.collapsed = True

@@ -102,14 +102,14 @@ class ProjectBox:
         self.add_button = ui.main_button(_("Create project"), _("The scans stay where they are."), self._add)
         self.adding_group = ui.more_group(
             _("More"),
-            self.predicted_box,
             self.replace_box,
             (_("Labelled organs:"), self.organs_edit),
             (_("Label values:"), self.values_edit),
             (_("Cases table:"), self.table_edit),
             (_("Scheme:"), self.scheme_selector),
         )
-        folders = ui.form((_("Scans:"), self.images_edit), (_("Labels:"), self.labels_edit))
+        # Overlooked, the check box would make a model's labels ground truth.
+        folders = ui.form((_("Scans:"), self.images_edit), (_("Labels:"), self.labels_edit), ("", self.predicted_box))
         return ui.column(folders, self.add_button, self.adding_group)
 
     def _tools_page(self) -> qt.QWidget:
