@@ -99,12 +99,15 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
 
 class AbdomenCT1KSegmentLogic(ScriptedLoadableModuleLogic):
     def segment(self, volume_node: Any, **settings: Any) -> Any:
-        """Blocks, and returns a new segmentation node. ``settings`` are the fields of ``DraftSettings``."""
+        """Blocks, and returns a new segmentation node with surfaces. ``settings`` are those of ``DraftSettings``."""
         from abdomenct.inference.requests import DraftSettings
+        from AbdomenCT1KLib.logic.scene import show_surfaces
         from AbdomenCT1KLib.panels.settings import current_engine
         from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 
-        return start_draft(volume_node, DraftSettings(**settings), current_engine()).result()
+        node = start_draft(volume_node, DraftSettings(**settings), current_engine()).result()
+        show_surfaces(node)
+        return node
 
 
 class AbdomenCT1KSegmentTest(ScriptedLoadableModuleTest):

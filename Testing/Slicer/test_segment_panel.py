@@ -125,6 +125,7 @@ class SegmentPanelTest(PanelTest):
         volume_node = add_volume(slicer.mrmlScene, scan)
         node = slicer.util.getModuleLogic("AbdomenCT1KSegment").segment(volume_node, model="starter")
         self.assertGreater(np.mean(labels_of(node, volume_node)[truth.voxels_kji == 1] == 1), 0.8)
+        self.assertTrue(node.GetSegmentation().ContainsRepresentation("Closed surface"))
 
     def test_the_engine_check_reports_each_device(self):
         box = self.open_panel("AbdomenCT1K").engine_box
