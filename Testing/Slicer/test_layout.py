@@ -75,7 +75,7 @@ class LayoutTest(WorkspaceTest):
         window = slicer.util.mainWindow()
         window.resizeDocks([window.findChild(qt.QDockWidget, "PanelDockWidget")], [1], qt.Qt.Horizontal)
         self.idle(0.1)
-        for _ in range(8):  # Each level of nested layouts takes a turn.
+        for _ in range(3 * 8):  # Each level of nested layouts takes a turn, and again after a scroll bar or a wrap.
             slicer.app.processEvents()
         faults = list(faults_in(module_panel()))
         faults += [f"part {index} is out of sight" for index, part in enumerate(in_sight) if not is_in_sight(part)]
