@@ -155,6 +155,18 @@ class LoopTest(WorkspaceTest):
         np.testing.assert_array_equal(session.nodes.labels()[0].voxels_kji, edited_kji)
         self.assertFalse(are_hidden(session.nodes.segmentation_node))
 
+    def test_the_panel_keeps_its_width_after_the_last_verdict(self):
+        self.open_cases()
+        type_key(qt.Qt.Key_Return, CTRL)
+        self.open_as("Ben")
+        self.open_row(0)
+        self.wait_for_places()
+        dock = slicer.util.mainWindow().findChild(qt.QDockWidget, "PanelDockWidget")
+        width_px = dock.width
+        click_widget(self.bar.approve_button)
+        self.idle(0.2)
+        self.assertEqual((self.workspace.session.state, dock.width), (State.APPROVED, width_px))
+
     def test_a_draft_gets_no_surfaces_while_3d_is_off(self):
         volume_node = add_volume(slicer.mrmlScene, as_shown(abdomen(step=3)[0]))
         self.assertFalse(has_surfaces(self.segment_panel.logic.segment(volume_node, model="starter")))

@@ -64,9 +64,11 @@ class CaseBar:
         for control in (self.save_button, self.submit_button, *self._case_items):
             control.enabled = session is not None
         is_reviewing = self._actions.team.is_reviewing
-        self.save_button.visible = self.submit_button.visible = not is_reviewing
-        for control in (self.send_back_button, self.approve_button, *self._annotators_items):
-            control.visible = is_reviewing
+        annotators = self.save_button, self.submit_button
+        reviewers = self.send_back_button, self.approve_button, *self._annotators_items
+        shown, hidden = (reviewers, annotators) if is_reviewing else (annotators, reviewers)
+        for control in (*hidden, *shown):  # With both for a moment, the panel would widen, and stay so.
+            control.visible = control in shown
         self.exclude_item.visible = not ((standing := self._actions.team.standing) and standing.exclusion)
         self.problem.follow(self._actions.problem, session.case.name if session else "")
         if not (worklist and session):
