@@ -11,7 +11,6 @@ from abdomenct.core.files import write_volume
 from abdomenct.project.revisions import State
 from abdomenct.screening.places.place import Repair
 from AbdomenCT1KLib.logic.label_display import are_hidden
-from AbdomenCT1KLib.logic.scene import add_volume, as_shown, has_surfaces
 from AbdomenCT1KLib.panels.views import jump_to
 from support.places import faulty_abdomen
 from support.screening import LIVER, abdomen
@@ -166,7 +165,3 @@ class LoopTest(WorkspaceTest):
         click_widget(self.bar.approve_button)
         self.idle(0.2)
         self.assertEqual((self.workspace.session.state, dock.width), (State.APPROVED, width_px))
-
-    def test_a_draft_gets_no_surfaces_while_3d_is_off(self):
-        volume_node = add_volume(slicer.mrmlScene, as_shown(abdomen(step=3)[0]))
-        self.assertFalse(has_surfaces(self.segment_panel.logic.segment(volume_node, model="starter")))

@@ -11,7 +11,7 @@ import abdomenct
 from abdomenct.core.files import write_volume
 from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.requests import DraftSettings
-from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, show_surfaces, volume_from_node, volume_of
+from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, has_surfaces, show_surfaces, volume_from_node, volume_of
 from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 from support.mrml import labels_of, load_volume
 from support.noise import grid, noise_labels, noise_scan
@@ -47,6 +47,7 @@ def test_a_draft_has_named_coloured_coded_segments_with_the_shells_voxels(scene,
     assert [segment.GetName() for segment in segments] == ["liver", "kidney", "spleen", "pancreas"]
     assert np.allclose(np.multiply(segments[2].GetColor(), 255), (125, 70, 210), atol=0.01)
     assert "SCT^15776009^Pancreas" in segments[3].GetTerminology()
+    assert not has_surfaces(node)  # They take long, and the panel makes them only while 3D is on.
     show_surfaces(node)
     assert all(segment.GetRepresentation("Closed surface").GetNumberOfPoints() for segment in segments)
     assert np.array_equal(labels_of(node, volume_node), expected.voxels_kji)
