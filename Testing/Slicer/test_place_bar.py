@@ -128,13 +128,24 @@ class PlaceBarTest(WorkspaceTest):
         jump_to((0, 0, -300))
         with self.answering("Show") as asked:
             submit()
-        self.assertEqual((asked, session.state), ([f"Before you submit:\n{tumour.reason}"], State.IN_PROGRESS))
+        self.assertEqual(
+            (asked[0].splitlines()[:2], session.state), (["Before you submit:", tumour.reason], State.IN_PROGRESS)
+        )
         self.assert_shown(tumour.position_ras)
         press_key(REPAIR)
         self.wait_until(lambda: tumour not in bar.places.offered)
         self.assertEqual(session.nodes.labels()[0].voxels_kji[tumour.voxel_kji(scan)], LIVER.value)
         self.screenshot("place-repaired")
+        self.assertEqual(bar.title_label.text, "Is all of it corrected?")
         self.editor.undo()
         np.testing.assert_array_equal(session.nodes.labels()[0].voxels_kji, labels.voxels_kji)
-        submit()  # It has been looked at.
+
+        self.wait_until(lambda: bar.places.current is tumour)
+        self.paint_dot(self.editor, "liver", tumour.position_ras, 40)  # A part of it.
+        with self.answering("Show") as asked:
+            submit()
+        self.assertIn("like that added to the liver is still outside it", asked[0])
+        while any(place.is_serious for place in bar.places.unseen):
+            press_key(NEXT)
+        submit()  # All that is left has been looked at.
         self.assertEqual(session.state, State.SUBMITTED)

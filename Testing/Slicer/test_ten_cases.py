@@ -69,7 +69,7 @@ def ten_cases():
 
 
 class TenCasesTest(WorkspaceTest):
-    def test_ten_cases_are_checked_corrected_and_submitted_with_no_dialog(self):
+    def test_ten_cases_are_checked_corrected_and_submitted_with_no_dialog_for_a_sound_one(self):
         # PanelTest fails on any dialog that a test does not expect.
         cases, self.place_bar, self.inputs = ten_cases(), self.segment_panel.place_bar, Counter()
         for name, case in cases.items():
@@ -92,11 +92,14 @@ class TenCasesTest(WorkspaceTest):
                 self.add_tumour(case)
             else:
                 self.repair_defects()
-            if number % 2:
-                self.press(qt.Qt.Key_Return, qt.Qt.ControlModifier)
-            else:
-                self.inputs["clicks"] += 1
-                click_widget(self.bar.submit_button)
+            # A tenth of a tumour is still left out, which Submit may rightly ask about. The answer counts as a click.
+            self.inputs["clicks"] += case.misses_tumour
+            with self.answering(past_checks=case.misses_tumour):
+                if number % 2:
+                    self.press(qt.Qt.Key_Return, qt.Qt.ControlModifier)
+                else:
+                    self.inputs["clicks"] += 1
+                    click_widget(self.bar.submit_button)
             print(f"{name}: {self.inputs.total()} inputs, {dict(self.inputs)}")
             if case.misses_tumour:
                 self.assertLessEqual(self.inputs.total(), INPUTS_IN_0_3[name] / 2)

@@ -79,8 +79,11 @@ def test_a_serious_place_is_dismissed_by_a_look_or_a_repair_and_not_by_a_touch(w
     (hole,) = places.unseen_serious()
     places.preview(hole)
     paint(session, "liver", hole.box(places.scan, 0))
-    assert places.unseen_serious() == [hole]
+    (hole,) = places.unseen_serious()
     assert places.step(+1) is hole and places.unseen_serious() == []
+    paint(session, "liver", hole.box(places.scan, 5))  # The look was at the labels as they were.
+    (rest,) = places.unseen_serious()
+    assert places.step(+1) is rest and places.unseen_serious() == []
 
     edits, editor = EditLog(session.nodes.volume_node, session.nodes.segmentation_node), editor_of(session)
     stray = offering(places, Repair.REMOVE)

@@ -13,11 +13,12 @@ from abdomenct.core.files import write_volume
 from abdomenct.core.files.uncertainty import Uncertainty, read_uncertainty, write_uncertainty
 from abdomenct.core.resampling import whole_box
 from abdomenct.project.uncertainties import kept_uncertainty
+from abdomenct.screening.features import voxel_at
 from abdomenct.screening.places.place import Repair
 from abdomenct.screening.places.repairs import repair_box, repair_region
-from abdomenct.screening.places.search import places_to_check
-from support.places import ball, faulty_abdomen
-from support.screening import LIVER, SCHEME, abdomen, without
+from abdomenct.screening.places.search import Found, places_to_check
+from support.places import ball, deepest_kji, faulty_abdomen, with_lesion_left_out
+from support.screening import LIVER, PANCREAS, SCHEME, abdomen, without
 
 
 @pytest.mark.parametrize("step", [2, 3])
@@ -75,7 +76,7 @@ def test_where_the_model_is_unsure_is_a_place_until_someone_decides():
     unsure = liver & ball(scan, tip_kji, 25)
     uncertainty = Uncertainty({"liver": scan.with_voxels(np.where(unsure, 1.0, np.where(liver, 8.0, -8.0)))})
     place, *others = (place for place in places_to_check(scan, labels, SCHEME, uncertainty) if "unsure" in place.kind)
-    assert all(unsure[each.voxel_kji(scan)] for each in (place, *others)) and place.repair == Repair.CLICK_OUTSIDE
+    assert all(unsure[each.voxel_kji(scan)] for each in (place, *others)) and place.repair is None
     labels.voxels_kji[unsure] = 0
     assert [place for place in places_to_check(scan, labels, SCHEME, uncertainty) if "unsure" in place.kind] == []
 
@@ -86,6 +87,50 @@ def test_a_tumour_that_was_left_out_comes_first_with_no_model(data, case, tumour
     first = abdomenct.find_places(*files)[0]
     assert first.is_serious and math.dist(first.position_ras, tumour_ras) < 25
     assert "liver" in (first.organ, first.to_organ)
+
+
+def test_a_tumour_that_hangs_from_the_liver_is_found_with_none_of_it_labelled_as_pancreas(data):
+    scan = read_scan(data / "cohort/images/hcc_009_0000.nii.gz")
+    labels = read_labels(data / "cohort/labels/hcc_009.nii.gz", SCHEME).aligned_to(scan)
+    labels.voxels_kji[labels.voxels_kji == PANCREAS.value] = 0
+    places = places_to_check(scan, labels, SCHEME)[:3]
+    assert any(place.is_serious and math.dist(place.position_ras, (17, 51, -384)) < 25 for place in places)
+
+
+def test_a_lesion_is_stroked_from_end_to_end_and_stays_serious_until_all_of_it_is_added():
+    scan, labels, lesion = with_lesion_left_out()
+    earlier = Found(places_to_check(scan, labels, SCHEME), labels)
+    place = earlier.places[0]
+    stroke_kji = np.rint([voxel_at(scan.ijk_to_ras, point_ras) for point_ras in place.stroke_ras]).astype(int)
+    assert place.is_serious and place.repair == Repair.ADD and len(stroke_kji) > 1 and lesion[*stroke_kji.T].all()
+
+    def serious(added, earlier):
+        edited = labels.with_voxels(np.where(added, np.uint8(LIVER.value), labels.voxels_kji))
+        return [
+            place for place in places_to_check(scan, edited, SCHEME, None, [LIVER], earlier=earlier) if place.is_serious
+        ]
+
+    inner = lesion & (ndimage.distance_transform_edt(labels.voxels_kji != LIVER.value, scan.spacing_kji_mm) < 19)
+    assert not serious(inner, None)  # The indentation is now too shallow.
+    assert (lesion & ~inner)[serious(inner, earlier)[0].voxel_kji(scan)]
+    assert not serious(lesion, earlier)
+
+
+def test_a_part_that_is_cut_off_from_its_organ_is_neither_removed_nor_given_away():
+    scan, labels = abdomen(step=2)
+    last_i = np.argwhere(labels.voxels_kji == LIVER.value)[:, 2].max()
+    cut = without(labels, LIVER, np.s_[:, :, last_i - 4 : last_i - 2])
+    parts = [place for place in places_to_check(scan, cut, SCHEME, None, [LIVER]) if place.kind in ("island", "split")]
+    assert parts and not any(place.repair for place in parts)
+
+
+def test_fat_in_a_kidneys_label_is_a_place_that_submitting_does_not_ask_about():
+    scan, labels = abdomen(step=2)
+    kidney = SCHEME.find("kidney")
+    scan.voxels_kji[fat := ball(scan, deepest_kji(scan, labels.voxels_kji == kidney.value), 11)] = -90
+    labels.voxels_kji[fat] = kidney.value
+    place = next(place for place in places_to_check(scan, labels, SCHEME, None, [kidney]) if place.kind == "fat")
+    assert fat[place.voxel_kji(scan)] and not (place.is_serious or place.repair)
 
 
 def test_a_gallbladder_and_a_porta_hepatis_are_not_serious(data):

@@ -27,3 +27,13 @@ def faulty_abdomen(seed=0):
     wrong_kji[ball(scan, deepest_kji(scan, wrong_kji == LIVER.value), 10)] = PANCREAS.value
     wrong_kji[ball(scan, deepest_kji(scan, (right.voxels_kji == 0) & (scan.voxels_kji > -200)), 10)] = SPLEEN.value
     return scan, right, right.with_voxels(wrong_kji)
+
+
+def with_lesion_left_out():
+    """The scan, labels whose liver leaves out an isodense lesion at its surface, and the lesion."""
+    scan, labels = abdomen(step=2)
+    liver = labels.voxels_kji == LIVER.value
+    k, j, _ = deepest_kji(scan, liver)
+    lesion = liver & ball(scan, (k, j, np.flatnonzero(liver[k, j]).max() - 2), 38)
+    labels.voxels_kji[lesion] = 0
+    return scan, labels, lesion

@@ -96,7 +96,7 @@ def _confirm_findings(check: SubmissionCheck, is_submission: bool, confirm: str,
         ask(_("The quick checks could not run. {cause}").format(cause=failures[0]), [confirm])
     elif reasons:
         heading = _("Before you submit:") if is_submission else _("Before you approve:")
-        if ask("\n".join([heading, *reasons]), [confirm, _("Show")]) == 1:
+        if ask("\n".join([heading, *dict.fromkeys(reasons)]), [confirm, _("Show")]) == 1:
             check.session.show_place(places[0]) if places else jump_to(findings[0].place_ras)
             raise CancelledError
 

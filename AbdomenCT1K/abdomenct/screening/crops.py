@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.volume import Array, Volume
-from abdomenct.screening.features import PointRas, point_at
+from abdomenct.screening.features import PointRas, point_at, voxel_at
 
 _COARSE_MM = 2.4  # Errors worth a reviewer's time are larger, and the checks then cost the same on any scan.
 _BODY_HU = -300
@@ -44,6 +45,21 @@ class Crop:
     def depth_mm(self, mask: Array) -> Array:
         """How far each voxel of the mask is from the nearest that is not in it. The box's edge is no border."""
         return np.asarray(ndimage.distance_transform_edt(mask, self.spacing_mm))
+
+    def smoothed(self, values: Array, sigma_mm: float) -> Array:
+        return np.asarray(ndimage.gaussian_filter(values, sigma_mm / self.spacing_mm, output=np.float32, truncate=2.5))
+
+    def distance_mm(self, voxel_kji: ArrayLike) -> Array:
+        """Of each voxel from one, which is counted from the box's corner."""
+        grid_kji, from_kji = np.indices(self.hu.shape, sparse=True), np.asarray(voxel_kji)
+        squared_mm2 = sum(((grid_kji[axis] - from_kji[axis]) * self.spacing_mm[axis]) ** 2 for axis in range(3))
+        return np.asarray(np.sqrt(squared_mm2))
+
+    def point_at(self, voxel_kji: ArrayLike) -> PointRas:
+        return point_at(self.scan, np.add(voxel_kji, [part.start for part in self.box]))
+
+    def voxel_at(self, point_ras: PointRas) -> Array:
+        return np.asarray(voxel_at(self.scan.ijk_to_ras, point_ras) - [part.start for part in self.box])
 
     def interior_point(self, mask: Array) -> PointRas:
         """The deepest point of a region; among equals, the most central."""

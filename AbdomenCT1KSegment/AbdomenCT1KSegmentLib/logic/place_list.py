@@ -12,10 +12,11 @@ from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, load_scheme
 from abdomenct.core.volume import Array, Volume
 from abdomenct.project.project import Case
 from abdomenct.screening.places.place import Place
+from abdomenct.screening.places.search import Found
 from AbdomenCT1KLib.logic.scene import Node, check_same_transform, ijk_to_local, node_to_world, volume_from_node
 from AbdomenCT1KLib.logic.segments import edit_stamp, read_drawing, write_count
 from AbdomenCT1KLib.logic.work import ThreadJob
-from AbdomenCT1KSegmentLib.logic.place_search import Found, remembered_draft, start_search
+from AbdomenCT1KSegmentLib.logic.place_search import remembered_draft, start_search
 
 _LEAST_WATCHED_MM, _SAME_PLACE_MM = 10.0, 15.0
 _EDITED_SHARE = 0.25  # Less may be the edge of another place's repair, which must not dismiss a place unseen.
@@ -36,9 +37,16 @@ class PlaceList:
         self.scan = Volume(volume_from_node(volume_node).voxels_kji, ijk_to_local(volume_node))
         self.offered: list[Place] = []
         self._seen: list[Place] = []
-        self._search_again(started)
+        self._serious: Found | None = None  # Every one so far, and the labels in which the first was found.
+        self._search(started)
 
-    def _search_again(self, started: ThreadJob | None = None) -> None:
+    def _search_again(self) -> None:
+        """A look at a serious place does not vouch for what an edit has left of it, so that counts as unseen."""
+        self._seen = [seen for seen in self._seen if not any(_is_same(seen, place) for place in self.edited_serious)]
+        self._search()
+        self.wait()
+
+    def _search(self, started: ThreadJob | None = None) -> None:
         node = self.segmentation_node
         self._searched_stamp, self._writes = edit_stamp(node), write_count(node)
         self._followed_stamp: object = None
@@ -51,7 +59,8 @@ class PlaceList:
         drawing, draft = self.drawing(), remembered_draft(node)
         self.scheme = self._case.project.scheme if self._case else draft.scheme if draft else _likeliest_scheme(drawing)
         labels = self.scan.with_voxels(self.labels_in(drawing))
-        self._job = start_search(self.scan, labels, self.scheme, draft.uncertainty if draft else None, self._case)
+        uncertainty = draft.uncertainty if draft else None
+        self._job = start_search(self.scan, labels, self.scheme, uncertainty, self._case, self._serious)
 
     @property
     def is_searching(self) -> bool:
@@ -74,11 +83,17 @@ class PlaceList:
     def unseen(self) -> list[Place]:
         return [place for place in self.offered if not self._is_seen(place)]
 
+    @property
+    def edited_serious(self) -> list[Place]:
+        """Only a new search tells what is left of these."""
+        return [place for place in self._ranked or () if place.is_serious and place not in self.offered]
+
     def poll(self) -> bool:
         """Whether anything has changed. Labels that were replaced, as by a draft, are searched anew."""
         if write_count(self.segmentation_node) != self._writes:
             self._job.abandon()
-            self._search_again()
+            self._seen, self._serious = [], None
+            self._search()
             return True
         if self._job.poll() == "running" or (stamp := edit_stamp(self.segmentation_node)) == self._followed_stamp:
             return False
@@ -86,6 +101,9 @@ class PlaceList:
         found: Found | None = self._job.value
         if found and self._ranked is None:
             self._ranked = sorted(found.places, key=lambda place: not self._is_seen(place))
+            if serious := [place for place in found.places if place.is_serious]:
+                so_far = self._serious or Found([], found.labels)
+                self._serious = Found(so_far.places + serious, so_far.labels)
         self.offered = list(self._ranked or ())
         if found and self.offered and self.is_edited:
             drawing = self.drawing()
@@ -100,25 +118,26 @@ class PlaceList:
         self._job.abandon()
 
     def step(self, direction: int) -> Place | None:
-        """None beyond either end, from where it starts over. At the end, edited labels are searched for new places."""
+        """None beyond either end, from where it starts over.
+
+        Edited labels are searched for new places at the end, and at once if a serious place was edited.
+        """
         self.wait()
         if self.current and not self._is_seen(self.current):
             return self.visit(self.current)  # It was only previewed.
         ranked = (self._ranked or [])[::direction]
         following = ranked[ranked.index(self._at) + 1 :] if self._at else ranked
         place = next((place for place in following if place in self.offered), None)
-        if place is None and direction > 0 and self.is_edited:
+        if direction > 0 and self.is_edited and (place is None or self.edited_serious):
             self._search_again()
-            self.wait()
             place = next(iter(self.unseen), None)
         return self.visit(place)
 
     def unseen_serious(self) -> list[Place]:
-        """It waits for the search. An edit of a serious place may have left much of it, so that takes a new one."""
+        """It waits for the search. Once a place has been serious, any edit or undo takes a new one."""
         self.wait()
-        if any(place.is_serious and place not in self.offered for place in self._ranked or ()):
+        if self._serious and self.is_edited:
             self._search_again()
-            self.wait()
         if self.problem:
             raise AbdomenCTError(self.problem)
         return [place for place in self.unseen if place.is_serious]
@@ -158,17 +177,18 @@ class PlaceList:
         return labels_kji
 
     def _is_seen(self, place: Place) -> bool:
-        """Also in an earlier search, in which it may have lain a little elsewhere."""
-        return any(
-            (seen.organ, seen.kind) == (place.organ, place.kind)
-            and math.dist(seen.position_ras, place.position_ras) < _SAME_PLACE_MM
-            for seen in self._seen
-        )
+        return any(_is_same(seen, place) for seen in self._seen)
 
     def _was_edited(self, place: Place, searched: Volume, drawing: Drawing) -> bool:
         box = place.box(searched, max(place.radius_mm, _LEAST_WATCHED_MM))
         changed_ml = np.count_nonzero(self.labels_in(drawing, box) != searched.voxels_kji[box]) * searched.voxel_ml
         return bool(changed_ml > (0 if self._is_seen(place) else _EDITED_SHARE * place.volume_ml))
+
+
+def _is_same(first: Place, second: Place) -> bool:
+    """In another search, a place may lie a little elsewhere."""
+    is_near = math.dist(first.position_ras, second.position_ras) < _SAME_PLACE_MM
+    return is_near and (first.organ, first.kind, first.is_serious) == (second.organ, second.kind, second.is_serious)
 
 
 def _likeliest_scheme(drawing: Drawing) -> LabelScheme:

@@ -11,8 +11,7 @@ from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Volume
 from abdomenct.project.project import Case
 from abdomenct.project.uncertainties import keep_uncertainty, kept_uncertainty
-from abdomenct.screening.places.place import Place
-from abdomenct.screening.places.search import places_to_check
+from abdomenct.screening.places.search import Found, places_to_check
 from abdomenct.screening.verdicts import is_marked_right, label_digest
 from AbdomenCT1KLib.logic.scene import Node, as_shown
 from AbdomenCT1KLib.logic.session import LoadedCase, Session
@@ -21,12 +20,6 @@ from AbdomenCT1KLib.logic.workspace import Workspace
 
 _DRAFT_KEY = "AbdomenCT1K.Draft"
 _REMEMBERED_DRAFTS = 5
-
-
-@dataclass(frozen=True)
-class Found:
-    places: list[Place]
-    labels: Volume  # Those that were searched, on the volume node's grid.
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,12 @@ def remembered_draft(segmentation_node: Node) -> DraftRecord | None:
 
 
 def start_search(
-    scan: Volume, labels: Volume, scheme: LabelScheme, uncertainty: Uncertainty | None, case: Case | None
+    scan: Volume,
+    labels: Volume,
+    scheme: LabelScheme,
+    uncertainty: Uncertainty | None,
+    case: Case | None,
+    earlier: Found | None = None,
 ) -> ThreadJob:
     """The job's value is a ``Found``. A case adds its draft's uncertainty and its reviewers' verdicts."""
 
@@ -64,7 +62,7 @@ def start_search(
         if case and uncertainty:  # It was drafted in this Slicer, and the case may be opened again in another.
             keep_uncertainty(case, uncertainty)
         known = uncertainty or (kept_uncertainty(case) if case else None)
-        places = places_to_check(with_air_for_nan(scan), labels, scheme, known, progress=progress)
+        places = places_to_check(with_air_for_nan(scan), labels, scheme, known, progress=progress, earlier=earlier)
         confirmed = {name for name in {place.organ for place in places} if is_confirmed(scheme.find(name))}
         return Found([place for place in places if place.organ not in confirmed], labels)
 

@@ -76,14 +76,14 @@ class ClickTool:
         while self.session and self.session.waiting:
             self._tick()
 
-    def click_at(self, point_ras: list[float], inside: bool) -> None:
-        """As if with the mouse, in the largest view."""
+    def add_along(self, points_ras: list[list[float]]) -> None:
+        """A stroke that may cross slices. The largest view marks its start."""
         if view := largest_slice_widget():
             vtk.vtkMatrix4x4.Invert(view.mrmlSliceNode().GetXYToRAS(), to_xy := vtk.vtkMatrix4x4())
-            x, y = to_xy.MultiplyPoint([*point_ras, 1])[:2]
+            x, y = to_xy.MultiplyPoint([*points_ras[0], 1])[:2]
             self.leave()
-            self._held_ras = [point_ras]
-            self._queue(Mark(view, (round(x), round(y)), inside))
+            self._held_ras = points_ras
+            self._queue(Mark(view, (round(x), round(y)), True))
 
     def handle(self, interactor: Any, event: int, view: Any) -> bool:
         """Whether the event was used. Shift and Alt are left to Slicer, for panning and rotating."""

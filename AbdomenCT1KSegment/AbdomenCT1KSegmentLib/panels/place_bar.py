@@ -233,6 +233,8 @@ def _describe(places: PlaceList) -> tuple[str, str]:
         return title.format(number=offered.index(place) + 1, count=len(offered), organ=place.organ), place.reason
     if places.is_searching:
         return _("Looking for places…"), " "
+    if places.edited_serious:
+        return _("Is all of it corrected?"), _("{key} looks for what is left.").format(key=key)
     if unseen:
         organs = ", ".join(dict.fromkeys(place.organ for place in unseen))
         title = _("1 place to check") if len(unseen) == 1 else _("{count} places to check").format(count=len(unseen))

@@ -17,8 +17,7 @@ def repair_title(place: Place) -> str:
         Repair.FILL: _("Fill"),
         Repair.REMOVE: _("Remove"),
         Repair.GIVE: _("Give to {organ}").format(organ=place.to_organ),
-        Repair.CLICK_INSIDE: _("Add"),
-        Repair.CLICK_OUTSIDE: _("Trim"),
+        Repair.ADD: _("Add"),
     }
     return f"{titles[place.repair]} ({Key.REPAIR.text})" if place.repair else ""
 
@@ -28,7 +27,7 @@ def repair(places: PlaceList, place: Place, editor: Any, session: Session | None
     tool = editor.effectByName("Click").self().made_tool()
     if not place.has_exact_repair:
         editor.setActiveEffectByName("Click")
-        tool.click_at(places.world_ras(place.position_ras), place.repair == Repair.CLICK_INSIDE)
+        tool.add_along([places.world_ras(point_ras) for point_ras in place.stroke_ras])
         return None
     tool.finish()
     tracker = shared_edit_tracker()

@@ -12,7 +12,7 @@ from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import PointRas, voxel_at
 
 # From this expected error on, a case should not be submitted unless somebody has looked.
-_SERIOUS_ML = 30.0
+SERIOUS_ML = 30.0
 _LEAST_RING_MM = 14.0
 
 
@@ -20,8 +20,7 @@ class Repair(StrEnum):
     FILL = "fill"  # The hole at the position.
     REMOVE = "remove"  # The connected component there.
     GIVE = "give"  # That component, to another organ.
-    CLICK_INSIDE = "click inside"  # Whatever the click model adds at the position.
-    CLICK_OUTSIDE = "click outside"  # Whatever it removes.
+    ADD = "add"  # Whatever the click model adds along the stroke.
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,11 @@ class Place:
     expected_ml: float  # How much is likely to be wrong, by which places are ranked.
     repair: Repair | None = None
     to_organ: str = ""  # For Repair.GIVE.
+    stroke_ras: tuple[PointRas, ...] = ()  # For Repair.ADD.
 
     @property
     def is_serious(self) -> bool:
-        return self.expected_ml >= _SERIOUS_ML
+        return self.expected_ml >= SERIOUS_ML
 
     @property
     def has_exact_repair(self) -> bool:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, special
@@ -18,6 +18,8 @@ from abdomenct.screening.checks import holes, stray_components
 from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.features import SUSPECT, CheckResult
 from abdomenct.screening.measurements import CaseMeasurer, MeasuredCase
+from abdomenct.screening.places.cut_lesions import cut_lesions, rests_of_lesions
+from abdomenct.screening.places.enclosed_fat import enclosed_fat
 from abdomenct.screening.places.indentations import filled_indentations
 from abdomenct.screening.places.place import Place, Repair, extent
 from abdomenct.screening.places.repairs import repair_box, repair_region
@@ -27,10 +29,17 @@ from abdomenct.screening.ranking import SUSPECT_SCORE, rank
 MOST_PLACES, MOST_PER_ORGAN = 10, 3
 _LEAST_ML_IN_A_LITRE = 1.7  # Of expected error. A smaller organ's smaller errors count too.
 _SAME_PLACE_MM = 15.0
+_OWN_PART_MM = 15.0  # A component this near its organ may be a part of it, such as the pancreas's tail.
 _GIVEN_CONTACT = 0.1  # The share of a stray component's surface that the organ it belongs to touches.
 # A hole or a stray component is worth a look at any size, since it spoils a distance metric and one key repairs it.
 _DEFECT_ML = 4.0
 _WHOLE_ORGAN_ML = 25.0  # What a finding with no extent counts as. Submitting has its own check for those.
+
+
+@dataclass(frozen=True)
+class Found:
+    places: list[Place]
+    labels: Volume  # Those that were searched.
 
 
 def places_to_check(
@@ -40,8 +49,12 @@ def places_to_check(
     uncertainty: Uncertainty | None = None,
     organs: Collection[Organ] | None = None,
     progress: Progress = NO_LISTENER,
+    earlier: Found | None = None,
 ) -> list[Place]:
-    """The labels are in the scan's voxel order. ``organs`` are by default those that they show."""
+    """The labels are in the scan's voxel order. ``organs`` are by default those that they show.
+
+    ``earlier`` is from before the labels were edited. What the edits have left of its serious places is serious too.
+    """
     if is_sparse(labels.voxels_kji) or not labels.voxels_kji.any():
         return []
     grids = CaseGrids(scan, labels)
@@ -54,7 +67,11 @@ def places_to_check(
         progress.update(f"Looking at the {organ.name}", 0.3 + 0.7 * index / len(organs))
         if crop := Crop.around(grids.coarse_scan, grids.coarse_labels_kji == organ.value):
             least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(grids.coarse_labels_kji == organ.value) / 1000)
-            places = _of_organ(crop, grids.coarse_labels_kji[crop.box], organ, scheme, uncertainty)
+            labels_kji = grids.coarse_labels_kji[crop.box]
+            places = list(_of_organ(crop, labels_kji, organ, scheme, uncertainty))
+            if earlier:
+                gained = (labels_kji == organ.value) & (grids.coarse(earlier.labels)[crop.box] != organ.value)
+                places += rests_of_lesions(crop, _at_serious(crop, gained, earlier.places), labels_kji == 0, organ.name)
             found += (_with_sure_repair(place, organ, labels) for place in places if place.expected_ml >= least_ml)
     return _ranked([place for place in found if (place.organ, place.kind) not in implied])
 
@@ -83,18 +100,32 @@ def _of_organ(
     for check, hole in itertools.islice(empty, MOST_PER_ORGAN):
         if check.strength >= SUSPECT - 1:
             yield _defect(crop, hole, organ, check, Repair.FILL)
-    body = mask.copy()
-    for check, stray in () if is_lesion(organ.name) else stray_components(crop, mask, organ):
-        place = _defect(crop, stray, organ, check, Repair.REMOVE if check.kind == "island" else None)
-        if neighbour := _touched_organ(stray, labels_kji, scheme):
+    strays = [] if is_lesion(organ.name) else list(stray_components(crop, mask, organ))
+    body = mask & ~np.any([stray for _, stray in strays], axis=0)
+    apart_mm = crop.depth_mm(~body) if strays else body
+    for check, stray in strays:
+        place, gap_mm = _defect(crop, stray, organ, check, None), apart_mm[stray].min()
+        if gap_mm > _OWN_PART_MM and (neighbour := _touched_organ(stray, labels_kji, scheme)):
             reason = f"{check.reason.removesuffix('.')}, against the {neighbour.name}."
             place = replace(place, reason=reason, repair=Repair.GIVE, to_organ=neighbour.name)
-        body &= ~stray
+        elif gap_mm > _OWN_PART_MM + place.radius_mm and check.kind == "island":
+            place = replace(place, repair=Repair.REMOVE)
         yield place
     if anatomy_of(organ):
         yield from filled_indentations(crop, body, unlabelled, organ.name)
+        yield from cut_lesions(crop, body, unlabelled, organ.name)
+        yield from enclosed_fat(crop, body, organ.name)
     if uncertainty and (log_odds := uncertainty.on(crop.scan, crop.box, organ.name)) is not None:
         yield from uncertain_regions(crop, mask, unlabelled, mask & ~body, log_odds, organ.name)
+
+
+def _at_serious(crop: Crop, changed: Array, places: list[Place]) -> Array:
+    """The connected components of a change that reach a serious place."""
+    components, count = ndimage.label(changed)
+    is_there = np.zeros(count + 1, bool)
+    for place in (place for place in places if place.is_serious):
+        is_there[components[changed & (crop.distance_mm(crop.voxel_at(place.position_ras)) < place.reach_mm)]] = True
+    return np.asarray(is_there[components])
 
 
 def _defect(crop: Crop, region: Array, organ: Organ, check: CheckResult, repair: Repair | None) -> Place:
@@ -104,14 +135,14 @@ def _defect(crop: Crop, region: Array, organ: Organ, check: CheckResult, repair:
 
 
 def _with_sure_repair(place: Place, organ: Organ, labels: Volume) -> Place:
-    """At full resolution, a hole may have a thin channel and a component a thin bridge. Then a click repairs it."""
+    """At full resolution, a hole may have a thin channel, and a click adds it. A component may have a thin bridge."""
     if not place.has_exact_repair:
         return place
     if repair_region(place, organ, labels, labels.voxels_kji[repair_box(place, labels)]) is not None:
         return place
-    return replace(
-        place, repair=Repair.CLICK_INSIDE if place.repair == Repair.FILL else Repair.CLICK_OUTSIDE, to_organ=""
-    )
+    if place.repair == Repair.FILL:
+        return replace(place, repair=Repair.ADD, stroke_ras=(place.position_ras,))
+    return replace(place, repair=None, to_organ="")
 
 
 def _touched_organ(component: Array, labels_kji: Array, scheme: LabelScheme) -> Organ | None:
@@ -127,7 +158,7 @@ def _ranked(found: list[Place]) -> list[Place]:
         twins = [index for index, other in enumerate(kept) if _are_one(place, other)]
         if not twins:
             kept.append(place)
-        elif twins and place.has_exact_repair and not kept[twins[0]].has_exact_repair:
+        elif place.repair and (not kept[twins[0]].repair or place.has_exact_repair > kept[twins[0]].has_exact_repair):
             kept[twins[0]] = replace(place, expected_ml=kept[twins[0]].expected_ml)
     counts, weighted = Counter[str](), []
     for place in kept:

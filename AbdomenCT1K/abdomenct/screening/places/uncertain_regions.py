@@ -9,16 +9,13 @@ from abdomenct.core.files.uncertainty import CERTAIN_LOG_ODDS
 from abdomenct.core.volume import Array
 from abdomenct.screening.checks import FAT_HU
 from abdomenct.screening.crops import Crop
-from abdomenct.screening.features import ml_text, point_at
-from abdomenct.screening.places.place import Place, Repair, extent
+from abdomenct.screening.places.place import Place, extent
 from abdomenct.screening.tissue_features import Tissue
 
 _AROUND_MM, _RIM_MM = 8.0, 3.0
 _SIGHT_MM = 25.0  # One look covers this much around a position.
 _REGIONS = 4
 _OVERRULED_LOG_ODDS, _OVERRULED_SHARE = 0.5, 0.3
-_TAKEN_IN = "unsure inside", Repair.CLICK_OUTSIDE, "The {name}'s border is uncertain, and may take in {size}."
-_LEFT_OUT = "unsure outside", Repair.CLICK_INSIDE, "The {name}'s border is uncertain, and may leave out {size}."
 
 
 def uncertain_regions(
@@ -27,29 +24,25 @@ def uncertain_regions(
     """``strays`` are the mask's components that have a place already."""
     # Where the labels are no longer the model's, a person or the post-processing has decided.
     overruled = (np.where(mask, -log_odds, log_odds) > _OVERRULED_LOG_ODDS) & (mask | unlabelled)
-    decided = ndimage.maximum_filter(_smoothed(crop, overruled, _RIM_MM) > _OVERRULED_SHARE, 5)
+    decided = ndimage.maximum_filter(crop.smoothed(overruled, _RIM_MM) > _OVERRULED_SHARE, 5)
     wrong = _chance_of_error(crop, mask, log_odds) * ~(decided | overruled | ndimage.maximum_filter(strays, 9))
     sides = {True: wrong * mask, False: wrong * (unlabelled & (crop.hu > FAT_HU))}
     # Smoothing suppresses the thin rim in which any model is unsure.
-    weights = np.add(*(chances * _smoothed(crop, chances**2, _AROUND_MM) for chances in sides.values()))
-    thickness = {
-        is_labelled: _smoothed(crop, chances, _RIM_MM) * (chances > 0) for is_labelled, chances in sides.items()
-    }
-    grid_kji = np.indices(mask.shape, sparse=True)
+    weights = np.add(*(chances * crop.smoothed(chances**2, _AROUND_MM) for chances in sides.values()))
+    thickness = {is_labelled: crop.smoothed(chances, _RIM_MM) * (chances > 0) for is_labelled, chances in sides.items()}
     for _ in range(_REGIONS):
         peak = np.unravel_index(weights.argmax(), mask.shape)
         if not weights[peak]:
             return
-        is_labelled = bool(mask[peak])
-        in_sight = sum(((grid_kji[axis] - peak[axis]) * crop.spacing_mm[axis]) ** 2 for axis in range(3)) < _SIGHT_MM**2
-        components, _count = ndimage.label(in_sight & (thickness[is_labelled] >= 0.6 * thickness[is_labelled][peak]))
+        is_labelled, apart_mm = bool(mask[peak]), crop.distance_mm(peak)
+        is_thick = thickness[is_labelled] >= 0.6 * thickness[is_labelled][peak]
+        components, _count = ndimage.label(is_thick & (apart_mm < _SIGHT_MM))
         region = components == components[peak]
-        position_ras = point_at(crop.scan, np.add(peak, [part.start for part in crop.box]))
-        kind, repair, reason = _TAKEN_IN if is_labelled else _LEFT_OUT
-        reason = reason.format(name=name, size=ml_text(crop.ml(region)))
         expected_ml = float(wrong[region].sum()) * crop.scan.voxel_ml
-        yield Place(name, kind, reason, *extent(crop, region, position_ras), expected_ml, repair)
-        weights[in_sight] = 0
+        # Which way the border is wrong is a guess, and a click made on that guess mostly does harm.
+        reason = f"The model is unsure of the {name}'s border here."
+        yield Place(name, "unsure", reason, *extent(crop, region, crop.point_at(peak)), expected_ml)
+        weights[apart_mm < _SIGHT_MM] = 0
 
 
 def _chance_of_error(crop: Crop, mask: Array, log_odds: Array) -> Array:
@@ -59,12 +52,8 @@ def _chance_of_error(crop: Crop, mask: Array, log_odds: Array) -> Array:
     protrudes or is indented there, and that the model is unsure all round it.
     """
     sureness, unlike = np.abs(log_odds), Tissue(crop, mask).dissimilarity.clip(0, 4)
-    surrounded = _smoothed(crop, mask, _AROUND_MM)
-    unsure_around = _smoothed(crop, 2 * special.expit(-sureness / 1.5), _AROUND_MM)
+    surrounded = crop.smoothed(mask, _AROUND_MM)
+    unsure_around = crop.smoothed(2 * special.expit(-sureness / 1.5), _AROUND_MM)
     taken_in = -0.8 - 0.42 * sureness + 0.38 * unlike - 3.0 * surrounded + 10.3 * unsure_around
     left_out = -0.1 - 0.44 * sureness - 0.55 * unlike + 1.8 * surrounded + 0.5 * unsure_around
     return np.asarray(special.expit(np.where(mask, taken_in, left_out)) * (sureness < CERTAIN_LOG_ODDS - 0.5))
-
-
-def _smoothed(crop: Crop, values: Array, sigma_mm: float) -> Array:
-    return np.asarray(ndimage.gaussian_filter(values, sigma_mm / crop.spacing_mm, output=np.float32, truncate=2.5))
