@@ -57,7 +57,8 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         draft = self.draft_box = DraftBox(actions, self.editor_box.edit, self._make_ready)
         self.engine_box, self.finding_bar = EngineBox(), FindingBar(actions)
         self.place_bar = PlaceBar(actions, self.editor_box.editor)
-        actions.before_saving.insert(0, OpenOutline(self.editor_box.editor).settle)
+        self.open_outline = OpenOutline(self.editor_box.editor)
+        actions.before_saving.insert(0, self.open_outline.settle)
         self.tabs = SegmentTabs(actions, self.editor_box, draft, self.review_box, self.engine_box)
         # From the top, in the order of the loop: the case, what is wrong with it, and the tools that mend it.
         above_tools = column(self.case_bar.widget, draft.status, self.finding_bar.widget, self.place_bar.widget)
@@ -75,6 +76,8 @@ class AbdomenCT1KSegmentWidget(ScriptedLoadableModuleWidget, VTKObservationMixin
         self.editor_box.enter()
 
     def exit(self) -> None:
+        if self.parent.window().visible:  # Not while Slicer quits.
+            self.open_outline.settle_on_leaving()
         self.editor_box.exit()
 
     def cleanup(self) -> None:

@@ -3,18 +3,20 @@
 import numpy as np
 import qt
 import slicer
-from slicer_mouse import press_key
+from slicer_mouse import click, click_tool, press_key
 from slicer_support import DATA, WorkspaceTest, needs_data
 
 from abdomenct import Source, init_project, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.project.revisions import State
+from abdomenct.project.uncertainties import kept_uncertainty
 from abdomenct.screening.places.place import Repair
 from AbdomenCT1KLib.logic.framing import distance_from_slice_mm
 from AbdomenCT1KLib.logic.scene import add_volume, as_shown
 from AbdomenCT1KLib.panels.views import jump_to
-from support.places import faulty_abdomen
-from support.screening import LIVER, SCHEME, abdomen
+from AbdomenCT1KSegmentLib.panels.first_look import slice_offsets
+from support.places import faulty_abdomen, with_lesion_left_out
+from support.screening import LIVER, SCHEME, SPLEEN, abdomen
 
 NEXT, REPAIR, SHEET = qt.Qt.Key_D, qt.Qt.Key_E, qt.Qt.Key_C
 
@@ -94,6 +96,79 @@ class PlaceBarTest(WorkspaceTest):
         left_kji = session.nodes.labels()[0].voxels_kji
         self.assertTrue(left_kji[painted].all())
         self.assertEqual(left_kji[place.voxel_kji(scan)], 0)
+
+    def test_a_search_that_ends_leaves_the_organ_and_views_of_a_user_who_has_begun(self):
+        scan, labels, _lesion = with_lesion_left_out()
+        bar, _session = self.open_cases(a=(scan, labels))
+        self.assertTrue(bar.places.current.is_serious)  # Left alone, it opens there.
+        red = slicer.util.getNode("vtkMRMLSliceNodeRed")
+        beginnings = {
+            "selects": lambda: click_tool(self.editor, "spleen"),
+            "clicks": lambda: click(slicer.util.arrayFromVTKMatrix(red.GetSliceToRAS())[:3, 3]),
+            "scrolls": lambda: red.SetSliceOffset(red.GetSliceOffset() + 12),
+        }
+        for name, begin in beginnings.items():
+            with self.subTest(name):
+                self.editor.setActiveEffect(None)
+                self.idle(0.1)
+                self.segment_panel.actions.close_case()
+                session = self.open_row(0)
+                self.assertTrue(bar.places.is_searching)
+                begin()
+                chosen = self.editor.currentSegmentID(), slice_offsets()
+                self.assertTrue(any(place.is_serious for place in self.ready_bar().places.offered))
+                self.assertEqual((self.editor.currentSegmentID(), slice_offsets(), bar.places.current), (*chosen, None))
+        session.reload()  # New labels, as from a completion, are searched anew.
+        self.idle(0.1)
+        self.assertEqual((slice_offsets(), self.ready_bar().places.current), (chosen[1], None))
+
+    def test_a_repair_on_one_slice_is_no_drawing_and_no_click(self):
+        scan, _, wrong = faulty_abdomen()
+        _, right = abdomen(step=2)
+        stray = (wrong.voxels_kji == SPLEEN.value) & (right.voxels_kji == 0)
+        k = stray.sum(axis=(1, 2)).argmax()
+        right.voxels_kji[k][stray[k]] = SPLEEN.value
+        bar, session = self.open_cases(a=(scan, right))
+        self.step_to(bar, Repair.REMOVE)
+        self.editor.setActiveEffectByName("Paint")
+        for change in (lambda: press_key(REPAIR), self.editor.undo, self.editor.redo):
+            change()
+            self.idle(0.15)
+            self.assertEqual(session.nodes.labels()[1], {})
+        self.assertFalse(session.nodes.labels()[0].voxels_kji[stray].any())
+        stored = session.save()
+        self.assertEqual((stored.drawn_slices, stored.comment), ({}, ""))
+
+    def test_leaving_for_the_worklist_or_another_module_asks_about_an_open_outline(self):
+        _bar, session = self.open_cases(a=abdomen(step=2))
+        view = slicer.app.layoutManager().sliceWidget("Red")
+        centre_ras = slicer.util.arrayFromVTKMatrix(view.mrmlSliceNode().GetSliceToRAS())[:3, 3]
+        for leave in (lambda: press_key(qt.Qt.Key_L, qt.Qt.ControlModifier), lambda: self.open_panel("Data")):
+            self.open_panel("AbdomenCT1KSegment")
+            self.editor.setCurrentSegmentID(session.nodes.segment_id(SPLEEN))
+            self.editor.setActiveEffectByName("Draw")
+            click(*(centre_ras + corner for corner in ((0, 0, 0), (40, 0, 0), (40, 40, 0), (0, 40, 0))))
+            self.assertFalse(session.is_modified)
+            with self.answering("Apply") as asked:
+                leave()
+            self.assertIn("not applied", asked[0])
+            self.assertNotEqual(slicer.util.selectedModule(), "AbdomenCT1KSegment")
+            self.assertTrue(session.is_modified)
+            session.discard_edits()
+
+    def test_a_draft_in_a_case_keeps_its_uncertainty_only_once_it_is_saved(self):
+        _bar, session = self.open_cases(a=abdomen(step=2))
+        draft = self.segment_panel.draft_box
+        draft.segment_button.click()
+        self.wait_until(lambda: not draft.job_view.busy)
+        self.idle(0.1)
+        self.assertTrue(any("unsure" in place.kind for place in self.ready_bar().places.offered))
+        self.assertFalse((session.case.project.folder / "uncertainty").exists())
+        session.save()
+        self.assertTrue(kept_uncertainty(session.case))
+        session.restore(1)
+        self.idle(0.1)
+        self.assertFalse(any("unsure" in place.kind for place in self.ready_bar().places.offered))
 
     def test_a_draft_outside_a_project_has_places_and_a_click_on_the_sheet_goes_there(self):
         draft = self.open_panel("AbdomenCT1KSegment").draft_box

@@ -12,7 +12,8 @@ from abdomenct import AbdomenCTError, Source, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.files.uncertainty import Uncertainty, read_uncertainty, write_uncertainty
 from abdomenct.core.resampling import whole_box
-from abdomenct.project.uncertainties import kept_uncertainty
+from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.uncertainties import keep_uncertainty, kept_uncertainty
 from abdomenct.screening.features import voxel_at
 from abdomenct.screening.places.place import Repair
 from abdomenct.screening.places.repairs import repair_box, repair_region
@@ -154,6 +155,32 @@ def test_drafting_keeps_an_uncertainty_that_fits_the_draft(tmp_path, run):
 
     (project.folder / "uncertainty/a.npz").write_bytes(b"PK cut short")
     assert kept_uncertainty(project.case("a")) is None
+
+
+def test_an_uncertainty_serves_only_its_draft_and_corrections_of_it(tmp_path):
+    scan, labels = abdomen(step=3)
+    other = labels.with_voxels(labels.voxels_kji * (labels.voxels_kji != PANCREAS.value))
+    write_volume(tmp_path / "scans/a.nii", scan)
+    write_volume(tmp_path / "labels/a.nii", other)
+    case = abdomenct.init_project(tmp_path / "project", Source(tmp_path / "scans")).project.case("a")
+
+    def save(state, origin, parent, voxels):
+        return case.history.save(Revision("Ada", state, origin, ["liver"], parent, "starter"), voxels)
+
+    keep_uncertainty(case, save(State.DRAFTED, Origin.MODEL, 0, labels), Uncertainty({"liver": labels}))
+    assert kept_uncertainty(case)
+    abdomenct.add_cases(case.project.folder, Source(tmp_path / "scans", tmp_path / "labels", replace=True))
+    assert case.history.latest().from_file and not kept_uncertainty(case)
+    save(State.IN_PROGRESS, Origin.EDITED, 2, other)
+    assert not kept_uncertainty(case)
+    case.history.restore(1, 3, "Ada")
+    assert kept_uncertainty(case)
+    save(State.IN_PROGRESS, Origin.EDITED, 4, other)
+    assert kept_uncertainty(case)
+    save(State.DRAFTED, Origin.MODEL, 5, labels)  # The edit was undone.
+    assert kept_uncertainty(case)
+    save(State.DRAFTED, Origin.MODEL, 6, other)  # Another draft, which kept no uncertainty.
+    assert not kept_uncertainty(case)
 
 
 def test_a_damaged_or_newer_uncertainty_is_named(tmp_path):

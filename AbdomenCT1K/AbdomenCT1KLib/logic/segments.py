@@ -1,6 +1,7 @@
 """Between a segmentation node and a drawing."""
 
 import json
+import uuid
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _LABELMAP = "Binary labelmap"
 _CODED_TAG = "AbdomenCT1K.Coded"
 _DRAWN_TAG = "AbdomenCT1K.DrawnSlices"
 _CLICKS_TAG = "AbdomenCT1K.Clicks"
+_DRAFT_TAG = "AbdomenCT1K.Draft"
 _WRITES = "AbdomenCT1K.Writes"
 _MOST_POINTS = 200_000
 OVERLAY_FILL_OPACITY, OVERLAY_OUTLINE_PX = 0.25, 2
@@ -135,6 +137,22 @@ def set_drawn_slices(segment: Node, slices: Slices) -> None:
 def record_click(node: Node, identifier: str, key: str, model: str) -> None:
     segment = node.GetSegmentation().GetSegment(identifier)
     segment.SetTag(_CLICKS_TAG, json.dumps(_tag(segment, _CLICKS_TAG) | {key: model}))
+
+
+def record_repair(node: Node, identifier: str) -> None:
+    """As a click that no model answered: nobody drew it, so it vouches for no slice, also when undone or redone."""
+    record_click(node, identifier, uuid.uuid4().hex[:12], model="")
+
+
+def set_draft_key(node: Node, key: str) -> None:
+    """On the segments, so that it goes when they are replaced, or when the draft is undone."""
+    for segment, _image in _segments_and_images(node):
+        segment.SetTag(_DRAFT_TAG, json.dumps({"key": key}))
+
+
+def draft_key(node: Node) -> str:
+    tags = (_tag(segment, _DRAFT_TAG) for segment, _image in _segments_and_images(node))
+    return next((str(tag["key"]) for tag in tags if tag), "")
 
 
 def clicks_of(node: Node) -> dict[str, str]:

@@ -80,6 +80,7 @@ class Session:
         self.save_undo: Callable[[], None] = lambda: None  # The editor that shows the case sets it.
         self.unseen_places: Callable[[], list[Place]] = list  # The serious ones. The panel of places sets these two.
         self.show_place: Callable[[Place], None] = lambda _place: None
+        self.on_stored: Callable[[Revision], None] = lambda _revision: None  # Whoever drafts into the case sets it.
         self._seconds_spent = 0.0
         self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
         self._activity: object = None
@@ -300,7 +301,7 @@ class Session:
     def _click_notes(self) -> str:
         """For the comment. A field of its own would make the revision unreadable to a colleague with release 0.3.0."""
         clicks = clicks_of(self.nodes.segmentation_node)
-        counts = Counter(model for key, model in clicks.items() if key not in self._saved_clicks)
+        counts = Counter(model for key, model in clicks.items() if model and key not in self._saved_clicks)
         return " ".join(
             f"Corrected with {count} click{'s' * (count > 1)} (model {model})." for model, count in counts.items()
         )
@@ -338,6 +339,7 @@ class Session:
         self._revisions.append(stored)
         self._draft_notes, self._saved_clicks = "", clicks_of(self.nodes.segmentation_node)
         self._parent, self.saved_labels, self._seconds_spent = stored.number, labels, 0.0
+        self.on_stored(stored)
         return stored
 
     def _renew_claim(self) -> None:

@@ -104,7 +104,9 @@ class Actions:
 
     def show_worklist(self) -> None:
         """The case stays open, with its edits."""
-        slicer.util.selectModule("AbdomenCT1K")
+        with self.acting():
+            self._settle_panels()
+            slicer.util.selectModule("AbdomenCT1K")
 
     def close_case(self) -> None:
         with self.acting():

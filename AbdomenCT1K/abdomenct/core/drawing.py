@@ -21,7 +21,7 @@ class Segment:
     style: SegmentStyle  # Its value is the segment's within its layer, and says nothing of its organ.
     layer: int
     drawn_slices: Slices = field(default_factory=dict)
-    clicks: dict[str, str] = field(default_factory=dict)  # Each click's key, and the model that answered it.
+    clicks: dict[str, str] = field(default_factory=dict)  # Each click's key, and the model that answered it, if any.
 
     def value_in(self, scheme: LabelScheme) -> int | None:
         return value_of_segment(self.style.name, self.style.terminology, scheme)

@@ -84,7 +84,7 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     prediction = predictor.run_network(scan, progress, orientation=HEADER if case.has_confirmed_header else None)
     yield 0
     labels, removed = prediction.labels(progress), prediction.removed
-    keep_uncertainty(case, prediction.uncertainty())
+    uncertainty = prediction.uncertainty()
     del scan, prediction  # Writing copies the labels.
     volumes_ml = predictor.model.scheme.volumes_ml(labels)
     # That a model found no spleen does not show that there is none; a person says so on submitting.
@@ -94,4 +94,6 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     draft = Revision(
         current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=result.notes
     )
-    return replace(result, output=case.history.labels_path(case.history.save_if_current(draft, labels).number))
+    stored = case.history.save_if_current(draft, labels)
+    keep_uncertainty(case, stored, uncertainty)
+    return replace(result, output=case.history.labels_path(stored.number))

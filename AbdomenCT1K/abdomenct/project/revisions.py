@@ -26,6 +26,7 @@ from abdomenct.project.damage import DamagedCaseError, Fault, faults_reading, na
 _REVISION_FILE = "revision.json"
 _LABELS_FILE = "labels.nii.gz"
 _NUMBER = re.compile(r"(?!0{6})[0-9]{6}")
+_RESTORED = "Restored revision "
 _LOST = ".lost"  # After a number: an empty file, by which a repair accepts that the revision is gone.
 
 # How much is read: only the newest revision's record and the ends of its labels; those of all; or every voxel too.
@@ -75,6 +76,12 @@ class Revision:
     def is_a_persons(self) -> bool:
         """Whether someone drew or judged it, and did not just start a model or an import."""
         return not self.from_file and (self.state != State.DRAFTED or self.parent > 0)
+
+    @property
+    def restored(self) -> int:
+        """The revision whose labels this one brought back; 0 for none."""
+        match = re.fullmatch(f"{_RESTORED}([0-9]+)", self.comment)
+        return int(match[1]) if match else 0
 
     def again(self, author: str, parent: int, comment: str) -> "Revision":
         """A new revision for the same labels, which nobody has judged."""
@@ -159,7 +166,7 @@ class History:
 
     def restore(self, number: int, latest_seen: int, author: str) -> Revision:
         """An earlier revision's labels as the newest."""
-        revision = self.revision(number).again(author, latest_seen, f"Restored revision {number}")
+        revision = self.revision(number).again(author, latest_seen, f"{_RESTORED}{number}")
         return self.save_if_current(revision, self.labels(number))
 
     def note_lost(self, number: int) -> None:

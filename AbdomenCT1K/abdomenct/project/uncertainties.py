@@ -4,23 +4,50 @@ It lies outside the case's folder, where earlier releases would take it for dama
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.uncertainty import Uncertainty, read_uncertainty, write_uncertainty
 from abdomenct.project.project import Case
+from abdomenct.project.revisions import Origin, Revision, State
 
 
-def keep_uncertainty(case: Case, uncertainty: Uncertainty) -> None:
+def keep_uncertainty(case: Case, revision: Revision, uncertainty: Uncertainty) -> None:
+    """``revision`` is the first stored one that holds the draft, or a correction of it."""
     with suppress(AbdomenCTError, OSError):
         _path(case).parent.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share locally.
-        write_uncertainty(_path(case), uncertainty)
+        write_uncertainty(_path(case), replace(uncertainty, source=_source(case, revision)))
 
 
 def kept_uncertainty(case: Case) -> Uncertainty | None:
+    """None unless the case's newest labels are the draft that it came from, or a correction of that."""
     with suppress(AbdomenCTError, OSError):
-        return read_uncertainty(_path(case))
+        if (uncertainty := read_uncertainty(_path(case))) is None:
+            return None
+        redrafted: list[int] = []  # Each is another draft, or the same one after edits that were undone.
+        for revision in _lineage(case.history.all()):
+            if uncertainty.source == _source(case, revision):
+                numbers = [revision.number, *redrafted] if redrafted else []
+                return None if len({case.history.labels(n).fingerprint() for n in numbers}) > 1 else uncertainty
+            if revision.state == State.DRAFTED and not revision.restored:
+                redrafted.append(revision.number)
     return None
+
+
+def _lineage(revisions: list[Revision]) -> list[Revision]:
+    """The newest revision and those that its labels were made from, newest first, until labels came from a file."""
+    lineage, wanted = [], revisions[-1].number if revisions else 0
+    for revision in reversed(revisions):
+        if revision.number == wanted and not (revision.from_file or revision.origin == Origin.IMPORTED):
+            lineage.append(revision)
+            wanted = revision.restored or revision.parent
+    return lineage
+
+
+def _source(case: Case, revision: Revision) -> str:
+    """A case that was deleted and added again uses the same numbers."""
+    return f"{revision.number} {revision.time} {case.scan_fingerprint()}"
 
 
 def _path(case: Case) -> Path:

@@ -38,7 +38,7 @@ from AbdomenCT1KLib.logic.segments import add_segmentation, write_drawing
 from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KSegmentLib.logic.loaded_scan import CheckedScan, LoadedScan, source_file
-from AbdomenCT1KSegmentLib.logic.place_search import DraftRecord, remember_draft
+from AbdomenCT1KSegmentLib.logic.place_search import DraftRecord, keep_uncertainty_once_saved, remember_draft
 
 _LABELS_FILE, _SCHEME_FILE = "labels.nii", "scheme.json"
 _SAMPLE_TIMEOUT_S = 5  # Cancel waits for it.
@@ -111,6 +111,7 @@ def start_case_draft(session: Session, settings: DraftSettings, engine: Engine) 
 
     def take(labels_kji: Array, scheme: LabelScheme, _read: CheckedScan) -> Node:
         session.take_draft(labels_kji, scheme.organs, Path(settings.model).name, job.results[-1]["notes"])
+        keep_uncertainty_once_saved(session)
         return session.nodes.segmentation_node
 
     job: ProcessJob = _start(session.nodes.volume_node, read, settings, engine, session.scheme, take)

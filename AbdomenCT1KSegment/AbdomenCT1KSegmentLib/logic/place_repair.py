@@ -8,7 +8,7 @@ from abdomenct.core.drawing import Layer
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.screening.places.place import Place, Repair
 from abdomenct.screening.places.repairs import repair_box, repair_region
-from AbdomenCT1KLib.logic.segments import modifier_image
+from AbdomenCT1KLib.logic.segments import modifier_image, record_repair
 from AbdomenCT1KSegmentLib.logic.click_session import Draft, Editor
 from AbdomenCT1KSegmentLib.logic.edit_log import EditLog
 from AbdomenCT1KSegmentLib.logic.place_list import PlaceList
@@ -43,4 +43,5 @@ def apply_repair(
     changed = np.count_nonzero(places.labels_in(edits.drawing, box) != before_kji)
     if not changed:
         raise AbdomenCTError("The editor's masking settings keep this place from being changed; look at them.")
+    record_repair(places.segmentation_node, own[0].identifier)
     return int(changed) * places.scan.voxel_ml

@@ -10,15 +10,16 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Volume
 from abdomenct.project.project import Case
+from abdomenct.project.revisions import Revision
 from abdomenct.project.uncertainties import keep_uncertainty, kept_uncertainty
 from abdomenct.screening.places.search import Found, places_to_check
 from abdomenct.screening.verdicts import is_marked_right, label_digest
 from AbdomenCT1KLib.logic.scene import Node, as_shown
+from AbdomenCT1KLib.logic.segments import draft_key, set_draft_key
 from AbdomenCT1KLib.logic.session import LoadedCase, Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.logic.workspace import Workspace
 
-_DRAFT_KEY = "AbdomenCT1K.Draft"
 _REMEMBERED_DRAFTS = 5
 
 
@@ -33,14 +34,25 @@ _drafts: OrderedDict[str, DraftRecord] = OrderedDict()
 
 def remember_draft(segmentation_node: Node, record: DraftRecord) -> None:
     """For as long as Slicer runs. A saved scene has no place for it."""
-    segmentation_node.SetAttribute(_DRAFT_KEY, key := uuid.uuid4().hex)
+    set_draft_key(segmentation_node, key := uuid.uuid4().hex)
     _drafts[key] = record
     if len(_drafts) > _REMEMBERED_DRAFTS:
         _drafts.popitem(last=False)
 
 
 def remembered_draft(segmentation_node: Node) -> DraftRecord | None:
-    return _drafts.get(segmentation_node.GetAttribute(_DRAFT_KEY) or "")
+    return _drafts.get(draft_key(segmentation_node))
+
+
+def keep_uncertainty_once_saved(session: Session) -> None:
+    """That of a draft made in this Slicer, since the case may be opened again in another."""
+
+    def keep(revision: Revision) -> None:
+        if (draft := remembered_draft(session.nodes.segmentation_node)) and draft.uncertainty:
+            keep_uncertainty(session.case, revision, draft.uncertainty)
+            session.on_stored = lambda _revision: None
+
+    session.on_stored = keep
 
 
 def start_search(
@@ -59,8 +71,6 @@ def start_search(
         return is_marked_right(case, organ, label_digest(labels.reoriented("RAS").voxels_kji == organ.value))
 
     def search(progress: Progress) -> Found:
-        if case and uncertainty:  # It was drafted in this Slicer, and the case may be opened again in another.
-            keep_uncertainty(case, uncertainty)
         known = uncertainty or (kept_uncertainty(case) if case else None)
         places = places_to_check(with_air_for_nan(scan), labels, scheme, known, progress=progress, earlier=earlier)
         confirmed = {name for name in {place.organ for place in places} if is_confirmed(scheme.find(name))}

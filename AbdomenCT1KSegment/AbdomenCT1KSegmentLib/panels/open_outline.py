@@ -5,7 +5,7 @@ from typing import Any
 from slicer.i18n import tr as _
 
 from AbdomenCT1KLib.panels import keys
-from AbdomenCT1KLib.panels.dialogs import ask
+from AbdomenCT1KLib.panels.dialogs import CancelledError, ask
 from AbdomenCT1KLib.panels.keys import Key
 
 
@@ -25,6 +25,13 @@ class OpenOutline:
             for outline in self._outlines():
                 outline.resetPolyData()
                 outline.positionActors()
+
+    def settle_on_leaving(self) -> None:
+        """Slicer's own ways to another module cannot be called off, so the outline goes only if it is discarded."""
+        try:
+            self.settle()
+        except CancelledError:
+            self._apply()
 
     def _outlines(self) -> list[Any]:
         effect = self._editor.activeEffect()

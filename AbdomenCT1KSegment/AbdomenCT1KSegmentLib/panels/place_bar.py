@@ -13,7 +13,7 @@ from abdomenct.screening.places.place import Place
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.framing import distance_from_slice_mm, is_in_sight
 from AbdomenCT1KLib.logic.ring import add_ring
-from AbdomenCT1KLib.logic.scene import Node, nodes_of_class, remove_node, volume_state
+from AbdomenCT1KLib.logic.scene import Node, remove_node, volume_state
 from AbdomenCT1KLib.panels import keys
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.actions import Actions
@@ -22,6 +22,7 @@ from AbdomenCT1KLib.panels.notice import Notice
 from AbdomenCT1KLib.panels.views import jump_to, slice_widgets
 from AbdomenCT1KSegmentLib.logic.place_list import PlaceList
 from AbdomenCT1KSegmentLib.logic.place_search import SearchAhead
+from AbdomenCT1KSegmentLib.panels.first_look import FirstLook, slice_offsets
 from AbdomenCT1KSegmentLib.panels.place_repairs import repair, repair_title
 from AbdomenCT1KSegmentLib.panels.sheet_view import SheetView
 
@@ -38,7 +39,7 @@ class PlaceBar:
         self.mark_node: Node = None
         self._marked: Place | None = None
         self._followed: object = None
-        self._views_at_start: list[float] | None = None
+        self._first_look = FirstLook(editor)
         self._views_under_sheet: list[float] = []
         self._version = 0
         self._message = ""
@@ -78,6 +79,7 @@ class PlaceBar:
         if self.places:
             self.places.close()
         self.places = self._followed = None
+        self._first_look.end()
         self._mark(None)
         self.sheet_view.hide()
 
@@ -108,6 +110,7 @@ class PlaceBar:
     def _tick(self) -> None:
         with reported_to(self._show_error):
             self._follow_editor()
+            self._first_look.poll()
             if self.places and self.places.poll():
                 self._message = ""
                 self._preview_serious()
@@ -115,7 +118,7 @@ class PlaceBar:
             if not (is_searching := bool(self.places and self.places.is_searching)):
                 self.ahead.poll()
             self._timer.interval = _SEARCHING_TICK_MS if is_searching else _TICK_MS
-            if self.sheet_view.sheet and _slice_offsets() != self._views_under_sheet:
+            if self.sheet_view.sheet and slice_offsets() != self._views_under_sheet:
                 self.sheet_button.checked = False  # Something is being shown there, such as a note or the changes.
             self._update_sheet()
 
@@ -127,33 +130,34 @@ class PlaceBar:
         followed = (session, volume_node, node, volume_state(volume_node)) if is_there else None
         if followed == self._followed:
             return
+        is_same_case = self.places and self.places.segmentation_node is node
         self.leave_scene()
-        self._followed, self._message, self._views_at_start = followed, "", None
+        self._followed, self._message = followed, ""
         with reported_to(self._show_error):
             if followed and session:
                 self.places = PlaceList(volume_node, node, session.case, self.ahead.take(session))
                 session.unseen_places, session.show_place = self._unseen_serious, self._show_before_submitting
             elif followed:
                 self.places = PlaceList(volume_node, node)
+            if followed and not is_same_case:
+                self._first_look.begin(node, awaits_draft=bool(session and not session.revision))
             if self.places and self.places.poll():
                 self._preview_serious()
-            self._views_at_start = _slice_offsets()
         self._update()
 
     def _preview_serious(self) -> None:
-        """The views go to a serious place by themselves, unless something else has placed them."""
+        """A case opens on a serious place, unless the user has begun, or a finding or a note has placed the views."""
         places, session = self.places, self._actions.workspace.session
-        if not places or places.is_searching or places.is_edited or places.current:
-            if places and places.is_searching:  # A draft has just come, and has placed the views anew.
-                self._views_at_start = _slice_offsets()
+        if not (places and self._first_look.poll()) or places.is_searching or places.current:
             return
         is_placed = self._actions.finding or (session and session.correction_asked)
-        is_moved = self._views_at_start not in (None, _slice_offsets())
         first = next((place for place in places.unseen if place.is_serious), None)
-        if first and not (is_placed or is_moved):
+        if first and not is_placed:
             places.preview(first)
             jump_to(places.world_ras(first.position_ras))
             self._select(places, first.organ)
+        if first or not self._first_look.awaits_draft:
+            self._first_look.end()
 
     def _unseen_serious(self) -> list[Place]:
         unseen = self.places.unseen_serious() if self.places else []
@@ -211,7 +215,7 @@ class PlaceBar:
     def _update_sheet(self) -> None:
         if self.places and self.sheet_button.checked and slicer.util.selectedModule() == _MODULE:
             self.sheet_view.show(self.places, self._version)
-            self._views_under_sheet = _slice_offsets()
+            self._views_under_sheet = slice_offsets()
         else:
             self.sheet_view.hide()
 
@@ -244,7 +248,3 @@ def _describe(places: PlaceList) -> tuple[str, str]:
     if offered:
         return _("No place is left"), _("{key} goes through them again.").format(key=key)
     return _("No place stands out"), _("{key} shows the whole case.").format(key=Key.CONTACT_SHEET.text)
-
-
-def _slice_offsets() -> list[float]:
-    return [view.GetSliceOffset() for view in nodes_of_class(slicer.mrmlScene, "vtkMRMLSliceNode")]

@@ -26,6 +26,7 @@ class Uncertainty:
     """By organ name: its log-odds against the likeliest other class. Outside its volume, it is absent."""
 
     log_odds: dict[str, Volume]
+    source: str = ""  # In a project, the revision and the scan that it belongs to.
 
     def transformed(self, matrix: Array) -> "Uncertainty":
         """For the same scan in other coordinates."""
@@ -53,6 +54,7 @@ def uncertainty_beside(labels_path: Path) -> Path:
 
 def write_uncertainty(path: Path, uncertainty: Uncertainty) -> None:
     arrays = {"format_version": np.array(FORMAT_VERSION), "organs": np.array(list(uncertainty.log_odds), str)}
+    arrays["source"] = np.array(uncertainty.source)
     for index, volume in enumerate(uncertainty.log_odds.values()):
         arrays[f"steps_{index}"] = np.rint(volume.voxels_kji * _STEPS_PER_UNIT).astype(np.int8)
         arrays[f"ijk_to_ras_{index}"] = volume.ijk_to_ras
@@ -72,7 +74,8 @@ def read_uncertainty(path: Path) -> Uncertainty | None:
                 {
                     str(name): Volume(arrays[f"steps_{n}"] / np.float32(_STEPS_PER_UNIT), arrays[f"ijk_to_ras_{n}"])
                     for n, name in enumerate(arrays["organs"])
-                }
+                },
+                str(arrays.get("source", "")),
             )
     except FileNotFoundError:
         return None

@@ -20,7 +20,7 @@ def stroked_slices(
     A dot or a line lies in several slices; ``axis_order`` says which to take. An effect edits a layer in place,
     while undo and redo replace every one.
     """
-    if before.clicks != after.clicks:  # A click vouches for no slice, even if it changes only one.
+    if before.clicks != after.clicks:  # A click or a repair vouches for no slice, even if it changes only one.
         return {}
     earlier = {segment.identifier: segment for segment in before.segments}
     gained: dict[str, tuple[int, int]] = {}
