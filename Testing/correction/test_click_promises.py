@@ -149,19 +149,41 @@ def test_a_small_hole_is_filled_unless_it_is_another_structure(radius_mm, owner,
     assert (corrector.labels.voxels_kji[hole] == expected).all()
 
 
-def test_a_click_deep_in_an_overflow_takes_it_back_but_not_the_draft_or_the_side_of_the_first_click():
-    def never_removes(patch):
-        return bright(patch) if patch.inside else the_opposite(patch)
+@pytest.mark.parametrize("orientation", ["RAS", "LPI", "SLA"])
+def test_the_network_is_shown_which_part_of_the_mask_clicks_added(orientation):
+    shown = []
 
-    scan, ball = ball_scan(30, 2.0, (40,) * 3)
+    def noting(patch):
+        shown.append(patch)
+        return bright(patch)
+
+    scan, ball = ball_scan(30, 2.0, (40, 44, 48))
     draft = np.zeros(ball.shape, np.uint8)
-    draft[:12] = ball[:12]
-    corrector = Corrector(scan, scan.with_voxels(draft), network=never_removes)
-    corrector.click("liver", (20, 20, 10))
-    corrector.click("liver", (20, 20, 27), inside=False)
-    expected = ball.copy()
-    expected[12:, :, 19:] = False
-    assert np.array_equal(corrector.labels.voxels_kji, expected)
+    draft[:14, :20] = ball[:14, :20]
+    scan, draft = scan.reoriented(orientation), scan.with_voxels(draft).reoriented(orientation)
+    corrector = Corrector(scan, draft, network=noting)
+    middle = np.array(scan.voxels_kji.shape) // 2
+    corrector.click("liver", middle)
+    corrector.click("liver", middle + 3, inside=False)
+    first, second = shown
+    assert not first.clicked.any() and (second.clicked <= second.mask).all()
+    drafted = [np.argwhere(mask > 0.5) for mask in (first.mask, second.mask - second.clicked)]
+    assert np.array_equal(*(voxels - voxels[0] for voxels in drafted))
+
+
+def test_a_coarse_window_does_not_overrule_a_border_that_the_finer_one_saw():
+    def blind_when_coarse(patch):
+        return np.maximum(bright(patch), 1) if patch.newest.any() and patch.spacing_mm.min() > 2.5 else trusting(patch)
+
+    def trusting(patch):
+        return bright(patch) if patch.newest.any() else 8 * patch.mask - 4
+
+    hu = np.zeros((40, 40, 70), np.int16)
+    hu[15:25, 15:25] = 200  # A rod that leaves the first window.
+    corrector = Corrector(Volume(hu, np.diag([2, 2, 2, 1])), network=blind_when_coarse)
+    corrector.click("liver", (20, 20, 35))
+    across = corrector.labels.voxels_kji[8:32, 8:32, 35]
+    assert np.count_nonzero(across != (hu[8:32, 8:32, 35] > 0)) < 40
 
 
 def test_a_click_on_a_huge_scan_touches_only_its_surroundings():

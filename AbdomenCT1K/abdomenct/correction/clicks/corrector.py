@@ -14,7 +14,6 @@ from abdomenct.core.resampling import Box, bounding_box
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
 from abdomenct.core.volume import Array, GeometryError, Volume
 from abdomenct.correction.clicks.network import ClickNetwork, Network
-from abdomenct.correction.clicks.overflow import propose_overflow
 from abdomenct.correction.clicks.proposal import Prompt, connected_to, propose
 
 Point = tuple[int, ...]
@@ -157,24 +156,20 @@ class Corrector:
             _moved(np.reshape(group, (-1, 3)), self._to_turned_ijk) for group in (points, said_inside, said_outside)
         )
         scan = self._turned_scan
-        prompt = Prompt(scan.voxels_kji, self._turned_labels, scan.spacing_kji_mm, value, inside, *turned)
+        newest, kept, refused = turned
 
-        def permitted(box: Box, wanted: Array) -> Array:
-            free = wanted & ((self._labels_kji[box] == value) != inside)
-            free &= ~_mask_of(said_outside if inside else said_inside, box)
-            if self._painted_kji is not None:
-                free &= self._painted_kji[box] == 0
-            return connected_to(_mask_of(wrong_points, box), free)
+        def added(turned_box: Box) -> Array:
+            mask = self._added_by_clicks(value, self._box_turned_back(turned_box))[0]
+            return Volume(mask, self._scan.ijk_to_ras).reoriented("RAS").voxels_kji
 
+        labels = self._turned_labels
+        prompt = Prompt(scan.voxels_kji, labels, scan.spacing_kji_mm, value, inside, newest, kept, refused, added)
         box, wanted = self._turned_back(*propose(self._network, prompt))
-        changed = permitted(box, wanted)
-        if not inside and (changed & self._added_by_clicks(value, box)[0]).any():
-            removed_mm3 = np.count_nonzero(changed) * scan.voxel_ml * 1000
-            if overflow := propose_overflow(self._network, prompt, removed_mm3):
-                wider_box, wanted = self._turned_back(*overflow)
-                wider = permitted(wider_box, wanted & self._added_by_clicks(value, wider_box)[0])
-                if np.count_nonzero(wider) > np.count_nonzero(changed):
-                    box, changed = wider_box, wider
+        free = wanted & ((self._labels_kji[box] == value) != inside)
+        free &= ~_mask_of(said_outside if inside else said_inside, box)
+        if self._painted_kji is not None:
+            free &= self._painted_kji[box] == 0
+        changed = connected_to(_mask_of(wrong_points, box), free)
         tight = bounding_box(changed) or ()
         box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, tight, strict=True))
         before = self._labels_kji[box].copy()
@@ -202,10 +197,13 @@ class Corrector:
         return owners
 
     def _turned_back(self, box: Box, mask: Array) -> tuple[Box, Array]:
+        mask = Volume(mask, self._turned_scan.ijk_to_ras).reoriented(self._scan.orientation).voxels_kji
+        return self._box_turned_back(box), mask
+
+    def _box_turned_back(self, box: Box) -> Box:
         corners = np.array([[part.start for part in box], [part.stop - 1 for part in box]])
         low, high = np.sort(_moved(corners, np.linalg.inv(self._to_turned_ijk)), axis=0).tolist()
-        mask = Volume(mask, self._turned_scan.ijk_to_ras).reoriented(self._scan.orientation).voxels_kji
-        return tuple(slice(start, last + 1) for start, last in zip(low, high, strict=True)), mask
+        return tuple(slice(start, last + 1) for start, last in zip(low, high, strict=True))
 
 
 def _own_copy(labels: AnyImage, scan: Volume, scheme: LabelScheme) -> Array:

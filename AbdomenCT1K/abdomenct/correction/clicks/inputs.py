@@ -1,6 +1,6 @@
 """What the network is given. Training and use share this file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,16 +19,22 @@ class Patch:
     hu: Array
     mask: Array
     others: Array  # Every other structure.
+    clicked: Array  # The part of the mask that earlier clicks added. It is less sure than a draft.
     spacing_mm: Array
     marks: Array  # 1 where the user has said inside, -1 where outside.
     newest: Array  # True on the newest click or stroke. A pass along the border has none.
     inside: bool
 
+    def with_mask(self, mask: Array) -> "Patch":
+        """After a click that leaves this mask."""
+        clicked = (self.clicked + mask - self.mask).clip(0, 1)
+        return replace(self, mask=mask, others=np.minimum(self.others, 1 - mask), clicked=clicked)
+
     def inputs(self) -> tuple[Array, Array]:
         """The image, with its channels first, and the context: the click's direction and the spacing."""
         image = np.zeros((CHANNELS, *self.hu.shape), np.float32)
         image[0] = np.tanh(self.hu / 500) + np.tanh((self.hu - 60) / 120)
-        image[MASK_CHANNEL], image[2] = 2 * self.mask - 1, self.others
+        image[MASK_CHANNEL], image[2] = 2 * self.mask - 1, self.others - self.clicked
         if self.marks.any():
             image[3] = (blur(self.marks, 1.2) * 100).clip(-4, 4)
         sign = 0 if not self.newest.any() else 1 if self.inside else -1

@@ -1,5 +1,6 @@
 """Which voxels a click should change: the network's answer, at a zoom that fits it, on the scan's own grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ _FINEST_MM, _FIRST_MM, _COARSEST_MM, _ZOOM = 1.3, 2.0, 7.0, 1.5  # The sizes of 
 _MARGIN_VOXELS, _MARGIN_MM = 12, 30  # Both sides together: round a stroke or a small object, and round a large one.
 _MOST_VOXELS = 80**3  # In the window that redraws a large object's border.
 _LARGEST_HOLE_ML = 3
+_FINER_SHARE = 0.6
 _SOFT_TISSUE_HU = (-150, 300)
 _THICK, _CUT_OFF_VOXELS = 0.75, 12
 
@@ -33,6 +35,7 @@ class Prompt:
     newest: Array
     said_inside: Array  # Earlier clicks and strokes on this structure.
     said_outside: Array
+    added_by_clicks: Callable[[Box], Array]  # What earlier clicks gave to this structure, in a box.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def propose(network: Network, prompt: Prompt) -> tuple[Box, Array]:
     answer = _ask(network, prompt, _window(prompt, centre, voxel_mm))
     while _is_cut_off(answer) and voxel_mm * _ZOOM < _COARSEST_MM:
         voxel_mm *= _ZOOM
-        answer = _ask(network, prompt, _window(prompt, centre, voxel_mm))
+        answer = _ask(network, prompt, _window(prompt, centre, voxel_mm), finer=answer)
     extent = answer.window.scan_box(bounding_box(answer.change) or ())
     extent_mm = np.array([part.stop - part.start for part in extent]) * prompt.spacing_mm
     if voxel_mm > 1.2 * max(_FIRST_MM, native_mm):
@@ -67,14 +70,21 @@ def propose(network: Network, prompt: Prompt) -> tuple[Box, Array]:
 def _window(prompt: Prompt, centre: Array, voxel_mm: float, extent_mm: Array | None = None) -> Window:
     step = voxel_mm / prompt.spacing_mm
     step[step < 1.25] = 1  # Resampling by so little would only blur.
-    shape = np.full(3, PATCH)
-    if extent_mm is not None:
-        shape = np.maximum(32, 8 * np.ceil(extent_mm / (step * prompt.spacing_mm) / 8).astype(int))
+    spacing_mm = step * prompt.spacing_mm
+    if extent_mm is None:  # As near to a cube in the patient as the network's multiples of 8 allow.
+        shape = np.maximum(24, 8 * np.rint(PATCH * np.cbrt(spacing_mm.prod()) / spacing_mm / 8).astype(int))
+    else:
+        shape = np.maximum(32, 8 * np.ceil(extent_mm / spacing_mm / 8).astype(int))
     return Window(centre, step, shape, prompt.hu.shape)
 
 
-def _ask(network: Network, prompt: Prompt, window: Window, coarse: _Answer | None = None) -> _Answer:
-    """With ``coarse``, the network is shown that answer as the mask, and only redraws its border."""
+def _ask(
+    network: Network, prompt: Prompt, window: Window, coarse: _Answer | None = None, finer: _Answer | None = None
+) -> _Answer:
+    """With ``coarse``, the network is shown that answer as the mask, and only redraws its border.
+
+    ``finer`` is the answer in a smaller window, which the change did not fit in.
+    """
     labels = np.ascontiguousarray(prompt.labels[window.box])
     mask = window.reduce(labels == prompt.value)
     others = window.reduce((labels != 0) & (labels != prompt.value) & (labels != NOT_ANNOTATED))
@@ -82,14 +92,20 @@ def _ask(network: Network, prompt: Prompt, window: Window, coarse: _Answer | Non
     marks = window.marked(prompt.said_inside).astype(np.int8) - window.marked(prompt.said_outside)
     marks[newest] = sign = 1 if prompt.inside else -1
     hu = window.reduce(_hu_in(prompt, window.box, HU_LIMITS))
-    patch = shown = Patch(hu, mask, others, window.step * prompt.spacing_mm, marks, newest, prompt.inside)
+    added = prompt.added_by_clicks(window.box) & (labels == prompt.value)
+    clicked = window.reduce(added) if added.any() else np.zeros_like(mask)
+    patch = shown = Patch(hu, mask, others, clicked, window.step * prompt.spacing_mm, marks, newest, prompt.inside)
     room = 1 - mask if prompt.inside else mask
     if coarse:
         near = coarse.window.sample(_grown(coarse.change), window.positions) > 0.3
         taken = np.clip(0.5 + coarse.window.sample(coarse.logits, window.positions) / 4, 0, 1) * near
         drafted = np.maximum(mask, taken) if prompt.inside else np.minimum(mask, 1 - taken)
-        shown = replace(patch, mask=drafted, others=others * (1 - drafted), newest=np.zeros_like(newest))
+        shown = replace(patch.with_mask(drafted), newest=np.zeros_like(newest))
     logits = sign * network(shown)
+    if finer:  # Large voxels hide thin borders, so the change would run through them without the finer view's vote.
+        middle = blur(np.pad(np.ones(finer.window.shape - 8), 4), 1.2)
+        share = _FINER_SHARE * finer.window.sample(middle, window.positions)
+        logits += share * (finer.window.sample(finer.logits, window.positions) - logits)
     candidates = (logits > 0) & (room > 0.4) & window.in_scan
     if coarse:
         candidates &= blur(near, 1.5) > 0.1
@@ -98,7 +114,7 @@ def _ask(network: Network, prompt: Prompt, window: Window, coarse: _Answer | Non
 
 def _hu_in(prompt: Prompt, box: Box, limits: tuple[int, int]) -> Array:
     """Voxels without a value count as air."""
-    return np.asarray(np.fmin(np.fmax(prompt.hu[box].astype(np.float32), limits[0]), limits[1]))
+    return np.asarray(np.fmin(np.fmax(prompt.hu[box], np.int16(limits[0])), np.int16(limits[1])))
 
 
 def connected_to(seeds: Array, mask: Array) -> Array:

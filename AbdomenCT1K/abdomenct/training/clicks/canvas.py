@@ -18,20 +18,21 @@ class Canvas:
     """Shapes are signed distances in millimetres, positive inside. Positions are millimetres from the middle."""
 
     def __init__(self, rng: np.random.Generator, scan: TrainingScan, centre: Array, finest_mm: float) -> None:
-        self.rng, self.scan = rng, scan
+        self.rng, self.scan, self.centre = rng, scan, centre
         self.spacing_mm = np.full(3, finest_mm)
         self.spacing_mm[0] = max(finest_mm, rng.choice([1, 2, 2.5, 3, 5, 5], 1)[0])
         turn = Rotation.from_rotvec(rng.normal(0, [0.2, 0.1, 0.1])).as_matrix()
-        if self.chance(0.2):
+        if self.chance(0.1):
             turn = Rotation.random(random_state=rng).as_matrix()
         if self.chance(0.05):
             self.spacing_mm = rng.permutation(self.spacing_mm)
-        turn = turn * np.exp(rng.normal(0, 0.1, 3) + rng.normal(0, 0.1)) * [1, 1, rng.choice([1, 1, -1])]
+        turn = turn * np.exp(rng.normal(0, 0.1, 3) + rng.normal(0, 0.1)) * [1, 1, 1 - 2 * self.chance(0.15)]
         steps = np.arange(PATCH) - PATCH // 2
         self.axes_mm = [axis.astype(np.float32) for axis in np.ix_(*(steps * mm for mm in self.spacing_mm))]
         # A few displaced control points bend the anatomy.
         knots_mm = np.stack(np.meshgrid(*(np.linspace(a.min(), a.max(), 4) for a in self.axes_mm), indexing="ij"), -1)
-        knots = (knots_mm @ turn.T + rng.normal(0, 1.2 * finest_mm, knots_mm.shape)) / scan.spacing_mm + centre
+        bends_mm = rng.normal(0, self.between(0.8, 2.2) * finest_mm, knots_mm.shape)
+        knots = (knots_mm @ turn.T + bends_mm) / scan.spacing_mm + centre
         self._voxels = [transform(knots[..., axis], [_enlarging(4)] * 3) for axis in range(3)]
 
     def chance(self, probability: float) -> bool:

@@ -9,14 +9,14 @@ from abdomenct.training.clicks.scenes import Scene
 def faulty_draft(scene: Scene) -> Array:
     canvas, target_mm = scene.canvas, scene.target_mm
     if scene.draft_mm is not None:
-        draft_mm = scene.draft_mm + canvas.normal(-0.1, 0.4) + canvas.noise(18) * canvas.between(0.1, 1)
+        draft_mm = scene.draft_mm + canvas.normal(-0.1, 0.4) + canvas.noise(18) * canvas.between(0.2, 1.6)
         large_errors = int(canvas.chance(0.25))
     elif canvas.chance(0.3):  # Right but for one place, so the rest must be left alone.
         draft_mm, large_errors = target_mm, 1
     else:
         draft_mm = scene.outline_mm if scene.outline_mm is not None and canvas.chance(0.7) else target_mm
         draft_mm = canvas.blurred(draft_mm, canvas.between(1, 4)) + canvas.normal(0, 0.6)
-        draft_mm += canvas.noise(canvas.between(10, 35)) * canvas.between(0.3, 1.8)
+        draft_mm += canvas.noise(canvas.between(10, 35)) * canvas.between(0.4, 2.4)
         if canvas.chance(0.4):
             shift_mm = canvas.rng.normal(0, [1.3, 0.6, 0.6]) / canvas.spacing_mm
             for axis, slope in enumerate(np.gradient(draft_mm)):
@@ -31,6 +31,17 @@ def faulty_draft(scene: Scene) -> Array:
     for _ in range(large_errors):
         draft_mm = (_with_part_missed if canvas.chance(0.55) else _with_spill)(scene, draft_mm)
     return canvas.fill(draft_mm)
+
+
+def overflowed(scene: Scene, neighbour_mm: Array) -> Array:
+    """What a first click leaves that took in a neighbour, or a part of it."""
+    canvas = scene.canvas
+    if canvas.chance(0.4):
+        neighbour_mm = np.minimum(
+            neighbour_mm, canvas.blob(canvas.point_in(scene.target_mm > 0), canvas.between(25, 70))
+        )
+    both_mm = canvas.blurred(np.maximum(scene.target_mm, neighbour_mm), 2) + 0.5
+    return canvas.fill(both_mm + canvas.noise(18) * canvas.between(0.2, 1.2))
 
 
 def coarse_draft(scene: Scene) -> Array:

@@ -6,7 +6,6 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,12 @@ from abdomenct.core.full_engine import require_full_engine
 from abdomenct.core.progress import MUTED, Progress
 from abdomenct.core.request import called_with
 from abdomenct.correction.clicks.weights import BUILT_IN, read_weights, weights_file, write_weights
-from abdomenct.inference.predict import predict
 from abdomenct.jobs.gpu import choose_device
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
 from abdomenct.jobs.runner import holding
-from abdomenct.models.catalogue import STARTER
 from abdomenct.project.project import open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
+from abdomenct.training.clicks.real_drafts import starters_drafts
 from abdomenct.training.clicks.structures import TrainingScan
 from abdomenct.training.requests import BUILT_IN_WEIGHTS, RANDOM_WEIGHTS, TrainClicksRequest
 
@@ -50,7 +48,7 @@ def train_clicks(request: TrainClicksRequest) -> Path:
         raise UsageError(f"{output} is not empty; choose a new folder, and to improve a model give it as --from.")
     first = None if start == RANDOM_WEIGHTS else weights_file(None if start == BUILT_IN_WEIGHTS else start)
     weights = read_weights(first) if first else None
-    cases = training_cases(open_project(request.project), progress)
+    cases = training_cases(open_project(request.project), progress, every_organ=False)
     inputs = {"from": file_sha256(first).hex() if first else None, "cases": [labelled.case.name for labelled in cases]}
     if (run.path / _RECORD_FILE).exists() and read_record(run.path / _RECORD_FILE, _FORMAT_VERSION) != inputs:
         raise UsageError(f"{output} holds a training begun with other cases or weights; use those or a new folder.")
@@ -107,7 +105,4 @@ def _prepared(cases: list[LabelledCase], device: str, progress: Progress) -> Ite
         if not labels.voxels_kji.any():
             progress.warn(f"{name} is left out, since its labels are empty.")
             continue
-        draft = None
-        with suppress(AbdomenCTError):  # Where the starter cannot draft, generated errors are enough.
-            draft = predict(scan, STARTER, device=device, scheme=scheme, progress=MUTED)
-        yield TrainingScan.prepare(scan, labels, draft, scheme)
+        yield TrainingScan.prepare(scan, labels, starters_drafts(scan, scheme, device), scheme)

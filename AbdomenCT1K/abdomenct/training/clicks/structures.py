@@ -1,6 +1,7 @@
-"""The real structures of a training scan: its labelled organs, and unnamed ones that are found by their contrast."""
+"""The real structures of a training scan: labelled organs and lesions, and unnamed ones found by their contrast."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -19,19 +20,22 @@ _HU_RANGES = ((-25, 40), (20, 95), (60, 190), (95, 4000), (140, 4000), (210, 400
 _OPENING_SIGMAS_MM = (2.5, 4.5, 8.0)
 _VOLUMES_ML = (2, 1200)
 _LEAST_EDGE_SHARE = 0.78
+_MOST_LESIONS, _LEAST_LESION_ML = 8, 0.5  # Of each kind, in a scan.
 
 
 @dataclass(frozen=True)
 class Structure:
     distance_mm: Array  # Signed, positive inside, on a box of the scan.
     corner: Array
-    value: int  # Its label, or 0 for an unnamed structure.
     median_hu: float
     volume_ml: float
     depth_mm: float
     interior: Array  # Voxels of the scan, one in each row.
     border: Array
-    draft: "Structure | None" = None  # What a segmentation model made of it.
+    value: int = 0  # Its label, unless it is unnamed.
+    kind: str = ""  # The last word of its name: "kidney" for a left kidney.
+    drafts: tuple["Structure", ...] = ()  # What a segmentation model made of it.
+    lesions: tuple["Structure", ...] = ()  # It includes them.
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class TrainingScan:
     unnamed: list[Structure]
 
     @classmethod
-    def prepare(cls, scan: Volume, labels: Volume, draft: Volume | None, scheme: LabelScheme) -> "TrainingScan":
-        """The three volumes share a grid, and at least one organ is labelled."""
+    def prepare(cls, scan: Volume, labels: Volume, drafts: Sequence[Volume], scheme: LabelScheme) -> "TrainingScan":
+        """The volumes share a grid, and at least one structure is labelled."""
         scan = scan.reoriented("RAS")
         steps = np.maximum(1, np.rint(_FINEST_MM / scan.spacing_kji_mm)).astype(int)
         spacing_mm, every = scan.spacing_kji_mm * steps, tuple(slice(None, None, step) for step in steps)
@@ -54,25 +58,48 @@ class TrainingScan:
         axes = zip(box, scan.voxels_kji.shape, steps, strict=True)
         averages = [interpolation(np.arange(part.start, part.stop) * step, size, step) for part, size, step in axes]
         hu, values = transform(scan.voxels_kji.clip(*HU_LIMITS), averages), values[box].copy()
-        organs = []
-        for organ in scheme.organs:
-            pieces, _ = ndimage.label(values == organ.value)
-            sizes = np.bincount(pieces.ravel())[1:]
-            for piece in np.argsort(-sizes)[: organ.count]:
-                drafted = None
-                if draft is not None:
-                    drafts, _ = ndimage.label(draft.reoriented("RAS").voxels_kji[every][box] == organ.value)
-                    touching = np.isin(drafts, np.setdiff1d(drafts[pieces == piece + 1], [0]))
-                    drafted = _structure(touching, hu, spacing_mm) if touching.any() else None
-                organs.append(_structure(pieces == piece + 1, hu, spacing_mm, organ.value, drafted))
+        drafted = [draft.reoriented("RAS").voxels_kji[every][box] for draft in drafts]
+        organs = _organs(hu, values, drafted, spacing_mm, scheme)
         thickening_mm = np.sqrt(max(0.0, 5**2 - spacing_mm[0] ** 2) / 12)
         thick_hu = blur(hu, np.array([1.2 * thickening_mm / spacing_mm[0], 0, 0]))
         return cls(hu, thick_hu, values, spacing_mm, organs, _unnamed(hu, values, spacing_mm))
 
 
-def _structure(
-    mask: Array, hu: Array, spacing_mm: Array, value: int = 0, draft: Structure | None = None, within: Box = ()
-) -> Structure:
+def _organs(hu: Array, labels: Array, drafts: list[Array], spacing_mm: Array, scheme: LabelScheme) -> list[Structure]:
+    """In ``labels``, it gives each lesion the value of its organ."""
+    lesions = []
+    for lesion in scheme.organs:
+        host = scheme.host_of(lesion.name)
+        if host and host != lesion and (labels == host.value).any():
+            masks = _largest(labels == lesion.value, _MOST_LESIONS)
+            lesions += [
+                _structure(m, hu, spacing_mm) for m in masks if m.sum() * spacing_mm.prod() > _LEAST_LESION_ML * 1e3
+            ]
+            labels[labels == lesion.value] = host.value
+    organs = []
+    for organ in scheme.organs:
+        pieces = [ndimage.label(draft == organ.value)[0] for draft in drafts if (draft == organ.value).any()]
+        for mask in _largest(labels == organ.value, organ.count):
+            touching = (np.isin(piece, np.setdiff1d(piece[mask], [0])) for piece in pieces)
+            organs.append(
+                replace(
+                    _structure(mask, hu, spacing_mm),
+                    value=organ.value,
+                    kind=organ.name.casefold().split()[-1],
+                    drafts=tuple(_structure(draft, hu, spacing_mm) for draft in touching if draft.any()),
+                    lesions=tuple(lesion for lesion in lesions if mask[tuple(lesion.interior[0])]),
+                )
+            )
+    return organs
+
+
+def _largest(mask: Array, count: int) -> list[Array]:
+    """Connected components."""
+    pieces, _ = ndimage.label(mask)
+    return [pieces == piece + 1 for piece in np.argsort(-np.bincount(pieces.ravel())[1:])[:count]]
+
+
+def _structure(mask: Array, hu: Array, spacing_mm: Array, within: Box = ()) -> Structure:
     """``mask`` and ``hu`` cover the box ``within`` of the scan, or all of it."""
     box = grown_box(bounding_box(mask) or (), FAR_MM / spacing_mm + 1, mask.shape)
     corner = np.array([part.start for part in box]) + ([part.start for part in within] or 0)
@@ -85,13 +112,11 @@ def _structure(
     return Structure(
         distance_mm.clip(-FAR_MM, FAR_MM).astype(np.float32),
         corner,
-        value,
         float(np.median(hu[box][mask])),
         float(mask.sum() * spacing_mm.prod() / 1000),
         float(far_mm.max()),
         interior[:: len(interior) // 3000 + 1],
         border[:: len(border) // 3000 + 1] if len(border) else interior[:1],
-        draft,
     )
 
 

@@ -24,9 +24,11 @@ _BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 6, 3e-3, 0.1
 _WARM_UP_STEPS, _DECAY_SHARE, _AVERAGING = 40, 0.7, 0.99
 _FROZEN_SHARE = 0.2  # At the end, the network learns with the statistics that it will be used with, not a batch's.
 _UNFOLDING_BATCHES = 4
-# Most is learned close to the click, and the smallest crop takes a third of the time of the whole patch.
-_SIDES, _FIRST_CHANCES, _LAST_CHANCES = (32, 40, PATCH), np.array([0.9, 0.1, 0]), np.array([0.2, 0.45, 0.35])
-_GOES_ON = 0.58  # The chance that a patch gets a further click.
+# Most is learned close to the click, and the smallest crop takes a third of the time of the largest.
+# Slices are mostly thicker than pixels are wide, so fewer of them reach as far.
+_CROPS = ((24, 32, 32), (32, 32, 32), (24, 40, 40), (40, 40, 40), (32, PATCH, PATCH))
+_FIRST_CHANCES, _LAST_CHANCES = np.array([0.5, 0.15, 0.35, 0, 0]), np.array([0, 0, 0.4, 0.2, 0.4])
+_GOES_ON = 0.52  # The chance that a patch gets a further click.
 _WAITING = 60  # Patches wait for their next click, so that the network has forgotten them by then.
 
 
@@ -64,8 +66,8 @@ class Trainer:
             self._network.unfold(self._start, map(self._inputs, batches))
         self._network.train(share_done < 1 - _FROZEN_SHARE)
         examples = [self._next(scans) for _ in range(_BATCH)]
-        side = int(self._rng.choice(_SIDES, p=_FIRST_CHANCES + share_done * (_LAST_CHANCES - _FIRST_CHANCES)))
-        boxes = [example.box_round_click(side) for example in examples]
+        shape = _CROPS[self._rng.choice(len(_CROPS), p=_FIRST_CHANCES + share_done * (_LAST_CHANCES - _FIRST_CHANCES))]
+        boxes = [example.box_round_click(shape) for example in examples]
         logits, loss = self._forward([example.cropped(box) for example, box in zip(examples, boxes, strict=True)])
         if not loss.isfinite():
             raise AbdomenCTError(f"The training in {self._checkpoint.parent} diverged; run it again to go on.")
