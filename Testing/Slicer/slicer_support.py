@@ -72,6 +72,8 @@ class PanelTest(unittest.TestCase):
         view.mrmlSliceNode().JumpSliceByCentering(*point_ras)
         slicer.app.processEvents()
         centre = [size // 2 for size in view.mrmlSliceNode().GetDimensions()[:2]]
+        view.sliceView().interactor().SetControlKey(0)  # VTK remembers the last key event, even an earlier test's.
+        view.sliceView().interactor().SetShiftKey(0)
         slicer.util.clickAndDrag(view, start=centre, end=centre, steps=1)
         slicer.app.processEvents()
 
