@@ -52,7 +52,7 @@ def test_a_project_is_drafted_on_slurm(slurm, run, tmp_path, model):
     assert (status, out.splitlines()[-1]) == (0, "2 segmented, 0 skipped, 0 failed")
     assert [case.history.latest().state for case in project.cases()] == ["submitted", "drafted", "drafted"]
     assert slurm.jobs("%j %T", "--states=all")[-1].startswith("part-1-of-1-")
-    assert set(project.folder.iterdir()) == before
+    assert set(project.folder.iterdir()) == before | {project.folder / "uncertainty"}  # And no run's folder.
 
 
 @pytest.fixture
