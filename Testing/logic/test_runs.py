@@ -21,7 +21,8 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.runner import ExecutionConfig
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
-from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, inspect_run, start_run
+from AbdomenCT1KBenchmarkLib.logic.watching import RunWatcher, inspect_run
+from AbdomenCT1KLib.logic.detached import start_run
 from AbdomenCT1KLib.logic.engine import Engine
 from support.scored_runs import scored_run
 from support.toy_steps import Toy, command_line, go, going, wait_until

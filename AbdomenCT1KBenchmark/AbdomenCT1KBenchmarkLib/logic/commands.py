@@ -13,7 +13,8 @@ from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.evaluating import start_evaluation
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
-from AbdomenCT1KBenchmarkLib.logic.watching import DetachedJob, inspect_run, start_run
+from AbdomenCT1KBenchmarkLib.logic.watching import DetachedJob, inspect_run
+from AbdomenCT1KLib.logic.detached import start_run
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 

@@ -1,4 +1,4 @@
-"""Starting a run that outlives Slicer, and watching any run from outside, wherever it was started."""
+"""Watching any run from outside, wherever it was started."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,14 +8,14 @@ from pathlib import Path
 
 from abdomenct.benchmarks.record import BenchmarkRun, is_run, read_run
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.jobs import detached_runner
 from abdomenct.jobs.launch import Launch, LaunchRecord
 from abdomenct.jobs.process import JobState
 from abdomenct.jobs.run_folder import HEARTBEAT_S, ListedStep, RunFolder, StepState, StepStatus, end_of_log
 from abdomenct.models.record import RECORD_FILE as MODEL_FILE
 from AbdomenCT1KBenchmarkLib.logic.results import Results, benchmark_results
+from AbdomenCT1KLib.logic.detached import start_run
 from AbdomenCT1KLib.logic.engine import Engine
-from AbdomenCT1KLib.logic.job import Command, ProcessJob
+from AbdomenCT1KLib.logic.job import ProcessJob
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 _LOOK_EVERY_S = 1.0
@@ -233,12 +233,3 @@ class DetachedJob(AsyncJob):
             return False
         time.sleep(2 * HEARTBEAT_S)  # The computer may just have woken.
         return not self._launch.signals.is_running and self._launch.record.state == "running"
-
-
-def start_run(output: Path, arguments: Sequence[str], engine: Engine) -> ProcessJob:
-    """The job ends once the run is on its own. Its value is the run's folder."""
-    launch, command = Launch.of(output), engine.command()
-    if launch.is_running:
-        raise AbdomenCTError(f"A run is at work in {output}; wait for it, cancel it or choose another folder.")
-    line = [command.arguments[0], "-m", detached_runner.MODULE, "start", str(launch.output), *arguments]
-    return ProcessJob().start([Command(line, command.environment)], lambda: launch.output)

@@ -9,8 +9,8 @@ from slicer.i18n import tr as _
 from abdomenct.benchmarks.catalogue import BENCHMARKS, PAPER_SETTINGS
 from abdomenct.benchmarks.requests import BenchmarkRequest, method_name
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
-from AbdomenCT1KBenchmarkLib.logic.watching import start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.logic.detached import start_run
 from AbdomenCT1KLib.logic.path_fields import optional_path
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import widgets as ui

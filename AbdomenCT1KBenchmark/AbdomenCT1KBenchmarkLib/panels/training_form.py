@@ -8,8 +8,8 @@ from slicer.i18n import tr as _
 from abdomenct.models.store import list_models
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.requests import completed
-from AbdomenCT1KBenchmarkLib.logic.watching import start_run
 from AbdomenCT1KBenchmarkLib.panels import fields
+from AbdomenCT1KLib.logic.detached import start_run
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
 from AbdomenCT1KLib.panels.settings import current_engine
