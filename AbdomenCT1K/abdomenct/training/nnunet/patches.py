@@ -1,5 +1,6 @@
 """Augmented training patches for the small network, cheap enough to make on the cores that train it."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from abdomenct.core.volume import Array
+from abdomenct.training.nnunet.generated import GeneratedPatch
 
 # nnU-Net's CT normalisation. It is wider than the organs' own range, so that fat, gas and bone still differ.
 WINDOW_HU = {"percentile_00_5": -300, "percentile_99_5": 400, "mean": 50, "std": 120}
@@ -27,6 +29,7 @@ class PatchSampler:
         self._organ_count = organ_count  # The class after the organs' marks what is not annotated.
         self._batch_size = batch_size
         self._scale_count = scale_count
+        self.generated_organs: Mapping[str, int] | None = None  # With their classes, patches get generated disease.
         self._case = lru_cache(_CACHED_CASES)(self._load_case)
         self.reseed(0)
 
@@ -58,7 +61,11 @@ class PatchSampler:
         shape_kji = np.array(scan_hu.shape[2:])
         if on_organ and organs_kji:
             places_kji = organs_kji[self._random.integers(len(organs_kji))]
-            centre_kji = self._random.choice(places_kji) + self._random.uniform(-0.3, 0.3, 3) * (self._patch_kji - 1)
+            offset = self._random.uniform(-0.3, 0.3, 3)
+            if self.generated_organs is not None and self._chance(0.45):
+                # Schemes list the small organs last, and those take longest to learn.
+                places_kji, offset = organs_kji[-1], offset / 2
+            centre_kji = self._random.choice(places_kji) + offset * (self._patch_kji - 1)
         elif annotated_kji is not None:
             centre_kji = self._random.choice(annotated_kji)
         else:
@@ -71,7 +78,14 @@ class PatchSampler:
         labels = functional.grid_sample(labels, grid, mode="nearest", align_corners=False).long()
         outside, labels = labels == 0, (labels - 1).clamp_(min=0)
         scan_hu = functional.grid_sample(scan_hu, grid, padding_mode="border", align_corners=False)
+        if self.generated_organs is not None:
+            generated = GeneratedPatch(scan_hu, labels, self.generated_organs, self._random)
+            generated.vary()
+            outside |= generated.beyond_short_scan()
+            scan_hu, labels = generated.scan_hu, generated.classes.masked_fill(outside, 0)
         scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels * (labels <= self._organ_count)))
+        if self.generated_organs is not None and self._chance(0.12):  # Some archives keep only a window of HU.
+            scan_hu.clamp_(-self._random.uniform(100, 250), self._random.uniform(200, 400))
         scan = (scan_hu.clamp_(_LOW_HU, _HIGH_HU) - _MEAN_HU) / _STD_HU
         return scan.masked_fill_(outside, 0), labels  # nnU-Net pads with 0 too.
 
@@ -81,11 +95,14 @@ class PatchSampler:
             self._random.normal(0, (10, 0, 0) if self._is_slice else (10, 6, 6)), degrees=True
         ).as_matrix()
         stretch = np.exp(self._random.normal(0, 0.09) + self._random.normal(0, 0.07, 3))
-        knots_kji = np.stack(
-            np.meshgrid(*(np.linspace(-size / 2, size / 2, 6) for size in self._patch_kji), indexing="ij"), -1
-        )
+        knot_count = 6
+        if self.generated_organs is not None:  # A long training soon knows its patients' shapes by heart.
+            knot_count = int(self._random.integers(5, 10))
+            stretch *= np.exp(self._random.normal(-0.03, 0.07))
+        along = (np.linspace(-size / 2, size / 2, knot_count) for size in self._patch_kji)
+        knots_kji = np.stack(np.meshgrid(*along, indexing="ij"), -1)
         knots_kji = (knots_kji * stretch) @ turn.T + centre_kji
-        knots_kji += self._random.normal(0, self._random.uniform(0, 2.5), knots_kji.shape)
+        knots_kji += self._random.normal(0, self._random.uniform(0, 2.5) * (6 / knot_count), knots_kji.shape)
         if self._is_slice:
             knots_kji[..., 0] = 0.5
         knots_ijk = torch.tensor((2 * knots_kji / shape_kji - 1)[..., ::-1].copy(), dtype=torch.float32)

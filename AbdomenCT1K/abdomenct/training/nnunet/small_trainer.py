@@ -10,6 +10,7 @@ from abdomenct.training.nnunet.trainer import Trainer
 
 _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER = 0.75
+_GENERATE_FROM_BATCHES = 3000  # A shorter training is still learning the plain anatomy when it ends.
 
 
 def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tuple[int, ...]) -> None:
@@ -55,7 +56,10 @@ class SmallTrainer(Trainer):
         dataset, _ = self.get_tr_and_val_datasets()
         scale_count = len(self._get_deep_supervision_scales())
         patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
-        return PatchSampler(dataset, patch, self.batch_size, scale_count, organ_count), None
+        sampler = PatchSampler(dataset, patch, self.batch_size, scale_count, organ_count)
+        if len(patch) == 3 and self.num_epochs * self.num_iterations_per_epoch >= _GENERATE_FROM_BATCHES:
+            sampler.generated_organs = self.dataset_json["labels"]
+        return sampler, None
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
