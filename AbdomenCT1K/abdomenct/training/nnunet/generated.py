@@ -49,6 +49,8 @@ class GeneratedPatch:
             self.add_lesion(str(self._random.choice(hosts)))
         if self._chance(0.15):
             self.add_bowel()
+        if self._chance(0.08):
+            self.shorten()
 
     def remove_contrast(self) -> None:
         scan_hu = self.scan_hu
@@ -128,12 +130,13 @@ class GeneratedPatch:
         room = (1 - 3 * _blurred((self.classes > 0).float())).clamp_(min=0)
         self.scan_hu.lerp_(wall_hu.lerp(contents_hu, (loop - 0.8).clamp(0, 1)), (loop + 0.5).clamp(0, 1) * room)
 
-    def beyond_short_scan(self) -> Tensor:
-        """The slices that a scan of part of the abdomen would lack; mostly none."""
+    def shorten(self) -> None:
+        """A scan of a few slices. Inference fills its tile by repeating the end slices, and so does this."""
         count = self.scan_hu.shape[2]
-        kept = int(self._between(0.3, 0.9) * count) if self._chance(0.12) else count
-        slices = torch.arange(count).view(-1, 1, 1) - int(self._random.integers(count - kept + 1))
-        return (slices < 0) | (slices >= kept)
+        kept = int(self._between(0.2, 0.9) * count)
+        first = (count - kept) // 2
+        slices = torch.arange(count).clamp_(first, first + kept - 1)
+        self.scan_hu, self.classes = self.scan_hu[:, :, slices], self.classes[:, :, slices]
 
     def _blob(self, around: Tensor, radius: float, elongation: float = 0.15) -> Tensor:
         """About the distance to its surface, positive inside."""

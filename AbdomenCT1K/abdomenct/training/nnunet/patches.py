@@ -81,8 +81,7 @@ class PatchSampler:
         if self.generated_organs is not None:
             generated = GeneratedPatch(scan_hu, labels, self.generated_organs, self._random)
             generated.vary()
-            outside |= generated.beyond_short_scan()
-            scan_hu, labels = generated.scan_hu, generated.classes.masked_fill(outside, 0)
+            scan_hu, labels = generated.scan_hu, generated.classes
         scan_hu = self._vary_scanner(self._vary_contrast(scan_hu, labels * (labels <= self._organ_count)))
         if self.generated_organs is not None and self._chance(0.12):  # Some archives keep only a window of HU.
             scan_hu.clamp_(-self._random.uniform(100, 250), self._random.uniform(200, 400))
