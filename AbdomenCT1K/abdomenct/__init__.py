@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from abdomenct.screening.run import screen as screen
     from abdomenct.training.clicks.run import train_clicks as train_clicks
     from abdomenct.training.train import train as train
+    from abdomenct.training.validation_report import read_validation as read_validation
 else:
     # Read from this file, as Scientific Python's lazy loader reads a stub, so that there is one list of public names.
     _IMPORTS = re.findall(r"from (abdomenct\S+) import \(?\s*(\w+) as", Path(__file__).read_text(encoding="utf-8"))

@@ -78,6 +78,10 @@ class Revision:
         return not self.from_file and (self.state != State.DRAFTED or self.parent > 0)
 
     @property
+    def began_as_draft(self) -> bool:
+        return bool(self.model) or self.origin == Origin.MODEL
+
+    @property
     def restored(self) -> int:
         """The revision whose labels this one brought back; 0 for none."""
         match = re.fullmatch(f"{_RESTORED}([0-9]+)", self.comment)

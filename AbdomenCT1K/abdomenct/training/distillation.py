@@ -1,28 +1,30 @@
 """A teacher's labels for a small model to learn from, and what the small one gains and loses."""
 
-import math
 import statistics
-import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
+from abdomenct.core.files import read_labels
 from abdomenct.core.files.records import read_json, write_json
 from abdomenct.core.progress import Progress
+from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, Step
-from abdomenct.models.catalogue import NO_LOCATOR
 from abdomenct.models.model import Model
-from abdomenct.project.patients import cases_with_scans, project_patients
+from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.steps import Example, Train
+from abdomenct.training.validation import OldModel, Validate, held_out_predictions
+from abdomenct.training.validation_patients import HeldOut, Wishes, cases_of_training_patients, choose_held_out
 
 REPORT_FILE = "distillation.json"
 _MOST_COMPARED = 10  # Each costs one more run of the slow model.
@@ -31,36 +33,46 @@ _MOST_COMPARED = 10  # Each costs one more run of the slow model.
 @dataclass(frozen=True)
 class Distillation:
     teacher: Model
+    rival: OldModel  # The teacher, to predict with.
     labelling: Predict  # Of the training scans, by the teacher.
+    held_out: HeldOut
     compared: tuple[PinnedCase, ...]  # The student never sees these patients.
     known_to_teacher: int  # How many of those scans are of a patient that trained the teacher.
 
     @classmethod
-    def plan(cls, project: Project, teacher: Path | str, progress: Progress) -> "Distillation":
+    def plan(
+        cls, project: Project, teacher: Path | str, seen_scans: Collection[str], wishes: Wishes, progress: Progress
+    ) -> "Distillation":
+        """``seen_scans`` trained the model that the student starts from."""
         warn_of_odd_splits(project.cases(), progress)
         grouping = project_patients(project.cases(), progress)
         grouping.show(progress)
-        patients = [[project.case(name) for name in names] for names in grouping.groups]
         included = included_cases(project.cases(), progress)
-        tested = set(filter(is_held_out, included))
-        held_out = [scans for scans in patients if tested.intersection(scans)]
+        tested = {name for case in included if is_held_out(case) for name in grouping.group_of[case.name]}
         predictor = open_predictor(teacher, None, "cpu", project.scheme, progress, for_drafts=False)
+        usable = [case for case in whole_cases(included, progress) if _is_readable(case, progress)]
+        usable.sort(key=lambda case: grouping.group_of[case.name])
+        candidates = [case for case in usable if case.name not in tested]
+        teacher_scans = predictor.model.record.training_scans
+        wishes = replace(wishes, at_least=0 if tested else 1)
+        held_out = choose_held_out(project, candidates, [*seen_scans, *teacher_scans], wishes, progress)
+        taught = held_out.training_cases(candidates)
         # On patients that it was trained on, the teacher would look better than it is.
-        usable = {case.name for case in whole_cases(included, progress) if _is_readable(case, progress)}
-        trained = cases_with_scans([project.case(name) for name in usable], predictor.model.record.training_scans)
-        seen = {name for names in grouping.groups if trained.intersection(names) for name in names}
-        patients = [scans for scans in patients if any(case.name in usable for case in scans)]
-        new_first = sorted(patients, key=lambda scans: scans[0].name in seen)
-        held_out = held_out or new_first[: min(_MOST_COMPARED, math.ceil(len(patients) / 5))]
-        taught = [case for scans in patients if scans not in held_out for case in scans if case.name in usable]
+        seen = cases_of_training_patients(project, teacher_scans, grouping)
+        if taught and len(taught) == len(usable) and not tested and wishes.count != 0 and wishes.begun_with is None:
+            spared = grouping.group_of[min(taught, key=lambda case: case.name in seen).name]
+            taught = [case for case in taught if case.name not in spared]
         if not taught:
             raise UsageError(f"{project.folder} has no patient to train on beside those held out; add more scans.")
-        compared = [case for scans in held_out for case in scans if case.name in usable][:_MOST_COMPARED]
-        if not compared:
+        trained = {name for case in taught for name in grouping.group_of[case.name]}
+        others = [case for case in usable if case.name not in trained]
+        compared = ([case for case in others if case.name in held_out.names] or others)[:_MOST_COMPARED]
+        if tested and not compared:
             raise AbdomenCTError(f"No held-out case of {project.folder} can be read; fix the errors above.")
         model = ExistingModel.of(predictor.model, str(teacher), None, predictor.fingerprints)
         labelling = Predict("Label with the teacher", predictor.model.scheme, model, tuple(map(pin, taught)))
-        return cls(predictor.model, labelling, tuple(map(pin, compared)), sum(case.name in seen for case in compared))
+        known, rival = sum(case.name in seen for case in compared), OldModel.of(predictor.model, model)
+        return cls(predictor.model, rival, labelling, held_out, tuple(map(pin, compared)), known)
 
     def examples(self) -> tuple[tuple[Example, ...], dict[str, list[str]]]:
         """With the fingerprints of their scans, and of the teacher that labels them.
@@ -77,18 +89,24 @@ class Distillation:
         paths = {Path(f"{prefix}-{case.scan_digest}.nii.gz"): case.name for case in cases}
         return {path: self.labelling.labels_path(run, name) for path, name in paths.items() if path.exists()}
 
-    def comparison(self, student: Train) -> "Compare":
-        return Compare("Compare with the teacher", student, self.labelling, self.compared, self.known_to_teacher)
+    def comparison(self, student: Train, validation: Validate | None) -> "Compare":
+        """It shares the validation's predictions, so that no model runs twice on a scan."""
+        scheme, cases = self.held_out.project.scheme, validation.new.cases if validation else self.compared
+        models: dict[str, Train | OldModel] = {"teacher": self.rival, "student": student}
+        predictions = {role: held_out_predictions(model, scheme, cases) for role, model in models.items()}
+        return Compare(
+            "Compare with the teacher", student, predictions, self.teacher.scheme, self.compared, self.known_to_teacher
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Compare(Step):
-    """Times the student and the teacher on held-out cases, and scores them there."""
+    """How fast the student is beside its teacher, and how well the two agree, which needs no labels."""
 
     kind = "compare"
-    uses_gpu = True
     student: Train
-    teacher: Predict
+    predictions: dict[str, Predict]  # By role.
+    scheme: LabelScheme
     cases: tuple[PinnedCase, ...]
     known_to_teacher: int
 
@@ -98,19 +116,13 @@ class Compare(Step):
 
     @property
     def needs(self) -> list[Step]:
-        return [self.student]
+        return list(self.predictions.values())
 
-    def cost(self, device: str) -> Cost:
-        return Cost(replace(self.teacher, cases=self.cases).cost(device).seconds)
+    def cost(self, _device: str) -> Cost:
+        return Cost(3.0 * len(self.cases))
 
     def run(self, context: Context) -> list[Path]:
-        folder, device, progress = self.student.model_folder(context.run), context.device, context.progress
-        models = {
-            "teacher": self.teacher.open_predictor(context),
-            "student": open_predictor(folder, NO_LOCATOR, device, None, progress.part(0, 0), for_drafts=False),
-        }
-        organs = self.teacher.scheme.organs
-        seconds: dict[str, list[float]] = {role: [] for role in models}
+        run, organs = context.run, self.scheme.organs
         dscs: dict[str, dict[str, list[float]]] = {organ.name: {} for organ in organs}
 
         def score(title: str, reference: Volume, labels: Volume, names: list[str]) -> None:
@@ -119,22 +131,24 @@ class Compare(Step):
                 dscs[name].setdefault(title, []).append(metrics.dsc)
 
         for index, case in enumerate(pinned.case for pinned in self.cases):
-            progress.update(f"Comparing student and teacher on {case.name}", index / len(self.cases))
-            scan, drafts = case.read_scan(), {}
-            for role, predictor in models.items():
-                predictor.load()
-                started_s = time.perf_counter()
-                drafts[role] = predictor.predict(scan)
-                seconds[role].append(time.perf_counter() - started_s)
+            context.progress.update(f"Comparing student and teacher on {case.name}", index / len(self.cases))
+            drafts = {
+                role: read_labels(step.labels_path(run, case.name), step.scheme)
+                for role, step in self.predictions.items()
+            }
             score("student against teacher", drafts["teacher"], drafts["student"], list(dscs))
             for labelled in labelled_cases([case]):
-                labels = case.labels_on(scan, labelled.revision.number)
+                labels = case.history.labels(labelled.revision.number)
                 for role, draft in drafts.items():
                     score(f"{role} against labels", labels, draft, labelled.revision.annotated_organs)
-        mean_s = {role: statistics.fmean(times_s) for role, times_s in seconds.items()}
+        mean_s = {
+            role: statistics.fmean(step.seconds(run, case.name) for case in self.cases)
+            for role, step in self.predictions.items()
+        }
         mean_dsc = {
             name: {title: statistics.fmean(values) for title, values in lists.items()} for name, lists in dscs.items()
         }
+        folder, device = self.student.model_folder(run), self.predictions["student"].folder_in(run).record["device"]
         report = {"device": device, "scans": len(self.cases), "seconds_per_scan": mean_s, "dsc": mean_dsc}
         write_json(folder / REPORT_FILE, report | {"scans_that_trained_the_teacher": self.known_to_teacher})
         return [folder / REPORT_FILE]

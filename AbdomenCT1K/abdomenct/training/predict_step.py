@@ -1,5 +1,6 @@
 """The step that segments cases with a model."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.files import write_labels
 from abdomenct.core.files.log_odds import write_log_odds
 from abdomenct.core.files.names import some_of
+from abdomenct.core.files.records import read_json, write_json
 from abdomenct.correction.model_probabilities import model_probabilities
 from abdomenct.inference.loading import open_predictor
 from abdomenct.inference.precision import BFLOAT16, chosen_precision
@@ -45,18 +47,25 @@ class Predict(LabelStep):
     model: Train | ExistingModel
     cases: tuple[PinnedCase, ...]
     with_log_odds: bool = False
+    with_locator: bool = False  # Whether a model that the run trains gets its usual one.
+    is_timed: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cases", tuple(case.without_labels() for case in self.cases))
 
     @property
     def inputs(self) -> dict[str, Any]:
+        choices = {
+            "precision": BFLOAT16 if chosen_precision() == BFLOAT16 else None,
+            "locator": self.with_locator,
+            "timed": self.is_timed,
+        }
         return {
             "cases": [case.identity for case in self.cases],
             "organs": scheme_identity(self.scheme),
             "model": None if isinstance(self.model, Train) else self.model.fingerprints,
             "log_odds": self.with_log_odds,
-        } | ({"precision": BFLOAT16} if chosen_precision() == BFLOAT16 else {})
+        } | {name: choice for name, choice in choices.items() if choice}
 
     @property
     def needs(self) -> list[Step]:
@@ -64,6 +73,13 @@ class Predict(LabelStep):
 
     def log_odds_path(self, run: RunFolder, case_name: str) -> Path:
         return run.path / self.folder / "log-odds" / f"{case_name}.npz"
+
+    def seconds(self, run: RunFolder, case_name: str) -> float:
+        """What predicting the case took, if ``is_timed``."""
+        return float(read_json(self._time_path(run, case_name))["seconds"])
+
+    def _time_path(self, run: RunFolder, case_name: str) -> Path:
+        return run.path / self.folder / "times" / f"{case_name}.json"
 
     def cost(self, device: str) -> Cost:
         model = self.model
@@ -80,8 +96,10 @@ class Predict(LabelStep):
 
     @property
     def _locator(self) -> str | None:
-        """A trained model gets none: a locator is another model, which may have seen these cases."""
-        return NO_LOCATOR if isinstance(self.model, Train) else self.model.locator
+        """A trained model gets none unasked: a locator is another model, which may have seen these cases."""
+        if isinstance(self.model, Train):
+            return None if self.with_locator else NO_LOCATOR
+        return self.model.locator
 
     def run(self, context: Context) -> list[Path]:
         """A scan that cannot be read fails the step, but only once the others are predicted."""
@@ -99,12 +117,16 @@ class Predict(LabelStep):
             except (AbdomenCTError, OSError) as error:
                 unreadable[case.name] = describe(error)
                 continue
+            predictor.load(progress.part(0, 0))
+            started_s = time.perf_counter()
             if self.with_log_odds:
                 probabilities = model_probabilities(predictor, scan, progress)
                 write_log_odds(log_odds_path, probabilities.log_odds)
                 labels = probabilities.labels
             else:
                 labels = predictor.predict(scan, progress)
+            if self.is_timed:
+                write_json(self._time_path(context.run, case.name), {"seconds": time.perf_counter() - started_s})
             write_labels(labels_path, labels, self.scheme)
         if unreadable:
             raise AbdomenCTError(f"It could not read {some_of(list(unreadable))}. {next(iter(unreadable.values()))}")

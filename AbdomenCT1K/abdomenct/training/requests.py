@@ -29,6 +29,11 @@ class TrainRequest(Request):
         Path | str | None, Option("MODEL", "learn its labels, on scans labelled or not", is_path=is_model_folder)
     ] = None
     slurm: Slurm = None
+    hold_out: Annotated[
+        int | None,
+        Option("N", "patients to validate on and not train; default: a quarter of 8 or more, without splits"),
+    ] = None
+    validation_split: Annotated[str | None, Option("SPLIT", "to validate on; default: validation")] = None
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,19 @@ from abdomenct.core.request import called_with
 from abdomenct.jobs.local import reading_workers
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
+from abdomenct.models.loading import load_model
 from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import RECORD_FILE
+from abdomenct.project.current_model import current_model
 from abdomenct.project.pinned import pin
 from abdomenct.project.project import Project, open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
-from abdomenct.training.distillation import Distillation
+from abdomenct.training.distillation import Compare, Distillation
 from abdomenct.training.presets import Preset, choose_preset, warn_if_slow
 from abdomenct.training.requests import TrainRequest
 from abdomenct.training.steps import Example, Prepare, Train
+from abdomenct.training.validation import Validate, open_old_model
+from abdomenct.training.validation_patients import HeldOut, Wishes, choose_held_out
 
 _FORMAT_VERSION = 1
 _INPUTS_FILE = "run.json"
@@ -35,6 +39,7 @@ def train(request: TrainRequest) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.
 
     With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
+    Where patients can be held out, the model is validated on them: see ``read_validation``.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
     require_full_engine("Training")
@@ -47,29 +52,63 @@ def train(request: TrainRequest) -> Path:
         raise UsageError(f"{output} is not empty; choose a new folder for the model.")
     execution = ExecutionConfig.choose(request.device, 1, request.slurm, progress)
     recipe = choose_preset(request.preset or ("cpu" if teacher else None), request.epochs, execution.device)
-    distillation = Distillation.plan(opened, teacher, planning) if teacher else None
-    examples, fingerprints = distillation.examples() if distillation else _labelled_examples(opened, planning)
+    wishes = Wishes(request.validation_split, request.hold_out, begun_with=_earlier_inputs(run).get("scans"))
+    replaced = teacher or _current_model(opened)
+    seen_scans = load_model(replaced, planning).record.training_scans if replaced else []
+    distillation = Distillation.plan(opened, teacher, seen_scans, wishes, planning) if teacher else None
+    if distillation:
+        held_out, (examples, fingerprints) = distillation.held_out, distillation.examples()
+    else:
+        labelled = {labelled.case: labelled for labelled in training_cases(opened, planning)}
+        held_out = choose_held_out(opened, list(labelled), seen_scans, wishes, planning)
+        chosen = [labelled[case] for case in held_out.training_cases(list(labelled))]
+        examples, fingerprints = _labelled_examples(chosen, planning)
     warn_if_slow(recipe, execution.device, progress)
 
     scheme = distillation.labelling.scheme if distillation else opened.scheme
     prepare = Prepare("Prepare", examples, scheme, recipe, plans_file=run.path / _OLD_PLANS_FILE)
     teacher_scans = distillation.teacher.record.training_scans if distillation else None
     training = Train("Train", prepare, recipe, output=output, teacher_scans=teacher_scans)
-    comparison = distillation.comparison(training) if distillation else None
+    reports = _reports(training, held_out, replaced, distillation, planning)
     with holding(run):
         old_labels = distillation.old_label_files(run) if distillation else {}
         _record_inputs(run, training, fingerprints, list(old_labels))
         _move_old_files(run, training, old_labels)
-        run_steps([comparison or training], run, execution, progress)
-    if comparison:
-        comparison.show(run, progress)
+        held_out.remember()
+        held_out.show(progress)
+        run_steps([training, *reports], run, execution, progress)
+    for report in reports:
+        report.show(run, progress)
     (run.path / _INPUTS_FILE).unlink()  # First, so that what a failed removal leaves is not taken for a stopped run.
     shutil.rmtree(run.path, ignore_errors=True)
     return output
 
 
-def _labelled_examples(project: Project, progress: Progress) -> tuple[tuple[Example, ...], dict[str, list[str]]]:
-    """The training cases, and the fingerprints of their scans and labels. Unreadable ones are reported as errors."""
+def _current_model(project: Project) -> str | None:
+    model = current_model(project)
+    return model.name_or_folder(project) if model else None
+
+
+def _reports(
+    training: Train,
+    held_out: HeldOut,
+    replaced: Path | str | None,
+    distillation: Distillation | None,
+    progress: Progress,
+) -> list[Compare | Validate]:
+    """The steps that score the new model."""
+    compared, validation = distillation.compared if distillation else (), None
+    if held_out.scored:
+        old = open_old_model(replaced, held_out.project.scheme, progress) if replaced else None
+        validation = Validate.of(training, held_out, old, compared)
+    comparison = distillation.comparison(training, validation) if distillation and compared else None
+    return [step for step in (comparison, validation) if step]
+
+
+def _labelled_examples(
+    cases: list[LabelledCase], progress: Progress
+) -> tuple[tuple[Example, ...], dict[str, list[str]]]:
+    """With the fingerprints of their scans and labels. Unreadable cases are reported as errors."""
 
     def check(labelled: LabelledCase) -> tuple[Example, str, str] | str:
         try:
@@ -78,7 +117,7 @@ def _labelled_examples(project: Project, progress: Progress) -> tuple[tuple[Exam
         except AbdomenCTError as error:
             return describe(error)
 
-    cases, readable = training_cases(project, progress), []
+    readable = []
     for labelled, checked in zip(cases, in_threads(check, cases, reading_workers()), strict=True):
         progress.update(f"Checking {labelled.case.name}")
         if isinstance(checked, str):
@@ -91,12 +130,19 @@ def _labelled_examples(project: Project, progress: Progress) -> tuple[tuple[Exam
     return examples, {"scans": list(scans), "labels": list(labels)}
 
 
-def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any], old_labels: list[Path]) -> None:
-    """Other inputs are refused: they would name other steps, and days of training would silently start over."""
+def _earlier_inputs(run: RunFolder) -> dict[str, Any]:
+    """Those of a stopped training that got far enough to keep them; otherwise empty."""
     path, has_old_plans = run.path / _INPUTS_FILE, (run.path / _OLD_PLANS_FILE).exists()
     # Read in any case: a newer release's run may only look unprepared, and must not be started over.
     earlier = read_record(path, _FORMAT_VERSION) if path.exists() or has_old_plans else {}
-    if earlier and (has_old_plans or Prepare.any_finished(run)):
+    parse_record(list[str], earlier.get("scans", []), path)
+    return earlier if has_old_plans or Prepare.any_finished(run) else {}
+
+
+def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any], old_labels: list[Path]) -> None:
+    """Other inputs are refused: they would name other steps, and days of training would silently start over."""
+    path = run.path / _INPUTS_FILE
+    if earlier := _earlier_inputs(run):
         recipe, accepted = parse_record(Preset, earlier.pop("recipe", None), path), [fingerprints]
         if old_labels:  # Up to 0.3.0, the record had the fingerprints of the teacher's labels, not the teacher's own.
             labels = [read_labels(file, training.prepared.scheme).fingerprint() for file in old_labels]

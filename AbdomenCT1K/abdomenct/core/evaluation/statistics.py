@@ -17,6 +17,7 @@ from abdomenct.core.evaluation.plan import Plan
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.volume import Array
 
+ENOUGH_PATIENTS = 5  # With fewer, a bootstrap interval says little more than the range of the values.
 _BATCHES, _RESAMPLES_A_BATCH = 100, 50  # In batches, so that a large cohort needs little memory.
 
 
