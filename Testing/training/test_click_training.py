@@ -75,7 +75,7 @@ def test_a_case_with_only_some_organs_trains_clicks(tmp_path):
     write_volume(tmp_path / "labels" / "a.nii.gz", labels.with_voxels(np.uint8(labels.voxels_kji == 1)))
     source = abdomenct.Source(images=tmp_path / "images", labels=tmp_path / "labels", organs="liver")
     abdomenct.init_project(tmp_path / "project", source)
-    (case,) = training_cases(abdomenct.open_project(tmp_path / "project"), every_organ=False)
+    (case,) = training_cases(abdomenct.open_project(tmp_path / "project"))
     assert not case.is_whole
 
 

@@ -69,14 +69,19 @@ class Model:
         return {organ: sides for organ in self.organs if (sides := self.record.scheme.pair_of(organ.name))}
 
     def in_scheme(self, scheme: LabelScheme) -> "Model":
-        """Each class goes by the organ that it was mapped to, or else by its own name."""
         if scheme == self.record.scheme:
             return self
+        record = replace(self.record, scheme=scheme, class_organs=self.class_organs_in(scheme))
+        return Model.assemble(self.name, self.folder, record)
+
+    def class_organs_in(self, scheme: LabelScheme) -> dict[str, str]:
+        """Each class goes by the organ that it was mapped to, or else by its own name."""
+        if scheme == self.record.scheme:
+            return self.record.class_organs
         organ_names = _organ_names(self.record.class_organs.values(), scheme)
-        mapped = _classes_by_name(self.folder, scheme) | {
+        return _classes_by_name(self.folder, scheme) | {
             name: organ_names[earlier] for name, earlier in self.record.class_organs.items() if earlier in organ_names
         }
-        return Model.assemble(self.name, self.folder, replace(self.record, scheme=scheme, class_organs=mapped))
 
     @cached_property
     def fingerprint(self) -> str:

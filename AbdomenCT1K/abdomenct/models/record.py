@@ -29,6 +29,16 @@ class ModelRecord:
         if unknown := {name for name in others if not self.scheme.pair_of(name)}:
             raise ValueError(f"{min(unknown)} is no organ of its scheme")
 
+    @property
+    def parent(self) -> dict[str, str] | None:
+        """The ``name`` and ``fingerprint`` of the model whose weights this one started from."""
+        return self.training.get("parent")
+
+    @property
+    def has_unknown_scans(self) -> bool:
+        """Whether scans beyond ``training_scans`` trained it, or a model that it learned from."""
+        return not self.training_scans or bool(self.training.get("has_unknown_scans"))
+
     def write(self, folder: Path) -> None:
         write_record(folder / RECORD_FILE, FORMAT_VERSION, asdict(self))
 

@@ -22,7 +22,7 @@ class LabelledCase:
 
     @property
     def is_whole(self) -> bool:
-        """Whether every organ is annotated. If not, the labels would teach that an organ is background."""
+        """Whether every organ is annotated."""
         return len(self.revision.annotated_organs) == len(self.case.project.scheme.organs)
 
     def read(self, for_network: bool = False) -> tuple[Volume, Volume]:
@@ -75,7 +75,7 @@ def split_conflicts(cases: list[Case], patients: Patients) -> list[tuple[str, st
     return conflicts
 
 
-def training_cases(project: Project, progress: Progress = NO_LISTENER, every_organ: bool = True) -> list[LabelledCase]:
+def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[LabelledCase]:
     """The submitted and approved cases; where the project has a ``split`` column, only those of its train split."""
     all_cases = project.cases()
     cases = included_cases(all_cases, progress)
@@ -83,15 +83,14 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER, every_org
     has_split = any(split_of(case) for case in all_cases)
     whole = whole_cases(cases, progress)
     finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
-    if partial := [labelled.case.name for labelled in finished if every_organ and not labelled.is_whole]:
-        progress.warn(f"These cases are left out, since not every organ is annotated: {', '.join(partial)}.")
-    chosen = [labelled for labelled in finished if labelled.is_whole or not every_organ]
+    if empty := [labelled.case.name for labelled in finished if not labelled.revision.annotated_organs]:
+        progress.warn(f"These cases are left out, since no organ is annotated: {', '.join(empty)}.")
+    chosen = [labelled for labelled in finished if labelled.revision.annotated_organs]
     if not chosen and len(whole) < len(cases):
         raise AbdomenCTError(f"{project.folder} has no intact case left to train on; fix the errors above.")
     if not chosen:
-        which = " and whose split is 'train'" if has_split else ""
-        kind = "submitted or approved case with every organ" if every_organ else "case that is submitted or approved"
-        raise UsageError(f"{project.folder} has no {kind}{which}; add or label some.")
+        which = " whose split is 'train'" if has_split else ""
+        raise UsageError(f"{project.folder} has no submitted or approved case{which}; add or label some.")
     trained = {labelled.case.name for labelled in chosen}
     tested = {case.name for case in cases if is_held_out(case)}
     if not tested:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from abdomenct.core.errors import UsageError
 from abdomenct.core.progress import Progress
 
+FINE_TUNING = "fine-tuning"  # Names the recipe of ``--from`` without a preset, which depends on the model and cases.
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -19,6 +21,11 @@ class Preset:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "patch_kji", tuple(self.patch_kji))
+
+    @property
+    def options(self) -> str:
+        """The command's options that give it."""
+        return f"{'no --preset,' if self.name == FINE_TUNING else f'--preset {self.name}'} --epochs {self.epochs}"
 
     def batch_s(self, device: str) -> float:
         """Roughly. The GPU's figures are nnU-Net's usual minute for an epoch, and were not measured."""
@@ -42,9 +49,13 @@ def choose_preset(name: str | None, epochs: int | None, device: str) -> Preset:
     name = name or ("quick" if device == "cuda" else "cpu")
     if name not in PRESETS:
         raise UsageError(f"'{name}' is not a preset; choose one of {', '.join(PRESETS)}.")
+    return with_epochs(PRESETS[name], epochs)
+
+
+def with_epochs(preset: Preset, epochs: int | None) -> Preset:
     if epochs is not None and epochs < 1:
         raise UsageError(f"Training cannot run for {epochs} epochs; give 1 or more.")
-    return replace(PRESETS[name], epochs=epochs or PRESETS[name].epochs)
+    return replace(preset, epochs=epochs or preset.epochs)
 
 
 def warn_if_slow(preset: Preset, device: str, progress: Progress) -> None:

@@ -34,6 +34,9 @@ class TrainRequest(Request):
         Option("N", "patients to validate on and not train; default: a quarter of 8 or more, without splits"),
     ] = None
     validation_split: Annotated[str | None, Option("SPLIT", "to validate on; default: validation")] = None
+    start: Annotated[
+        Path | str | None, Option("MODEL", "fine-tune it, in place of starting anew", "--from", is_path=is_model_folder)
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """The steps that prepare cases for nnU-Net and train on them."""
 
+import math
 import shutil
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import read_json, write_json
@@ -13,13 +15,18 @@ from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Volume
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, in_order, scheme_identity
+from abdomenct.models.model import Model, open_model
 from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import ModelRecord
-from abdomenct.project.pinned import PinnedCase
+from abdomenct.project.pinned import PinnedCase, pin
+from abdomenct.project.training_cases import LabelledCase
+from abdomenct.training.parent import Parent
 from abdomenct.training.presets import Preset
 
+ORIENTATION = "RAS"  # What the reader named in dataset.json turns every scan to.
 _ABDOMEN_MM3 = 380 * 380 * 400  # A usual scan.
-_USUAL_VOXEL_MM3 = 0.8 * 0.8 * 2.5
+_USUAL_SLICE_MM = 2.5
+_USUAL_VOXEL_MM3 = 0.8 * 0.8 * _USUAL_SLICE_MM
 
 
 @dataclass(frozen=True)
@@ -28,21 +35,34 @@ class Example:
 
     case: PinnedCase
     labels_from: LabelStep | None = None
+    organs: tuple[str, ...] | None = None  # Those that it annotates; None for all. Labels of others are not seen.
+
+    @classmethod
+    def of(cls, labelled: LabelledCase) -> "Example":
+        organs = None if labelled.is_whole else tuple(labelled.revision.annotated_organs)
+        return cls(pin(labelled.case, labelled.revision.number), organs=organs)
 
     @property
     def identity(self) -> list[str]:
-        return (
-            [*self.case.without_labels().identity, self.labels_from.folder] if self.labels_from else self.case.identity
-        )
+        case, source = self.case, self.labels_from
+        identity = [*case.without_labels().identity, source.folder] if source else case.identity
+        return identity if self.organs is None else [*identity, f"only {', '.join(sorted(self.organs))}"]
+
+    def organs_in(self, scheme: LabelScheme) -> list[str]:
+        return [organ.name for organ in scheme.organs if self.organs is None or organ.name in self.organs]
 
     def was_dropped(self, run: RunFolder) -> bool:
         return self.labels_from is not None and not self.labels_from.labels_path(run, self.case.name).exists()
 
-    def read(self, run: RunFolder) -> tuple[Volume, Volume]:
+    def read(self, run: RunFolder, scheme: LabelScheme) -> tuple[Volume, Volume]:
         scan = self.case.read_scan()
         labels = (
             self.labels_from.labels_on(run, self.case.name, scan) if self.labels_from else self.case.read_labels(scan)
         )
+        if hidden := [organ.value for organ in scheme.organs if organ.name not in self.organs_in(scheme)]:
+            values = np.arange(256, dtype=np.uint8)
+            values[hidden] = 0
+            labels = labels.with_voxels(values[labels.voxels_kji])
         return scan, labels
 
 
@@ -61,6 +81,7 @@ class Prepare(Step):
     configuration: str = "3d_fullres"
     plans_from: "Prepare | None" = None  # For a network that starts from another's weights.
     plans_file: Path | None = None  # If it exists, it holds the plans that a stopped training's checkpoint needs.
+    parent: Parent | None = None  # Its plans are taken, and trainings start from its weights.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -68,7 +89,13 @@ class Prepare(Step):
             "cases": [example.identity for example in self.examples],
             "organs": scheme_identity(self.scheme),
             "network": [self.configuration, self.preset.spacing_mm, self.preset.small_network, self.preset.patch_kji],
-        }
+        } | ({"parent": self.parent.fingerprint} if self.parent else {})
+
+    @property
+    def orientation(self) -> str:
+        if self.parent:
+            return self.parent.model.record.orientation
+        return self.plans_from.orientation if self.plans_from else ORIENTATION
 
     @property
     def needs(self) -> list[Step]:
@@ -76,31 +103,38 @@ class Prepare(Step):
         return list({step.folder: step for step in sources if step}.values())
 
     def cost(self, _device: str) -> Cost:
-        voxels = _ABDOMEN_MM3 / (self.preset.spacing_mm**3 if self.preset.spacing_mm else _USUAL_VOXEL_MM3)
+        voxel_mm3 = self.preset.spacing_mm**3 if self.preset.spacing_mm else _USUAL_VOXEL_MM3
+        if self.parent:
+            voxel_mm3 = math.prod((_USUAL_SLICE_MM, *self.parent.model.plans.spacing_mm)[-3:])
+        voxels = _ABDOMEN_MM3 / voxel_mm3
         return Cost(10 + len(self.examples) * (2 + voxels * 2e-7), len(self.examples) * voxels * 1.5e-6)
 
     def run(self, context: Context) -> list[Path]:
-        from abdomenct.training.nnunet.preparing import plan, preprocess
+        from abdomenct.training.nnunet.preparing import plan, plan_from, preprocess
 
         folder, progress = context.folder(self), context.progress
         kept = [example for example in self.examples if not example.was_dropped(context.run)]
         if not kept:
             raise AbdomenCTError("No case is left to train on; add labelled cases.")
-        readers = [partial(example.read, context.run) for example in kept]
+        readers = [partial(example.read, context.run, self.scheme) for example in kept]
         workspace = Workspace(folder / "planning")
         with workspace.active():
-            plans, dataset = plan(
-                workspace, readers, self.scheme, self.preset, self.configuration, progress.part(0, 0.3)
-            )
+            planning = progress.part(0, 0.3)
+            if self.parent:
+                plans, dataset = plan_from(self.parent.unchanged(), readers, self.scheme, planning)
+            else:
+                plans, dataset = plan(workspace, readers, self.scheme, self.preset, self.configuration, planning)
             if self.plans_from:
                 plans = self.plans_from.result(context.run)["plans"]
             elif self.plans_file and self.plans_file.exists():
                 plans = read_json(self.plans_file)
-            stored = preprocess(readers, self.scheme, plans, dataset, self.store(context.run), progress.part(0.3, 1))
+            store, organs = self.store(context.run), [example.organs for example in kept]
+            storing = progress.part(0.3, 1)
+            stored = preprocess(readers, self.scheme, plans, dataset, store, storing, self.orientation, organs)
         cases = {example.case.name: asdict(case) for example, case in zip(kept, stored, strict=True)}
         write_json(folder / "prepared.json", {"plans": plans, "dataset": dataset, "cases": cases})
         shutil.rmtree(workspace.folder, ignore_errors=True)
-        return [folder / "prepared.json", *(path for case in stored for path in case.files(self.store(context.run)))]
+        return [folder / "prepared.json", *(path for case in stored for path in case.files(store))]
 
     @staticmethod
     def store(run: RunFolder) -> Path:
@@ -126,7 +160,7 @@ class Train(Step):
     learning_rate_share: float = 1.0  # Of the preset's.
     seed: int = 0
     output: Path | None = None  # For the model, in place of the step's own folder.
-    teacher_scans: Sequence[str] | None = None  # In a distillation, the scans that trained the teacher.
+    teacher: ModelRecord | None = None  # In a distillation.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -144,15 +178,30 @@ class Train(Step):
     def workspace(self, run: RunFolder) -> Workspace:
         return Workspace(run.path / self.folder / "training")
 
-    def inherited_scans(self, run: RunFolder) -> list[str]:
-        """Those that trained the models whose weights or labels it learns from."""
+    @property
+    def case_organs(self) -> dict[str, list[str]]:
+        """The organs that each of its cases annotates."""
+        examples = [each for each in self.prepared.examples if self.only is None or each.case.name in self.only]
+        return {example.case.name: example.organs_in(self.prepared.scheme) for example in examples}
+
+    def earlier_model(self, run: RunFolder) -> Model | None:
+        """The one whose weights it starts from."""
+        if self.start_from:
+            return open_model(self.start_from.name, self.start_from.model_folder(run))
+        return self.prepared.parent.unchanged() if self.prepared.parent else None
+
+    def ancestors(self, run: RunFolder) -> list[ModelRecord]:
+        """Of the models whose weights or labels it learns from."""
         folders = [step.model_folder(run) for step in in_order(self.needs) if isinstance(step, Train)]
-        scans = [scan for folder in folders if folder.exists() for scan in ModelRecord.read(folder).training_scans]
-        return [*scans, *(self.teacher_scans or ())]
+        records = [ModelRecord.read(folder) for folder in folders if folder.exists()]
+        records += [self.prepared.parent.model.record] if self.prepared.parent else []
+        return [*records, self.teacher] if self.teacher else records
 
     def cost(self, device: str) -> Cost:
         batches = self.preset.epochs * self.preset.batches_per_epoch
-        return Cost(10 + batches * self.preset.batch_s(device), 20 if self.preset.small_network else 400)
+        parent = self.prepared.parent
+        batch_s = parent.batch_s(self.preset, device) if parent else self.preset.batch_s(device)
+        return Cost(10 + batches * batch_s, 20 if self.preset.small_network else 400)
 
     def run(self, context: Context) -> list[Path]:
         from abdomenct.training.nnunet.fitting import fit

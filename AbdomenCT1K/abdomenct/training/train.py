@@ -1,7 +1,7 @@
 """Training a model on a project, as a run of steps in a temporary folder inside the model's."""
 
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,10 @@ from abdomenct.models.loading import load_model
 from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import RECORD_FILE
 from abdomenct.project.current_model import current_model
-from abdomenct.project.pinned import pin
 from abdomenct.project.project import Project, open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.distillation import Compare, Distillation
+from abdomenct.training.fine_tuning import announce, fine_tuning_step
 from abdomenct.training.presets import Preset, choose_preset, warn_if_slow
 from abdomenct.training.requests import TrainRequest
 from abdomenct.training.steps import Example, Prepare, Train
@@ -38,6 +38,7 @@ _OLD_PLANS_FILE = "plans.json"  # Up to 0.3.0, a training kept its files directl
 def train(request: TrainRequest) -> Path:
     """Trains into the folder ``output``, or resumes there. The preset is ``quick`` on a GPU and ``cpu`` without.
 
+    With ``start``, that model is fine-tuned.
     With a ``teacher``, the small network of ``cpu`` learns that model's labels on the project's scans.
     Where patients can be held out, the model is validated on them: see ``read_validation``.
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
@@ -53,7 +54,7 @@ def train(request: TrainRequest) -> Path:
     execution = ExecutionConfig.choose(request.device, 1, request.slurm, progress)
     recipe = choose_preset(request.preset or ("cpu" if teacher else None), request.epochs, execution.device)
     wishes = Wishes(request.validation_split, request.hold_out, begun_with=_earlier_inputs(run).get("scans"))
-    replaced = teacher or _current_model(opened)
+    replaced = request.start or teacher or _current_model(opened)
     seen_scans = load_model(replaced, planning).record.training_scans if replaced else []
     distillation = Distillation.plan(opened, teacher, seen_scans, wishes, planning) if teacher else None
     if distillation:
@@ -63,12 +64,18 @@ def train(request: TrainRequest) -> Path:
         held_out = choose_held_out(opened, list(labelled), seen_scans, wishes, planning)
         chosen = [labelled[case] for case in held_out.training_cases(list(labelled))]
         examples, fingerprints = _labelled_examples(chosen, planning)
-    warn_if_slow(recipe, execution.device, progress)
 
     scheme = distillation.labelling.scheme if distillation else opened.scheme
-    prepare = Prepare("Prepare", examples, scheme, recipe, plans_file=run.path / _OLD_PLANS_FILE)
-    teacher_scans = distillation.teacher.record.training_scans if distillation else None
-    training = Train("Train", prepare, recipe, output=output, teacher_scans=teacher_scans)
+    if request.start:
+        start, device = load_model(request.start, planning), execution.device
+        training = fine_tuning_step(start, examples, scheme, device, epochs=request.epochs, preset=request.preset)
+        fingerprints["start"] = [start.fingerprint]
+    else:
+        warn_if_slow(recipe, execution.device, progress)
+        prepare = Prepare("Prepare", examples, scheme, recipe, plans_file=run.path / _OLD_PLANS_FILE)
+        training = Train("Train", prepare, recipe)
+    training = replace(training, output=output, teacher=distillation.teacher.record if distillation else None)
+    announce(training, execution.device, progress)
     reports = _reports(training, held_out, replaced, distillation, planning)
     with holding(run):
         old_labels = distillation.old_label_files(run) if distillation else {}
@@ -112,8 +119,9 @@ def _labelled_examples(
 
     def check(labelled: LabelledCase) -> tuple[Example, str, str] | str:
         try:
-            scan, labels = labelled.read_complete()
-            return Example(pin(labelled.case, labelled.revision.number)), scan.fingerprint(), labels.fingerprint()
+            scan, labels = labelled.read(for_network=True)
+            example = Example.of(labelled)
+            return example, scan.fingerprint(), ", ".join([labels.fingerprint(), *sorted(example.organs or ())])
         except AbdomenCTError as error:
             return describe(error)
 
@@ -148,8 +156,8 @@ def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any]
             labels = [read_labels(file, training.prepared.scheme).fingerprint() for file in old_labels]
             accepted.append(fingerprints | {"labels": labels})
         if recipe != training.preset or earlier not in accepted:
-            settings = f"other settings (--preset {recipe.name} --epochs {recipe.epochs})"
-            cause = "other scans or labels" if recipe == training.preset else settings
+            cause = "other scans or labels" if recipe == training.preset else f"other settings ({recipe.options})"
+            cause = cause if earlier.get("start") == fingerprints.get("start") else "another --from"
             raise UsageError(f"{training.output} holds a training begun with {cause}; use those or a new folder.")
     write_record(path, _FORMAT_VERSION, {"recipe": asdict(training.preset)} | fingerprints)
 

@@ -30,11 +30,13 @@ class OrganLogits(torch.nn.Module):
         self.channel_groups = channel_groups
 
     def forward(self, tile: torch.Tensor) -> torch.Tensor:
-        logits = self.network(tile)
-        # The largest logit of a group keeps the winner that nnU-Net would choose among all classes.
-        # Regions have no background channel: each is present where its logit is above zero.
-        merged = [_largest(logits, group) if group else logits[:, :1] * 0 for group in self.channel_groups]
-        return torch.cat(merged, dim=1)
+        return merged_logits(self.network(tile), self.channel_groups)
+
+
+def merged_logits(logits: torch.Tensor, channel_groups: list[list[int]]) -> torch.Tensor:
+    # The largest logit of a group keeps the winner that nnU-Net would choose among all classes.
+    # Regions have no background channel: each is present where its logit is above zero.
+    return torch.cat([_largest(logits, group) if group else logits[:, :1] * 0 for group in channel_groups], dim=1)
 
 
 def _largest(logits: torch.Tensor, channels: list[int]) -> torch.Tensor:
@@ -46,22 +48,14 @@ def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path:
     checkpoint = load_checkpoint(checkpoint_path)
     cannot_be_built = f"{folder.path / 'plans.json'} describes a network that cannot be built"
     with reading_plans(cannot_be_built, cannot_be_built):
-        with warnings.catch_warnings(action="ignore"):  # nnU-Net announces that it converts old plans.
-            manager = PlansManager({"label_manager": "LabelManager"} | copy.deepcopy(folder.plans))
-            architecture = manager.get_configuration(configuration_name).configuration["architecture"]
-        settings, to_import = architecture["arch_kwargs"], architecture["_kw_requires_import"]
-        if checkpoint.get("trainer_name") == "nnUNetTrainerBN":
-            settings["norm_op"] = f"torch.nn.BatchNorm{len(settings['strides'][0])}d"
-        if any(np.max(settings.get(name, 0)) > len(checkpoint["network_weights"]) for name in _LAYER_COUNTS):
-            raise UnsupportedPlansError("it has more layers than there are weights")
+        architecture = checked_architecture(folder, configuration_name, checkpoint)
         with torch.device("meta"):  # It takes no memory, however wide the plans claim it to be.
-            # nnU-Net imports and calls whatever the plans name, so each name is checked first.
             network: torch.nn.Module = get_network_from_plans(
-                _checked_architecture(architecture["network_class_name"]),
-                settings | {key: _checked_layer(settings[key]) for key in to_import},
-                to_import,
+                architecture["network_class_name"],
+                architecture["arch_kwargs"],
+                architecture["_kw_requires_import"],
                 input_channels=1,
-                output_channels=manager.get_label_manager(folder.dataset).num_segmentation_heads,
+                output_channels=_manager(folder).get_label_manager(folder.dataset).num_segmentation_heads,
                 allow_init=False,
                 deep_supervision=False,
             )
@@ -77,12 +71,32 @@ def load_network(folder: NnUNetFolder, configuration_name: str, checkpoint_path:
     return network.float().eval().requires_grad_(False)
 
 
+def checked_architecture(folder: NnUNetFolder, configuration_name: str, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In today's format. nnU-Net imports and calls whatever the plans name, so each name is checked."""
+    with warnings.catch_warnings(action="ignore"):  # nnU-Net announces that it converts old plans.
+        architecture = _manager(folder).get_configuration(configuration_name).configuration["architecture"]
+    settings, to_import = architecture["arch_kwargs"], architecture["_kw_requires_import"]
+    if checkpoint.get("trainer_name") == "nnUNetTrainerBN":
+        settings["norm_op"] = f"torch.nn.BatchNorm{len(settings['strides'][0])}d"
+    if any(np.max(settings.get(name, 0)) > len(checkpoint["network_weights"]) for name in _LAYER_COUNTS):
+        raise UnsupportedPlansError("it has more layers than there are weights")
+    return {
+        "network_class_name": _checked_network(architecture["network_class_name"]),
+        "arch_kwargs": settings | {key: _checked_layer(settings[key]) for key in to_import},
+        "_kw_requires_import": to_import,
+    }
+
+
+def _manager(folder: NnUNetFolder) -> PlansManager:
+    return PlansManager({"label_manager": "LabelManager"} | copy.deepcopy(folder.plans))
+
+
 def smallest_tile(network: Any) -> list[int]:
     """The smallest input that leaves the deepest stage more than one voxel, which instance norm needs."""
     return [2 * math.prod(strides) for strides in zip(*network.encoder.strides, strict=True)]
 
 
-def _checked_architecture(name: str) -> str:
+def _checked_network(name: str) -> str:
     short_name = name.rpartition(".")[2]
     if not name.startswith("dynamic_network_architectures.") or short_name not in _ARCHITECTURES:
         raise UnsupportedPlansError(f"{name} is not a known network")

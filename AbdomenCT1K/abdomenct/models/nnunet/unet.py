@@ -70,7 +70,7 @@ def read_unet(folder: NnUNetFolder, configuration_name: str, checkpoint: Path) -
 class _Reader:
     def __init__(self, configuration: dict[str, Any], weights: dict[str, Array]) -> None:
         self._patch = configuration["patch_size"]
-        self._kind, self._settings = _architecture(configuration)
+        self._kind, self._settings = architecture_of(configuration)
         settings, axes = self._settings, len(self._patch)
         norm, nonlin = settings.get("norm_op_kwargs") or {}, settings.get("nonlin_kwargs") or {}
         _expect(settings.keys() <= {*_SETTINGS, _BLOCK_COUNTS[self._kind]} and not settings.get("dropout_op"))
@@ -170,7 +170,7 @@ class _Reader:
         return self._unused.pop(name)
 
 
-def _architecture(configuration: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def architecture_of(configuration: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The network's class and its arguments. Plans from before nnU-Net 2.3 imply most of them."""
     if architecture := configuration.get("architecture"):
         _expect(architecture["network_class_name"].startswith("dynamic_network_architectures."))

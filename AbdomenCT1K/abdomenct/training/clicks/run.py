@@ -48,7 +48,7 @@ def train_clicks(request: TrainClicksRequest) -> Path:
         raise UsageError(f"{output} is not empty; choose a new folder, and to improve a model give it as --from.")
     first = None if start == RANDOM_WEIGHTS else weights_file(None if start == BUILT_IN_WEIGHTS else start)
     weights = read_weights(first) if first else None
-    cases = training_cases(open_project(request.project), progress, every_organ=False)
+    cases = training_cases(open_project(request.project), progress)
     inputs = {"from": file_sha256(first).hex() if first else None, "cases": [labelled.case.name for labelled in cases]}
     if (run.path / _RECORD_FILE).exists() and read_record(run.path / _RECORD_FILE, _FORMAT_VERSION) != inputs:
         raise UsageError(f"{output} holds a training begun with other cases or weights; use those or a new folder.")

@@ -14,11 +14,14 @@ from abdomenct.core.files.records import write_json
 from abdomenct.jobs.step import Context
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.nnunet.folder import NnUNetFolder
+from abdomenct.models.nnunet.network import load_network
 from abdomenct.models.record import RECORD_FILE, ModelRecord
 from abdomenct.reports.figures import write_loss_curve
-from abdomenct.training.nnunet.preparing import ORIENTATION
+from abdomenct.training.heads import plan_heads, segmented
 from abdomenct.training.nnunet.small_trainer import SmallTrainer
 from abdomenct.training.nnunet.trainer import Trainer
+from abdomenct.training.nnunet.tuners import SmallTuner, Tuner
+from abdomenct.training.presets import FINE_TUNING
 
 if TYPE_CHECKING:
     from abdomenct.training.steps import Train
@@ -29,24 +32,29 @@ def fit(step: "Train", prepared: dict[str, Any], context: Context) -> list[Path]
     run, preset, scheme = context.run, step.preset, step.prepared.scheme
     workspace, output = step.workspace(run), step.model_folder(run)
     (configuration,) = prepared["plans"]["configurations"]
-    cases = [case for name, case in prepared["cases"].items() if step.only is None or name in step.only]
+    annotated, earlier = step.case_organs, step.earlier_model(run)
+    cases = {name: case for name, case in prepared["cases"].items() if name in annotated}
+    heads = plan_heads(scheme, {organ for name in cases for organ in annotated[name]}, earlier)
     torch.manual_seed(step.seed)
     np.random.seed(step.seed)  # noqa: NPY002 - nnU-Net's augmentation draws from it.
     write_json(workspace.preprocessed / "dataset_fingerprint.json", {})  # The trainer only copies it.
-    kind = SmallTrainer if preset.small_network else Trainer
+    large, small = (Tuner, SmallTuner) if preset.name == FINE_TUNING else (Trainer, SmallTrainer)
+    kind = small if preset.small_network else large
     trainer = kind.create(prepared["plans"], configuration, prepared["dataset"], context.device)
     trainer.preprocessed_dataset_folder = str(step.prepared.store(run))
-    trainer.identifiers, trainer.seed = [case["identifier"] for case in cases], step.seed
+    trainer.identifiers, trainer.seed = [case["identifier"] for case in cases.values()], step.seed
+    trainer.heads = heads
     trainer.num_epochs, trainer.num_iterations_per_epoch = preset.epochs, preset.batches_per_epoch
     trainer.initial_lr *= step.learning_rate_share
     # A mirrored left kidney would teach the network to call the right one left.
     trainer.mirror = preset.mirror and not any(organ.side for organ in scheme.organs)
     trainer.initialize()
+    if earlier:
+        folder = earlier.folder
+        trainer.take_weights(load_network(folder, earlier.record.configuration, folder.checkpoints[0]).state_dict())
+    trainer.learn_from(scheme, {case["identifier"]: annotated[name] for name, case in cases.items()})
     if workspace.checkpoint.exists():
         trainer.resume(load_checkpoint(workspace.checkpoint))
-    elif step.start_from:
-        earlier = NnUNetFolder(step.start_from.model_folder(run))
-        trainer.take_weights(load_checkpoint(earlier.checkpoints[0])["network_weights"], earlier.dataset["labels"])
     with trainer.running():
         while trainer.current_epoch < preset.epochs:
             loss = f", loss {trainer.losses[-1]:.3f}" if trainer.losses else ""
@@ -58,17 +66,27 @@ def fit(step: "Train", prepared: dict[str, Any], context: Context) -> list[Path]
             write_loss_curve(output, trainer.losses, preset.epochs)
         trainer.save_weights(output / "fold_all" / "checkpoint_final.pth")
     write_json(output / "plans.json", prepared["plans"])
-    write_json(output / "dataset.json", prepared["dataset"])
-    how = "Trained" if step.teacher_scans is None else "Distilled"
+    classes = {head.name: channel for channel, head in enumerate(heads)}
+    write_json(output / "dataset.json", prepared["dataset"] | {"labels": classes})
+    ancestors, scans = step.ancestors(run), [case["scan_fingerprint"] for case in cases.values()]
     versions = {name: version(name) for name in ("nnunetv2", "torch")}
+    training = {"recipe": asdict(preset), "seed": step.seed, "versions": versions}
+    training |= {"parent": {"name": earlier.name, "fingerprint": earlier.fingerprint}} if earlier else {}
+    training |= {"has_unknown_scans": True} if any(record.has_unknown_scans for record in ancestors) else {}
     record = ModelRecord(
         configuration,
-        ORIENTATION,
-        scheme,
-        class_organs={organ.name: organ.name for organ in scheme.organs},
-        description=f"{how} on {len(cases)} scans with the {preset.name} preset",
-        training_scans=list(dict.fromkeys([*(case["scan_fingerprint"] for case in cases), *step.inherited_scans(run)])),
-        training={"recipe": asdict(preset), "seed": step.seed, "versions": versions},
+        step.prepared.orientation,
+        segmented(scheme, heads),
+        class_organs={head.name: head.organ for head in heads if head.organ},
+        description=_description(step, len(cases)),
+        training_scans=list(dict.fromkeys([*scans, *(scan for record in ancestors for scan in record.training_scans)])),
+        training=training,
     )
     record.write(output)  # Last: it is what marks the folder as a finished model.
     return [*NnUNetFolder(output).files, output / RECORD_FILE]
+
+
+def _description(step: "Train", scan_count: int) -> str:
+    parent, preset = step.prepared.parent, step.preset.name
+    how = "Distilled" if step.teacher else f"Fine-tuned from {parent.model.name}" if parent else "Trained"
+    return f"{how} on {scan_count} scans" + ("" if preset == FINE_TUNING else f" with the {preset} preset")

@@ -39,13 +39,14 @@ class PatchSampler:
 
     def __next__(self) -> dict[str, Any]:
         # The first patch always holds an organ. The others must also teach what the rest of a body looks like.
-        patches = [self._patch(on_organ=index == 0 or self._chance(0.4)) for index in range(self._batch_size)]
+        names = [str(name) for name in self._random.choice(self._dataset.identifiers, self._batch_size)]
+        patches = [self._patch(name, on_organ=index == 0 or self._chance(0.4)) for index, name in enumerate(names)]
         scans, labels = (torch.cat(parts) for parts in zip(*patches, strict=True))
         steps = [2**scale for scale in range(self._scale_count)]
         if self._is_slice:
             scans, labels = scans[:, :, 0], labels[:, :, 0]
         targets = [labels[:, :, *[slice(step // 2, None, step)] * (labels.ndim - 2)].contiguous() for step in steps]
-        return {"data": scans, "target": targets}
+        return {"data": scans, "target": targets, "keys": names}
 
     def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array], Array | None]:
         scan, labels, _, properties = self._dataset.load_case(name)
@@ -56,8 +57,8 @@ class PatchSampler:
         # Labels are sampled one up, so that 0 marks what lies outside the scan.
         return scan_hu, torch.from_numpy(labels[:])[None].clamp(min=0).float() + 1, organs_kji, annotated_kji
 
-    def _patch(self, on_organ: bool) -> tuple[Tensor, Tensor]:
-        scan_hu, labels, organs_kji, annotated_kji = self._case(str(self._random.choice(self._dataset.identifiers)))
+    def _patch(self, name: str, on_organ: bool) -> tuple[Tensor, Tensor]:
+        scan_hu, labels, organs_kji, annotated_kji = self._case(name)
         shape_kji = np.array(scan_hu.shape[2:])
         if on_organ and organs_kji:
             places_kji = organs_kji[self._random.integers(len(organs_kji))]

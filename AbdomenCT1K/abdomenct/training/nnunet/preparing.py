@@ -22,11 +22,13 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Array, Volume
 from abdomenct.jobs.local import reading_workers
+from abdomenct.models.model import Model
 from abdomenct.models.nnunet.workspace import DATASET, Workspace, environment
+from abdomenct.training.nnunet.parent_plans import parent_plans
 from abdomenct.training.nnunet.small_trainer import shrink_plans
 from abdomenct.training.presets import Preset
+from abdomenct.training.steps import ORIENTATION
 
-ORIENTATION = "RAS"  # What the reader named in dataset.json turns every scan to.
 _SAMPLED_VOXELS, _MOST_SAMPLED_PER_CASE = 10**8, 10**6
 
 Reader = Callable[[], tuple[Volume, Volume]]  # Gives a scan, and its labels in the same voxel order.
@@ -52,9 +54,7 @@ def plan(
 ) -> tuple[Json, Json]:
     """nnU-Net's plans.json, with only that configuration, and its dataset.json. The workspace must be active."""
     fingerprint, sparse = _fingerprint(readers, scheme, progress)
-    dataset = dataset_json(scheme, len(readers))
-    if sparse:
-        dataset["labels"]["ignore"] = len(scheme.organs) + 1
+    dataset = _dataset(scheme, len(readers), sparse)
     # The planner only counts the files. Listing them saves it from opening a process pool to find them.
     files = {str(index): {"images": ["unread.nii.gz"], "label": "unread.nii.gz"} for index in range(len(readers))}
     write_json(workspace.raw / "dataset.json", dataset | {"dataset": files})
@@ -73,6 +73,20 @@ def plan(
     if preset.small_network:
         shrink_plans(plans, configuration, preset.patch_kji)
     return plans, dataset
+
+
+def plan_from(parent: Model, readers: Sequence[Reader], scheme: LabelScheme, progress: Progress) -> tuple[Json, Json]:
+    """Like ``plan``, with an existing model's network and preprocessing."""
+    plans = parent_plans(parent)
+    dataset = _dataset(scheme, len(readers), _fingerprint(readers, scheme, progress)[1])
+    return plans, dataset | {"overwrite_image_reader_writer": plans["image_reader_writer"]}
+
+
+def _dataset(scheme: LabelScheme, case_count: int, sparse: bool) -> Json:
+    dataset = dataset_json(scheme, case_count)
+    if sparse:
+        dataset["labels"]["ignore"] = len(scheme.organs) + 1
+    return dataset
 
 
 def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progress) -> tuple[Json, bool]:
@@ -107,26 +121,38 @@ def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progr
 
 
 def preprocess(
-    readers: Sequence[Reader], scheme: LabelScheme, plans: Json, dataset: Json, store: Path, progress: Progress
+    readers: Sequence[Reader],
+    scheme: LabelScheme,
+    plans: Json,
+    dataset: Json,
+    store: Path,
+    progress: Progress,
+    orientation: str = ORIENTATION,
+    annotated: Sequence[Sequence[str] | None] = (),
 ) -> list[StoredCase]:
-    """A case is stored under a digest of all that shapes it, so trainings with the same plans share it."""
+    """A case is stored under a digest of all that shapes it, so trainings with the same plans share it.
+
+    ``annotated`` holds the organs of each case, or None for one that annotates all.
+    """
     manager, (settings,) = PlansManager(plans), plans["configurations"].values()
     recipe = [
         {key: value for key, value in settings.items() if key.startswith(("spacing", "normalization", "resampling"))},
         plans["transpose_forward"],
         plans["foreground_intensity_properties_per_channel"],
         dataset["labels"],
+        *([orientation] if orientation != ORIENTATION else []),
     ]
 
-    def store_case(read: Reader) -> StoredCase:
-        scan, labels = read()
+    def store_case(index: int) -> StoredCase:
+        scan, labels = readers[index]()
+        organs = [annotated[index]] if annotated and annotated[index] is not None else []
         classes = as_classes(labels, scheme, dataset["labels"].get("ignore", 0))
-        identity = json.dumps([recipe, volume_digest(scan), classes.fingerprint()], sort_keys=True)
+        identity = json.dumps([recipe, volume_digest(scan), classes.fingerprint(), *organs], sort_keys=True)
         identifier = hashlib.sha256(identity.encode()).hexdigest()[:24]
         case = StoredCase(identifier, scan.fingerprint())
         if not all(file.exists() for file in case.files(store)):
             with folder_aside(store / identifier) as partial, library_writing(store / identifier):
-                _Preprocessor(scan, classes).run_case_save(
+                _Preprocessor(scan.reoriented(orientation), classes.reoriented(orientation)).run_case_save(
                     str(partial / identifier), [], "", manager, ConfigurationManager(settings), dataset
                 )
                 for file in case.files(partial):
@@ -134,7 +160,7 @@ def preprocess(
         return case
 
     stored = []
-    for done, case in enumerate(in_threads(store_case, readers, reading_workers()), 1):
+    for done, case in enumerate(in_threads(store_case, range(len(readers)), reading_workers()), 1):
         progress.update(f"Preprocessed {done} of {len(readers)} scans", done / len(readers))
         stored.append(case)
     return stored
@@ -143,9 +169,20 @@ def preprocess(
 class _Preprocessor(DefaultPreprocessor):
     def __init__(self, scan: Volume, classes: Volume) -> None:
         super().__init__(verbose=False)
-        self._scan, self._classes = scan.reoriented(ORIENTATION), classes.reoriented(ORIENTATION)
+        self._scan, self._classes = scan, classes
+        self._late_limits: tuple[float, float] | None = None  # nnU-Net v1 clips only after resampling.
 
     def run_case(self, _images: Any, _labels: Any, *plans_and_dataset: Any) -> Any:
         properties = {"spacing": self._scan.spacing_kji_mm.tolist()}
         classes = self._classes.voxels_kji[None].astype(np.int16)  # nnU-Net marks what it crops with -1.
-        return self.run_case_npy(self._scan.voxels_kji[None], classes, properties, *plans_and_dataset)
+        scan, classes, properties = self.run_case_npy(
+            self._scan.voxels_kji[None], classes, properties, *plans_and_dataset
+        )
+        return scan.clip(*self._late_limits) if self._late_limits else scan, classes, properties
+
+    def _normalize(self, scan: Array, classes: Array, configuration: Any, intensities: Json) -> Any:
+        if configuration.configuration.get("clips_before_resampling", True):
+            return super()._normalize(scan, classes, configuration, intensities)
+        low, high, mean, std = (intensities["0"][key] for key in ("percentile_00_5", "percentile_99_5", "mean", "std"))
+        self._late_limits = (low - mean) / std, (high - mean) / std
+        return (scan - mean) / std

@@ -4,7 +4,8 @@ import copy
 import multiprocessing
 import os
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,12 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file, library_writing
+from abdomenct.core.scheme import LabelScheme
+from abdomenct.training.heads import Head
+from abdomenct.training.nnunet.marginal_loss import MarginalLoss
 
 _NEW_ORGAN_HANDICAP = 3.0  # In log-odds against the background. From level odds, training suppresses the new organ.
+_MOST_REPEATS = 50
 
 
 class Trainer(nnUNetTrainer):
@@ -26,10 +31,16 @@ class Trainer(nnUNetTrainer):
     """
 
     losses: list[float]
+    loss: Any
+    batch_size: int
     learning_rate = 1e-2  # nnU-Net's own.
     mirror = False
     seed = 0
+    supervises_deeply = True
     identifiers: list[str] | None = None  # None for every case in the folder.
+    heads: Sequence[Head] = ()  # Empty for one to each of the data set's classes.
+    _marginal_loss: MarginalLoss | None = None
+    _parent: torch.nn.Module | None = None
 
     @classmethod
     def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> "Trainer":
@@ -37,6 +48,25 @@ class Trainer(nnUNetTrainer):
         trainer = cls(plans, configuration, "all", dataset, torch.device(device))
         trainer.losses, trainer.initial_lr = [], cls.learning_rate
         return trainer
+
+    def build_network_architecture(
+        self, plans_manager: Any, configuration: Any, input_count: int, class_count: int, is_deep: bool = True
+    ) -> Any:
+        build = nnUNetTrainer.build_network_architecture
+        return build(plans_manager, configuration, input_count, len(self.heads) or class_count, is_deep)
+
+    def learn_from(self, scheme: LabelScheme, case_organs: Mapping[str, Collection[str]]) -> None:
+        """Takes the organs that each case annotates, by its identifier. Call it before ``resume``."""
+        is_partial = any(len(organs) < len(scheme.organs) for organs in case_organs.values())
+        is_plain = [head.organ for head in self.heads] == [None, *(organ.name for organ in scheme.organs)]
+        if is_plain and self.supervises_deeply and not is_partial:
+            return
+        weights = [weight for weight in self.loss.weight_factors if weight] if self.supervises_deeply else [1.0]
+        self._marginal_loss = MarginalLoss(scheme, self.heads, case_organs, weights)
+        if self._marginal_loss.unannotated.any():
+            self._parent = copy.deepcopy(self._plain_network()).eval().requires_grad_(False)
+        if is_partial:
+            self.identifiers = _balanced(case_organs)
 
     def do_split(self) -> tuple[list[str], list[str]]:
         return (self.identifiers, self.identifiers) if self.identifiers else super().do_split()
@@ -87,10 +117,17 @@ class Trainer(nnUNetTrainer):
         self.on_train_epoch_start()
         losses = []
         for batch in range(1, self.num_iterations_per_epoch + 1):
-            losses.append(float(self.train_step(next(self.dataloader_train))["loss"]))
+            patches = next(self.dataloader_train)
+            if self._marginal_loss:
+                self.loss = self._marginal_loss.for_batch(patches["keys"], self._parent_logits(patches["data"]))
+            losses.append(float(self.train_step(patches)["loss"]))
             yield (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
         self.losses.append(float(np.mean(losses)))
         self.current_epoch += 1
+
+    def _parent_logits(self, scans: torch.Tensor) -> torch.Tensor | None:
+        with torch.no_grad(), torch.autocast("cuda", enabled=self.device.type == "cuda"):
+            return self._parent(scans.to(self.device))[0] if self._parent else None
 
     def save_state(self, path: Path) -> None:
         scaler_state = self.grad_scaler.state_dict() if self.grad_scaler else None
@@ -110,14 +147,14 @@ class Trainer(nnUNetTrainer):
         with atomic_file(path) as partial, library_writing(path), partial.open("wb") as file:
             torch.save(checkpoint | extras, file)
 
-    def take_weights(self, weights: dict[str, torch.Tensor], their_classes: dict[str, int]) -> None:
-        """nnU-Net's own fine-tuning drops the heads. Here they stay, and a new organ's grows from the background's."""
+    def take_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        """nnU-Net's own fine-tuning drops the heads. Here they stay, and a new organ's grows from another's."""
         own = self._plain_network().state_dict()
-        names = [name for name in self.dataset_json["labels"] if name != "ignore"]
-        is_new = torch.tensor([name not in their_classes for name in names])
+        is_new = torch.tensor([head.is_new for head in self.heads])
         for key, theirs in weights.items():
             if ".seg_layers." in key:
-                theirs = theirs[[their_classes.get(name, 0) for name in names]]
+                zero = torch.zeros_like(theirs[0])
+                theirs = torch.stack([zero if head.source is None else theirs[head.source] for head in self.heads])
                 if key.endswith("bias"):  # So the network begins with exactly the labels that it gave before.
                     theirs[is_new] -= _NEW_ORGAN_HANDICAP
             own[key].copy_(theirs)
@@ -151,6 +188,14 @@ class _EndWithTraining:
         if training := multiprocessing.parent_process():
             training.join()
             os._exit(1)
+
+
+def _balanced(case_organs: Mapping[str, Collection[str]]) -> list[str]:
+    """The cases, repeated so that an organ that few of them annotate is drawn about as often as the others."""
+    counts = Counter(name for organs in case_organs.values() for name in organs)
+    weights = {case: sum(1 / counts[name] for name in organs) for case, organs in case_organs.items() if organs}
+    least = min(weights.values())
+    return [case for case, weight in weights.items() for _ in range(min(round(weight / least), _MOST_REPEATS))]
 
 
 def _stop_workers(loader: Any) -> None:

@@ -1,0 +1,46 @@
+"""The trainers of fine-tuning. Each network keeps the optimiser that first trained it."""
+
+from typing import Any
+
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from abdomenct.training.nnunet.small_trainer import SmallTrainer
+from abdomenct.training.nnunet.trainer import Trainer
+
+_WARM_UP_SHARE = 0.1
+
+
+class Tuner(Trainer):
+    """nnU-Net's SGD and augmentation, with a short warm-up."""
+
+    supervises_deeply = False  # Nothing says whether an existing model's coarse heads were ever trained.
+
+    def initialize(self) -> None:
+        super().initialize()
+        self.probabilistic_oversampling, self.oversample_foreground_percent = True, 0.66
+        if self.device.type == "cpu":  # It halves the time and the memory of a batch.
+            self.batch_size = max(1, self.batch_size // 2)
+
+    def on_train_epoch_start(self) -> None:
+        self.network.train()
+        for layer in self.network.modules():
+            if isinstance(layer, _BatchNorm):  # A few cases must not replace the statistics of many.
+                layer.eval()
+        self._batches_done = self.current_epoch * self.num_iterations_per_epoch
+
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        total = self.num_epochs * self.num_iterations_per_epoch
+        self._batches_done += 1
+        share = min(self._batches_done / (_WARM_UP_SHARE * total), 1 - (self._batches_done - 1) / total)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.initial_lr * share
+        return dict(super().train_step(batch))
+
+
+class SmallTuner(SmallTrainer):
+    supervises_deeply = False
+
+    def initialize(self) -> None:
+        super().initialize()
+        # Batch norm is frozen, so a batch may be one patch, and twice the steps take the same time.
+        self.batch_size = max(1, self.batch_size // 2)

@@ -1,0 +1,139 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import abdomenct
+from abdomenct import Progress, UsageError, Volume
+from abdomenct.inference.network_grid import NetworkGrid
+from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.jobs.step import Context, in_order
+from abdomenct.models.loading import load_model
+from abdomenct.models.model import open_model
+from abdomenct.models.nnunet.network import OrganLogits, load_network
+from abdomenct.models.record import ModelRecord
+from abdomenct.project.training_cases import training_cases
+from abdomenct.training.fine_tuning import announce, fine_tuning_step
+from abdomenct.training.heads import plan_heads
+from abdomenct.training.presets import PRESETS
+from abdomenct.training.steps import Example
+from support.nnunet_models import stock_predict, tiny_plans, write_model
+from support.noise import grid
+from support.volumes import save_with_nibabel
+
+FOUR, FLARE = abdomenct.load_scheme(), abdomenct.load_scheme("flare22")
+REGIONS = {
+    "labels": {"background": 0, "kidney": [1, 2], "kidney tumor": 2, "stomach": 4, "liver": 3},
+    "regions_class_order": [1, 2, 4, 3],
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Case 0 annotates two organs, and case 1 the liver on every third slice."""
+    folder = tmp_path_factory.mktemp("fine-tuning")
+    for seed in range(2):
+        labels = np.zeros((14, 18, 20), np.uint8)
+        labels[3:12, 4:14, 3:10], labels[4:12, 8:16, 12:18] = 1, 3 * (seed == 0)
+        hu = np.random.default_rng(seed).normal(-120, 10, labels.shape) + 700 * (labels == 1) + 200 * (labels == 3)
+        if seed:
+            labels[np.arange(14) % 3 > 0] = 255
+        for kind, voxels in (("images", hu.astype(np.int16)), ("labels", labels)):
+            save_with_nibabel(folder / kind / f"{seed}.nii.gz", Volume(voxels, grid("LPS", (3, 3, 3))), "LPS")
+    (folder / "cases.csv").write_text('case,annotated_organs\n0,"liver,spleen"\n1,liver\n')
+    source = abdomenct.Source(folder / "images", folder / "labels", cases=folder / "cases.csv", state="submitted")
+    return abdomenct.init_project(folder / "project", source, progress=Progress(lambda _: None)).project
+
+
+@pytest.fixture
+def examples(project, monkeypatch):
+    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+    return [Example.of(labelled) for labelled in training_cases(project)]
+
+
+def run_briefly(step, folder, **changes):
+    """With a learning rate of zero, unless it is given, the new model is the one that training begins with."""
+    preset = replace(step.preset, epochs=1, batches_per_epoch=1)
+    step, run = replace(step, preset=preset, **{"learning_rate_share": 0} | changes), RunFolder(folder)
+    for needed in in_order([step]):
+        needed.run(Context(run, "cpu", Progress()))
+    return open_model("new", step.model_folder(run))
+
+
+def winners(model):
+    """The organ that the network gives each voxel of a random patch."""
+    network = load_network(model.folder, model.record.configuration, model.folder.checkpoints[0])
+    tile = torch.randn((1, 1, *model.plans.patch), generator=torch.Generator().manual_seed(0))
+    names = np.array(["", *(organ.name for organ in model.organs)])
+    return names[OrganLogits(network, model.channel_groups)(tile).argmax(1)]
+
+
+def totalsegmentator(data):
+    plans, dataset = (
+        json.loads((data / "nnunet/totalsegmentator_291" / name).read_text()) for name in ("plans.json", "dataset.json")
+    )
+    small = tiny_plans(old=True)["configurations"]["base"]
+    plans["configurations"]["3d_fullres"] |= {key: small[key] for key in small if key not in ("spacing",)}
+    return plans, dataset
+
+
+@pytest.mark.parametrize("kind", ["totalsegmentator", "regions in 2d", "residual, turned, v1's clipping"])
+def test_any_model_begins_with_the_labels_and_the_preprocessing_that_it_had(kind, examples, data, tmp_path):
+    plans, dataset, orientation = {
+        "totalsegmentator": (*totalsegmentator(data), None),
+        "regions in 2d": (tiny_plans(2, normalization_schemes=["ZScoreNormalization"]), REGIONS, None),
+    }.get(kind) or (
+        tiny_plans(3, "ResidualEncoderUNet", False, (2, 0, 1), "SimpleITKIO", clips_before_resampling=False),
+        None,
+        "IPL",
+    )
+    parent = open_model("old", write_model(tmp_path / "old", plans, dataset, folds=(0, 1)), orientation)
+    step, events = fine_tuning_step(parent, examples, FOUR), []
+    announce(step, "cpu", Progress(events.append))
+    new = run_briefly(step, tmp_path / "run")
+
+    assert len(np.unique(winners(parent))) > 2
+    assert (winners(new) == winners(parent)).all()
+    assert (new.plans, new.record.orientation) == (parent.plans, parent.record.orientation)
+    assert new.record.parent == {"name": "old", "fingerprint": parent.fingerprint}
+    assert new.record.has_unknown_scans and len(new.record.training_scans) == 2
+    assert any("only the first is fine-tuned" in event.message for event in events)
+    assert "stomach" not in new.class_organs_in(FLARE).values()  # It was trained as background.
+    assert stock_predict(new.folder.path, examples[0].case.case.scan_path, tmp_path / "stock.nii.gz").exists()
+
+    from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+
+    run = RunFolder(tmp_path / "run")
+    identifier = step.prepared.result(run)["cases"]["0"]["identifier"]
+    stored = nnUNetDatasetBlosc2(str(step.prepared.store(run))).load_case(identifier)[0][0]
+    seen = NetworkGrid(examples[0].case.read_scan(), parent.record.orientation, parent.plans)
+    assert np.abs(stored - seen.intensities(tuple(slice(0, size) for size in seen.shape))).mean() < 0.01
+
+
+def test_a_pair_stays_one_class_that_inference_splits_and_new_organs_get_heads():
+    starter = load_model("starter")
+    tumour = replace(FOUR.organs[0], value=99, name="liver tumor")
+    scheme = replace(FLARE, organs=(*FLARE.organs, tumour))
+    heads = {head.name: head for head in plan_heads(scheme, ["left kidney", "aorta", "liver tumor"], starter)}
+    assert set(heads) == {"background", "liver", "kidney", "spleen", "pancreas", "aorta", "liver tumor"}
+    assert {name: head.source for name, head in heads.items() if head.is_new} == {"aorta": 0, "liver tumor": 1}
+
+
+def test_the_starter_is_fine_tuned_through_a_stop_and_passes_on_its_scans(project, tmp_path, monkeypatch, run):
+    def stop(event):
+        if "Epoch 2" in event.message:
+            raise KeyboardInterrupt
+
+    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], batches_per_epoch=1))
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project.folder, tmp_path / "new", "cpu", 2, "cpu", start="starter", progress=Progress(stop))
+    with pytest.raises(UsageError, match="begun with"):
+        abdomenct.train(project.folder, tmp_path / "new", "cpu", 2, "cpu", progress=Progress(lambda _: None))
+    options = "--from starter --preset cpu --epochs 2 --device cpu"
+    assert run("train", project.folder, "-o", tmp_path / "new", *options.split())[0] == 0
+
+    starter, record = load_model("starter"), ModelRecord.read(tmp_path / "new")
+    assert record.training_scans[2:] == starter.record.training_scans and not record.has_unknown_scans
+    assert (record.parent["name"], load_model(tmp_path / "new").organs) == ("starter", starter.organs)
