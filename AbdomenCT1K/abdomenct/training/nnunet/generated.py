@@ -32,16 +32,14 @@ class GeneratedPatch:
     def vary(self) -> None:
         if self._chance(0.4):  # Sampling the patch blurred it.
             self.scan_hu += (self.scan_hu - _blurred(self.scan_hu)) * self._between(0.2, 0.9)
+        if is_atrophic := "pancreas" in self._organs and self._chance(0.25):
+            self.shrink_pancreas()  # While contrast still tells its vessels from it.
         if self._chance(0.33):
             self.remove_contrast()
         if "liver" in self._organs and self._chance(0.15):
             self.make_liver_fatty()
-        if "pancreas" in self._organs:
-            is_atrophic = self._chance(0.27)
-            if is_atrophic:
-                self.shrink_pancreas()
-            if self._chance(0.7 if is_atrophic else 0.17):
-                self.make_pancreas_fatty()
+        if "pancreas" in self._organs and self._chance(0.7 if is_atrophic else 0.15):
+            self.make_pancreas_fatty()
         if self._chance(0.15):
             self.add_oedema()
         hosts = [name for name in ("liver", "liver", "liver", *_LESION_RADII, "kidney") if name in self._organs]
@@ -83,7 +81,9 @@ class GeneratedPatch:
         rim = (depth / 0.16).clamp_(max=1) * ((usual_hu + 45 - self.scan_hu) / 30).clamp_(0, 1)
         rim *= (self.classes == 0) & (self.scan_hu > _FAT_HU)
         self.scan_hu.lerp_(self._fat_hu(), torch.where(pancreas, 1 - kept, rim))
-        self.classes = self.classes.masked_fill(pancreas & (kept < 0.4), 0)
+        self.classes = self.classes.masked_fill(pancreas & (kept < 0.3), 0)
+        if not self._mask("pancreas").any():  # The patch held only a sliver.
+            del self._organs["pancreas"]
 
     def make_pancreas_fatty(self) -> None:
         """Marbled with fat. Other tissue is marbled in places too, or the texture alone would give the organ away."""
@@ -163,8 +163,7 @@ class GeneratedPatch:
         return self.classes == self._organs[name]
 
     def _median_hu(self, name: str) -> float:
-        inside_hu = self.scan_hu[self._mask(name)]
-        return float(inside_hu.median())
+        return float(self.scan_hu[self._mask(name)].median())
 
     def _between(self, low: float, high: float) -> float:
         return float(low + (high - low) * self._random.random())
