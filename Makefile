@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 TEST_READY := .venv/.installed-for-tests
 
-.PHONY: setup demo test lint test-slicer speed speed-slicer speed-clicks
+.PHONY: setup demo test lint pytest test-slicer speed speed-slicer speed-clicks
 
 setup: $(READY)
 
@@ -29,7 +29,11 @@ lint: $(TEST_READY)
 	$(BIN)/mypy
 	PYTHONPATH=AbdomenCT1K:AbdomenCT1KSegment:AbdomenCT1KBenchmark $(BIN)/lint-imports --no-cache
 
-test: lint
+test: lint pytest
+
+# The tests start many Pythons. With PYTHONDONTWRITEBYTECODE set, as in many containers, each would compile the engine anew.
+pytest: $(TEST_READY)
+	$(BIN)/python -m compileall -q AbdomenCT1K/abdomenct
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 speed: $(TEST_READY)
