@@ -1,3 +1,4 @@
+import hashlib
 import os
 import sys
 import warnings
@@ -10,6 +11,9 @@ from abdomenct.cli.main import main
 from abdomenct.core.errors import AbdomenCTWarning
 
 os.environ["ITK_GLOBAL_DEFAULT_THREADER"] = "Platform"  # ITK's thread pool can crash MRML at exit.
+
+_REMEMBERED_TILES = 64  # A whole abdomen's, at 4 MB each.
+_logits = {}  # The one that was used longest ago comes first.
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +45,29 @@ def no_model_is_loaded():
     unload_models()
     yield
     unload_models()
+
+
+@pytest.fixture
+def remembered_tiles(monkeypatch):
+    """A network that is given the very same tile again answers from memory. All else in a draft still runs.
+
+    For tests that draft one scan several times, and are not about threads or the network's own repeatability.
+    """
+    from abdomenct.inference import openvino_network
+
+    class RememberingNetwork(openvino_network.OpenVinoNetwork):
+        def __init__(self, model, *arguments):
+            super().__init__(model, *arguments)
+            self._fingerprint = model.fingerprint
+
+        def __call__(self, tile):
+            key = self._fingerprint, self.precision, tile.dtype, tile.shape, hashlib.sha256(tile.tobytes()).digest()
+            _logits[key] = _logits.pop(key) if key in _logits else super().__call__(tile)
+            if len(_logits) > _REMEMBERED_TILES:
+                del _logits[next(iter(_logits))]
+            return _logits[key].copy()
+
+    monkeypatch.setattr(openvino_network, "OpenVinoNetwork", RememberingNetwork)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ import abdomenct
 from abdomenct.core import devices
 from abdomenct.core.errors import NEEDS_FULL_ENGINE, FullEngineError, describe
 from abdomenct.core.files import read_volume, write_volume
-from abdomenct.inference.phantom import make_phantom
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, run_steps
 from abdomenct.training.presets import PRESETS
@@ -20,6 +19,7 @@ from support.light_python import light_python
 from support.markups import markup, save_markups
 from support.nnunet_models import tiny_plans, unusual_plans, write_model
 from support.noise import noise_scan
+from support.phantom import trimmed_phantom
 
 
 def environment():
@@ -50,7 +50,7 @@ def test_the_whole_api_imports_where_torch_and_nnunet_are_absent(python):
 
 
 def test_a_project_is_drafted_with_the_full_engines_labels_and_scored_corrected_and_screened(light):
-    scan, truth = make_phantom()
+    scan, truth = trimmed_phantom()
     write_volume("images/a.nii", scan)
     write_volume("truth/a.nii", truth)
     write_volume("sparse.nii", abdomenct.make_sparse(truth, 0.25))

@@ -9,7 +9,7 @@ from abdomenct.core.plausibility.labels import check_labels
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.plausibility.turns import FLIPS, TURNS, turned
 from abdomenct.core.plausibility.voxel_size import check_length_unit
-from abdomenct.inference.phantom import make_phantom
+from support.phantom import whole_phantom
 
 SCHEME, FLARE = load_scheme(), load_scheme("flare22")
 
@@ -111,7 +111,7 @@ def test_an_aorta_under_the_value_of_the_pancreas_and_swapped_kidneys_are_found(
 
 @pytest.mark.parametrize("mm_per_unit", [10, 25.4, 1000])
 def test_another_unit_of_length_is_refused(mm_per_unit):
-    scan = make_phantom()[0]
+    scan = whole_phantom()[0]
     check_length_unit(scan, "scan")
     with pytest.raises(AbdomenCTError, match="which no body is"):
         check_length_unit(Volume(scan.voxels_kji, np.diag([*[1 / mm_per_unit] * 3, 1]) @ scan.ijk_to_ras), "scan")

@@ -12,9 +12,9 @@ from abdomenct.correction.completion.completer import Completer
 from abdomenct.correction.completion.drawn import AXES, annotated_slices, painted_slices
 from abdomenct.correction.completion.outlines import plane_depth_mm
 from abdomenct.correction.completion.sparse import make_sparse
-from abdomenct.inference.phantom import make_phantom
 from support.completion import SCHEME, completed, thinned
 from support.noise import ORIENTATIONS, grid, noise_labels, noise_scan
+from support.phantom import whole_phantom
 from support.volumes import dsc, organ_dscs
 
 NAMES = [organ.name for organ in SCHEME.organs]
@@ -22,7 +22,7 @@ NAMES = [organ.name for organ in SCHEME.organs]
 
 @pytest.fixture(scope="module")
 def phantom():
-    return make_phantom()
+    return whole_phantom()
 
 
 def random_slices(random, shape, most=4):

@@ -7,9 +7,9 @@ import abdomenct
 from abdomenct.core.files import read_labels, read_scan, write_labels, write_volume
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.completer import Completer
-from abdomenct.inference.phantom import make_phantom
 from support.completion import SCHEME, correct_error, cut_error, read_case
 from support.noise import grid
+from support.phantom import whole_phantom
 
 K, J, I = np.ogrid[:60, :50, :90]  # noqa: E741
 ORGAN = (abs(K - 30) < 27) & (abs(J - 25) < 21) & (abs(I - 45) < 41)
@@ -42,7 +42,7 @@ def cohort_case(data, name):
 @pytest.mark.parametrize("kind", ["missed", "spilled"])
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_a_cut_error_is_repaired_and_nothing_changes_far_from_it(kind, count):
-    (scan, reference), organ = make_phantom(), SCHEME.organs[count - 1]
+    (scan, reference), organ = whole_phantom(), SCHEME.organs[count - 1]
     draft, error = cut_error(reference, organ, kind, 20, np.random.default_rng(count))
     far_ml, repaired, _, spoilt = correct_error(
         Completer(scan, SCHEME), reference, draft, error, organ, count % 3, count

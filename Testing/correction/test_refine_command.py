@@ -17,14 +17,14 @@ from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.resampling import whole_box
 from abdomenct.core.volume import Volume
 from abdomenct.correction.completion.sparse import make_sparse
-from abdomenct.inference.phantom import make_phantom
 from support.completion import SCHEME, only
+from support.phantom import whole_phantom
 from support.volumes import dsc, load_as_ras, organ_dscs, save_with_nibabel
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, (scan, labels) = tmp_path_factory.mktemp("refine"), make_phantom()
+    folder, (scan, labels) = tmp_path_factory.mktemp("refine"), whole_phantom()
     scan, labels = (Volume(it.voxels_kji[14:100, 24:92, 20:124].copy(), it.ijk_to_ras) for it in (scan, labels))
     sparse = make_sparse(labels, 0.25)
     stroke = np.zeros_like(labels.voxels_kji)
@@ -235,7 +235,8 @@ def test_a_segmentation_speaks_only_of_the_organs_that_the_draft_or_model_covers
     labels, output = read_labels(files / "full.nii", SCHEME), tmp_path / "out.seg.nrrd"
     covered = replace(SCHEME, organs=(SCHEME.find("liver"), SCHEME.find("spleen")))
     write_labels(tmp_path / "draft.seg.nrrd", only(labels, SCHEME.organs[:1]), covered)
-    model = write_model(tmp_path / "model", tiny_plans(), {"labels": {"background": 0, "liver": 1, "spleen": 2}})
+    classes = {"labels": {"background": 0, "liver": 1, "spleen": 2}}
+    model = write_model(tmp_path / "model", tiny_plans(spacing=[8.0] * 3), classes)
     for source in ({"draft": tmp_path / "draft.seg.nrrd"}, {"model": model, "device": "cpu"}):
         abdomenct.refine(files / "ct.nii", output, files / "liver.nii", crf="none", **source)
         assert read_annotation(output, SCHEME)[1] == set(covered.organs)
@@ -251,6 +252,7 @@ def test_without_a_model_no_networks_library_is_loaded(files, tmp_path):
     assert subprocess.run([sys.executable, "-c", script, *arguments], cwd=files, env=environment).returncode == 0
 
 
+@pytest.mark.usefixtures("remembered_tiles")
 def test_a_models_probabilities_give_its_labels_and_slices_improve_them(data, run, tmp_path):
     from abdomenct.correction.model_probabilities import model_probabilities
     from abdomenct.inference.loading import open_predictor

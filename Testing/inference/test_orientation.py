@@ -17,6 +17,7 @@ from support.noise import noise_scan
 from support.volumes import save_with_nibabel
 
 FLARE = load_scheme("flare22")
+pytestmark = pytest.mark.usefixtures("remembered_tiles")
 
 
 @pytest.fixture(scope="module")

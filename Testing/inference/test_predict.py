@@ -10,15 +10,15 @@ import SimpleITK as sitk
 
 import abdomenct
 from abdomenct.inference import predictor
-from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.torch_network import TorchNetwork
 from support.nnunet_models import tiny_plans, write_model
 from support.noise import noise_scan
+from support.phantom import trimmed_phantom
 from support.volumes import save_with_nibabel
 
 
 def test_each_type_gets_the_labels_that_segment_writes_even_from_threads(tmp_path):
-    path = save_with_nibabel(tmp_path / "scan.nii", make_phantom()[0].reoriented("PIL"))
+    path = save_with_nibabel(tmp_path / "scan.nii", trimmed_phantom()[0].reoriented("PIL"))
     [result] = abdomenct.segment(path, tmp_path / "labels.nii", "starter", device="cpu")
     expected_ijk = np.asarray(nib.load(result.output).dataobj)
     assert set(np.unique(expected_ijk)) == {0, 1, 2, 3, 4}

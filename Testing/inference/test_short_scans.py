@@ -10,6 +10,7 @@ from abdomenct.models.loading import load_model
 from support.volumes import dsc
 
 LIVER, KIDNEY, SPLEEN = 1, 2, 3
+pytestmark = pytest.mark.usefixtures("remembered_tiles")
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,11 @@ from abdomenct.core.plausibility.no_abdomen import clear_if_no_abdomen
 from abdomenct.core.progress import NO_LISTENER
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.inference.loading import open_predictor
-from abdomenct.inference.phantom import make_phantom
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context
 from abdomenct.project.pinned import pin
 from abdomenct.training.predict_step import ExistingModel, Predict
+from support.phantom import whole_phantom
 from support.volumes import load_as_ras, organ_dscs, save_with_nibabel
 
 SCHEME = load_scheme()
@@ -144,7 +144,7 @@ def test_real_organs_stay_whatever_else_the_model_missed(data, name):
 
 @pytest.mark.parametrize(("liver", "spleen", "stay"), [(1, 3, True), (3, 1, False)])
 def test_a_liver_and_a_spleen_on_their_sides_vouch_for_a_phantom(liver, spleen, stay):
-    scan, truth = make_phantom()
+    scan, truth = whole_phantom()
     scan = scan.with_voxels(np.where(scan.voxels_kji > -900, 50, -1000))
     labels = truth.with_voxels(np.array([0, liver, 0, spleen, 0], np.uint8)[truth.voxels_kji])
     clear_if_no_abdomen(labels, scan, SCHEME)

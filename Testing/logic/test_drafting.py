@@ -9,12 +9,12 @@ import vtk
 
 import abdomenct
 from abdomenct.core.files import write_volume
-from abdomenct.inference.phantom import make_phantom
 from abdomenct.inference.requests import DraftSettings
 from AbdomenCT1KLib.logic.scene import add_volume, centre_ras, has_surfaces, show_surfaces, volume_from_node, volume_of
 from AbdomenCT1KSegmentLib.logic.drafting import start_draft
 from support.mrml import labels_of, load_volume
 from support.noise import grid, noise_labels, noise_scan
+from support.phantom import trimmed_phantom
 from support.volumes import save_as_dicom
 
 STARTER = DraftSettings(model="starter", device="cpu")
@@ -24,7 +24,7 @@ STARTER = DraftSettings(model="starter", device="cpu")
 def phantom(tmp_path_factory):
     """The scan, and the labels that the shell gives it."""
     folder = tmp_path_factory.mktemp("phantom")
-    scan = make_phantom()[0].reoriented("LAS")
+    scan = trimmed_phantom()[0].reoriented("LAS")
     write_volume(folder / "scan.nii", scan)
     [result] = abdomenct.segment(folder / "scan.nii", folder / "labels.nii", "starter", device="cpu")
     return scan, abdomenct.read_labels(result.output, abdomenct.load_scheme())

@@ -16,6 +16,7 @@ from abdomenct import Progress, list_models
 from abdomenct.models.catalogue import CATALOGUE
 from abdomenct.models.loading import add_model, load_model
 from abdomenct.models.nnunet.folder import NnUNetFolder
+from abdomenct.models.nnunet.plans import Plans
 from support.nnunet_models import (
     TOTALSEGMENTATOR_TRAINING,
     Payload,
@@ -88,7 +89,7 @@ def installed():
 
 
 def test_the_default_model_and_its_locator_download_on_first_use(run, server, scan, tmp_path, data, monkeypatch):
-    zipped(write_totalsegmentator_291(tmp_path, data), server.folder)
+    zipped(write_totalsegmentator_291(tmp_path, data, patch_size=[64] * 3), server.folder)  # An eighth of the work.
     checksum = hashlib.sha256(tiny_zip(LOCATOR, tmp_path, server.folder).read_bytes()).hexdigest()
     monkeypatch.setitem(CATALOGUE, LOCATOR.name, replace(LOCATOR, sha256=checksum))
 
@@ -100,6 +101,8 @@ def test_the_default_model_and_its_locator_download_on_first_use(run, server, sc
     assert sum(f"Downloading {DEFAULT.dataset}" in event["message"] for event in events) > 10
     assert load_model(DEFAULT.name).channel_groups[1:] == [[5], [2, 3, 23, 24], [1], [7]]
     assert server.requests == [f"/{DEFAULT.dataset}.zip", f"/{LOCATOR.dataset}.zip"]
+    published = json.loads((data / "nnunet/totalsegmentator_291/plans.json").read_text())
+    assert Plans.parse(published, "3d_fullres").patch == (128, 128, 128)
 
 
 @pytest.mark.parametrize(

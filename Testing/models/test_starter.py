@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import abdomenct
+from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme, load_scheme
-from abdomenct.inference.phantom import make_phantom
+from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.models.model import open_model
 from abdomenct.models.record import ModelRecord
 from abdomenct.models.store import model_folder
 from support.nnunet_models import stock_predict
 from support.noise import ORIENTATIONS
+from support.phantom import whole_phantom
 from support.volumes import dsc, load_as_ras, organ_dscs, save_as_dicom, save_with_nibabel
 
 MARGIN = 0.005  # Below the DSC that the model's card and docs/completing.md state, for another processor's rounding.
@@ -63,20 +65,28 @@ def test_it_agrees_with_people_on_full_size_scans(data, segmented, case, value, 
     assert dsc(load_as_ras(segmented(data / f"full/{case}_ct.nii.gz")) == value, people) >= stated - MARGIN
 
 
-@pytest.mark.parametrize("name", ["cohort/images/crlm_1006_0000.nii.gz", "full/hcc_011_ct.nii.gz"])
-def test_it_agrees_with_the_stock_predictor(data, segmented, tmp_path, name):
-    scan = data / name
-    if name.startswith("full"):  # nnU-Net is slow to resample a whole one. Every second voxel is as anisotropic.
-        nibabel.save(nibabel.load(scan).slicer[::2, ::2, ::2], scan := tmp_path / "halved.nii")
+@pytest.mark.parametrize(
+    ("name", "labels_name", "step"),
+    [("cohort/images/crlm_1006_0000", "cohort/labels/crlm_1006", 1), ("full/hcc_011_ct", "full/hcc_011_model", 2)],
+)
+def test_it_agrees_with_the_stock_predictor(data, tmp_path, name, labels_name, step):
+    # nnU-Net is slow on a whole scan, so this is the box round the organs. Every second voxel is as anisotropic.
+    box = bounding_box(np.asarray(nibabel.load(data / f"{labels_name}.nii.gz").dataobj))
+    part = nibabel.load(data / f"{name}.nii.gz").slicer[box].slicer[::step, ::step, ::step]
+    nibabel.save(part, scan := tmp_path / "part.nii")
     stock = stock_predict(model_folder("starter"), scan, tmp_path / "stock.nii.gz")
-    assert min(organ_dscs(load_as_ras(segmented(scan)), load_as_ras(stock))) >= 0.99
+    # nnU-Net's predictor removes no small components.
+    [ours] = abdomenct.segment(scan, tmp_path / "ours.nii", "starter", "none", "cpu", postprocessing=False)
+    assert min(organ_dscs(load_as_ras(ours.output), load_as_ras(stock))) >= 0.99
 
     # With this scheme, the other three organs' classes are merged into the background.
     only_pancreas = open_model("starter", model_folder("starter"), scheme=LabelScheme("one", load_scheme().organs[3:]))
-    labels = Predictor(only_pancreas, "cpu").predict(abdomenct.read_scan(scan)).reoriented("RAS")
+    predictor = Predictor(only_pancreas, "cpu", options=DraftOptions(postprocessing=False))
+    labels = predictor.predict(abdomenct.read_scan(scan)).reoriented("RAS")
     assert dsc(labels.voxels_kji.T == 4, load_as_ras(stock) == 4) >= 0.99
 
 
+@pytest.mark.usefixtures("remembered_tiles")
 def test_every_way_of_storing_a_scan_gives_the_same_labels(data, segmented, tmp_path):
     scan = abdomenct.read_scan(data / "cohort/images/cptac_c3l_00189_0000.nii.gz")
     save_as_dicom(tmp_path / "dicom", scan)
@@ -95,7 +105,7 @@ def test_the_offline_demo_finds_the_phantoms_four_organs(run, tmp_path):
     assert "generated phantom" in err
     assert "pancreas" in out
     assert (tmp_path / "phantom_overlay.png").read_bytes().startswith(b"\x89PNG")
-    assert min(organ_dscs(load_as_ras(tmp_path / "phantom_labels.nii.gz"), make_phantom()[1].voxels_kji.T)) > 0.7
+    assert min(organ_dscs(load_as_ras(tmp_path / "phantom_labels.nii.gz"), whole_phantom()[1].voxels_kji.T)) > 0.7
 
 
 def test_the_demo_downloads_and_segments_the_sample(data, tmp_path, monkeypatch):

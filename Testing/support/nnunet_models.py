@@ -116,11 +116,12 @@ def write_model(folder, plans, dataset=None, folds=(0,), background_bias=0.0):
     return folder
 
 
-def write_totalsegmentator_291(parent, data):
+def write_totalsegmentator_291(parent, data, **changes):
     """The default model's real plans and classes. Its weights are random, and see only background."""
     plans, dataset = (
         json.loads((data / "nnunet/totalsegmentator_291" / name).read_text()) for name in ("plans.json", "dataset.json")
     )
+    plans["configurations"]["3d_fullres"] |= changes
     return write_model(parent / plans["dataset_name"] / TOTALSEGMENTATOR_TRAINING, plans, dataset, background_bias=100)
 
 

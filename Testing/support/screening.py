@@ -1,25 +1,18 @@
 """A project of small generated abdomens, for screening."""
 
-import functools
-
 import numpy as np
 
 from abdomenct import Source, Volume, init_project, load_scheme
 from abdomenct.core.files import write_volume
-from abdomenct.inference.phantom import make_phantom
+from support.phantom import whole_phantom
 
 SCHEME = load_scheme()
 LIVER, KIDNEY, SPLEEN, PANCREAS = SCHEME.organs
 
 
-@functools.cache
-def phantom():
-    return make_phantom()
-
-
 def abdomen(seed=0, step=1):
     """The phantom, with noise of its own so that no two are the same scan."""
-    scan, labels = phantom()
+    scan, labels = whole_phantom()
     every, matrix = (slice(None, None, step),) * 3, scan.ijk_to_ras @ np.diag([step, step, step, 1])
     hu = scan.voxels_kji[every]
     hu = hu + np.random.default_rng(seed).integers(-5, 6, hu.shape, np.int16)
