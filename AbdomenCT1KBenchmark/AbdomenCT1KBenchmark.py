@@ -53,7 +53,7 @@ class AbdomenCT1KBenchmarkWidget(ScriptedLoadableModuleWidget):
 class AbdomenCT1KBenchmarkLogic(ScriptedLoadableModuleLogic):
     def evaluate(self, reference: Any, prediction: Any, output: Any, **options: Any) -> Any:
         """Blocks, and returns the ``Results`` of two folders. ``options`` are the fields of ``EvaluateRequest``."""
-        from abdomenct.reports.requests import EvaluateRequest
+        from abdomenct.evaluating.requests import EvaluateRequest
         from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
         from AbdomenCT1KLib.panels.settings import current_engine
 
@@ -75,7 +75,7 @@ class AbdomenCT1KBenchmarkTest(ScriptedLoadableModuleTest):
 
         from abdomenct.core.files import write_volume
         from abdomenct.core.volume import Volume
-        from abdomenct.reports.requests import EvaluateRequest
+        from abdomenct.evaluating.requests import EvaluateRequest
         from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
         from AbdomenCT1KBenchmarkLib.logic.viewer import Viewer
         from AbdomenCT1KLib.logic.engine import Engine

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from abdomenct.correction.completion.sparse import make_sparse as make_sparse
     from abdomenct.correction.correct import correct as correct
     from abdomenct.correction.refine import refine as refine
+    from abdomenct.evaluating.evaluate import evaluate as evaluate
     from abdomenct.inference.demo import demo as demo
     from abdomenct.inference.doctor import doctor as doctor
     from abdomenct.inference.draft_project import draft_project as draft_project
@@ -64,7 +65,6 @@ if TYPE_CHECKING:
     from abdomenct.project.project import open_project as open_project
     from abdomenct.project.repairing import repair_project as repair_project
     from abdomenct.project.status import project_status as project_status
-    from abdomenct.reports.evaluate import evaluate as evaluate
     from abdomenct.screening.places.run import find_places as find_places
     from abdomenct.screening.run import screen as screen
     from abdomenct.training.clicks.run import train_clicks as train_clicks

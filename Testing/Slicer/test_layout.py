@@ -12,9 +12,9 @@ from layout_checks import faults_in, is_in_sight, module_panel
 from slicer_support import WorkspaceTest
 
 from abdomenct.core.errors import AbdomenCTError
+from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.models.loading import download_model
 from abdomenct.project.revisions import State
-from abdomenct.reports.requests import EvaluateRequest
 from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import ThreadJob

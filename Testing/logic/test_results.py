@@ -7,8 +7,8 @@ import slicer
 from abdomenct import AbdomenCTError
 from abdomenct.cli.main import build_parser
 from abdomenct.core.files import write_volume
+from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.project.revisions import State
-from abdomenct.reports.requests import EvaluateRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, has_scored, start_evaluation
 from AbdomenCT1KBenchmarkLib.logic.requests import completed

@@ -39,10 +39,13 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
 
 
-def test_a_project_given_as_the_reference_is_sent_to_its_export(run, tmp_path):
+def test_a_project_scores_label_files_as_its_export_does(run, tmp_path):
     project = tiny_project(tmp_path, "a\nb", "case")
     options = tmp_path / "labels", "-o", OUT, "--no-report", "--scheme", "scheme.json"
-    status, _, err = run("evaluate", project, *options)
+    assert run("evaluate", project, *options[:-2])[0] == 0
+    assert list(column(OUT).values()) == [1] * 6
+    assert "leave --scheme out" in run("evaluate", project, *options)[2]
+    status, _, err = run("evaluate", "labels", project, *options[1:])
     assert status == 2 and "project export --format seg-nrrd" in err
     run("project", "export", project, "--format", "seg-nrrd", "-o", "exported")
     assert run("evaluate", "exported", *options)[0] == 0

@@ -11,10 +11,10 @@ import abdomenct
 from abdomenct.benchmarks.requests import BenchmarkRequest, BuildTestSetRequest, CompareRequest
 from abdomenct.core.progress import Progress
 from abdomenct.correction.requests import CorrectRequest, RefineRequest
+from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.inference.requests import DemoRequest, DoctorRequest, DraftProjectRequest, SegmentRequest
 from abdomenct.models.requests import AddModelRequest, DownloadModelRequest, ListModelsRequest, RemoveModelRequest
 from abdomenct.project import requests
-from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.screening.requests import PlacesRequest, ScreenRequest
 from abdomenct.training.requests import TrainClicksRequest, TrainRequest
 

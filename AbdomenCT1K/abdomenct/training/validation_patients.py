@@ -17,6 +17,7 @@ from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.training_cases import LabelledCase, is_held_out, labelled_cases, split_of
 
 HELD_OUT_FILE = "held-out.json"
+ALL_CASES = "all"  # In place of a split's name.
 _FORMAT_VERSION = 1
 _VALIDATION_SPLITS = ("validation", "tuning", "dev")
 _FEWEST_TO_SPARE, _ONE_IN, _MOST_SPARED = 8, 4, 20
@@ -65,7 +66,7 @@ class HeldOut:
 
     def remember(self) -> None:
         """Later trainings then hold the same patients out."""
-        earlier = _remembered(self.project)
+        earlier = held_out_before(self.project)
         if not self.split and self.wishes.begun_with is None and (new := sorted(self.names - set(earlier))):
             content = {"format_version": _FORMAT_VERSION, "cases": earlier + new}
             self.project.write_cache(self.project.folder / HELD_OUT_FILE, content)
@@ -112,7 +113,7 @@ def choose_held_out(
         if held_out.scored or split or not at_least:
             return held_out
 
-    groups = _groups(candidates, patients, _remembered(project))
+    groups = _groups(candidates, patients, held_out_before(project))
     fresh = [group for group in groups if group[0].name not in seen]
     if begun_with is not None:
         trained = cases_of_training_patients(project, begun_with, patients)
@@ -130,7 +131,7 @@ def choose_held_out(
         chosen = _spare(fresh, groups, _usual_count(project, fresh, len(groups), at_least, has_split))
         why_none = _why_none_is_spared(cases, len(groups), len(fresh))
     names = {name for group in chosen for name in patients.group_of[group[0].name]}
-    scored = _scorable([case for group in chosen for case in group], progress)
+    scored = scorable_cases([case for group in chosen for case in group], progress)
     why_none = "no held-out case has finished labels; submit some" if chosen else why_none
     return HeldOut(project, patients, wishes, tuple(case for case in cases if case.name in names), scored, "", why_none)
 
@@ -140,7 +141,7 @@ def _of_split(empty: HeldOut, cases: list[Case], seen: set[str], progress: Progr
     usable = whole_cases(included_cases(cases, MUTED), MUTED)  # Choosing the training cases names the others.
     if known := [labelled.case.name for labelled in labelled_cases(usable) if labelled.case.name in seen]:
         progress.warn(f"The patients of {some_of(known)} trained an earlier model, so they do not validate this one.")
-    scored, split = _scorable([case for case in usable if case.name not in seen], progress), split_of(cases[0])
+    scored, split = scorable_cases([case for case in usable if case.name not in seen], progress), split_of(cases[0])
     why_none = f"the {split} split has no finished case{' of a new patient' if known else ''}; submit or add some"
     kept_out = tuple(case for case in empty.project.cases() if case.name in names)
     return replace(empty, cases=kept_out, scored=scored, split=split, why_none=why_none)
@@ -160,7 +161,7 @@ def _groups(candidates: Sequence[Case], patients: Patients, remembered: list[str
 
 def _usual_count(project: Project, fresh: list[list[Case]], total: int, at_least: int, has_split: bool) -> int:
     """At most half of the newcomers are added to those held out before: the training is there to learn from them."""
-    remembered = set(_remembered(project))
+    remembered = set(held_out_before(project))
     earlier = sum(any(case.name in remembered for case in group) for group in fresh)
     kept = min(earlier, total // 2 if total > _TOO_FEW_TO_KEEP else at_least)
     share = min(total // _ONE_IN, _MOST_SPARED) if total >= _FEWEST_TO_SPARE and not has_split else 0
@@ -197,8 +198,8 @@ def _why_none_is_spared(cases: list[Case], total: int, fresh: int) -> str:
     return f"{total - fresh} of the {total} patients trained the old model, and none can be spared; label new ones"
 
 
-def _scorable(cases: list[Case], progress: Progress) -> tuple[LabelledCase, ...]:
-    """A fault shows now, and not once the training is over."""
+def scorable_cases(cases: list[Case], progress: Progress) -> tuple[LabelledCase, ...]:
+    """Those with finished labels. A fault shows now, and not once a network has run."""
     readable = []
     for labelled in labelled_cases(cases):
         try:
@@ -210,7 +211,15 @@ def _scorable(cases: list[Case], progress: Progress) -> tuple[LabelledCase, ...]
     return tuple(labelled for labelled in readable if labelled.revision.annotated_organs)
 
 
-def _remembered(project: Project) -> list[str]:
+def split_choices(project: Project) -> list[str]:
+    """The splits that models can be scored on, the likeliest first."""
+    splits = {split_of(case) for case in project.cases()} - {"", "unlabelled"}
+    ordered = sorted(splits, key=lambda split: (split not in _VALIDATION_SPLITS, split == "train", split))
+    return [*["held-out"] * bool(held_out_before(project)), *ordered, ALL_CASES]
+
+
+def held_out_before(project: Project) -> list[str]:
+    """The cases that trainings have spared for validation."""
     if not (path := project.folder / HELD_OUT_FILE).exists():
         return []
     return parse_record(list[str], read_record(path, _FORMAT_VERSION).get("cases"), path)

@@ -8,8 +8,8 @@ from typing import Any
 from abdomenct.benchmarks.requests import BenchmarkRequest
 from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.progress import Progress
+from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.jobs.launch import known_runs
-from abdomenct.reports.requests import EvaluateRequest
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.evaluating import start_evaluation
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
@@ -31,10 +31,10 @@ def start_command(argv: list[str], engine: Engine) -> AsyncJob:
         starting = inspect_run(parsed.folder).resume(engine)
     else:
         request = completed(_REQUESTS[parsed.action].from_parsed(parsed))
-        if parsed.action == "evaluate":
-            return start_evaluation(request, engine)
         if len(getattr(parsed, "slurm", None) or ()) == 1:  # It may be one text with all the options, as in the panel.
             request = replace(request, slurm=sbatch_options(parsed.slurm[0]))
+        if parsed.action == "evaluate":
+            return start_evaluation(request, engine)
         if getattr(request, "dry_run", False):
             return engine.start(*request.arguments)
         starting = start_run(Path(request.output), request.arguments, engine)

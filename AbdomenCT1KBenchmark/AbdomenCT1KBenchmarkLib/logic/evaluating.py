@@ -1,28 +1,45 @@
-"""Scoring a folder of predictions against a folder of references."""
+"""Scoring a folder of predictions against a folder of references, or models on a project."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.evaluation.plan import Plan, plan_evaluation
-from abdomenct.core.evaluation.run import SCORES_FILE, run_evaluation
+from abdomenct.core.evaluation.plan import LabelFiles, Plan, plan_evaluation
+from abdomenct.core.evaluation.run import RECORD_FILE, SCORES_FILE, run_evaluation
 from abdomenct.core.evaluation.scoring import read_reference
 from abdomenct.core.evaluation.tables import read_scores
 from abdomenct.core.files import read_scan
+from abdomenct.core.files.label_values import label_values
+from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import MUTED, Progress
-from abdomenct.reports.requests import EvaluateRequest
+from abdomenct.evaluating.requests import EvaluateRequest
+from abdomenct.models.store import list_models
+from abdomenct.project.current_model import models_folder
+from abdomenct.project.project import open_project
+from abdomenct.training.validation_patients import split_choices
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles
-from AbdomenCT1KBenchmarkLib.logic.results import Results
+from AbdomenCT1KBenchmarkLib.logic.results import Results, project_case_files
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.error_reporting import reported_to
+from AbdomenCT1KLib.logic.path_fields import typed_path
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
-_NOT_OF_THE_PLAN = ("output", "flare21", "report", "workers", "overwrite")
+_NOT_OF_THE_PLAN = ("output", "flare21", "report", "workers", "overwrite", "split", "device", "jobs", "slurm")
 
 
 def start_evaluation(request: EvaluateRequest, engine: Engine) -> AsyncJob:
-    """Scoring needs no engine; without one it writes no report."""
-    return engine.start(*request.arguments) if engine.is_set_up else ThreadJob(partial(_score, request))
+    """Scoring two folders needs no engine; without one it writes no report."""
+    if engine.is_set_up or request.is_on_project or request.split:
+        return engine.start(*request.arguments)
+    return ThreadJob(partial(_score, request))
+
+
+def models_and_splits(project_folder: str) -> tuple[list[str], list[str]]:
+    """What a project can be scored with, and on."""
+    project = open_project(typed_path(project_folder))
+    kept = sorted(path.name for path in models_folder(project).glob("[!.]*"))
+    return [*kept, *(model.name for model in list_models() if model.installed)], split_choices(project)
 
 
 def has_scored(job: AsyncJob) -> bool:
@@ -31,6 +48,8 @@ def has_scored(job: AsyncJob) -> bool:
 
 
 def evaluation_results(request: EvaluateRequest, caveats: list[str]) -> Results:
+    if request.is_on_project:
+        return _project_results(request, caveats)
     folder, plan = Path(request.output), _plan(request, MUTED)
     ((name, predictions),) = plan.methods.items()
 
@@ -44,6 +63,22 @@ def evaluation_results(request: EvaluateRequest, caveats: list[str]) -> Results:
 
     scores = {name: read_scores(folder / SCORES_FILE)}
     return Results(folder, scores, {name: caveats}, lambda _name, case: partial(files, case))
+
+
+def _project_results(request: EvaluateRequest, caveats: list[str]) -> Results:
+    folder, project = Path(request.output), open_project(request.reference)
+    record, rows = read_json(folder / RECORD_FILE), read_scores(folder / SCORES_FILE)
+    meanings = {
+        name: method.labels for name, method in zip(record["methods"], request.keywords["prediction"], strict=True)
+    }
+
+    def files(name: str, case: str) -> CaseFiles:
+        paths = {case: Path(path) for case, path in record["predictions"][name].items()}
+        values = replace(label_values(meanings[name], project.scheme), is_own=name in record["models"])
+        return project_case_files(project.case(case), record["revisions"][case], LabelFiles(name, paths, values))
+
+    scores = {name: [row for row in rows if row.method in ("", name)] for name in meanings}
+    return Results(folder, scores, dict.fromkeys(scores, caveats), lambda name, case: partial(files, name, case))
 
 
 def _plan(request: EvaluateRequest, progress: Progress) -> Plan:

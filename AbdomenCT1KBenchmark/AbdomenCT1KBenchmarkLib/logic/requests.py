@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from abdomenct.benchmarks.requests import BenchmarkRequest
 from abdomenct.core.errors import UsageError
-from abdomenct.reports.requests import EvaluateRequest
+from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KLib.logic.path_fields import from_form, needed_path, unquoted
 
@@ -22,8 +22,10 @@ def completed(typed: _Request) -> _Request:
     request = from_form(typed)
     if isinstance(request, EvaluateRequest):
         if not (request.reference and request.predictions):
-            raise UsageError("Scoring takes a reference and a prediction; choose both.")
-        default = Path(f"{request.predictions[0]}-evaluation")
+            wanted = "a project and a model" if request.is_on_project else "a reference and a prediction"
+            raise UsageError(f"Scoring takes {wanted}; choose both.")
+        beside = Path(f"{request.predictions[0]}-evaluation")
+        default = Path(request.reference, "evaluation") if request.is_on_project else beside
     else:
         project = needed_path(str(request.project), "project folder")
         default = project / "benchmarks" / request.name if isinstance(request, BenchmarkRequest) else project / "model"

@@ -15,7 +15,7 @@ from abdomenct.core.evaluation.run import REPORT_FILE
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.evaluation.statistics import statistics_of
 from abdomenct.core.files.label_values import label_values
-from abdomenct.project.project import Project, open_project
+from abdomenct.project.project import Case, Project, open_project
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles, ComparedCase
 from AbdomenCT1KLib.logic.error_reporting import reported_to
 from AbdomenCT1KLib.logic.path_fields import typed_path
@@ -98,15 +98,18 @@ def benchmark_results(run: BenchmarkRun, chosen_project: Callable[[], str] = lam
         project, revision = _project_of(run, chosen), result.revisions[case_name]
         case, values = project.case(case_name), label_values(None, project.scheme)
         predicted = {case_name: path} if (path := run.prediction_path(result, case_name)) else {}
-        is_latest = case.history.numbers()[-1] == revision
-        notes = [] if is_latest else [f"The ground truth is the scored revision {revision}; there is a later one."]
-        scan = case.read_scan_to_show()
-        reference = case.labels_on(scan, revision)
-        return CaseFiles(LabelFiles(result.name, predicted, values), reference, scan, case.scan_path, notes)
+        return project_case_files(case, revision, LabelFiles(result.name, predicted, values))
 
     return Results(
         run.folder, scores, caveats, lambda name, case: partial(files, by_name[name], case, chosen_project())
     )
+
+
+def project_case_files(case: Case, revision: int, predictions: LabelFiles) -> CaseFiles:
+    is_latest = case.history.numbers()[-1] == revision
+    notes = [] if is_latest else [f"The ground truth is the scored revision {revision}; there is a later one."]
+    scan = case.read_scan_to_show()
+    return CaseFiles(predictions, case.labels_on(scan, revision), scan, case.scan_path, notes)
 
 
 def _project_of(run: BenchmarkRun, chosen: str) -> Project:

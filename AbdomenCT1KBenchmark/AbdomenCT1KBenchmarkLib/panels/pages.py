@@ -31,7 +31,8 @@ class Pages:
         self._offered_project, self._follows_run = "", True
         self.benchmark = BenchmarkForm(self._project, self.watch)
         self.training = TrainingForm(self._project, self.watch)
-        self.evaluation, self.results = EvaluationForm(self._show_evaluation), ResultsBox(Viewer(slicer.mrmlScene))
+        self.evaluation = EvaluationForm(self._project, self._show_evaluation)
+        self.results = ResultsBox(Viewer(slicer.mrmlScene))
         self.runs = RunsBox(self._project, self._show_run_results)
         self._pages: tuple[Any, ...] = self.benchmark, self.training, self.evaluation, self.runs, self.results
         self.engine_box, self.engine_notice = EngineBox(), Notice()
@@ -73,6 +74,7 @@ class Pages:
         if is_first_look and self.runs.watcher.folder and Launch(self.runs.watcher.folder).is_running:
             self.tabs.show(self.runs.widget)
         self.training.list_teachers()
+        self.evaluation.list_choices()
         self._offer_full_engine()
         self._update()
 
@@ -111,6 +113,7 @@ class Pages:
     def _on_project(self) -> None:
         for page in (self.benchmark, self.training):
             page.job_view.forget_outcome()
+        self.evaluation.list_choices()
         self._update()
 
     def _update(self) -> None:

@@ -7,7 +7,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name, find_cases
 from abdomenct.core.files.discovery.words import paired_by_number, paired_by_words
 from abdomenct.core.files.names import folded, some_of, spellings_of
-from abdomenct.core.files.records import PROJECT_FILE
+from abdomenct.core.files.records import is_project
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import LabelScheme
 
@@ -19,7 +19,7 @@ def case_files(
 ) -> dict[str, Path]:
     if isinstance(cases, Mapping):
         return {name: Path(path) for name, path in cases.items()}
-    if labels and all(Path(cases, name).exists() for name in (PROJECT_FILE, "cases")):
+    if labels and is_project(cases):
         raise UsageError(
             f"{cases} is a project, which holds every revision of its labels; give a folder that 'abdomenct project "
             "export --format seg-nrrd' writes."

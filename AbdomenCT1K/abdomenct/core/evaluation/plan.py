@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from abdomenct.core.annotated import is_annotated_column, listed_organs, stated_organs
 from abdomenct.core.errors import UsageError
@@ -33,6 +34,9 @@ class Method:
     labels: str | None = None
 
 
+Predictions = Cases | Sequence[Method | Path | str]
+
+
 @dataclass(frozen=True)
 class LabelFiles:
     source: str
@@ -50,11 +54,13 @@ class Plan:
     groups: dict[str, dict[str, str]]  # For each column to break the scores down by, each case's cell.
     scans: dict[str, Path]
     patients: Patients = field(default_factory=Patients)
+    caveats: list[str] = field(default_factory=list)  # What only a project knows, such as who trained a model.
+    provenance: dict[str, Any] = field(default_factory=dict)  # Likewise, for evaluation.json.
 
 
 def plan_evaluation(
     reference: Cases,
-    prediction: Cases | Sequence[Method],
+    prediction: Predictions,
     tolerance: float | str = PAPER_TOLERANCE_MM,
     *,
     scheme: LabelScheme | Path | str | None = None,
@@ -139,8 +145,13 @@ def tolerance_mm_of(tolerance: float | str, organ: Organ) -> float:
     raise UsageError(f"'{tolerance}' is not a tolerance; give millimetres above 0, such as 1.5, or 'scheme'.")
 
 
-def _named_methods(prediction: Cases | Sequence[Method]) -> dict[str, Method]:
-    methods = [Method(prediction)] if isinstance(prediction, Path | str | Mapping) else prediction
+def as_methods(prediction: Predictions) -> list[Method]:
+    listed = [prediction] if isinstance(prediction, Path | str | Mapping) else prediction
+    return [method if isinstance(method, Method) else Method(method) for method in listed]
+
+
+def _named_methods(prediction: Predictions) -> dict[str, Method]:
+    methods = as_methods(prediction)
     for naming in (lambda cases: describe_cases(cases, short=True), describe_cases):
         named = {method.name or naming(method.predictions): method for method in methods}
         if named and len(named) == len(methods):

@@ -50,7 +50,7 @@ class Evaluation(WithWarnings):
 
     def caveats(self) -> list[str]:
         """What a reader must know before quoting a mean."""
-        total, sentences = len(self.plan.reference.paths), []
+        total, sentences = len(self.plan.reference.paths), list(self.plan.caveats)
         failed = Counter(problem.method for problem in self.problems if problem.kind != "unusable reference")
         for method, count in failed.items():
             sentences.append(
@@ -92,12 +92,7 @@ def run_evaluation(
 ) -> Evaluation:
     """Scores the cases and writes the tables, and the page that ``report`` makes. Check the result's ``problems``."""
     workers = worker_count(workers)
-    if flare21 and (len(plan.methods) > 1 or set(plan.tolerances_mm.values()) != {PAPER_TOLERANCE_MM}):
-        raise UsageError("FLARE21's table holds one method at 1 mm; give one PREDICTION and no other --tolerance.")
-    optional = {"comparison.csv": len(plan.methods) > 1, "flare21.csv": flare21, REPORT_FILE: report}
-    wanted = [name for name in _FILES if optional.get(name, True)]
-    folder = ResultsFolder(Path(output, RECORD_FILE), _FILES, overwrite)
-    folder.check(wanted)
+    folder, wanted = checked_output(plan, output, flare21, bool(report), overwrite)
     scored = score_cases(plan, workers, progress.part(0, 0.85 if report else 1))
     if not scored.rows:
         raise AbdomenCTError(
@@ -121,6 +116,19 @@ def run_evaluation(
     return evaluation
 
 
+def checked_output(
+    plan: Plan, output: Path | str, flare21: bool, report: bool, overwrite: bool
+) -> tuple[ResultsFolder, list[str]]:
+    """The folder and the names of the files to write. It fails before any work if they could not be written."""
+    if flare21 and (len(plan.methods) > 1 or set(plan.tolerances_mm.values()) != {PAPER_TOLERANCE_MM}):
+        raise UsageError("FLARE21's table holds one method at 1 mm; give one PREDICTION and no other --tolerance.")
+    optional = {"comparison.csv": len(plan.methods) > 1, "flare21.csv": flare21, REPORT_FILE: report}
+    wanted = [name for name in _FILES if optional.get(name, True)]
+    folder = ResultsFolder(Path(output, RECORD_FILE), _FILES, overwrite)
+    folder.check(wanted)
+    return folder, wanted
+
+
 def _settings(plan: Plan) -> dict[str, Any]:
     return {
         "abdomenct": __version__,
@@ -131,4 +139,4 @@ def _settings(plan: Plan) -> dict[str, Any]:
         "methods": {
             name: {"source": files.source, "labels": files.values.name} for name, files in plan.methods.items()
         },
-    }
+    } | plan.provenance

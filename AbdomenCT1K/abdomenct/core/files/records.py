@@ -18,6 +18,10 @@ PROJECT_FILE = "project.json"
 _Value = TypeVar("_Value")
 
 
+def is_project(path: Path | str) -> bool:
+    return all(Path(path, name).exists() for name in (PROJECT_FILE, "cases"))
+
+
 def read_json(path: Path | str) -> dict[str, Any]:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - The worklist reads thousands, by their text paths.

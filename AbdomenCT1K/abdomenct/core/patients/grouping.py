@@ -47,6 +47,18 @@ class Patients:
     def group_of(self) -> dict[str, list[str]]:
         return {case: group for group in self.groups for case in group}
 
+    def among(self, cases: Collection[str]) -> "Patients":
+        """Only these cases, still joined as the others joined them."""
+        keys = {
+            case: {key: by for other in self.group_of[case] for key, by in self.keys[other].items()} for case in cases
+        }
+        copied = {case for copies in self.copies for case in copies}
+        joined = ([case for case in group if case in cases] for group in self.groups if copied.intersection(group))
+        refused = {
+            reason: own for reason, names in self.refused_ids.items() if (own := [n for n in names if n in cases])
+        }
+        return Patients(keys, [group for group in joined if len(group) > 1], refused)
+
     def stored(self, case: str) -> str:
         """All the hashes of the case's patient, for a run to keep. ``stored_keys`` reads them."""
         return " ".join(sorted({key for other in self.group_of[case] for key in self.keys[other]}))

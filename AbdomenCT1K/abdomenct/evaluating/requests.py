@@ -1,24 +1,33 @@
 """The options of ``abdomenct evaluate``."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import abdomenct
 from abdomenct.core.errors import UsageError
-from abdomenct.core.request import Argument, Option, Request, Scheme, is_file
+from abdomenct.core.request import Argument, Option, Scheme, expanded, is_file
+from abdomenct.jobs.requests import ExecutionOptions
+from abdomenct.models.requests import is_model_folder
 
 _LABELS_HELP = "totalsegmentator, a scheme, or a list such as 1=kidney,2=kidney"
 
 
+def _is_path(text: str) -> bool:
+    return is_model_folder(text) or is_file(text)
+
+
 @dataclass(frozen=True)
-class EvaluateRequest(Request):
-    """Score segmentations against their ground truth, and write a report."""
+class EvaluateRequest(ExecutionOptions):
+    """Score segmentations or models against the ground truth, and write a report."""
 
     command = "evaluate"
-    reference: Annotated[Path | str, Argument("REFERENCE", "the ground truth: a label file, or a folder of them")]
-    predictions: Annotated[Sequence[Path | str], Argument("PREDICTION", "likewise; each is compared with the first")]
+    reference: Annotated[Path | str, Argument("REFERENCE", "the ground truth: a label file, a folder, or a project")]
+    predictions: Annotated[
+        Sequence[Path | str],
+        Argument("PREDICTION", "labels, or for a project a model; each is compared with the first"),
+    ]
     output: Annotated[Path | str, Option("DIR", "for the tables and the report")]
     tolerance: Annotated[float | str, Option("MM|scheme", "of NSD, or each organ's from the scheme")] = 1.0
     scheme: Scheme = None
@@ -35,6 +44,21 @@ class EvaluateRequest(Request):
     report: Annotated[bool, Option("", "write the tables only")] = True
     workers: Annotated[int | None, Option("N", "cases scored at once; default: the cores, up to 8")] = None
     overwrite: Annotated[bool, Option("", "replace results in DIR that were edited or made elsewhere")] = False
+    split: Annotated[str | None, Option("SPLIT", "of the project, such as test; or held-out, or all")] = None
+
+    @property
+    def is_on_project(self) -> bool:
+        from abdomenct.core.files.records import is_project  # It loads numpy.
+
+        return bool(self.reference) and is_project(expanded(self.reference))
+
+    def absolute(self) -> Self:
+        """A model's name stays a name."""
+        request = super().absolute()
+        if not self.is_on_project:
+            return request
+        pairs = zip(self.predictions, request.predictions, strict=True)
+        return replace(request, predictions=[path if _is_path(str(given)) else given for given, path in pairs])
 
     @property
     def keywords(self) -> dict[str, Any]:
