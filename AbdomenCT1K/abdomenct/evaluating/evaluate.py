@@ -45,7 +45,6 @@ def evaluate(
     """
     if not isinstance(reference, Mapping) and is_project(reference):
         from abdomenct.evaluating.on_project import plan_on_project  # Label files need none of the networks' code.
-        from abdomenct.jobs.runner import ExecutionConfig
         from abdomenct.project.project import open_project
 
         given = {"--scheme": scheme, "--cases": cases, "--scans": scans, "--reference-labels": reference_labels}
@@ -58,7 +57,7 @@ def evaluate(
         plan, workers = planned.plan, worker_count(workers)
         if planned.steps:
             checked_output(plan, output, flare21, report, overwrite)
-            planned.predict(ExecutionConfig.choose(device, jobs, slurm, progress), progress.part(0, 0.8))
+            planned.predict(device, jobs, slurm, progress.part(0, 0.8))
             progress = progress.part(0.8, 1)
     elif split or slurm is not None:
         raise UsageError(f"--split and --slurm are for a project, and {describe_cases(reference)} is none; name one.")

@@ -1,7 +1,7 @@
 """Scoring models, or folders of labels, against a project's finished labels."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,7 +44,10 @@ class ProjectEvaluation:
     steps: list[Predict]
     run: RunFolder
 
-    def predict(self, execution: ExecutionConfig, progress: Progress) -> None:
+    def predict(self, device: str, jobs: int | None, slurm: Mapping[str, str] | None, progress: Progress) -> None:
+        execution = ExecutionConfig.choose(device, jobs, slurm, progress)
+        if (execution.device, jobs, slurm) == ("cpu", None, None):  # A process for each model would only add its start.
+            execution = ExecutionConfig.choose("cpu", 1)
         with holding(self.run):
             for step in self.steps:
                 _take_earlier_labels(step, self.run)
