@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from abdomenct.core.evaluation.tolerant_dice import tolerant_dice
 from abdomenct.core.files import write_volume
 from abdomenct.core.progress import MUTED
 from abdomenct.models.record import ModelRecord
+from abdomenct.project.current_model import Choice, ProjectModel, add_choice, models_folder
 from abdomenct.project.training_cases import training_cases
 from abdomenct.training.validation_patients import Wishes, cases_of_training_patients, choose_held_out
 from abdomenct.training.validation_verdict import OrganScores, ScoredCase, judge_organ, overall_verdict, score_organs
@@ -184,7 +186,7 @@ def stop_at(words):
     return Progress(listen)
 
 
-def test_a_training_is_validated_and_its_folder_names_nobody(tmp_path, monkeypatch, run):
+def test_every_kind_of_training_is_validated_on_the_same_patients_and_names_nobody(tmp_path, monkeypatch, run):
     make_training_cheap(monkeypatch)
     project, model = project_with(tmp_path, patients(8)), tmp_path / "model"
     status, output, errors = run("train", project.folder, "-o", model, "--device=cpu", "--epochs=1")
@@ -198,6 +200,20 @@ def test_a_training_is_validated_and_its_folder_names_nobody(tmp_path, monkeypat
     assert (report.patients, report.old_model, list(report.organs)) == (2, "", ["liver", "kidney", "spleen"])
     for path in filter(lambda path: path.is_file(), model.rglob("*")):
         assert not any(word in path.read_bytes() for word in (b"secret", b"someone", b"data:image")), path
+
+    shutil.copytree(model, models_folder(project) / "current")
+    add_choice(project, Choice(ProjectModel("current", ""), author="ann"), None)
+    for options, old in (((), "current"), (("--from", model), "model"), (("--teacher", model), "model")):
+        later = tmp_path / "".join(["later", *options[:1]])
+        status, output, _ = run("train", project.folder, "-o", later, *options, "--preset=cpu", "--epochs=1")
+        beside = abdomenct.read_validation(later)
+        assert (status, beside.old_model, beside.conclusion in output) == (0, old, True)
+        assert [organ.dsc.old for organ in beside.organs.values()] == [
+            organ.dsc.new for organ in report.organs.values()
+        ]
+        assert set(ModelRecord.read(later).training_scans) == set(scans(project, *others))
+    liver = json.loads((later / "distillation.json").read_text())["dsc"]["liver"]
+    assert liver["student against labels"] == pytest.approx(beside.organs["liver"].dsc.new.mean)
 
 
 def test_a_stopped_training_keeps_the_cases_that_it_began_with(tmp_path, monkeypatch):
