@@ -20,6 +20,7 @@ class EvaluatingModelsTest(PanelTest):
         form.model_selectors[0].setCurrentIndex(form.model_selectors[0].findText("starter"))
         self.assertIn(" starter -o ", form.command.edit.text)
         self.assertLessEqual(form.widget.sizeHint.height(), height_px)
+        self.screenshot("evaluating-models")
         form.start_button.click()
         self.wait_until(lambda: not form.job_view.busy, 900)
 
