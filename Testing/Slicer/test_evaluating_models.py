@@ -12,14 +12,13 @@ class EvaluatingModelsTest(PanelTest):
         cases = {name: abdomen(seed, step=2) for seed, name in enumerate("ab")}
         pages.project_edit.currentPath = str(project_of(self.folder, cases, "case,split\na,train\nb,test\n").folder)
         pages.tabs.show(form.widget)
-        height_px = form.widget.sizeHint.height()
 
         form.kind_selector.setCurrentIndex(1)
         self.assertEqual(form.split_selector.currentText, "test")
         self.assertFalse(form.edits["reference"].isVisible())
         form.model_selectors[0].setCurrentIndex(form.model_selectors[0].findText("starter"))
         self.assertIn(" starter -o ", form.command.edit.text)
-        self.assertLessEqual(form.widget.sizeHint.height(), height_px)
+        self.assertLessEqual(form.widget.sizeHint.height(), pages.benchmark.widget.sizeHint.height())
         self.screenshot("evaluating-models")
         form.start_button.click()
         self.wait_until(lambda: not form.job_view.busy, 900)
