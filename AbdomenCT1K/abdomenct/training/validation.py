@@ -27,7 +27,6 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
-from abdomenct.models.record import ModelRecord
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.reports.pages import render
 from abdomenct.training.predict_step import ExistingModel, Predict
@@ -128,7 +127,7 @@ class Validate(Step):
 
     def run(self, context: Context) -> list[Path]:
         folder, old = self.training.model_folder(context.run), self.old_model
-        segmented = {organ.name for organ in ModelRecord.read(folder).scheme.organs} | set(old.organs if old else ())
+        segmented = {organ.name for organ in load_model(folder).scheme.organs} | set(old.organs if old else ())
         scored = self._score(segmented, context)
         organs = {
             name: judge_organ(scored[name]) for name in (o.name for o in self.new.scheme.organs) if name in segmented

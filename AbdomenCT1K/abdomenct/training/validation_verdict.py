@@ -101,11 +101,11 @@ def _verdict(judged: Estimate, failure: ScoredCase | None, score: str) -> tuple[
     mean, low, high = judged.mean, judged.ci95_low, judged.ci95_high
     if mean is None:
         return Verdict.CANNOT_TELL, ""
-    change = f"The mean {score} changes by {judged.text('+')}"
+    change = f"The mean {score} changes by {judged.text('+')} points"
     if mean < -_MEAN_LOSS or (high is not None and high < -_SURE_LOSS):
         return Verdict.WORSE, f"{change}."
     if failure:
-        return Verdict.WORSE, f"One case loses {percent(-failure.tolerant_difference)} of its DSC without jitter."
+        return Verdict.WORSE, f"One case loses {percent(-failure.tolerant_difference)} points of DSC without jitter."
     if low is None:
         return Verdict.CANNOT_TELL, f"{change}, in too few patients to tell."
     if low < -_MEAN_LOSS:
