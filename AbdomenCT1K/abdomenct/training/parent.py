@@ -28,7 +28,7 @@ class Parent:
     def is_small(self) -> bool:
         """Whether it has the network and the preprocessing of the ``cpu`` preset."""
         recipe = self.model.record.training.get("recipe")
-        return isinstance(recipe, dict) and recipe.get("small_network") is True
+        return isinstance(recipe, dict) and recipe.get("small_network") is True and len(self.model.plans.patch) == 3
 
     def unchanged(self) -> Model:
         if replace(self.model).fingerprint != self.fingerprint:  # A copy reads the files again.

@@ -21,9 +21,10 @@ from abdomenct.models.record import ModelRecord
 from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.training_cases import LabelledCase
 from abdomenct.training.parent import Parent
-from abdomenct.training.presets import Preset
+from abdomenct.training.presets import FINE_TUNING, Preset
 
 ORIENTATION = "RAS"  # What the reader named in dataset.json turns every scan to.
+FINER_BY = 2  # For fine-tuning the small network, cases are stored at this part of its spacing.
 _ABDOMEN_MM3 = 380 * 380 * 400  # A usual scan.
 _USUAL_SLICE_MM = 2.5
 _USUAL_VOXEL_MM3 = 0.8 * 0.8 * _USUAL_SLICE_MM
@@ -89,7 +90,11 @@ class Prepare(Step):
             "cases": [example.identity for example in self.examples],
             "organs": scheme_identity(self.scheme),
             "network": [self.configuration, self.preset.spacing_mm, self.preset.small_network, self.preset.patch_kji],
-        } | ({"parent": self.parent.fingerprint} if self.parent else {})
+        } | ({"parent": [self.parent.fingerprint, self.finer_by]} if self.parent else {})
+
+    @property
+    def finer_by(self) -> int:
+        return FINER_BY if self.preset.name == FINE_TUNING and self.preset.small_network else 1
 
     @property
     def orientation(self) -> str:
@@ -105,7 +110,7 @@ class Prepare(Step):
     def cost(self, _device: str) -> Cost:
         voxel_mm3 = self.preset.spacing_mm**3 if self.preset.spacing_mm else _USUAL_VOXEL_MM3
         if self.parent:
-            voxel_mm3 = math.prod((_USUAL_SLICE_MM, *self.parent.model.plans.spacing_mm)[-3:])
+            voxel_mm3 = math.prod((_USUAL_SLICE_MM, *self.parent.model.plans.spacing_mm)[-3:]) / self.finer_by**3
         voxels = _ABDOMEN_MM3 / voxel_mm3
         return Cost(10 + len(self.examples) * (2 + voxels * 2e-7), len(self.examples) * voxels * 1.5e-6)
 
@@ -129,8 +134,8 @@ class Prepare(Step):
             elif self.plans_file and self.plans_file.exists():
                 plans = read_json(self.plans_file)
             store, organs = self.store(context.run), [example.organs for example in kept]
-            storing = progress.part(0.3, 1)
-            stored = preprocess(readers, self.scheme, plans, dataset, store, storing, self.orientation, organs)
+            how = self.orientation, self.finer_by, organs
+            stored = preprocess(readers, self.scheme, plans, dataset, store, progress.part(0.3, 1), *how)
         cases = {example.case.name: asdict(case) for example, case in zip(kept, stored, strict=True)}
         write_json(folder / "prepared.json", {"plans": plans, "dataset": dataset, "cases": cases})
         shutil.rmtree(workspace.folder, ignore_errors=True)

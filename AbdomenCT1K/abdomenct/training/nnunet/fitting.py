@@ -38,7 +38,7 @@ def fit(step: "Train", prepared: dict[str, Any], context: Context) -> list[Path]
     torch.manual_seed(step.seed)
     np.random.seed(step.seed)  # noqa: NPY002 - nnU-Net's augmentation draws from it.
     write_json(workspace.preprocessed / "dataset_fingerprint.json", {})  # The trainer only copies it.
-    large, small = (Tuner, SmallTuner) if preset.name == FINE_TUNING else (Trainer, SmallTrainer)
+    large, small = (Tuner, SmallTuner) if step.prepared.preset.name == FINE_TUNING else (Trainer, SmallTrainer)
     kind = small if preset.small_network else large
     trainer = kind.create(prepared["plans"], configuration, prepared["dataset"], context.device)
     trainer.preprocessed_dataset_folder = str(step.prepared.store(run))
@@ -53,6 +53,8 @@ def fit(step: "Train", prepared: dict[str, Any], context: Context) -> list[Path]
         folder = earlier.folder
         trainer.take_weights(load_network(folder, earlier.record.configuration, folder.checkpoints[0]).state_dict())
     trainer.learn_from(scheme, {case["identifier"]: annotated[name] for name, case in cases.items()})
+    if trainer.organ_cases and not earlier:
+        trainer.favour_background()
     if workspace.checkpoint.exists():
         trainer.resume(load_checkpoint(workspace.checkpoint))
     with trainer.running():

@@ -30,6 +30,7 @@ class PatchSampler:
         self._batch_size = batch_size
         self._scale_count = scale_count
         self.generated_organs: Mapping[str, int] | None = None  # With their classes, patches get generated disease.
+        self.organ_cases: list[list[str]] = []  # With the cases that annotate each organ, the organs take turns.
         self._case = lru_cache(_CACHED_CASES)(self._load_case)
         self.reseed(0)
 
@@ -39,14 +40,20 @@ class PatchSampler:
 
     def __next__(self) -> dict[str, Any]:
         # The first patch always holds an organ. The others must also teach what the rest of a body looks like.
-        names = [str(name) for name in self._random.choice(self._dataset.identifiers, self._batch_size)]
-        patches = [self._patch(name, on_organ=index == 0 or self._chance(0.4)) for index, name in enumerate(names)]
+        names, chance = self._draw_cases(), 0.7 if self.organ_cases else 0.4
+        patches = [self._patch(name, on_organ=index == 0 or self._chance(chance)) for index, name in enumerate(names)]
         scans, labels = (torch.cat(parts) for parts in zip(*patches, strict=True))
         steps = [2**scale for scale in range(self._scale_count)]
         if self._is_slice:
             scans, labels = scans[:, :, 0], labels[:, :, 0]
         targets = [labels[:, :, *[slice(step // 2, None, step)] * (labels.ndim - 2)].contiguous() for step in steps]
         return {"data": scans, "target": targets, "keys": names}
+
+    def _draw_cases(self) -> list[str]:
+        if not self.organ_cases:
+            return [str(name) for name in self._random.choice(self._dataset.identifiers, self._batch_size)]
+        turns = np.resize(self._random.permutation(len(self.organ_cases)), self._batch_size)
+        return [str(self._random.choice(self.organ_cases[turn])) for turn in turns]
 
     def _load_case(self, name: str) -> tuple[Tensor, Tensor, list[Array], Array | None]:
         scan, labels, _, properties = self._dataset.load_case(name)

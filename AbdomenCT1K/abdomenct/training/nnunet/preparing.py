@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
-from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.evaluation.scoring import in_threads
@@ -24,6 +24,7 @@ from abdomenct.core.volume import Array, Volume
 from abdomenct.jobs.local import reading_workers
 from abdomenct.models.model import Model
 from abdomenct.models.nnunet.workspace import DATASET, Workspace, environment
+from abdomenct.training.nnunet.case_resampling import CaseResampling
 from abdomenct.training.nnunet.parent_plans import parent_plans
 from abdomenct.training.nnunet.small_trainer import shrink_plans
 from abdomenct.training.presets import Preset
@@ -128,6 +129,7 @@ def preprocess(
     store: Path,
     progress: Progress,
     orientation: str = ORIENTATION,
+    finer_by: int = 1,
     annotated: Sequence[Sequence[str] | None] = (),
 ) -> list[StoredCase]:
     """A case is stored under a digest of all that shapes it, so trainings with the same plans share it.
@@ -140,8 +142,9 @@ def preprocess(
         plans["transpose_forward"],
         plans["foreground_intensity_properties_per_channel"],
         dataset["labels"],
-        *([orientation] if orientation != ORIENTATION else []),
+        *([orientation, finer_by] if (orientation, finer_by) != (ORIENTATION, 1) else []),
     ]
+    configuration = CaseResampling(settings, dataset["labels"].get("ignore"), finer_by)
 
     def store_case(index: int) -> StoredCase:
         scan, labels = readers[index]()
@@ -153,7 +156,7 @@ def preprocess(
         if not all(file.exists() for file in case.files(store)):
             with folder_aside(store / identifier) as partial, library_writing(store / identifier):
                 _Preprocessor(scan.reoriented(orientation), classes.reoriented(orientation)).run_case_save(
-                    str(partial / identifier), [], "", manager, ConfigurationManager(settings), dataset
+                    str(partial / identifier), [], "", manager, configuration, dataset
                 )
                 for file in case.files(partial):
                     file.replace(store / file.name)

@@ -1,5 +1,6 @@
 """The ``cpu`` preset: a small nnU-Net, and what makes it learn in minutes."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from abdomenct.training.nnunet.trainer import Trainer
 
 _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER = 0.75
+_ONE_ORGAN_PATCH = 48  # Its edge in voxels. It holds a kidney, a spleen or a pancreas.
 _GENERATE_FROM_BATCHES = 3000  # A shorter training is still learning the plain anatomy when it ends.
 
 
@@ -56,7 +58,14 @@ class SmallTrainer(Trainer):
         dataset, _ = self.get_tr_and_val_datasets()
         scale_count = len(self._get_deep_supervision_scales())
         patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
-        sampler = PatchSampler(dataset, patch, self.batch_size, scale_count, organ_count)
+        batch_size, organ_cases = self.batch_size, list(self.organ_cases.values())
+        has_few_organs = 0 < sum(map(len, organ_cases)) <= len(organ_cases) * len(set(dataset.identifiers)) / 2
+        if has_few_organs and len(patch) == 3:
+            # A patch teaches only its case's organs. Smaller ones, for about the same work, teach each in every batch.
+            smaller = [min(size, _ONE_ORGAN_PATCH) for size in patch]
+            patch, batch_size = smaller, round(batch_size * math.prod(patch) / math.prod(smaller))
+        sampler = PatchSampler(dataset, patch, batch_size, scale_count, organ_count)
+        sampler.organ_cases = organ_cases if has_few_organs else []
         if len(patch) == 3 and self.num_epochs * self.num_iterations_per_epoch >= _GENERATE_FROM_BATCHES:
             sampler.generated_organs = self.dataset_json["labels"]
         return sampler, None

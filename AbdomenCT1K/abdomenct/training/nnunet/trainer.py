@@ -4,7 +4,7 @@ import copy
 import multiprocessing
 import os
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +39,7 @@ class Trainer(nnUNetTrainer):
     supervises_deeply = True
     identifiers: list[str] | None = None  # None for every case in the folder.
     heads: Sequence[Head] = ()  # Empty for one to each of the data set's classes.
+    organ_cases: Mapping[str, list[str]]  # The cases that annotate each organ, once some case lacks one.
     _marginal_loss: MarginalLoss | None = None
     _parent: torch.nn.Module | None = None
 
@@ -46,7 +47,7 @@ class Trainer(nnUNetTrainer):
     def create(cls, plans: dict[str, Any], configuration: str, dataset: dict[str, Any], device: str) -> "Trainer":
         plans = copy.deepcopy(plans) | {"continue_training": False}
         trainer = cls(plans, configuration, "all", dataset, torch.device(device))
-        trainer.losses, trainer.initial_lr = [], cls.learning_rate
+        trainer.losses, trainer.initial_lr, trainer.organ_cases = [], cls.learning_rate, {}
         return trainer
 
     def build_network_architecture(
@@ -66,7 +67,16 @@ class Trainer(nnUNetTrainer):
         if self._marginal_loss.unannotated.any():
             self._parent = copy.deepcopy(self._plain_network()).eval().requires_grad_(False)
         if is_partial:
-            self.identifiers = _balanced(case_organs)
+            names = sorted(set().union(*case_organs.values()))
+            self.organ_cases = {
+                name: [case for case, organs in case_organs.items() if name in organs] for name in names
+            }
+            self.identifiers = _balanced(self.organ_cases)
+
+    def favour_background(self) -> None:
+        """For random weights. Where no label says background, any unannotated organ would fit as well."""
+        for layer in self._plain_network().decoder.seg_layers:
+            layer.bias.data[0] += _NEW_ORGAN_HANDICAP
 
     def do_split(self) -> tuple[list[str], list[str]]:
         return (self.identifiers, self.identifiers) if self.identifiers else super().do_split()
@@ -190,10 +200,12 @@ class _EndWithTraining:
             os._exit(1)
 
 
-def _balanced(case_organs: Mapping[str, Collection[str]]) -> list[str]:
+def _balanced(organ_cases: Mapping[str, list[str]]) -> list[str]:
     """The cases, repeated so that an organ that few of them annotate is drawn about as often as the others."""
-    counts = Counter(name for organs in case_organs.values() for name in organs)
-    weights = {case: sum(1 / counts[name] for name in organs) for case, organs in case_organs.items() if organs}
+    weights: dict[str, float] = defaultdict(float)
+    for cases in organ_cases.values():
+        for case in cases:
+            weights[case] += 1 / len(cases)
     least = min(weights.values())
     return [case for case, weight in weights.items() for _ in range(min(round(weight / least), _MOST_REPEATS))]
 

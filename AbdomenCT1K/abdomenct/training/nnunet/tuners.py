@@ -6,6 +6,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from abdomenct.training.nnunet.small_trainer import SmallTrainer
 from abdomenct.training.nnunet.trainer import Trainer
+from abdomenct.training.nnunet.tuning_patches import TuningSampler
 
 _WARM_UP_SHARE = 0.1
 
@@ -40,7 +41,11 @@ class Tuner(Trainer):
 class SmallTuner(SmallTrainer):
     supervises_deeply = False
 
-    def initialize(self) -> None:
-        super().initialize()
+    @property
+    def _is_fine_tuning(self) -> bool:
+        return True
+
+    def get_dataloaders(self) -> tuple[Any, None]:
+        dataset, _ = self.get_tr_and_val_datasets()
         # Batch norm is frozen, so a batch may be one patch, and twice the steps take the same time.
-        self.batch_size = max(1, self.batch_size // 2)
+        return TuningSampler(dataset, self.configuration_manager.patch_size, max(1, self.batch_size // 2)), None
