@@ -4,6 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+from torch.utils.flop_counter import FlopCounterMode
 
 import abdomenct
 from abdomenct import Progress, UsageError, Volume
@@ -13,12 +15,13 @@ from abdomenct.jobs.step import Context, in_order
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import open_model
 from abdomenct.models.nnunet.network import OrganLogits, load_network
+from abdomenct.models.nnunet.network_cost import multiply_adds
 from abdomenct.models.record import ModelRecord
 from abdomenct.project.training_cases import training_cases
-from abdomenct.training.fine_tuning import announce, fine_tuning_step
+from abdomenct.training.fine_tuning import _EPOCH_BATCHES, announce, fine_tuning_step
 from abdomenct.training.heads import plan_heads
 from abdomenct.training.presets import PRESETS
-from abdomenct.training.steps import Example
+from abdomenct.training.steps import Example, Prepare, Train
 from support.nnunet_models import stock_predict, tiny_plans, write_model
 from support.noise import grid
 from support.volumes import save_with_nibabel
@@ -75,7 +78,7 @@ def totalsegmentator(data):
         json.loads((data / "nnunet/totalsegmentator_291" / name).read_text()) for name in ("plans.json", "dataset.json")
     )
     small = tiny_plans(old=True)["configurations"]["base"]
-    plans["configurations"]["3d_fullres"] |= {key: small[key] for key in small if key not in ("spacing",)}
+    plans["configurations"]["3d_fullres"] |= {key: small[key] for key in small if key != "spacing"}
     return plans, dataset
 
 
@@ -96,14 +99,13 @@ def test_any_model_begins_with_the_labels_and_the_preprocessing_that_it_had(kind
 
     assert len(np.unique(winners(parent))) > 2
     assert (winners(new) == winners(parent)).all()
+    assert new.scheme.find("spleen") and not set(parent.organs) - set(new.organs)
     assert (new.plans, new.record.orientation) == (parent.plans, parent.record.orientation)
     assert new.record.parent == {"name": "old", "fingerprint": parent.fingerprint}
     assert new.record.has_unknown_scans and len(new.record.training_scans) == 2
     assert any("only the first is fine-tuned" in event.message for event in events)
     assert "stomach" not in new.class_organs_in(FLARE).values()  # It was trained as background.
     assert stock_predict(new.folder.path, examples[0].case.case.scan_path, tmp_path / "stock.nii.gz").exists()
-
-    from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
 
     run = RunFolder(tmp_path / "run")
     identifier = step.prepared.result(run)["cases"]["0"]["identifier"]
@@ -126,14 +128,61 @@ def test_the_starter_is_fine_tuned_through_a_stop_and_passes_on_its_scans(projec
         if "Epoch 2" in event.message:
             raise KeyboardInterrupt
 
-    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], batches_per_epoch=1))
+    monkeypatch.setitem(_EPOCH_BATCHES, "small", 1)
     with pytest.raises(KeyboardInterrupt):
-        abdomenct.train(project.folder, tmp_path / "new", "cpu", 2, "cpu", start="starter", progress=Progress(stop))
-    with pytest.raises(UsageError, match="begun with"):
-        abdomenct.train(project.folder, tmp_path / "new", "cpu", 2, "cpu", progress=Progress(lambda _: None))
-    options = "--from starter --preset cpu --epochs 2 --device cpu"
+        abdomenct.train(project.folder, tmp_path / "new", None, 2, "cpu", start="starter", progress=Progress(stop))
+    with pytest.raises(UsageError, match="begun with another --from"):
+        abdomenct.train(project.folder, tmp_path / "new", None, 2, "cpu", progress=Progress(lambda _: None))
+    options = "--from starter --epochs 2 --device cpu"
     assert run("train", project.folder, "-o", tmp_path / "new", *options.split())[0] == 0
 
     starter, record = load_model("starter"), ModelRecord.read(tmp_path / "new")
     assert record.training_scans[2:] == starter.record.training_scans and not record.has_unknown_scans
     assert (record.parent["name"], load_model(tmp_path / "new").organs) == ("starter", starter.organs)
+
+
+@pytest.mark.parametrize("preset", ["cpu", "quick"])
+def test_a_new_model_claims_no_organ_that_no_case_annotates(preset, examples, tmp_path):
+    recipe, events = replace(PRESETS[preset], patch_kji=(48, 16, 16), spacing_mm=3.0), []
+    step = Train("Train", Prepare("Prepare", tuple(examples), FOUR, recipe), recipe)
+    announce(step, "cpu", Progress(events.append))
+    model = run_briefly(step, tmp_path, learning_rate_share=1)
+
+    assert [organ.name for organ in model.in_scheme(FOUR).scheme.organs] == ["liver", "spleen"]
+    assert [event.message.partition(": ")[2] for event in events] == ["kidney, pancreas."]
+    assert not model.record.has_unknown_scans and model.record.parent is None
+
+
+def test_an_example_hides_the_organs_that_it_does_not_annotate(examples):
+    hiding = replace(examples[0], organs=("spleen",))
+    assert np.unique(hiding.read(None, FOUR)[1].voxels_kji).tolist() == [0, 3]
+    assert len({tuple(each.identity) for each in (hiding, examples[0], replace(hiding, organs=None))}) == 3
+
+
+def test_the_defaults_follow_the_cases_and_the_cost_of_the_network(examples, data, tmp_path):
+    def batches(model, count, device="cpu", scheme=FOUR, **options):
+        cases = [replace(examples[0], organs=None)] * count
+        step = fine_tuning_step(model, cases, scheme, device, **options)
+        announce(step, device, Progress(events.append))
+        return step.preset.epochs * step.preset.batches_per_epoch
+
+    starter, events = load_model("starter"), []
+    assert [batches(starter, count) for count in (3, 30, 300)] == [350, 1100, 3450]
+    assert (batches(starter, 3, scheme=FLARE), batches(starter, 3, preset="cpu")) == (1050, 2000)
+
+    folder = write_model(tmp_path / "large", *totalsegmentator(data))
+    (folder / "plans.json").write_bytes((data / "nnunet/totalsegmentator_291/plans.json").read_bytes())
+    large = open_model("large", folder)
+    assert [batches(large, count, "cuda") for count in (3, 30, 300)] == [750, 2750, 8750] and not events
+    assert 100 <= batches(large, 300) <= 200
+    batches(large, 3, epochs=1000)
+    assert "10000 batches take about" in events[-1].message
+
+
+@pytest.mark.parametrize("network", ["PlainConvUNet", "ResidualEncoderUNet"])
+def test_the_cost_of_a_network_is_near_what_torch_counts(network, tmp_path):
+    plans = tiny_plans(network=network)
+    model = open_model("model", write_model(tmp_path / "model", plans))
+    with FlopCounterMode(display=False) as counter:
+        winners(model)
+    assert multiply_adds(plans["configurations"]["base"]) == pytest.approx(counter.get_total_flops() / 2, rel=0.1)

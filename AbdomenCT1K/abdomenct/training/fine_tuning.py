@@ -20,6 +20,7 @@ _SMALL_RATE_SHARE, _LARGE_RATE_SHARE = 0.15, 0.08  # Of the rate of a training f
 _NEW_ORGAN_LENGTH, _NEW_ORGAN_RATE = 3, 2  # Factors: a head must grow from nothing.
 _MOST_RATE_SHARE = 0.5
 _CPU_CORE_S, _FEWEST_BATCHES = 2 * 3600, 100  # The default for a large network on a CPU lies between these.
+_EPOCH_BATCHES = {"small": 50, "cpu": 10, "gpu": 250}  # A checkpoint every minute or few.
 _SLOW_S = 15 * 60
 
 
@@ -58,7 +59,7 @@ def _default_schedule(
     )
     batches = round(batches * math.sqrt(len(examples)) * (_NEW_ORGAN_LENGTH if has_new_organ else 1))
     rate_share *= len(examples) ** 0.15 * (_NEW_ORGAN_RATE if has_new_organ else 1)
-    per_epoch = 50 if parent.is_small else 10 if device == "cpu" else 250
+    per_epoch = _EPOCH_BATCHES["small" if parent.is_small else "cpu" if device == "cpu" else "gpu"]
     recipe = Preset(FINE_TUNING, 1, per_epoch, spacing_mm=None, small_network=parent.is_small)
     if device == "cpu" and not parent.is_small:
         # By one core's time, so that the same command resumes on another computer.

@@ -17,7 +17,7 @@ Epochs = Annotated[int | None, Option("N", "in place of the preset's number")]
 
 @dataclass(frozen=True)
 class TrainRequest(Request):
-    """Train an nnU-Net model on a project, or resume its training."""
+    """Train or fine-tune an nnU-Net model on a project, or resume that."""
 
     command = "train"
     project: Annotated[Path | str, Argument("PROJECT", "the project's folder")]

@@ -68,7 +68,11 @@ def train(request: TrainRequest) -> Path:
     scheme = distillation.labelling.scheme if distillation else opened.scheme
     if request.start:
         start, device = load_model(request.start, planning), execution.device
-        training = fine_tuning_step(start, examples, scheme, device, epochs=request.epochs, preset=request.preset)
+        if scheme != opened.scheme:  # The organs that a teacher lacks must not be forgotten.
+            examples = tuple(replace(example, organs=tuple(example.organs_in(scheme))) for example in examples)
+        training = fine_tuning_step(
+            start, examples, opened.scheme, device, epochs=request.epochs, preset=request.preset
+        )
         fingerprints["start"] = [start.fingerprint]
     else:
         warn_if_slow(recipe, execution.device, progress)

@@ -73,7 +73,7 @@ class Pages:
         self.runs.enter()
         if is_first_look and self.runs.watcher.folder and Launch(self.runs.watcher.folder).is_running:
             self.tabs.show(self.runs.widget)
-        self.training.list_teachers()
+        self.training.list_models()
         self.evaluation.list_choices()
         self._offer_full_engine()
         self._update()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import qt
 from slicer.i18n import tr as _
 
 from abdomenct.models.store import list_models
@@ -16,14 +17,26 @@ from AbdomenCT1KLib.panels.settings import current_engine
 from AbdomenCT1KLib.panels.widgets import CommandLine, device_selector, on_change, path_edit, selector
 
 
+def _model_selector(tool_tip: str, when_empty: str) -> qt.QComboBox:
+    made = selector(tool_tip)
+    made.editable = True
+    made.lineEdit().placeholderText = when_empty
+    return made
+
+
 class TrainingForm:
     def __init__(self, project: Callable[[], str], watch: Callable[[Path], None]) -> None:
         self._project, self._watch = project, watch
         self.job_view = JobView(self.update)
         self.preset_selector, self.epochs_box = fields.preset_selector(), fields.epochs_box()
-        self.teacher_selector = selector(_("A model's name or folder. A small network then learns its labels."))
-        self.teacher_selector.editable = True
-        self.teacher_selector.lineEdit().placeholderText = _("None: learn the project's labels")
+        self.start_selector = _model_selector(
+            _("A model's name or folder. It is fine-tuned, by default for a time that suits the cases."),
+            _("None: train from scratch"),
+        )
+        self.teacher_selector = _model_selector(
+            _("A model's name or folder. A small network then learns its labels."),
+            _("None: learn the project's labels"),
+        )
         self.device_selector = device_selector()
         self.output_edit = path_edit(_("A new folder for the model."), _("model, in the project"))
         self.command = CommandLine()
@@ -32,18 +45,20 @@ class TrainingForm:
         )
 
         form = ui.form(
+            (_("Start from:"), self.start_selector),
             (_("Preset:"), fields.even_row(self.preset_selector, self.epochs_box)),
-            (_("Teacher:"), self.teacher_selector),
         )
         self.more = ui.more_group(
             _("More"),
+            (_("Teacher:"), self.teacher_selector),
             (_("Device:"), self.device_selector),
             (_("Folder:"), self.output_edit),
             (_("Command:"), self.command.edit),
         )
         hint = ui.text_label(_("Trains a model on the project's submitted and approved cases."))
         self.widget = ui.column(hint, form, self.start_button, self.job_view.widget, self.more)
-        chosen = self.preset_selector, self.epochs_box, self.teacher_selector, self.device_selector, self.output_edit
+        models = self.start_selector, self.teacher_selector
+        chosen = *models, self.preset_selector, self.epochs_box, self.device_selector, self.output_edit
         on_change(chosen, self.update, self.job_view.forget_outcome)
 
     @property
@@ -53,16 +68,19 @@ class TrainingForm:
             self.output_edit.currentPath,
             self.preset_selector.currentData,
             self.epochs_box.value or None,
+            start=self.start_selector.currentText,
             teacher=self.teacher_selector.currentText,
             device=self.device_selector.currentData,
         )
         return completed(typed)
 
-    def list_teachers(self) -> None:
-        typed = self.teacher_selector.currentText
-        self.teacher_selector.clear()
-        self.teacher_selector.addItems(["", *(model.name for model in list_models())])
-        self.teacher_selector.setEditText(typed)
+    def list_models(self) -> None:
+        names = ["", *(model.name for model in list_models())]
+        for model_selector in (self.start_selector, self.teacher_selector):
+            typed = model_selector.currentText
+            model_selector.clear()
+            model_selector.addItems(names)
+            model_selector.setEditText(typed)
 
     def update(self) -> None:
         self.start_button.enabled = not self.job_view.busy
