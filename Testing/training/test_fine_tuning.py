@@ -83,15 +83,13 @@ def totalsegmentator(data):
 
 
 @pytest.mark.parametrize("kind", ["totalsegmentator", "regions in 2d", "residual, turned, v1's clipping"])
-def test_any_model_begins_with_the_labels_and_the_preprocessing_that_it_had(kind, examples, data, tmp_path):
-    plans, dataset, orientation = {
-        "totalsegmentator": (*totalsegmentator(data), None),
-        "regions in 2d": (tiny_plans(2, normalization_schemes=["ZScoreNormalization"]), REGIONS, None),
-    }.get(kind) or (
-        tiny_plans(3, "ResidualEncoderUNet", False, (2, 0, 1), "SimpleITKIO", clips_before_resampling=False),
-        None,
-        "IPL",
-    )
+def test_any_model_begins_with_the_labels_and_the_preprocessing_that_it_had(kind, examples, request, tmp_path):
+    plans, dataset, orientation = tiny_plans(2, normalization_schemes=["ZScoreNormalization"]), REGIONS, None
+    if kind == "totalsegmentator":
+        plans, dataset = totalsegmentator(request.getfixturevalue("data"))
+    elif kind.startswith("residual"):
+        plans = tiny_plans(3, "ResidualEncoderUNet", False, (2, 0, 1), "SimpleITKIO", clips_before_resampling=False)
+        dataset, orientation = None, "IPL"
     parent = open_model("old", write_model(tmp_path / "old", plans, dataset, folds=(0, 1)), orientation)
     step, events = fine_tuning_step(parent, examples, FOUR), []
     announce(step, "cpu", Progress(events.append))

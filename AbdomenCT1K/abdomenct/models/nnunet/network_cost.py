@@ -25,6 +25,7 @@ def multiply_adds(configuration: dict[str, Any]) -> int:
         shape = shape // by_stage("strides")[stage]
         kernel = math.prod(np.broadcast_to(by_stage("kernel_sizes")[stage], len(shape)).tolist())
         channels = inputs + width * (encoder[stage] * (2 if is_residual else 1) - 1)
+        channels += width if is_residual and stage == 0 else 0  # The stem.
         if stage < len(decoder):  # Its first convolution takes the skip connection too.
             channels += width * (decoder[stage] + 1)
         total += math.prod(shape.tolist()) * kernel * channels * width
