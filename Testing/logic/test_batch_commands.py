@@ -46,8 +46,8 @@ def test_the_engine_reads_a_form_as_it_was_meant(here, tmp_path):
         with pytest.raises(UsageError, match="is chosen"):
             completed(empty)
     (tmp_path / "teacher").mkdir()
-    training = read(completed(TrainRequest("p", "m", preset="", teacher=" teacher ")).arguments)
-    assert training == TrainRequest(here("p"), here("m"), teacher=here("teacher"))
+    training = read(completed(TrainRequest("p", "m", preset="", teacher=" teacher ", start=" teacher")).arguments)
+    assert training == TrainRequest(here("p"), here("m"), teacher=here("teacher"), start=here("teacher"))
 
 
 @pytest.mark.parametrize(
