@@ -82,7 +82,7 @@ class Error:
 def asks_on_submitting(scan, labels, places):
     """Whether Submit would ask, if nobody had looked: for a serious place, and for screening's checks."""
     organs = [organ for organ in SCHEME.organs if organ.value in labels.voxels_kji]
-    ranked = rank([MeasuredCase("", "", measure_case(scan, labels, SCHEME, organs))], SCHEME)
+    ranked = rank([MeasuredCase("", "", measure_case(scan, labels, SCHEME, organs, with_lesions=False))], SCHEME)
     return any(place.is_serious for place in places), ranked[0].score >= WARNING_SCORE
 
 

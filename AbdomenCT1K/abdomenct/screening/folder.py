@@ -33,7 +33,7 @@ from abdomenct.screening.verdicts import is_marked_right
 FORMAT_VERSION = 1
 RECORD_FILE, FINDINGS_FILE, REPORT_FILE = "screening.json", "findings.csv", "report.html"
 CHECKS_ONLY, ONE_MODEL, FIVE_FOLD = "checks only", "one model", "five-fold"
-_CACHE_VERSION = 2  # Raise it when a check changes, and every case is measured again.
+_CACHE_VERSION = 3  # Raise it when a check changes, and every case is measured again.
 _NEARLY_ALL = 0.75
 
 RenderReport = Callable[[list[Finding], Progress], str]
@@ -168,6 +168,10 @@ class Screening:
             return read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan)
         return None
 
+    def probabilities(self, prediction: StoredPrediction) -> Probabilities:
+        labels = read_labels(self.folder / prediction.labels, self.project.scheme)
+        return Probabilities(labels, read_log_odds(self.folder / prediction.log_odds))
+
     def _read_record(self) -> ScreeningRecord:
         path = self.folder / RECORD_FILE
         if not path.exists():
@@ -225,10 +229,7 @@ class Screening:
             [organ for organ in scheme.organs if organ.name in names]
             for names in (revision.annotated_organs, self.record.predicted_organs)
         )
-        probabilities = None
-        if prediction:
-            stored = read_labels(self.folder / prediction.labels, scheme)
-            probabilities = Probabilities(stored, read_log_odds(self.folder / prediction.log_odds))
+        probabilities = self.probabilities(prediction) if prediction else None
         measured = measure_case(scan, labels, scheme, organs, probabilities, predicted_organs)
         grid = {"ijk_to_ras": scan.ijk_to_ras.tolist(), "shape_kji": list(scan.voxels_kji.shape)}
         return {

@@ -17,6 +17,8 @@ from abdomenct.correction.completion.probabilities import SURE, Probabilities
 from abdomenct.screening.checks import check_components, check_holes, check_slices
 from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.features import SUSPECT, CheckResult, Feature, PointRas, ml_text, point_at, voxel_at
+from abdomenct.screening.lesions.lesion import lesion_checks
+from abdomenct.screening.lesions.search import LesionSearch
 from abdomenct.screening.tissue_features import Tissue, disagreement_features, tissue_features
 from abdomenct.screening.verdicts import label_digest
 
@@ -61,28 +63,20 @@ def measure_case(
     organs: Collection[Organ],
     prediction: Probabilities | None = None,
     predicted_organs: Collection[Organ] = (),
+    with_lesions: bool = True,
 ) -> dict[str, OrganMeasurements]:
     """For each of ``organs``, by name. The labels are in the scan's voxel order."""
-    case = CaseMeasurer(CaseGrids(scan, labels), scheme)
+    case = CaseMeasurer(CaseGrids(scan, labels), scheme, with_lesions)
     measured = {organ.name: case.measure(organ) for organ in organs}
     if prediction:
-        compared = [organ for organ in organs if organ in predicted_organs]
-        metrics = compare_labels(labels, prediction.labels, dict.fromkeys(compared, PAPER_TOLERANCE_MM), False)
-        predicted_kji = case.grids.coarse(prediction.labels)
-        log_odds = {
-            value: case.grids.coarse_patch(patch, prediction.labels, -SURE)
-            for value, patch in prediction.log_odds.items()
-        }
-        for organ in compared:
-            measurements = measured[organ.name]
-            measurements.dsc, measurements.nsd = metrics[organ.name].dsc, metrics[organ.name].nsd
-            case.compare(organ, measurements, predicted_kji == organ.value, log_odds)
+        case.compare_all(measured, labels, prediction, [organ for organ in organs if organ in predicted_organs])
     return measured
 
 
 class CaseMeasurer:
-    def __init__(self, grids: CaseGrids, scheme: LabelScheme) -> None:
+    def __init__(self, grids: CaseGrids, scheme: LabelScheme, with_lesions: bool) -> None:
         self.grids = grids
+        self._lesion_search = LesionSearch(grids, scheme) if with_lesions else None
         self._masks = {organ.name: grids.coarse_labels_kji == organ.value for organ in scheme.organs}
         slices, rows, columns = grids.coarse_labels_kji.shape
         centres_ras = [point_at(grids.coarse_scan, np.array([k, rows / 2, columns / 2])) for k in range(slices)]
@@ -101,6 +95,8 @@ class CaseMeasurer:
         mask = whole[crop.box]
         measurements.centre_ras, measurements.is_cut = crop.interior_point(mask), crop.touches_scan_edge(mask)
         measurements.checks += filter(None, (check_holes(crop, mask, organ), check_components(crop, mask, organ)))
+        if self._lesion_search:
+            measurements.checks += lesion_checks(list(self._lesion_search.lesions(crop, organ)))
         for name, towards, part in self._sides(organ, fine):
             if np.count_nonzero(part) < _LEAST_SIDE_SHARE * np.count_nonzero(fine):
                 measurements.checks += self._missing(organ, name, towards)
@@ -111,7 +107,22 @@ class CaseMeasurer:
         measurements.features |= tissue_features(crop, mask, grids.coarse_labels_kji[crop.box] == 0, tissue, organ.name)
         return measurements
 
-    def compare(self, organ: Organ, measured: OrganMeasurements, predicted: Array, log_odds: dict[int, Array]) -> None:
+    def compare_all(
+        self, measured: dict[str, OrganMeasurements], labels: Volume, prediction: Probabilities, organs: list[Organ]
+    ) -> None:
+        """Adds to these organs' measurements how they differ from the prediction."""
+        metrics = compare_labels(labels, prediction.labels, dict.fromkeys(organs, PAPER_TOLERANCE_MM), False)
+        predicted_kji = self.grids.coarse(prediction.labels)
+        log_odds = {
+            value: self.grids.coarse_patch(patch, prediction.labels, -SURE)
+            for value, patch in prediction.log_odds.items()
+        }
+        for organ in organs:
+            measurements = measured[organ.name]
+            measurements.dsc, measurements.nsd = metrics[organ.name].dsc, metrics[organ.name].nsd
+            self._compare(organ, measurements, predicted_kji == organ.value, log_odds)
+
+    def _compare(self, organ: Organ, measured: OrganMeasurements, predicted: Array, log_odds: dict[int, Array]) -> None:
         label = self._masks[organ.name]
         for index, check in enumerate(measured.checks):
             if check.kind == "island" and check.place_ras:

@@ -10,6 +10,7 @@ from abdomenct.core.scheme import LabelScheme, Organ, is_sparse
 from abdomenct.core.volume import Volume
 from abdomenct.project.project import Case
 from abdomenct.screening.features import SUSPECT, CheckResult, PointRas
+from abdomenct.screening.lesions.lesion import CUT_LESION, INDENTATION
 from abdomenct.screening.measurements import MeasuredCase, measure_case
 from abdomenct.screening.priors import DISAGREEMENTS, OrganPriors
 from abdomenct.screening.verdicts import is_marked_right
@@ -19,9 +20,11 @@ SUSPECT_SCORE = 0.5
 _PLACE_BONUS = {"foreign tissue": 1, "open border": -1, "split": -1.5, "missing": -5, "left out": 1.5, "taken in": 1.5}
 # What follows from the strongest check is not reported beside it.
 _IMPLIED = {
-    "skipped slices": ("split", "island", "open border"),
-    "hole": ("open border",),
-    "cut flat": ("open border",),
+    "skipped slices": ("split", "island", "open border", INDENTATION, CUT_LESION),
+    "hole": ("open border", INDENTATION, CUT_LESION),
+    "cut flat": ("open border", INDENTATION, CUT_LESION),
+    INDENTATION: ("open border", CUT_LESION),
+    CUT_LESION: ("open border",),
 }
 # Above the list's own threshold, since people learn to dismiss a warning with many false positives.
 WARNING_SCORE = 0.58
@@ -96,11 +99,14 @@ def _combined(case: MeasuredCase, organ: str, checks: list[CheckResult]) -> Rank
 
 
 def check_case(case: Case, scan: Volume, labels: Volume, organs: Collection[Organ]) -> list[RankedLabel]:
-    """The suspect ones of these organs, by the checks and the priors of adult anatomy."""
+    """The suspect ones of these organs, by the checks and the priors of adult anatomy.
+
+    Lesions are left to the case's places to check, which know whether someone has looked at them.
+    """
     if is_sparse(labels.voxels_kji):
         return []
     scheme = case.project.scheme
-    measured = measure_case(scan, labels, scheme, organs)
+    measured = measure_case(scan, labels, scheme, organs, with_lesions=False)
     confirmed = {organ.name for organ in organs if is_marked_right(case, organ, measured[organ.name].digest)}
     ranked = rank([MeasuredCase(case.name, "", measured)], scheme)
     return [label for label in ranked if label.score >= WARNING_SCORE and label.organ not in confirmed]

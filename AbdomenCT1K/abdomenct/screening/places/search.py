@@ -17,10 +17,10 @@ from abdomenct.core.volume import Array, Volume
 from abdomenct.screening.checks import holes, stray_components
 from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.features import SUSPECT, CheckResult
+from abdomenct.screening.lesions.search import LesionSearch
 from abdomenct.screening.measurements import CaseMeasurer, MeasuredCase
-from abdomenct.screening.places.cut_lesions import cut_lesions, rests_of_lesions
 from abdomenct.screening.places.enclosed_fat import enclosed_fat
-from abdomenct.screening.places.indentations import filled_indentations
+from abdomenct.screening.places.lesion_places import lesion_place, rests_of_lesions
 from abdomenct.screening.places.place import Place, Repair, extent
 from abdomenct.screening.places.repairs import repair_box, repair_region
 from abdomenct.screening.places.uncertain_regions import uncertain_regions
@@ -60,7 +60,7 @@ def places_to_check(
     grids = CaseGrids(scan, labels)
     if organs is None:
         organs = [organ for organ in scheme.organs if organ.value in grids.coarse_labels_kji]
-    found = list(_of_whole_organs(grids, scheme, organs, progress))
+    found, search = list(_of_whole_organs(grids, scheme, organs, progress)), LesionSearch(grids, scheme)
     # Skipped slices cut an organ in two, and neither part is the error.
     implied = {(place.organ, "split") for place in found if place.kind == "skipped slices"}
     for index, organ in enumerate(organs):
@@ -69,6 +69,7 @@ def places_to_check(
             least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(grids.coarse_labels_kji == organ.value) / 1000)
             labels_kji = grids.coarse_labels_kji[crop.box]
             places = list(_of_organ(crop, labels_kji, organ, scheme, uncertainty))
+            places += (lesion_place(crop, lesion, organ.name) for lesion in search.lesions(crop, organ))
             if earlier:
                 gained = (labels_kji == organ.value) & (grids.coarse(earlier.labels)[crop.box] != organ.value)
                 places += rests_of_lesions(crop, _at_serious(crop, gained, earlier.places), labels_kji == 0, organ.name)
@@ -79,8 +80,8 @@ def places_to_check(
 def _of_whole_organs(
     grids: CaseGrids, scheme: LabelScheme, organs: Collection[Organ], progress: Progress
 ) -> Iterator[Place]:
-    """Screening's findings, but for the holes and the components, of which it keeps only the worst."""
-    measurer, measured = CaseMeasurer(grids, scheme), {}
+    """Screening's findings, but for the holes, the components and the lesions, of which it keeps only the worst."""
+    measurer, measured = CaseMeasurer(grids, scheme, with_lesions=False), {}
     for index, organ in enumerate(organs):
         progress.update(f"Checking the {organ.name}", 0.3 * index / len(organs))
         own = measured[organ.name] = measurer.measure(organ)
@@ -112,8 +113,6 @@ def _of_organ(
             place = replace(place, repair=Repair.REMOVE)
         yield place
     if anatomy_of(organ):
-        yield from filled_indentations(crop, body, unlabelled, organ.name)
-        yield from cut_lesions(crop, body, unlabelled, organ.name)
         yield from enclosed_fat(crop, body, organ.name)
     if uncertainty and (log_odds := uncertainty.on(crop.scan, crop.box, organ.name)) is not None:
         yield from uncertain_regions(crop, mask, unlabelled, mask & ~body, log_odds, organ.name)
