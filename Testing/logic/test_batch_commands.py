@@ -11,7 +11,7 @@ from abdomenct.training.requests import TrainRequest
 from AbdomenCT1KBenchmarkLib.logic.commands import start_command
 from AbdomenCT1KBenchmarkLib.logic.requests import completed, sbatch_options
 from AbdomenCT1KLib import batch
-from AbdomenCT1KLib.logic.screening import DEPTHS, at_depth
+from AbdomenCT1KLib.logic.screening import DEPTHS, FROM_DRAFTING_MODEL, at_depth
 
 
 def read(arguments):
@@ -84,3 +84,10 @@ def test_a_screening_gets_only_the_choices_of_its_depth():
         ["--model=starter", "--device=cpu"],
         ["--preset=cpu", "--retrain", "--device=cpu"],
     ]
+
+
+def test_the_folds_can_start_from_the_drafting_model():
+    chosen = ScreenRequest("/p", "/o", preset=FROM_DRAFTING_MODEL)
+    request = at_depth(chosen, DEPTHS[2], DraftSettings(model="starter", device="cpu"))
+    assert request == ScreenRequest("/p", "/o", device="cpu", start="starter").absolute()
+    assert batch.start(["/p", "--screen", "/o", "--from", "starter", "--device", "cpu"], ReadingEngine()) == request

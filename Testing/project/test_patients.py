@@ -13,8 +13,9 @@ from abdomenct.core.patients.grouping import find_patients, nnunet_splits
 from abdomenct.project.patients import project_patients
 from abdomenct.project.project import Project
 from abdomenct.project.training_cases import training_cases
+from abdomenct.screening.fold_plan import plan_cross_validation
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.prediction_steps import plan_cross_validation
+from abdomenct.screening.requests import ScreenRequest
 from support.benchmarks import tiny_project
 from support.dicom_project import dicom_project
 from support.generated_dicom import save_series
@@ -159,7 +160,7 @@ def test_two_studies_of_a_patient_lie_in_one_fold(tmp_path):
     project = dicom_project(tmp_path, **{name: {"PatientID": written} for name, written in ids.items()})
     screening = Screening(tmp_path / "out", project)
     screening.update()
-    plan = plan_cross_validation(screening, "cpu", None, False, "cpu")
+    plan = plan_cross_validation(screening, ScreenRequest("", "", preset="cpu"), "cpu")
     held_out = sorted("".join(case["name"] for case in fold) for fold in plan.record.folds["held_out"])
     assert held_out == ["ab", "c", "d", "e", "f"]
     assert "planted" not in json.dumps(plan.record.folds).lower()

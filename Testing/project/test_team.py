@@ -15,8 +15,9 @@ from abdomenct.project.revisions import State
 from abdomenct.project.team_records import Assignment, Exclusion
 from abdomenct.project.training_cases import training_cases
 from abdomenct.project.worklist import MINE, View, Worklist
+from abdomenct.screening.fold_plan import plan_cross_validation
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.prediction_steps import plan_cross_validation
+from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.distillation import Distillation
 from support.benchmarks import settings_file, tiny_project
 from support.noise import noise_labels, noise_scan
@@ -193,7 +194,7 @@ def test_neither_new_folds_nor_a_student_train_on_an_excluded_case(tmp_path):
 
     def trained_in_folds():
         screening.update()
-        screening.save(plan_cross_validation(screening, "cpu", None, False, "cpu").record)
+        screening.save(plan_cross_validation(screening, ScreenRequest("", "", preset="cpu"), "cpu").record)
         return sorted(case["name"] for fold in screening.record.folds["held_out"] for case in fold)
 
     assert trained_in_folds() == list("abcdef")

@@ -85,7 +85,7 @@ def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, m
         return [index for index, event in enumerate(events) if words in event.message]
 
     with pytest.raises(KeyboardInterrupt):
-        screen("Train fold 2: Epoch 2")
+        screen("Train fold 2: Epoch 2", preset="cpu")
     assert said("trainings: 5")[0] < said("Prepare")[0] < said("Predict fold 1: done")[0] < said("Train fold 2")[0]
     assert "have no prediction yet" in (output / "report.html").read_text(encoding="utf-8")
     with pytest.raises(UsageError, match="--epochs 2"):

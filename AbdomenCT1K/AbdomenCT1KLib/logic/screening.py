@@ -16,6 +16,7 @@ from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.work import AsyncJob, ThreadJob
 
 DEPTHS = (CHECKS_ONLY, ONE_MODEL, FIVE_FOLD)
+FROM_DRAFTING_MODEL = "drafting model"  # The panel offers it among the presets.
 
 
 def depth_in(folder: Path) -> str | None:
@@ -32,6 +33,8 @@ def at_depth(request: ScreenRequest, depth: str, settings: DraftSettings) -> Scr
         return replace(untrained, checks_only=True)
     if depth == ONE_MODEL:
         return replace(untrained, model=settings.model, locator=settings.locator, device=settings.device).absolute()
+    if request.preset == FROM_DRAFTING_MODEL:
+        return replace(request, preset=None, start=settings.model, device=settings.device).absolute()
     return replace(request, device=settings.device)
 
 

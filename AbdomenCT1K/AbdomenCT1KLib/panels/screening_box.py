@@ -11,7 +11,7 @@ from abdomenct.screening.folder import FIVE_FOLD, REPORT_FILE
 from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.presets import PRESETS
 from AbdomenCT1KLib.logic.path_fields import optional_path
-from AbdomenCT1KLib.logic.screening import DEPTHS, at_depth, depth_in, start_screening
+from AbdomenCT1KLib.logic.screening import DEPTHS, FROM_DRAFTING_MODEL, at_depth, depth_in, start_screening
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import dialogs
 from AbdomenCT1KLib.panels import widgets as ui
@@ -36,8 +36,12 @@ class ScreeningBox:
         tip = _("Checks take seconds a case. Cross-validation trains five models, and finds the most.")
         self.depth_selector = ui.selector(tip, zip(depths, DEPTHS, strict=True))
         self.preset_selector = ui.selector(
-            _("Default: the one that this screening began with, or that suits the computer."),
-            [(_("Default preset"), ""), *((name, name) for name in PRESETS)],
+            _("Default: as this screening began, or what suits the computer and the project."),
+            [
+                (_("Default training"), ""),
+                *((_("From scratch: {preset}").format(preset=name), name) for name in PRESETS),
+                (_("From the drafting model"), FROM_DRAFTING_MODEL),
+            ],
         )
         self.retrain_box = ui.check_box(_("Retrain"), _("Train the folds again, on the labels as they are now."))
         self.folder_edit = ui.path_edit(_("For the findings. Choose an earlier screening's to resume it."))

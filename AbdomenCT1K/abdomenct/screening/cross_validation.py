@@ -11,12 +11,17 @@ from abdomenct.core.patients.columns import stored_keys
 from abdomenct.core.patients.grouping import deal_to_folds
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.typed_json import from_json
+from abdomenct.models.model import Model
 from abdomenct.project.pinned import PinnedCase
+from abdomenct.screening.start_model import StartModel
+from abdomenct.training.heads import plan_heads
+from abdomenct.training.parent import Parent
 from abdomenct.training.predict_step import Predict
 from abdomenct.training.presets import Preset
 from abdomenct.training.steps import Example, Prepare, Train
 
 FOLD_COUNT = 5
+_OPTIONAL_KEYS = ("partial_organs", "start")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,9 @@ class Folds:
     batches: tuple[Batch, ...] = ()
     patient_ids: dict[str, str] = field(default_factory=dict)  # The training cases' hashes, for ``stored_keys``.
     is_retraining: bool = False
+    partial_organs: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of the cases that annotate only some.
+    start: StartModel | None = None
+    model: Model | None = None  # The start's, opened. It is not stored.
 
     @classmethod
     def assign(cls, cases: list[PinnedCase], patients: list[list[str]], preset: Preset) -> "Folds":
@@ -41,8 +49,8 @@ class Folds:
         groups = [group for names in patients if (group := [by_name[name] for name in names if name in by_name])]
         if len(groups) < FOLD_COUNT:
             raise UsageError(
-                "Five-fold cross-validation needs five patients with finished labels of every organ, and there are "
-                f"{len(groups)}; use --checks-only or --model."
+                f"Five-fold cross-validation needs five patients with finished labels, and there are {len(groups)}; "
+                "use --checks-only or --model."
             )
         # By digest and not by name, which would put one hospital's cases in a row.
         groups.sort(key=lambda group: min(case.scan_digest for case in group))
@@ -90,11 +98,24 @@ class Folds:
 
     def trainings(self, scheme: LabelScheme) -> list[Train]:
         cases = [case for held in self.held_out for case in held]
-        prepared = Prepare("Prepare the cases", tuple(map(Example, cases)), scheme, self.preset)
+        examples = tuple(Example(case, organs=self.partial_organs.get(case.name)) for case in cases)
+        prepared = Prepare("Prepare the cases", examples, scheme, self.preset)
+        if self.model:
+            prepared = replace(prepared, configuration=self.model.record.configuration, parent=Parent.of(self.model))
+        rate_share = self.start.learning_rate_share if self.start else 1.0
+        taught = (tuple(case.name for case in cases if case not in held) for held in self.held_out)
         return [
-            Train(f"Train fold {fold}", prepared, self.preset, tuple(case.name for case in cases if case not in held))
-            for fold, held in enumerate(self.held_out, 1)
+            Train(f"Train fold {fold}", prepared, self.preset, names, learning_rate_share=rate_share)
+            for fold, names in enumerate(taught, 1)
         ]
+
+    def learnt_organs(self, scheme: LabelScheme) -> list[str]:
+        """Those that every fold segments. A fold that cannot would seem to dispute each such label."""
+        learnt = set(scheme.organs)
+        for training in self.trainings(scheme):
+            heads = plan_heads(scheme, set().union(*training.case_organs.values()), self.model)
+            learnt &= {organ for head in heads if head.organ for organ in scheme.organs_of(head.organ)}
+        return [organ.name for organ in scheme.organs if organ in learnt]
 
     def predictions(self, scheme: LabelScheme) -> dict[str, Predict]:
         """The step that predicts each case."""
@@ -108,7 +129,8 @@ class Folds:
     def to_json(self) -> dict[str, Any]:
         held_out = [[case.to_json() for case in held] for held in self.held_out]
         batches = [{"fold": batch.fold, "cases": [case.to_json() for case in batch.cases]} for batch in self.batches]
-        return asdict(replace(self, held_out=(), batches=())) | {"held_out": held_out, "batches": batches}
+        stored = asdict(replace(self, held_out=(), batches=(), model=None)) | {"held_out": held_out, "batches": batches}
+        return {key: value for key, value in stored.items() if value or key not in (*_OPTIONAL_KEYS, "model")}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], project: Path) -> "Folds":
@@ -117,4 +139,5 @@ class Folds:
 
         batches = tuple(Batch(batch["fold"], pinned(batch["cases"])) for batch in stored["batches"])
         rest = {key: stored[key] for key in ("preset", "patient_ids", "is_retraining")}
+        rest |= {key: stored[key] for key in _OPTIONAL_KEYS if key in stored}
         return from_json(cls, rest, held_out=tuple(map(pinned, stored["held_out"])), batches=batches)

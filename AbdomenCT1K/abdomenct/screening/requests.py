@@ -10,6 +10,7 @@ from abdomenct.models.requests import Locator, is_model_folder
 from abdomenct.training.requests import Epochs, Preset
 
 _MODEL_HELP = "compare with this model; default: five-fold cross-validation"
+_START_HELP = "fine-tune the folds from a model that never saw these patients"
 _VALUES_HELP = "what the labels' values mean, such as totalsegmentator or 1=liver,2=liver"
 
 
@@ -28,6 +29,7 @@ class ScreenRequest(ExecutionOptions):
     retrain: Annotated[bool, Option("", "train the folds again, on the labels as they are now")] = False
     dry_run: Annotated[bool, Option("", "run the checks and state the cost, but no more")] = False
     overwrite: Annotated[bool, Option("", "replace a findings.csv or report that was edited")] = False
+    start: Annotated[Path | str | None, Option("MODEL", _START_HELP, "--from", is_path=is_model_folder)] = None
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from abdomenct.jobs.runner import ExecutionConfig, cost_text, holding, run_steps
 from abdomenct.jobs.step import Step
 from abdomenct.project.project import open_project
 from abdomenct.screening.findings import Finding
+from abdomenct.screening.fold_plan import plan_cross_validation
 from abdomenct.screening.folder import Screening
-from abdomenct.screening.prediction_steps import PredictionPlan, plan_cross_validation, plan_one_model
+from abdomenct.screening.prediction_steps import PredictionPlan, plan_one_model
 from abdomenct.screening.report import ScreeningReport
 from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.predict_step import Predict
@@ -33,8 +34,8 @@ def screen(request: ScreenRequest) -> ScreeningResult:
     checks_only, model, progress = request.checks_only, request.model, request.progress
     if checks_only and (model or request.dry_run):
         raise UsageError("--checks-only runs no model; leave out --model and --dry-run.")
-    if (checks_only or model) and (request.preset or request.epochs is not None or request.retrain):
-        raise UsageError("Only cross-validation trains; leave out --preset, --epochs and --retrain.")
+    if (checks_only or model) and (request.start or request.preset or request.epochs is not None or request.retrain):
+        raise UsageError("Only cross-validation trains; leave out --from, --preset, --epochs and --retrain.")
     if request.locator and not model:
         raise UsageError("A locator serves an existing model; give --model too.")
     screening = Screening(request.output, open_project(request.project))
@@ -50,9 +51,7 @@ def screen(request: ScreenRequest) -> ScreeningResult:
             if model:
                 plan = plan_one_model(screening, model, request.locator, progress.part(0.03, 0.05))
             else:
-                plan = plan_cross_validation(
-                    screening, request.preset, request.epochs, request.retrain, execution.device, progress
-                )
+                plan = plan_cross_validation(screening, request, execution.device)
             if plan.patients:
                 plan.patients.show(progress)
                 report.patient_basis = plan.patients.basis
