@@ -1,4 +1,4 @@
-"""Measures screening on real and on planted errors, with the checks alone and with five folds.
+"""Measures screening on real and on planted errors, with the checks alone and with five folds or one model.
 
 cohort   The ranks of the cohort's known errors, and the AUROC of planted ones.
 unseen   False suspects and planted errors among the scans that --from never saw, and the starter's own mistakes on
@@ -12,9 +12,9 @@ planted afterwards, and compared with the prediction of the fold that never saw 
 import argparse
 import copy
 import csv
+import os
 import shutil
 import sys
-import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,7 +40,7 @@ from support.planting import HARDER_KINDS, KINDS, Planted, plant, points_into
 SCHEME = abdomenct.load_scheme()
 LIVER, KIDNEY = SCHEME.find("liver"), SCHEME.find("kidney")
 REAL_ERRORS = {("hcc_007", "liver"), ("hcc_009", "liver"), ("hcc_005_unenhanced", "pancreas")}
-CHECKS, FOLDS = "checks only", "five-fold"
+CHECKS, PREDICTED = "checks only", "with predictions"
 TOP_SHARE = 0.2
 PLANTINGS = [(1, KINDS), (2, KINDS), *((2 + 1000 * turn, KINDS + HARDER_KINDS) for turn in range(1, 6))]
 OUTLINED = {9: LIVER, 10: KIDNEY}  # As in Testing/Manual/click_training_project.py.
@@ -63,8 +63,8 @@ class Case:
         measurer = CaseMeasurer(CaseGrids(self.scan, labels), SCHEME, with_lesions=True)
         by_depth = {CHECKS: {organ.name: measurer.measure(organ) for organ in organs}}
         if self.prediction:
-            by_depth[FOLDS] = copy.deepcopy(by_depth[CHECKS])
-            measurer.compare_all(by_depth[FOLDS], labels, self.prediction, organs)
+            by_depth[PREDICTED] = copy.deepcopy(by_depth[CHECKS])
+            measurer.compare_all(by_depth[PREDICTED], labels, self.prediction, organs)
         return {depth: MeasuredCase(self.name, self.phase, own) for depth, own in by_depth.items()}
 
 
@@ -96,10 +96,14 @@ def project_of(cases, folder):
     return project
 
 
+def cpu_seconds():
+    return sum(os.times()[:4])
+
+
 def screen(project, name, **options):
-    progress, started = abdomenct.Progress(TextPrinter()), time.process_time()
-    findings = abdomenct.screen(project, project.parent / name, **options, jobs=1, progress=progress).findings
-    print(f"{name}: {len(findings)} labels, {time.process_time() - started:.0f} CPU-seconds in this process")
+    progress, started = abdomenct.Progress(TextPrinter()), cpu_seconds()
+    findings = abdomenct.screen(project, project.parent / name, **options, progress=progress).findings
+    print(f"{name}: {len(findings)} labels, {cpu_seconds() - started:.0f} CPU-seconds")
     for place, finding in enumerate(findings, 1):
         is_real = (finding.case, finding.organ.name) in REAL_ERRORS
         if finding.is_suspect or is_real:
@@ -113,10 +117,17 @@ def screen(project, name, **options):
         print("  Mean DSC:", *(f"{mean:.2f}" for mean in means), flush=True)
 
 
-def cross_validate(cases, folder, start, epochs):
-    project = project_of(cases, folder)
-    screen(project, "folds", start=start, preset=None if start else "cpu", epochs=epochs)
-    screening = Screening(folder / "folds", abdomenct.open_project(project))
+def predict(cases, chosen, start):
+    """Screens the stored labels with --model or five folds, and keeps each case's prediction."""
+    if chosen.checks_only:
+        return
+    project = project_of(cases, chosen.folder / chosen.part)
+    if chosen.model:
+        name, options = Path(chosen.model).name, {"model": chosen.model}
+    else:
+        name, options = "folds", {"start": start, "preset": None if start else "cpu", "epochs": chosen.epochs}
+    screen(project, name, **options, jobs=chosen.jobs)
+    screening = Screening(project.parent / name, abdomenct.open_project(project))
     for name, stored in screening.record.predictions.items():
         cases[name].prediction = screening.probabilities(stored)
 
@@ -135,7 +146,7 @@ def rankings(measured):
         cases = [own.get(depth, own[CHECKS]) for own in measured]
         for title, own in ((depth, cases), (f"{depth}, no lesion checks", list(map(without_lesion_checks, cases)))):
             yield title, {(label.case, label.organ): (label.score, label.place_ras) for label in rank(own, SCHEME)}
-        for metric in ("dsc", "nsd") if depth == FOLDS else ():
+        for metric in ("dsc", "nsd") if depth == PREDICTED else ():
             values = {(case.name, name): getattr(own, metric) for case in cases for name, own in case.organs.items()}
             yield f"{depth}, by {metric}", {key: (-value, None) for key, value in values.items() if value is not None}
 
@@ -197,10 +208,9 @@ def report_drafts(cases, stored, people):
 
 def cohort(chosen):
     cases = read_cases(chosen.data, "train", "test")
-    if chosen.model:
-        screen(project_of(cases, chosen.folder / "cohort"), "model", model=chosen.model)
-    if not chosen.checks_only:
-        cross_validate(cases, chosen.folder / "cohort", chosen.start, chosen.epochs)
+    predict(cases, chosen, chosen.start)
+    if chosen.model and not chosen.plantings:
+        return
     stored = {name: case.measured() for name, case in cases.items()}
     report_stored(cases, stored)
     report_planted(cases, stored, PLANTINGS[: chosen.plantings])
@@ -212,8 +222,7 @@ def unseen(chosen):
     cases = read_cases(chosen.data, "more", "test", "people", "full", keep=lambda name: name != "hcc_011_model")
     cases = {name: case for name, case in cases.items() if case.scan.fingerprint() not in seen}
     del cases["kits_00000_people"]  # Its patient is in the cohort's train split.
-    if not chosen.checks_only:
-        cross_validate(cases, chosen.folder / "unseen", start, chosen.epochs)
+    predict(cases, chosen, start)
     stored = {name: case.measured() for name, case in cases.items()}
     report_stored(cases, stored)
     report_drafts(cases, stored, [case for name, case in cases.items() if name.startswith(("btcv", "ircad"))])
@@ -262,8 +271,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--from", dest="start", help="default: from scratch for cohort, and the starter for unseen")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--jobs", type=int)
     parser.add_argument("--checks-only", action="store_true")
-    parser.add_argument("--model", help="for cohort; it must not have trained on corrected copies of the known errors")
+    parser.add_argument("--model", help="in place of five folds; never one that learnt the known errors' corrections")
     parser.add_argument("--plantings", type=int, default=len(PLANTINGS))
     parser.add_argument("--outlines", type=Path, help="label maps CASE.nii.gz: 9 is liver tumour, 10 kidney lesion")
     chosen = parser.parse_args()

@@ -14,7 +14,7 @@ from abdomenct.core.typed_json import from_json
 from abdomenct.models.model import Model
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.screening.start_model import StartModel
-from abdomenct.training.heads import plan_heads
+from abdomenct.training.heads import plan_heads, segmented
 from abdomenct.training.parent import Parent
 from abdomenct.training.predict_step import Predict
 from abdomenct.training.presets import Preset
@@ -114,7 +114,7 @@ class Folds:
         learnt = set(scheme.organs)
         for training in self.trainings(scheme):
             heads = plan_heads(scheme, set().union(*training.case_organs.values()), self.model)
-            learnt &= {organ for head in heads if head.organ for organ in scheme.organs_of(head.organ)}
+            learnt &= set(segmented(scheme, heads).organs)
         return [organ.name for organ in scheme.organs if organ in learnt]
 
     def predictions(self, scheme: LabelScheme) -> dict[str, Predict]:
