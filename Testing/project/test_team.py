@@ -19,6 +19,7 @@ from abdomenct.screening.fold_plan import plan_cross_validation
 from abdomenct.screening.folder import Screening
 from abdomenct.screening.requests import ScreenRequest
 from abdomenct.training.distillation import Distillation
+from abdomenct.training.validation_patients import Wishes
 from support.benchmarks import settings_file, tiny_project
 from support.noise import noise_labels, noise_scan
 from support.projects import edit, small_project
@@ -200,7 +201,7 @@ def test_neither_new_folds_nor_a_student_train_on_an_excluded_case(tmp_path):
     assert trained_in_folds() == list("abcdef")
     exclude_cases(project.folder, ["c"], REASON)
     assert trained_in_folds() == list("abdef")
-    planned = Distillation.plan(project, "starter", MUTED)
+    planned = Distillation.plan(project, "starter", (), Wishes(), MUTED)
     assert sorted(case.name for case in (*planned.labelling.cases, *planned.compared)) == list("abdef")
 
 
