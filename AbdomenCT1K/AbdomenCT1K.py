@@ -19,7 +19,8 @@ class AbdomenCT1K(ScriptedLoadableModule):
         super().__init__(parent)
         help_text = _(
             "Choose a project's folder and press Open, or make one under New project. Double-click a case "
-            "to correct or review it. Find wrong labels ranks the finished labels by how suspect they are."
+            "to correct or review it. Find wrong labels ranks the finished labels by how suspect they are. "
+            "Improve teaches the model what has been corrected."
         )
         describe_module(parent, _("AbdomenCT-1K"), help_text)
         slicer.app.connect("startupCompleted()", register_sample)
@@ -29,6 +30,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
         from AbdomenCT1KLib.panels.actions import shared_actions
         from AbdomenCT1KLib.panels.engine_box import EngineBox
+        from AbdomenCT1KLib.panels.improve_box import ImproveBox
         from AbdomenCT1KLib.panels.paging import Drawer, fill_panel
         from AbdomenCT1KLib.panels.parameters import Parameters
         from AbdomenCT1KLib.panels.project_box import ProjectBox
@@ -39,8 +41,9 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.logic = AbdomenCT1KLogic()
         actions = self.actions = shared_actions()
         project, screening = self.project_box, self.screening_box = ProjectBox(actions), ScreeningBox(actions)
-        self.worklist_box, self.engine_box = WorklistBox(actions), EngineBox()
+        self.worklist_box, self.improve_box, self.engine_box = WorklistBox(actions), ImproveBox(actions), EngineBox()
         self.drawer = Drawer(
+            (_("Improve"), _("Teach the project's model what has been corrected."), self.improve_box.widget),
             (_("Find wrong labels"), _("Rank the finished labels by how suspect they are."), screening.widget),
             (_("Add cases"), _("Make a project from a folder of scans, or add more to it."), project.adding_page),
             (_("Manage"), _("Check, repair, draft and export the project."), project.tools_page),
@@ -61,7 +64,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         if (worklist := self.actions.workspace.worklist) is self._worklist:
             return
         self._worklist, self.worklist_box.widget.visible = worklist, worklist is not None
-        for page in (self.screening_box.widget, self.project_box.tools_page):
+        for page in (self.improve_box.widget, self.screening_box.widget, self.project_box.tools_page):
             self.drawer.handle(page).enabled = worklist is not None
         self.drawer.handle(self.project_box.adding_page).text = _("Add cases") if worklist else _("New project")
         self.drawer.show(None if worklist or self.project_box.folder_edit.currentPath else self.project_box.adding_page)
@@ -78,6 +81,7 @@ class AbdomenCT1KWidget(ScriptedLoadableModuleWidget):
         self.actions.shut_down()
         self.project_box.job_view.shut_down()
         self.screening_box.job_view.shut_down()
+        self.improve_box.shut_down()
         self.engine_box.shut_down()
 
 

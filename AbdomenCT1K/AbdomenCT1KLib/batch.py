@@ -3,6 +3,7 @@
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT [the options of 'abdomenct project draft']
 Slicer --no-splash --no-main-window --python-script batch.py PROJECT --screen DIR [the options of 'abdomenct screen']
 Slicer --no-splash --no-main-window --python-script batch.py project assign PROJECT [its options], as in docs/team.md
+Slicer --no-splash --no-main-window --python-script batch.py project improve PROJECT, as in docs/improving.md
 """
 
 import argparse
@@ -12,12 +13,13 @@ from typing import Any
 
 
 def start(argv: list[str], engine: Any) -> Any:
+    from abdomenct.improving.requests import MODEL_REQUESTS
     from abdomenct.inference.requests import DraftProjectRequest
     from abdomenct.project.requests import TEAM_REQUESTS
     from abdomenct.screening.requests import ScreenRequest
     from AbdomenCT1KLib.logic.screening import start_screening
 
-    for kind in TEAM_REQUESTS:
+    for kind in (*TEAM_REQUESTS, *MODEL_REQUESTS):
         if argv[:2] == kind.command.split():
             return engine.start(*kind.parse(argv[2:], f"batch.py {kind.command}").absolute().arguments)
     parser = argparse.ArgumentParser("batch.py", add_help=False, allow_abbrev=False)

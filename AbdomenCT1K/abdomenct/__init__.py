@@ -40,6 +40,13 @@ if TYPE_CHECKING:
     from abdomenct.correction.correct import correct as correct
     from abdomenct.correction.refine import refine as refine
     from abdomenct.evaluating.evaluate import evaluate as evaluate
+    from abdomenct.improving.chart import chart_project as chart_project
+    from abdomenct.improving.improve import improve_model as improve_model
+    from abdomenct.improving.status import project_model as project_model
+    from abdomenct.improving.status import stop_improving as stop_improving
+    from abdomenct.improving.switching import accept_model as accept_model
+    from abdomenct.improving.switching import revert_model as revert_model
+    from abdomenct.improving.switching import set_project_model as set_project_model
     from abdomenct.inference.demo import demo as demo
     from abdomenct.inference.doctor import doctor as doctor
     from abdomenct.inference.draft_project import draft_project as draft_project

@@ -60,7 +60,8 @@ def hindrance(command, options):
 
 
 def outputs_of(command):
-    return [word for before, word in pairwise(command.words) if before in ("-o", "init")]
+    places = {"-o": "{}", "init": "{}", "improve": "{}/improving"}
+    return [places[before].format(word) for before, word in pairwise(command.words) if before in places]
 
 
 class Terminal:

@@ -14,6 +14,7 @@ from slicer_support import WorkspaceTest
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.models.loading import download_model
+from abdomenct.project.current_model import Choice, add_choice, latest_choice
 from abdomenct.project.revisions import State
 from AbdomenCT1KBenchmarkLib.logic.evaluating import evaluation_results, start_evaluation
 from AbdomenCT1KLib.logic.engine import Engine
@@ -21,6 +22,7 @@ from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.remedies import for_drafting_model
 from AbdomenCT1KLib.panels.settings import PROJECT, set_setting
+from support.proposals import propose_model
 from support.screening import LIVER, SPLEEN, abdomen, project_of, without
 
 SCROLL_BAR_PX = 16  # Slicer widens the panel by its own scroll bar, once that has shown.
@@ -157,6 +159,7 @@ class LayoutTest(WorkspaceTest):
             needed = screening.list.fontMetrics().boundingRect(room, qt.Qt.TextWordWrap, item.text())
             self.assertLessEqual(needed.height(), room.height(), item.text())
             self.assertLessEqual(room.width(), screening.list.viewport().width)
+        self.improve_page(worklist)
         self.panel.drawer.show(box.adding_page)
         self.assertTrue(box.predicted_box.visible)
         box.adding_group.collapsed = False
@@ -168,6 +171,21 @@ class LayoutTest(WorkspaceTest):
         self.panel.drawer.show(self.panel.engine_box.widget)
         self.look("project-engine", worklist, self.panel.engine_box.setup_button)
         self.panel.drawer.show(None)
+
+    def improve_page(self, worklist):
+        box, project = self.panel.improve_box, self.workspace.worklist.project
+        self.panel.drawer.show(box.widget)
+        self.wait_until(lambda: box.status)
+        self.look("project-improve", worklist, box.improve_button, box.more)
+        self.look_busy_and_failed("project-improve", box.job_view, worklist)
+        propose_model(project)
+        self.wait_until(lambda: box.accept_button.visible)
+        self.look("project-proposal", worklist, box.accept_button, box.back_button, box.table)
+        box.chart_button.click()
+        self.wait_until(lambda: not box.chart_view.busy)
+        self.look("project-chart", worklist, box.chart)
+        box.chart_button.click()
+        add_choice(project, Choice(None, author="ann"), latest_choice(project))
 
     def open_case(self):
         panel, actions = self.segment_panel, shared_actions()

@@ -19,10 +19,13 @@ from abdomenct.inference.sample import SAMPLE_FILE_NAME
 from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, STARTER
 from abdomenct.models.record import RECORD_FILE
 from abdomenct.models.store import model_folder
+from abdomenct.project.revisions import State
 from abdomenct.training.presets import PRESETS
 from support.generated_dicom import save_series
 from support.manual import ROOT
 from support.markups import markup, save_markups
+from support.projects import edit
+from support.proposals import propose_model
 from support.screening import abdomen
 
 DATA = Path(os.environ.get("ABDOMENCT_TEST_DATA") or ROOT.parent / "shared/data").resolve()
@@ -66,6 +69,17 @@ def study(folder):
     download(files := folder.with_name(f"{folder.name}-files"))
     table(files / "cases.csv")
     abdomenct.init_project(folder, Source(files, cases=files / "cases.csv"))
+
+
+def corrected_study(folder):
+    """Three drafts are corrected, and one is untouched."""
+    seeds = {"a": 1, "b": 2, "c": 3, "d": 4}
+    scans(images := folder.with_name(f"{folder.name}-images"), seeds)
+    project = abdomenct.init_project(folder, Source(images)).project
+    abdomenct.draft_project(folder, STARTER)
+    for name in "abc":
+        correction = edit("ann", 1, State.SUBMITTED, model=STARTER, seconds_spent=300)
+        project.case(name).history.save(correction, abdomen(seeds[name], _STEP)[1])
 
 
 def held_out_cases(folder, seeds, step):
@@ -153,6 +167,8 @@ INPUTS = {
     "cases.csv": table,
     "AbdomenCT-1K": download,
     "study": study,
+    "lab": corrected_study,
+    "accept-model": lambda _word: propose_model(abdomenct.open_project("lab")),  # The improvement was stopped.
     **dict.fromkeys(["labels", "references", "consensus"], labels),
     **dict.fromkeys(["predictions", "ours", "new", "rater1"], partial(labels, shift=1)),
     **dict.fromkeys(["old", "rater2"], partial(labels, shift=2)),

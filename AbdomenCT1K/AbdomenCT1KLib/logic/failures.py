@@ -17,6 +17,7 @@ _CONTROLS = {
     "run 'abdomenct project repair'": "press Repair",
     "to 'abdomenct project add'": "under 'Add cases'",
     "make one with 'abdomenct project init'": "make one under 'New project'",
+    "accept its model with 'abdomenct project accept-model'": "press Accept",
     "give --replace": "tick 'Replace submitted or approved labels'",
     "give --retrain": "tick Retrain",
     "give --organs all": "give 'all' as the labelled organs",

@@ -14,9 +14,10 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array, Volume
-from abdomenct.project.autosaves import Autosave, Unsaved, autosaves_of
+from abdomenct.project.autosaves import Autosave, Unsaved, autosaves_of, note_closed, note_opened
 from abdomenct.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
 from abdomenct.project.claims import RENEWAL_S, Claim
+from abdomenct.project.first_drafts import keep_first_draft
 from abdomenct.project.project import Case
 from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
 from abdomenct.project.standing import is_work_of, open_return
@@ -81,11 +82,13 @@ class Session:
         self.unseen_places: Callable[[], list[Place]] = list  # The serious ones. The panel of places sets these two.
         self.show_place: Callable[[Place], None] = lambda _place: None
         self.on_stored: Callable[[Revision], None] = lambda _revision: None  # Whoever drafts into the case sets it.
+        self._unsaved_draft: Volume | None = None
         self._seconds_spent = 0.0
         self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
         self._activity: object = None
         self._claim_problem = "" if claim else _UNWRITABLE
         self._show(loaded)
+        note_opened(self.case)
 
     @property
     def revision(self) -> Revision | None:
@@ -156,7 +159,7 @@ class Session:
         labels, drawn = shown.labels, shown.drawn
         unchanged = np.array_equal(labels.voxels_kji, self.saved_labels.voxels_kji)
         if unchanged and self.revision:  # Whatever was drafted or restored in between has left no trace.
-            self._parent, self._model = self.revision.number, self.revision.model
+            self._parent, self._model, self._unsaved_draft = self.revision.number, self.revision.model, None
         nothing_new = unchanged and drawn == (self.revision.drawn_slices if self.revision else {})
         stored = None
         if not (nothing_new and state == State.IN_PROGRESS):
@@ -202,7 +205,7 @@ class Session:
         with suppress(AbdomenCTError):
             drafted = self.nodes.labels()[0]  # With the segments that the model does not replace.
         self._model, self._draft_fingerprint = model, drafted.fingerprint()
-        self._draft_notes = notes
+        self._draft_notes, self._unsaved_draft = notes, drafted
 
     def read_draft(self) -> tuple[Array, LabelScheme] | None:
         """The newest labels that nobody drew in this project, in the volume node's voxel order. Any thread may ask."""
@@ -264,6 +267,7 @@ class Session:
         """Raises, and stays open, only if the work can be kept nowhere."""
         self.keep_work()
         self._autosaver.clear()
+        note_closed(self.case)
         if self.claim:
             self.claim.release()
         self.nodes.remove()
@@ -280,6 +284,7 @@ class Session:
         self._parent = self.revision.number if self.revision else 0
         self._model = self.revision.model if self.revision else ""
         self._draft_fingerprint = self._draft_notes = ""
+        self._unsaved_draft = None
         self._saved_clicks: dict[str, str] = {}
         self.nodes.show_labels(loaded.labels, self.revision.drawn_slices if self.revision else {})
         self._saved = SavedState(self.nodes, loaded.labels)
@@ -337,6 +342,9 @@ class Session:
             kept = "is kept on this computer" if self._autosaver.write_now() else "is only in this window"
             raise AbdomenCTError(f"{self.case.name} was not saved. {describe(error)} Your work {kept}.") from error
         self._revisions.append(stored)
+        draft, self._unsaved_draft = self._unsaved_draft, None
+        if draft and stored.origin == Origin.EDITED and draft.fingerprint() == self._draft_fingerprint:
+            keep_first_draft(self.case, stored, draft)
         self._draft_notes, self._saved_clicks = "", clicks_of(self.nodes.segmentation_node)
         self._parent, self.saved_labels, self._seconds_spent = stored.number, labels, 0.0
         self.on_stored(stored)

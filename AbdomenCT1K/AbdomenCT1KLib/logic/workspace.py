@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from abdomenct.core.errors import AbdomenCTError
+from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.claims import ClaimedError
+from abdomenct.project.current_model import ProjectModel, current_model
 from abdomenct.project.project import current_person, open_project
 from abdomenct.project.revisions import State
 from abdomenct.project.standing import EXCLUDED, Need
@@ -48,6 +50,7 @@ class Workspace:
         self._unopenable: set[str] = set()
         self._tried_drafting: set[str] = set()
         self._draft_warnings: dict[str, str] = {}
+        self._overruled: ProjectModel | None = None
 
     @property
     def problem(self) -> str:
@@ -65,6 +68,21 @@ class Workspace:
     def read_ahead(self) -> LoadedCase | None:
         """The case that is likely to be opened next, once it has been read."""
         return self._reading[1].value if self._reading else None
+
+    @property
+    def project_model(self) -> ProjectModel | None:
+        """Read anew each time, since a colleague may have changed it."""
+        return current_model(self.worklist.project) if self.worklist else None
+
+    def overrule_model(self, is_overruled: bool = True) -> None:
+        """The user's own model then drafts, until the project is closed or gets another model."""
+        self._overruled = self.project_model if is_overruled else None
+
+    def draft_settings(self, own: DraftSettings) -> DraftSettings:
+        """For the project's cases."""
+        if (model := self.project_model) is None or model == self._overruled:
+            return own
+        return replace(own, model=model.name_or_folder(self.needed_worklist().project))
 
     def open_project(self, folder: Path | str, person: str = "") -> Worklist:
         project = open_project(folder)
@@ -160,7 +178,7 @@ class Workspace:
             self._drafting.cancel()
         self._take_read_ahead("")
         self.worklist, self._drafting, self.drafting_problem = None, None, ""
-        self._tried_drafting, self._draft_warnings = set(), {}
+        self._tried_drafting, self._draft_warnings, self._overruled = set(), {}, None
         self._unopenable, self._steps_through_list, self.notice = set(), False, ""
         self.on_case_changed("")
 
@@ -238,7 +256,11 @@ class Workspace:
         ]
         can_write = self.session and self.session.claim
         if unlabelled and can_write and not self._drafting and (choice := self.draft_ahead()):
-            settings, engine = choice
+            try:
+                settings, engine = self.draft_settings(choice[0]), choice[1]
+            except (AbdomenCTError, OSError) as error:  # The case must open all the same.
+                self.drafting_problem = f"Drafting ahead failed: {describe(error)}"
+                return
             if engine.is_set_up and settings.is_installed:  # No download starts unasked.
                 self._tried_drafting.update(unlabelled)
                 engine = engine.run_by(worklist.person)

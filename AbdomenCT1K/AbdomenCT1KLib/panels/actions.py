@@ -43,6 +43,7 @@ class Actions:
         self.workspace.draft_ahead = _draft_ahead
         self.workspace.on_case_changed = self._notify
         self.listeners: list[Callable[[str | None], None]] = []  # Given a changed case's name, or None for all.
+        self.model_listeners: list[Callable[[], None]] = []
         self.before_saving: list[Callable[[], None]] = []  # Each may ask a question.
         self.queue: FindingQueue | None = None
         self.problem = ""
@@ -77,6 +78,11 @@ class Actions:
         set_setting(settings.PROJECT, str(self.workspace.needed_worklist().project.folder))
         self._timer.start()
         self._notify(None)
+
+    def follow_model(self) -> None:
+        """Call when the project's current model may have changed."""
+        for listener in self.model_listeners:
+            listener()
 
     def refresh_worklist(self) -> None:
         with self.acting():
@@ -176,6 +182,7 @@ class Actions:
         """Saves the open case while the panels still exist. Slicer unloads them before it announces its end."""
         self._timer.stop()
         self.listeners.clear()
+        self.model_listeners.clear()
         self._close_queue()
         with reported_to(dialogs.show_warning):
             self.workspace.close()

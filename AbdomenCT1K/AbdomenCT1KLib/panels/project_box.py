@@ -9,6 +9,7 @@ import qt
 from slicer.i18n import tr as _
 
 from abdomenct.core.scheme import DEFAULT_SCHEME
+from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.checking import check_project
 from abdomenct.project.exporting import LAYOUTS
 from abdomenct.project.project import current_person
@@ -52,6 +53,7 @@ class ProjectBox:
         edits = self.folder_edit, self.images_edit, self.labels_edit, self.table_edit, self.output_edit
         ui.on_change([*edits, self.values_edit, self.organs_edit], self.job_view.forget_outcome)
         actions.listeners.append(lambda name: self.update() if name is None else None)
+        actions.model_listeners.append(self.update)
         self.update()
 
     def update(self) -> None:
@@ -63,11 +65,15 @@ class ProjectBox:
         ui.show_text(self.hint_label, "" if worklist else hint)
         if not idle:
             self.outcome.clear()
-        self.command.show(lambda: project_jobs.draft_arguments(self._folder, draft_settings()) if worklist else [])
+        self.command.show(lambda: project_jobs.draft_arguments(self._folder, self._settings) if worklist else [])
 
     @property
     def _folder(self) -> Path:
         return self._actions.workspace.needed_worklist().project.folder
+
+    @property
+    def _settings(self) -> DraftSettings:
+        return self._actions.workspace.draft_settings(draft_settings())
 
     def _adding_page(self) -> qt.QWidget:
         self.images_edit = ui.path_edit(
@@ -117,7 +123,9 @@ class ProjectBox:
         tip = _("Repair the unreadable cases. Let any syncing finish first. Nothing is deleted.")
         self.repair_button = ui.button(_("Repair"), tip, self._repair)
         self.draft_button = ui.button(
-            _("Draft all"), _("Segment every unlabelled case with the model last chosen."), self._draft
+            _("Draft all"),
+            _("Segment every unlabelled case with the project's model, or the one last chosen."),
+            self._draft,
         )
         ahead_box = ui.check_box(
             _("Draft the next cases while I work"),
@@ -188,7 +196,7 @@ class ProjectBox:
     def _draft(self) -> None:
         engine = current_engine().run_by(self._actions.workspace.needed_worklist().person)
         self._run(
-            lambda: project_jobs.start_drafting(self._folder, draft_settings(), engine),
+            lambda: project_jobs.start_drafting(self._folder, self._settings, engine),
             self._draft,
             remedies=partial(for_drafting_model, runner=self.job_view, again=self._draft),
         )

@@ -17,6 +17,7 @@ from AbdomenCT1KLib.logic.engine_setup import full_python, start_setup
 from AbdomenCT1KLib.logic.failures import Cause
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import settings
+from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.notice import Remedy
 
 Again = Callable[[], object]
@@ -60,7 +61,7 @@ def for_drafting_model(cause: Cause | None, runner: Runner, again: Again) -> lis
             add_model(runner, Path(path), again, again=choose_file)
 
     def use_built_in() -> None:
-        settings.set_setting(settings.MODEL, STARTER)
+        _choose_model(STARTER)
         settings.set_setting(settings.LOCATOR, "")
         again()
 
@@ -79,10 +80,15 @@ def add_model(runner: Runner, path: Path, then: Again, name: str = "", again: Ag
     def choose(job: AsyncJob) -> None:
         if job.state == "done":
             if (added := job.results[-1]["name"]) in [model.name for model in drafting_models()]:
-                settings.set_setting(settings.MODEL, added)
+                _choose_model(added)
             then()
 
     runner.run(lambda: settings.current_engine().start(*request.arguments), choose, again=again)
+
+
+def _choose_model(name: str) -> None:
+    settings.set_setting(settings.MODEL, name)
+    shared_actions().workspace.overrule_model()
 
 
 def set_up_engine(runner: Runner, full: bool, then: Again, wheels: Path | None = None) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import abdomenct
-from abdomenct.cli import commands
+from abdomenct.cli import commands, model_commands
 from abdomenct.cli.printers import PRINTERS
 from abdomenct.core.errors import UsageError, describe
 from abdomenct.core.progress import Event, Progress
@@ -35,11 +35,13 @@ HANDLERS: list[Callable[[Any, Progress], bool]] = [
     *(commands.assign_cases, commands.unassign_cases, commands.exclude_cases, commands.include_cases),
     *(commands.add_note, commands.list_notes, commands.remove_note),
     *(commands.repair_project, commands.draft_project, commands.export_project, commands.screen),
+    *(model_commands.show_model, model_commands.set_model, model_commands.improve, model_commands.stop_improving),
+    *(model_commands.accept, model_commands.revert, model_commands.chart),
     *(commands.run_benchmark, commands.compare_benchmarks, commands.build_test_set),
 ]
 _GROUPS = {
     "models": "list, download, add and remove models",
-    "project": "make, check, assign, draft and export an annotation project",
+    "project": "make, check, assign, draft and export a project, and improve its model",
     "benchmark": "run the paper's benchmarks, and compare them",
 }
 

@@ -1,4 +1,4 @@
-"""Drafting a project's unlabelled cases."""
+"""Drafting a project's unlabelled cases, and redrafting those that nobody has touched."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from abdomenct.core.errors import describe
 from abdomenct.core.plausibility.turns import HEADER
-from abdomenct.core.progress import NO_LISTENER, Progress, Results, keeps_warnings
+from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.inference.case_result import CaseResult, report_case
 from abdomenct.inference.draft_steps import draft_in_steps, drafting_folder, split_execution
 from abdomenct.inference.loading import open_predictor
@@ -15,15 +15,19 @@ from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
 from abdomenct.models.catalogue import DEFAULT_MODEL
+from abdomenct.models.loading import load_model
+from abdomenct.models.model import Model
+from abdomenct.project.current_model import current_model
 from abdomenct.project.project import Case, current_person, included_cases, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
 from abdomenct.project.uncertainties import keep_uncertainty
+from abdomenct.project.untouched import only_drafts, replace_draft, why_kept
 
 
 @keeps_warnings
 def draft_project(
     folder: Path | str,
-    model: Path | str = DEFAULT_MODEL,
+    model: Path | str | None = None,
     locator: Path | str | None = None,
     device: str = "auto",
     cases: Sequence[str] | None = None,
@@ -33,37 +37,48 @@ def draft_project(
     slurm: Mapping[str, str] | None = None,
     orientation: str | None = None,
     postprocessing: bool = True,
+    redraft: bool = False,
 ) -> Results[CaseResult]:
-    """Drafts every unlabelled case, or those among ``cases``. A draft never lands on top of any other revision."""
+    """Drafts every unlabelled case, or those among ``cases``, by default with the project's current model.
+
+    A draft lands on no other revision, except with ``redraft`` on another model's draft that nobody has touched.
+    """
     project, options = open_project(folder), DraftOptions(orientation, postprocessing)
     named = included_cases(project.named_cases(cases), progress)
-    unlabelled = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
-    if not unlabelled:
+    model = model or (current.name_or_folder(project) if (current := current_model(project)) else DEFAULT_MODEL)
+    wanted = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
+    if redraft:
+        whole = [case for case in named if not case.damage()]
+        wanted += _redraftable(whole, load_model(model, progress.part(0, 0)).in_scheme(project.scheme), progress)
+    if not wanted:
         return Results()
-    execution = split_execution(len(unlabelled), device, jobs, slurm, progress)
+    execution = split_execution(len(wanted), device, jobs, slurm, progress)
     # A split run downloads here too, and only once: a cluster's nodes often cannot reach the internet.
     predictor = open_predictor(
         model, locator, "cpu" if execution else device, project.scheme, progress.part(0, 0.05), options=options
     )
     if execution:
-        draft = partial(_draft_part, partial(draft_project, project.folder, model, locator, jobs=1, **asdict(options)))
-        folders, names = {case.name: case.folder for case in named}, [case.name for case in unlabelled]
-        run_folder = drafting_folder(project.folder, list(folders), predictor)
+        alone = partial(draft_project, project.folder, model, locator, jobs=1, redraft=redraft, **asdict(options))
+        draft = partial(_draft_part, alone)
+        folders, names = {case.name: case.folder for case in named}, [case.name for case in wanted]
+        run_folder = drafting_folder(
+            project.folder, (list(folders), "redraft") if redraft else list(folders), predictor
+        )
         return draft_in_steps(draft, names, folders, predictor, run_folder, execution, progress.part(0.05, 1))
     predictor.load(progress.part(0.05, 0.05))
 
     def steps(index: int, case: Case, progress: Progress) -> Steps[CaseResult]:
-        prefix = f"{case.name} ({index + 1} of {len(unlabelled)}): "
-        part = progress.part(index / len(unlabelled), (index + 1) / len(unlabelled), prefix, case.name)
+        prefix = f"{case.name} ({index + 1} of {len(wanted)}): "
+        part = progress.part(index / len(wanted), (index + 1) / len(wanted), prefix, case.name)
         try:
-            return (yield from _draft_case(case, predictor, part))
+            return (yield from _draft_case(case, predictor, redraft, part))
         except OvertakenError:
             return CaseResult(case.name, case.folder, "skipped")
         except Exception as error:
             return CaseResult(case.name, case.folder, "failed", error=describe(error))
 
     results = run_overlapped(
-        [partial(steps, index, case) for index, case in enumerate(unlabelled)],
+        [partial(steps, index, case) for index, case in enumerate(wanted)],
         lambda result: report_case(result, predictor.model.scheme, progress),
         progress.part(0.05, 1),
     )
@@ -74,8 +89,20 @@ def _draft_part(draft: Callable[..., object], cases: Sequence[str], _done: set[s
     draft(cases=cases, **arguments)
 
 
-def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[CaseResult]:
-    if case.history.latest():  # Hours may have passed since the list was made. It refuses a damaged case.
+def _redraftable(cases: list[Case], model: Model, progress: Progress) -> list[Case]:
+    found = []
+    for case in cases:
+        if (drafts := only_drafts(case)) and not drafts[-1].is_by_model(model.name, model.fingerprint):
+            if reason := why_kept(case):
+                progress.warn(f"{case.name} keeps its draft, since {reason}.")
+            else:
+                found.append(case)
+    return found
+
+
+def _draft_case(case: Case, predictor: Predictor, redraft: bool, progress: Progress) -> Steps[CaseResult]:
+    latest = case.history.latest()  # Hours may have passed since the list was made. It refuses a damaged case.
+    if latest and not (redraft and _redraftable([case], predictor.model, MUTED)):
         raise OvertakenError
     if not included_cases([case], progress):
         raise OvertakenError
@@ -94,6 +121,8 @@ def _draft_case(case: Case, predictor: Predictor, progress: Progress) -> Steps[C
     draft = Revision(
         current_person(), State.DRAFTED, Origin.MODEL, found, 0, model.name, model.fingerprint, comment=result.notes
     )
-    stored = case.history.save_if_current(draft, labels)
+    stored = (
+        replace_draft(case, draft, labels, latest.number) if latest else case.history.save_if_current(draft, labels)
+    )
     keep_uncertainty(case, stored, uncertainty)
     return replace(result, output=case.history.labels_path(stored.number))

@@ -1,6 +1,6 @@
 """The options of the commands that segment."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +11,19 @@ from abdomenct.models.requests import Locator, is_model_folder
 from abdomenct.project.requests import Cases, ProjectFolder
 
 _ORIENTATION_HELP = "the scans' true orientation: a code such as LPS, auto for what the anatomy shows, or header"
+_PROJECT_MODEL_HELP = f"default: the project's current model, or else {DEFAULT_MODEL}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class DraftSettings(ExecutionOptions):
-    model: Annotated[Path | str, Option("NAME_OR_FOLDER", "what segments", is_path=is_model_folder)] = DEFAULT_MODEL
+class _InferenceOptions(ExecutionOptions):
     locator: Locator = None
     orientation: Annotated[str | None, Option("CODE|auto|header", _ORIENTATION_HELP)] = None
     postprocessing: Annotated[bool, Option("", "keep every connected component that the model finds")] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DraftSettings(_InferenceOptions):
+    model: Annotated[Path | str, Option("NAME_OR_FOLDER", "what segments", is_path=is_model_folder)] = DEFAULT_MODEL
 
     @property
     def is_installed(self) -> bool:
@@ -47,12 +52,15 @@ class SegmentRequest(DraftSettings):
 
 
 @dataclass(frozen=True)
-class DraftProjectRequest(DraftSettings):
+class DraftProjectRequest(_InferenceOptions):
     """Segment the unlabelled cases with a model."""
 
     command = "project draft"
     folder: ProjectFolder
     cases: Cases = None
+    _: KW_ONLY
+    redraft: Annotated[bool, Option("", "also replace other models' drafts that nobody has touched")] = False
+    model: Annotated[Path | str | None, Option("NAME_OR_FOLDER", _PROJECT_MODEL_HELP, is_path=is_model_folder)] = None
 
 
 @dataclass(frozen=True)

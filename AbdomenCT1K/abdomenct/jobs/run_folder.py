@@ -186,6 +186,12 @@ class RunFolder:
             self.cancel_request.touch()
 
 
+def fraction_done(statuses: list[tuple[ListedStep, StepStatus]]) -> float:
+    """Each step counts by its estimated time."""
+    done_s = sum((step.estimate_s + 1) * status.fraction for step, status in statuses)
+    return done_s / sum(step.estimate_s + 1 for step, _ in statuses) if statuses else 0.0
+
+
 def write_watched(path: Path, content: dict[str, Any]) -> None:
     for _ in range(_REPLACE_TRIES - 1):
         with suppress(PermissionError):  # Windows replaces no file that a watcher has open.

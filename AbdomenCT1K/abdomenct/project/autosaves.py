@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import platform
 import uuid
 import zipfile
 import zlib
@@ -17,9 +18,11 @@ from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.home import home_folder
 from abdomenct.core.terminology import SegmentStyle
+from abdomenct.project.damage import CLAIMS
 from abdomenct.project.project import Case, Project
 
 _FORMAT_VERSION = 1
+_MARK_PREFIX = "opened-on-"
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,26 @@ def autosaves_of(case: Case) -> list[Autosave]:
 def cases_with_autosaves(project: Project, names: list[str]) -> set[str]:
     keys = {path.name.partition("-")[0] for path in _folder(project).glob("*.npz")}
     return {name for name in names if keys and _key(name) in keys}
+
+
+def note_opened(case: Case) -> None:
+    """Leaves a mark in the project, since other computers cannot see this one's autosaves."""
+    with suppress(OSError):
+        _mark(case).touch()
+
+
+def note_closed(case: Case) -> None:
+    with suppress(OSError):
+        if not autosaves_of(case):
+            _mark(case).unlink()
+
+
+def is_open_or_unsaved_elsewhere(case: Case) -> bool:
+    return any(path != _mark(case) for path in (case.folder / CLAIMS).glob(f"{_MARK_PREFIX}*"))
+
+
+def _mark(case: Case) -> Path:
+    return case.folder / CLAIMS / f"{_MARK_PREFIX}{_key(f'{platform.node()} {home_folder().absolute()}')}"
 
 
 def _folder(project: Project) -> Path:

@@ -5,6 +5,7 @@ people cannot both take over a dead claim. A claim only spares wasted work: savi
 """
 
 import json
+import math
 import platform
 import time
 import uuid
@@ -64,6 +65,12 @@ def claimed_by(folder: Path) -> str:
     """The person, or nothing."""
     newest = _newest(folder)
     return _holder(newest, time.time()).get("person", "") if newest else ""
+
+
+def unreleased_by(folder: Path) -> str:
+    """Also if the claim has expired: its computer may be asleep, or have crashed with unsaved work."""
+    newest = _newest(folder)
+    return _holder(newest, -math.inf).get("person", "") if newest else ""
 
 
 def _newest(folder: Path) -> Path | None:

@@ -47,6 +47,10 @@ def models_folder(project: Project) -> Path:
     return project.folder / "models"
 
 
+def kept_model_names(project: Project) -> list[str]:
+    return sorted(path.name for path in models_folder(project).glob("[!.]*") if path.is_dir())
+
+
 def current_model(project: Project) -> ProjectModel | None:
     choice = latest_choice(project)
     return choice.model if choice else None
@@ -59,6 +63,10 @@ def latest_choice(project: Project) -> Choice | None:
         check_still_there(project.folder / PROJECT_FILE)  # A share that has gone must not pass for no choice.
         return None
     return read_choice(project, int(max(names))) if names else None
+
+
+def earlier_choice(project: Project, choice: Choice | None) -> Choice | None:
+    return read_choice(project, choice.earlier) if choice and choice.earlier else None
 
 
 def read_choice(project: Project, number: int) -> Choice:

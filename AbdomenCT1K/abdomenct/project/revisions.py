@@ -93,6 +93,13 @@ class Revision:
         source = self.origin, self.annotated_organs, parent, self.model, self.model_fingerprint
         return Revision(author, state, *source, comment=comment, drawn_slices=self.drawn_slices)
 
+    def restoring(self, author: str, parent: int) -> "Revision":
+        return self.again(author, parent, f"{_RESTORED}{self.number}")
+
+    def is_by_model(self, name: str, fingerprint: str) -> bool:
+        """A draft that was made in the open case records only the name."""
+        return self.model_fingerprint == fingerprint if self.model_fingerprint else self.model == name
+
 
 class OvertakenError(AbdomenCTError):
     """The case has a newer revision than the one that the request was about."""
@@ -159,19 +166,25 @@ class History:
 
     def save_if_current(self, revision: Revision, labels: Volume) -> Revision:
         """For what must not land on unseen work: a draft, a verdict, an import."""
+        return self.save_after(revision.parent, revision, labels)
+
+    def save_after(
+        self, latest_seen: int, revision: Revision, labels: Volume, check: Callable[[], None] = lambda: None
+    ) -> Revision:
+        """``check`` may refuse at the last moment, once the labels are written aside."""
         self.latest()  # What is damaged is unseen too.
 
         def alone(newer: list[Revision]) -> Revision:
             if newer:
                 raise OvertakenError(f"{self.case_name} was saved by {newer[-1].author} meanwhile; open it again.")
+            check()
             return revision
 
-        return self._append(revision.parent, labels, alone)
+        return self._append(latest_seen, labels, alone)
 
     def restore(self, number: int, latest_seen: int, author: str) -> Revision:
         """An earlier revision's labels as the newest."""
-        revision = self.revision(number).again(author, latest_seen, f"{_RESTORED}{number}")
-        return self.save_if_current(revision, self.labels(number))
+        return self.save_if_current(self.revision(number).restoring(author, latest_seen), self.labels(number))
 
     def note_lost(self, number: int) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -247,6 +260,16 @@ class History:
             if (revision := from_json(Revision, stored)).number == number:
                 return revision
         raise DamagedCaseError(str(Fault(Path(path), "is damaged")))
+
+
+def lineage(revisions: list[Revision]) -> list[Revision]:
+    """The newest revision and those that its labels were made from, newest first."""
+    found, wanted = [], revisions[-1].number if revisions else 0
+    for revision in reversed(revisions):
+        if revision.number == wanted:
+            found.append(revision)
+            wanted = 0 if revision.from_file else revision.restored or revision.parent
+    return found
 
 
 def _last_number(case_folder: Path, beside: list[str], names: list[str]) -> int:

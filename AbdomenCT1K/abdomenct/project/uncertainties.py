@@ -10,7 +10,7 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.uncertainty import Uncertainty, read_uncertainty, write_uncertainty
 from abdomenct.project.project import Case
-from abdomenct.project.revisions import Origin, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State, lineage
 
 
 def keep_uncertainty(case: Case, revision: Revision, uncertainty: Uncertainty) -> None:
@@ -26,23 +26,15 @@ def kept_uncertainty(case: Case) -> Uncertainty | None:
         if (uncertainty := read_uncertainty(_path(case))) is None:
             return None
         redrafted: list[int] = []  # Each is another draft, or the same one after edits that were undone.
-        for revision in _lineage(case.history.all()):
+        for revision in lineage(case.history.all()):
+            if revision.from_file or revision.origin == Origin.IMPORTED:
+                break
             if uncertainty.source == _source(case, revision):
                 numbers = [revision.number, *redrafted] if redrafted else []
                 return None if len({case.history.labels(n).fingerprint() for n in numbers}) > 1 else uncertainty
             if revision.state == State.DRAFTED and not revision.restored:
                 redrafted.append(revision.number)
     return None
-
-
-def _lineage(revisions: list[Revision]) -> list[Revision]:
-    """The newest revision and those that its labels were made from, newest first, until labels came from a file."""
-    lineage, wanted = [], revisions[-1].number if revisions else 0
-    for revision in reversed(revisions):
-        if revision.number == wanted and not (revision.from_file or revision.origin == Origin.IMPORTED):
-            lineage.append(revision)
-            wanted = revision.restored or revision.parent
-    return lineage
 
 
 def _source(case: Case, revision: Revision) -> str:

@@ -10,7 +10,15 @@ from abdomenct.benchmarks.record import BenchmarkRun, is_run, read_run
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.jobs.launch import Launch, LaunchRecord
 from abdomenct.jobs.process import JobState
-from abdomenct.jobs.run_folder import HEARTBEAT_S, ListedStep, RunFolder, StepState, StepStatus, end_of_log
+from abdomenct.jobs.run_folder import (
+    HEARTBEAT_S,
+    ListedStep,
+    RunFolder,
+    StepState,
+    StepStatus,
+    end_of_log,
+    fraction_done,
+)
 from abdomenct.models.record import RECORD_FILE as MODEL_FILE
 from AbdomenCT1KBenchmarkLib.logic.results import Results, benchmark_results
 from AbdomenCT1KLib.logic.detached import start_run
@@ -83,10 +91,7 @@ def inspect_run(folder: Path | str) -> WatchedRun:
     ]
     # A shell may have taken the run further since the detached runner last wrote.
     is_current = launch.signals.is_running if record.state == "running" else record.stamp == launch.stamp
-    fraction = (record.fraction or 0.0) if is_current else 0.0
-    if listed:
-        done_s = sum((step.estimate_s + 1) * status.fraction for step, status in listed)
-        fraction = done_s / sum(step.estimate_s + 1 for step, _ in listed)
+    fraction = fraction_done(listed) if listed else (record.fraction or 0.0) if is_current else 0.0
     if benchmark:
         is_finished = benchmark.is_finished
     elif listed:

@@ -85,6 +85,7 @@ class DraftBox:
         ui.on_change([self.model_selector, self.locator_selector, self.device_selector], self._on_choice)
         ui.on_change([self.orientation_selector, self.postprocessing_box], self.update)
         actions.listeners.append(lambda _name: self._follow_case())
+        actions.model_listeners.append(self._follow_model)
         self._follow_case()
 
     @property
@@ -98,13 +99,15 @@ class DraftBox:
         )
 
     def refresh_models(self) -> None:
-        chosen = draft_settings()
+        chosen, self._project_model = draft_settings(), ""
         self._listing = True
         self.model_selector.clear()
         for index, model in enumerate(drafting_models()):
             download = _("{name} ({size} MB download)").format(name=model.name, size=model.download_mb)
             self.model_selector.addItem(model.name if model.installed else download, model.name)
             self.model_selector.setItemData(index, model.description, qt.Qt.StatusTipRole)
+        with reported_to(self.job_view.show_error):
+            chosen = self._offer_project_model(chosen)
         self.model_selector.currentIndex = max(0, self.model_selector.findData(chosen.model))
         self.locator_selector.clear()
         self.locator_selector.addItem(_("to suit the model"), "")
@@ -114,6 +117,25 @@ class DraftBox:
         self.device_selector.currentText = chosen.device
         self._listing = False
         self.update()
+
+    def _offer_project_model(self, own: DraftSettings) -> DraftSettings:
+        workspace = self._actions.workspace
+        if not (workspace.session and (model := workspace.project_model)):
+            return own
+        self._project_model = model.name_or_folder(workspace.session.case.project)
+        self.model_selector.removeItem(self.model_selector.findData(self._project_model))
+        self.model_selector.insertItem(0, _("{name} (the project's)").format(name=model.name), self._project_model)
+        self.model_selector.setItemData(0, _("The project's current model."), qt.Qt.StatusTipRole)
+        return workspace.draft_settings(own)
+
+    def _follow_model(self) -> None:
+        """The list is made anew only if the project's model is another, since that reads every model's record."""
+        workspace, model = self._actions.workspace, ""
+        with reported_to(self.job_view.show_error):
+            if workspace.session and (current := workspace.project_model):
+                model = current.name_or_folder(workspace.session.case.project)
+        if model != self._project_model:
+            self.refresh_models()
 
     def _lay_out(self) -> None:
         self.advanced_group = ui.more_group(
@@ -217,8 +239,12 @@ class DraftBox:
     def _on_choice(self) -> None:
         if not self._listing:
             chosen = self.settings
-            for key, value in ((MODEL, chosen.model), (LOCATOR, chosen.locator), (DEVICE, chosen.device)):
+            is_own = chosen.model != self._project_model
+            for key, value in ((LOCATOR, chosen.locator), (DEVICE, chosen.device), *[(MODEL, chosen.model)] * is_own):
                 set_setting(key, str(value or ""))
+            if self._project_model:
+                with reported_to(self.job_view.show_error):
+                    self._actions.workspace.overrule_model(is_own)
             self.job_view.forget_outcome()
             self.update()
 
@@ -228,6 +254,7 @@ class DraftBox:
             self._session, self._awaits_draft = session, bool(session and not session.revision)
             self.job_view.cancel()  # Its draft was for another scan.
             self._forget_scan()
+            self._follow_model()
             if session:
                 self.volume_selector.setCurrentNode(session.nodes.volume_node)
         elif not self._awaits_draft:
@@ -252,6 +279,7 @@ class DraftBox:
     def _segment(self) -> None:
         volume_node, session = self.volume_selector.currentNode(), self._actions.workspace.session
         self.announcement.clear()
+        self._follow_model()
         if not current_engine().python:
             remedies.set_up_engine(self.job_view, False, self._segment)
             return
@@ -280,7 +308,7 @@ class DraftBox:
         ]
 
     def _show_draft(self, job: AsyncJob) -> None:
-        model = str(self.settings.model)
+        model = Path(self.settings.model).name
         self.refresh_models()  # The model may have been downloaded.
         if job.state == "done":
             self._volume_node = volume_of(job.value)  # It may be a new one, and the job's warnings are about it.

@@ -1,0 +1,89 @@
+"""What each finished case cost: the time that its correction took, and how far its draft was from the final labels."""
+
+import statistics
+from dataclasses import dataclass
+from datetime import datetime
+
+from abdomenct.core.errors import AbdomenCTError, describe
+from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
+from abdomenct.core.files import read_labels
+from abdomenct.core.files.names import cell_key
+from abdomenct.core.files.records import read_cache
+from abdomenct.core.progress import MUTED, Progress
+from abdomenct.core.volume import GeometryError
+from abdomenct.improving.attempts import run_of
+from abdomenct.project.first_drafts import FirstDraft, first_draft
+from abdomenct.project.project import Case, Project, included_cases
+from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State
+
+_SCORES_FILE = "draft-scores.json"
+_Scores = dict[str, dict[str, float]]  # Each organ's DSC, by the case and the revision that was scored.
+
+
+@dataclass(frozen=True)
+class CaseEffort:
+    case: str
+    finished: datetime  # For the first time.
+    seconds: float | None  # Of those who submitted it, later corrections included. None if it was not timed.
+    model: str  # Whose draft they started from; empty for none.
+    organ_dsc: dict[str, float]  # The draft's, for each annotated organ that it or the final labels have.
+
+    @property
+    def dsc(self) -> float | None:
+        return statistics.fmean(self.organ_dsc.values()) if self.organ_dsc else None
+
+
+def case_efforts(project: Project, progress: Progress) -> list[CaseEffort]:
+    """Of the cases that a person finished in this project, in that order."""
+    path, cases = run_of(project).path / _SCORES_FILE, included_cases(project.cases(), MUTED)
+    known = read_cache(path, _Scores) or {}
+    scores, efforts = dict(known), list[CaseEffort]()
+    try:
+        for index, case in enumerate(cases):
+            progress.update(f"Comparing {case.name} with its draft", index / len(cases))
+            try:
+                efforts += filter(None, [_effort(case, scores)])
+            except (AbdomenCTError, GeometryError, OSError) as error:
+                progress.error(f"{case.name} is left out. {describe(error)}", case=case.name)
+    finally:
+        if scores != known:
+            project.write_cache(path, scores)
+    return sorted(efforts, key=lambda effort: effort.finished)
+
+
+def model_changes(efforts: list[CaseEffort]) -> list[int]:
+    """The index of the first drafted case, and of each whose draft is another model's than the last one's."""
+    drafted = [index for index, effort in enumerate(efforts) if effort.model]
+    pairs = zip([None, *drafted], drafted, strict=False)
+    return [index for last, index in pairs if last is None or efforts[last].model != efforts[index].model]
+
+
+def _effort(case: Case, scores: _Scores) -> CaseEffort | None:
+    revisions = case.history.all()
+    own = [revision for revision in revisions if revision.is_a_persons]
+    finishing = [revision for revision in own if revision.state in FINISHED_STATES]
+    if not finishing or revisions[-1].state not in FINISHED_STATES:
+        return None
+    final, draft = revisions[-1], first_draft(case, revisions)
+    if (key := f"{case.name} {final.number} {final.time}") not in scores:
+        scores[key] = _draft_scores(case, final, draft)
+    submitting = [revision for revision in finishing if revision.state == State.SUBMITTED]
+    if not (submitting or draft or any(revision.origin == Origin.EDITED for revision in own)):
+        return None  # Imported labels that were only approved.
+    annotators = {cell_key(revision.author) for revision in submitting or finishing}
+    seconds = sum(revision.seconds_spent for revision in own if cell_key(revision.author) in annotators)
+    model = "" if draft is None else draft.model or "imported draft"
+    return CaseEffort(
+        case.name, datetime.fromisoformat(finishing[0].time).astimezone(), seconds or None, model, scores[key]
+    )
+
+
+def _draft_scores(case: Case, final: Revision, draft: FirstDraft | None) -> dict[str, float]:
+    if not (draft and draft.labels_path):
+        return {}
+    scheme, labels = case.project.scheme, case.history.labels(final.number)
+    organs = [organ for organ in scheme.organs if organ.name in final.annotated_organs]
+    metrics = compare_labels(
+        labels, read_labels(draft.labels_path, scheme), dict.fromkeys(organs, PAPER_TOLERANCE_MM), distances=False
+    )
+    return {name: each.dsc for name, each in metrics.items() if each.reference_ml or each.predicted_ml}
