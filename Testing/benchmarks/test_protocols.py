@@ -8,7 +8,7 @@ import torch
 
 import abdomenct
 from abdomenct.benchmarks import label_steps
-from abdomenct.benchmarks.protocols import semi_supervised, weakly_supervised
+from abdomenct.benchmarks.protocols import semi_supervised
 from abdomenct.benchmarks.table import ResultsTable
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.record import ModelRecord
@@ -89,9 +89,6 @@ def test_weak_learns_from_annotated_slices_alone_and_completes_them(project, ben
     trainer.loss(logits, targets).backward()
     assert not logits[0].grad[::2].any() and logits[0].grad[1::2].any()
 
-    with pytest.raises(abdomenct.UsageError, match="5% of slices or fewer"):
-        benchmark("weak", project, "improved", settings=settings)
-    monkeypatch.setattr(weakly_supervised, "_DENSEST_COMPLETED", 0.15)  # 5% of these scans is one slice.
     run = benchmark("weak", project, "improved", settings=settings)
     names = ["15% of slices", "15% of slices + CRF", "15% of slices (improved)"]
     assert [result.name for result in ResultsTable.of(run).results] == names

@@ -39,7 +39,7 @@ BENCHMARKS = {
             ("test", "train"),
             {
                 BASELINE: "a 2D nnU-Net on a share of the slices, without and with the CRF",
-                IMPROVED: "completes the sparsest labels (5%), and trains in 3D",
+                IMPROVED: "completes the labels from those slices, and trains in 3D",
             },
             ("percent_of_slices",),
         ),

@@ -54,8 +54,6 @@ def run_benchmark(request: BenchmarkRequest) -> BenchmarkRun:
     experiments = planned[BASELINE] + [experiment for experiment in planned[IMPROVED] if experiment.name not in shared]
     if not experiments:
         raise UsageError(f"No source of {source} has the organs to train on; label some, or change single_organs.")
-    if not planned[method]:
-        raise UsageError("The improved method of weak is for 5% of slices or fewer; add 5 to percent_of_slices.")
     by_name = {case.name: case for split in splits for case in split.cases}
     for experiment in experiments:
         refuse_leakage((by_name[case] for case in experiment.trained_on), experiment.test.cases, experiment.name)

@@ -16,8 +16,6 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.training.predict_step import Predict
 
-_DENSEST_COMPLETED = 0.05  # With more slices, completing them and training in 3D scores below the 2D baseline.
-
 
 def models(setup: Setup, improved: bool) -> Iterator[ModelUnderTest]:
     shares = {f"{percent:g}% of slices": percent / 100 for percent in setup.settings.percent_of_slices}
@@ -29,7 +27,7 @@ def models(setup: Setup, improved: bool) -> Iterator[ModelUnderTest]:
             model_2d = setup.train(title, labels=sparse, configuration="2d")
             if not improved:
                 yield setup.test(title, model_2d, with_crf=True)
-            elif already_sparse or share <= _DENSEST_COMPLETED:
+            else:
                 draft = Predict(f"Draft {title}", setup.scheme, model_2d, split.pinned, with_log_odds=True)
                 completed = CompleteLabels(f"Complete {title}", setup.scheme, draft.cases, sparse, draft)
                 title = with_method(title, improved)
