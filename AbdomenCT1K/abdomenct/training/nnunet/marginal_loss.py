@@ -35,6 +35,8 @@ class MarginalLoss:
         self._is_own = torch.zeros(len(scheme.organs) + 2, len(groups), dtype=torch.bool)
         for label, organ in enumerate(scheme.organs, 1):
             self._is_own[label] = torch.tensor([organ.name in names for names in members])
+        self._is_new = torch.tensor([heads[channels[0]].is_new for channels in self._channel_groups])
+        self.new_organ_weight = 0.0  # Of a cross-entropy over a new organ's own voxels, however few they are.
         self._allowed, self._is_annotated = {}, {}
         for case, organs in case_organs.items():
             self._is_annotated[case] = torch.tensor([not names.isdisjoint(organs) for names in members])
@@ -81,6 +83,10 @@ class MarginalLoss:
         labelled = torch.bincount(labels.flatten(), minlength=len(by_label)).to(logits) @ is_own
         false_positives = log_probabilities.exp().masked_fill(is_allowed, 0).sum((0, 2))
         dice = 2 * true_positives / (true_positives + false_positives + labelled + _SLIVER_SHARE * labels.numel())
+        if self.new_organ_weight:
+            missed = -by_label.index_add(0, labels.flatten(), log_agreement.flatten()) @ is_own
+            missed = missed / (labelled + _SLIVER_SHARE * labels.numel())
+            cross_entropy = cross_entropy + self.new_organ_weight * missed[self._is_new.to(logits.device)].mean()
         return cross_entropy - (dice * is_annotated).sum() / is_annotated.sum().clamp(min=1)
 
     def _distilled(self, logits: Tensor, parent_logits: Tensor, is_allowed: Tensor) -> Tensor:

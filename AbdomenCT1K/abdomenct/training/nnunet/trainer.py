@@ -21,6 +21,9 @@ from abdomenct.training.heads import Head
 from abdomenct.training.nnunet.marginal_loss import MarginalLoss
 
 _NEW_ORGAN_HANDICAP = 3.0  # In log-odds against the background. From level odds, training suppresses the new organ.
+# A new head predicts its organ nowhere, which leaves Dice almost no gradient, and cross-entropy has little for a small
+# organ. So its voxels weigh more at first. That fades out by this share of the training, since it also enlarges it.
+_NEW_ORGAN_WEIGHT, _NEW_ORGAN_WEIGHT_UNTIL = 0.3, 0.6
 _MOST_REPEATS = 50
 
 
@@ -41,6 +44,7 @@ class Trainer(nnUNetTrainer):
     heads: Sequence[Head] = ()  # Empty for one to each of the data set's classes.
     organ_cases: Mapping[str, list[str]]  # The cases that annotate each organ, once some case lacks one.
     _marginal_loss: MarginalLoss | None = None
+    _grows_a_head = False
     _parent: torch.nn.Module | None = None
 
     @classmethod
@@ -60,7 +64,7 @@ class Trainer(nnUNetTrainer):
         """Takes the organs that each case annotates, by its identifier. Call it before ``resume``."""
         is_partial = any(len(organs) < len(scheme.organs) for organs in case_organs.values())
         is_plain = [head.organ for head in self.heads] == [None, *(organ.name for organ in scheme.organs)]
-        if is_plain and self.supervises_deeply and not is_partial:
+        if is_plain and self.supervises_deeply and not is_partial and not self._grows_a_head:
             return
         weights = [weight for weight in self.loss.weight_factors if weight] if self.supervises_deeply else [1.0]
         self._marginal_loss = MarginalLoss(scheme, self.heads, case_organs, weights)
@@ -128,10 +132,13 @@ class Trainer(nnUNetTrainer):
         losses = []
         for batch in range(1, self.num_iterations_per_epoch + 1):
             patches = next(self.dataloader_train)
+            done = (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
+            if self._marginal_loss and self._grows_a_head:
+                self._marginal_loss.new_organ_weight = _NEW_ORGAN_WEIGHT * max(0, 1 - done / _NEW_ORGAN_WEIGHT_UNTIL)
             if self._marginal_loss:
                 self.loss = self._marginal_loss.for_batch(patches["keys"], self._parent_logits(patches["data"]))
             losses.append(float(self.train_step(patches)["loss"]))
-            yield (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
+            yield done
         self.losses.append(float(np.mean(losses)))
         self.current_epoch += 1
 
@@ -161,6 +168,7 @@ class Trainer(nnUNetTrainer):
         """nnU-Net's own fine-tuning drops the heads. Here they stay, and a new organ's grows from another's."""
         own = self._plain_network().state_dict()
         is_new = torch.tensor([head.is_new for head in self.heads])
+        self._grows_a_head = bool(is_new.any())
         for key, theirs in weights.items():
             if ".seg_layers." in key:
                 zero = torch.zeros_like(theirs[0])
