@@ -8,10 +8,13 @@ import torch
 
 import abdomenct
 from abdomenct.benchmarks import label_steps
-from abdomenct.benchmarks.protocols import semi_supervised
+from abdomenct.benchmarks.protocols.pseudo_label_filter import FilterPseudoLabels
 from abdomenct.benchmarks.table import ResultsTable
+from abdomenct.inference.predictor import Predictor
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.record import ModelRecord
+from abdomenct.training.heads import Head
+from abdomenct.training.nnunet.marginal_loss import MarginalLoss
 from abdomenct.training.presets import PRESETS
 from support.benchmarks import ORGANS, settings_file, tiny_case, tiny_project
 from support.volumes import load_as_ras
@@ -34,8 +37,23 @@ def made_labels(witness, name, case, run):
     return load_as_ras(witness.steps[name].labels_path(run.steps, case)).T
 
 
+def let_teachers_miss_the_spleen(witness, patch):
+    """Such short trainings find nothing reliably. The second teacher also misses a row of the other organs."""
+    predict, truth = Predictor.predict, {scan.fingerprint(): labels for scan, labels in map(tiny_case, "bu")}
+
+    def teach(predictor, scan, progress):
+        if not witness.running.startswith("Pseudo-label"):
+            return predict(predictor, scan, progress)
+        labels_kji = truth[scan.fingerprint()].aligned_to(scan).voxels_kji.copy()
+        labels_kji[labels_kji == ORGANS["spleen"]] = 0
+        labels_kji[:, 3] *= "round 1" in witness.running
+        return scan.with_voxels(labels_kji)
+
+    patch.setattr(Predictor, "predict", teach)
+
+
 def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchmark, witness, tmp_path, monkeypatch):
-    monkeypatch.setattr(semi_supervised, "_LEAST_AGREEMENT", 0.0)  # Such short trainings agree on little.
+    let_teachers_miss_the_spleen(witness, monkeypatch)
     settings = settings_file(tmp_path, '[labelled]\npatient = "a"\n[unlabelled]\ncase = ["b", "u"]\n')
     run = benchmark("semi", project, settings=settings, rounds=1)
 
@@ -58,12 +76,22 @@ def test_semi_hides_labels_fine_tunes_with_its_heads_and_filters(project, benchm
     assert not all(torch.equal(after[key], student[key]) for key in student)
 
     done = set(witness.steps)
-    run = benchmark("semi", project, "improved", settings=settings, rounds=1)
-    assert [result.method for result in run.results] == ["baseline"] * 3 + ["improved"]
-    assert all("round 2" in name for name in set(witness.steps) - done)
-    first, second = (made_labels(witness, f"Pseudo-label round {number}", "b", run) for number in (1, 2))
+    run = benchmark("semi", project, "improved", settings=settings, rounds=2)
+    assert [result.method for result in run.results] == ["baseline"] * 3 + ["improved"] * 2
+    assert all(name.endswith("(improved)") for name in set(witness.steps) - done)
+    teacher, student = final_weights(witness, "Train lower bound", run), "Train round 1 (improved)"
+    assert all(torch.equal(witness.first_weights[student][key], teacher[key]) for key in teacher)
+    # To call the background a spleen costs the student nothing in the case where its teacher missed it.
+    cases, loss = witness.steps[student].prepared.result(run.steps)["cases"], witness.trainers[student]._marginal_loss
+    spleen, background = (
+        [torch.tensor([0.0, 0, 0, 30]).view(1, 4, 1, 1, 1)] * 4,
+        [torch.zeros(1, 1, 1, 1, 1)] * 4,
+    )
+    missed, labelled = (loss.for_batch([cases[name]["identifier"]])(spleen, background) for name in ("b", "a1"))
+    assert missed < 0.01 and labelled > 10
+    first, second = (made_labels(witness, f"Pseudo-label round {name}", "b", run) for name in (1, "2 (improved)"))
     taught = witness.stored_classes("Train round 2 (improved)", "b", run)
-    assert np.array_equal(taught == IGNORE, first != second)
+    assert (first != second).any() and np.array_equal(taught == IGNORE, first != second)
     assert witness.readers_of_labels("b") == {"Prepare upper bound"}
     assert only_scoring_read(witness, "s", "t")
 
@@ -129,7 +157,13 @@ def test_slices_that_nobody_annotated_stay_out_of_nnunets_own_statistics(
     assert (made_labels(witness, "Keep annotated slices", "a", run)[others] == 255).all()
 
 
-def test_no_continual_stage_reads_an_earlier_ones_data_and_heads_grow(project, benchmark, witness, tmp_path):
+def test_no_continual_stage_reads_an_earlier_ones_data_and_heads_grow(
+    project, benchmark, witness, tmp_path, monkeypatch
+):
+    weights, for_batch = [], MarginalLoss.for_batch
+    monkeypatch.setattr(
+        MarginalLoss, "for_batch", lambda loss, *batch: weights.append(loss.new_organ_weight) or for_batch(loss, *batch)
+    )
     text = '[stage.spleen]\ncase = "b"\n[stage.liver]\ncase = "c"\n[stage.kidney]\ncase = "d"\n'
     benchmark("continual", project, settings=settings_file(tmp_path, text))
     run = benchmark("continual", project, "improved", settings=tmp_path / "settings.toml")
@@ -154,11 +188,28 @@ def test_no_continual_stage_reads_an_earlier_ones_data_and_heads_grow(project, b
     )
     assert all(torch.equal(grown[key][:2] if "seg_layers" in key else grown[key], old[key]) for key in old)
     assert {len(it) for key, it in grown.items() if "seg_layers" in key} == {3}
+    # The improved stage sees only the true liver, which weighs more at first, and keeps the spleen by distillation.
+    improved = "Train stage 2 liver (improved)"
+    assert np.array_equal(witness.stored_classes(improved, "c", run).clip(0), 2 * (true == ORGANS["liver"]))
+    assert all(torch.equal(witness.trainers[improved]._parent.state_dict()[key], grown[key]) for key in grown)
+    assert [weight > 0 for weight in weights] == [True, True, False, False] * 2
     last = ModelRecord.read(witness.steps["Train stage 3 kidney"].model_folder(run.steps))
     assert len(last.training_scans) == 3  # Through its teachers' labels.
     afresh = witness.first_weights["Train stage 2 liver"]
     assert not any(torch.equal(afresh[key], old[key]) for key in old if key.endswith("conv.weight"))
     assert only_scoring_read(witness, "s", "t")
+
+
+def test_a_small_new_organ_that_is_predicted_nowhere_still_has_a_gradient():
+    scheme, labels = abdomenct.load_scheme(), torch.zeros(1, 1, 10, 10, 10)
+    labels[0, 0, 0, 0, :5] = 4
+    heads = [Head("background", None, 0), Head("pancreas", "pancreas", 0, is_new=True)]
+    loss, pulls = MarginalLoss(scheme, heads, {"a": ["pancreas"]}, [1.0]), []
+    for loss.new_organ_weight in (0.0, 0.3):
+        logits = torch.tensor([0.0, -6]).view(1, 2, 1, 1, 1).repeat(1, 1, 10, 10, 10).requires_grad_()
+        loss.for_batch(["a"])([logits], [labels]).backward()
+        pulls.append(-logits.grad[0, 1, 0, 0, :5].sum())
+    assert pulls[1] > 20 * pulls[0] > 0
 
 
 def test_cross_centre_trains_on_each_source_and_holds_out_patients(project, benchmark, witness, tmp_path):
@@ -177,7 +228,7 @@ def test_cross_centre_trains_on_each_source_and_holds_out_patients(project, benc
     assert {score.organ for score in run.scores(run.results[-1])} == {"kidney"}
 
 
-def test_the_filter_drops_an_unstable_case_and_ignores_unstable_voxels(project, tmp_path):
+def test_the_filter_leaves_out_unstable_cases_unstable_voxels_and_partly_found_organs(project, tmp_path):
     from abdomenct.jobs.run_folder import RunFolder
     from abdomenct.jobs.step import Context
     from abdomenct.project.pinned import pin
@@ -190,9 +241,21 @@ def test_the_filter_drops_an_unstable_case_and_ignores_unstable_voxels(project, 
         _, labels = tiny_case(case)
         for step, voxels in zip(rounds, (labels.voxels_kji, np.roll(labels.voxels_kji, shift, (0, 1, 2))), strict=True):
             abdomenct.write_labels(step.labels_path(run, case), labels.with_voxels(voxels), opened.scheme)
-    step = semi_supervised.FilterPseudoLabels("Filter", opened.scheme, cases, *rounds)
+    labelled, context = (pin(opened.case("a1"), 1),), Context(run, "cpu", abdomenct.Progress())
+    step = FilterPseudoLabels("Filter", opened.scheme, cases, labelled, rounds[1], rounds[0])
 
-    assert step.run(Context(run, "cpu", abdomenct.Progress())) == [step.labels_path(run, "b")]
+    assert step.run(context) == [step.labels_path(run, "b")]
     kept, (_, labels) = abdomenct.read_labels(step.labels_path(run, "b"), opened.scheme).voxels_kji, tiny_case("b")
     assert np.array_equal(kept[:, 4:13], labels.voxels_kji[:, 4:13])
     assert np.array_equal(kept[:, [3, 13]] == 255, labels.voxels_kji[:, [3, 3]] > 0)
+
+    whole_kji = labels.voxels_kji.copy()
+    labels.voxels_kji[:12][whole_kji[:12] == ORGANS["kidney"]] = 0
+    abdomenct.write_labels(rounds[0].labels_path(run, "b"), labels, opened.scheme)
+    abdomenct.write_labels(rounds[0].labels_path(run, "c"), labels.with_voxels(0 * whole_kji), opened.scheme)
+    step = FilterPseudoLabels("Filter", opened.scheme, cases, labelled, rounds[0])
+
+    assert step.run(context) == [step.labels_path(run, "b")]
+    assert step.annotated_organs(run, "b") == ("liver", "spleen")
+    kept = abdomenct.read_labels(step.labels_path(run, "b"), opened.scheme).voxels_kji
+    assert np.array_equal(kept, whole_kji * (whole_kji != ORGANS["kidney"]))

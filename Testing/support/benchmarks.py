@@ -88,29 +88,29 @@ class Witness:
         from abdomenct.training.nnunet.patches import PatchSampler
         from abdomenct.training.nnunet.small_trainer import SmallTrainer
 
-        self.steps, self.trainers, self.first_weights, self._now = {}, {}, {}, None
+        self.steps, self.trainers, self.first_weights, self.running = {}, {}, {}, None
         self.scans, self.labels, self.stored = (defaultdict(set) for _ in range(3))
         self.batches = defaultdict(list)
-        _before(patch, Case, "read_scan", lambda case: self.scans[self._now].add(case.name))
-        _before(patch, History, "labels_path", lambda history, _: self.labels[self._now].add(history.case_name))
-        _before(patch, PatchSampler, "_load_case", lambda _, identifier: self.stored[self._now].add(identifier))
+        _before(patch, Case, "read_scan", lambda case: self.scans[self.running].add(case.name))
+        _before(patch, History, "labels_path", lambda history, _: self.labels[self.running].add(history.case_name))
+        _before(patch, PatchSampler, "_load_case", lambda _, identifier: self.stored[self.running].add(identifier))
         _before(patch, SmallTrainer, "train_step", self._note_batch)
         do_step = local.do_step
 
         def watched(step, *arguments):
-            self._now, self.steps[step.name] = step.name, step
+            self.running, self.steps[step.name] = step.name, step
             try:
                 return do_step(pickle.loads(pickle.dumps(step)), *arguments)  # As it reaches a worker.
             finally:
-                self._now = None
+                self.running = None
 
         patch.setattr(local, "do_step", watched)
 
     def _note_batch(self, trainer, batch):
-        if self._now not in self.trainers:
-            self.first_weights[self._now] = {key: it.clone() for key, it in trainer.network.state_dict().items()}
-        self.trainers[self._now] = trainer
-        self.batches[self._now].append(batch)
+        if self.running not in self.trainers:
+            self.first_weights[self.running] = {key: it.clone() for key, it in trainer.network.state_dict().items()}
+        self.trainers[self.running] = trainer
+        self.batches[self.running].append(batch)
 
     def offered(self, name, run):
         """The cases that a training drew its patches from."""

@@ -29,7 +29,7 @@ BENCHMARKS = {
             ("test", "labelled", "unlabelled"),
             {
                 BASELINE: "teacher, pseudo-labels, student and fine-tuning, with the lower and upper bounds",
-                IMPROVED: "drops the pseudo-labels that change between rounds",
+                IMPROVED: "starts from the teacher, and leaves out the organs that it missed",
             },
             ("rounds",),
         ),
@@ -49,7 +49,7 @@ BENCHMARKS = {
             ("test", "stage"),
             {
                 BASELINE: "a new nnU-Net for each organ in turn, with the old organs pseudo-labelled",
-                IMPROVED: "starts each stage from the previous weights, and grows the heads",
+                IMPROVED: "starts each stage from the previous model, and distils the old organs from it",
             },
         ),
         Benchmark(

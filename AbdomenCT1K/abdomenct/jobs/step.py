@@ -82,6 +82,10 @@ class LabelStep(Step):
     def labels_on(self, run: RunFolder, case_name: str, scan: Volume) -> Volume:
         return read_labels(self.labels_path(run, case_name), self.scheme).aligned_to(scan)
 
+    def annotated_organs(self, run: RunFolder, case_name: str) -> tuple[str, ...] | None:  # noqa: ARG002
+        """Those that its labels of a case annotate; None for all. The others may lie in the background."""
+        return None
+
 
 def in_order(goals: Iterable[Step]) -> list[Step]:
     """The goals and all that they need, each once, and each after what it needs."""

@@ -2,7 +2,8 @@
 
 import math
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,13 @@ class Example:
 
     def was_dropped(self, run: RunFolder) -> bool:
         return self.labels_from is not None and not self.labels_from.labels_path(run, self.case.name).exists()
+
+    def as_made(self, run: RunFolder) -> "Example":
+        """With the organs that its step annotated, which are known only once that has run."""
+        organs = self.labels_from.annotated_organs(run, self.case.name) if self.labels_from else None
+        if organs is None:
+            return self
+        return replace(self, organs=tuple(name for name in organs if self.organs is None or name in self.organs))
 
     def read(self, run: RunFolder, scheme: LabelScheme) -> tuple[Volume, Volume]:
         scan = self.case.read_scan()
@@ -118,7 +126,7 @@ class Prepare(Step):
         from abdomenct.training.nnunet.preparing import plan, plan_from, preprocess
 
         folder, progress = context.folder(self), context.progress
-        kept = [example for example in self.examples if not example.was_dropped(context.run)]
+        kept = self.kept_examples(context.run)
         if not kept:
             raise AbdomenCTError("No case is left to train on; add labelled cases.")
         readers = [partial(example.read, context.run, self.scheme) for example in kept]
@@ -140,6 +148,9 @@ class Prepare(Step):
         write_json(folder / "prepared.json", {"plans": plans, "dataset": dataset, "cases": cases})
         shutil.rmtree(workspace.folder, ignore_errors=True)
         return [folder / "prepared.json", *(path for case in stored for path in case.files(store))]
+
+    def kept_examples(self, run: RunFolder) -> list[Example]:
+        return [example.as_made(run) for example in self.examples if not example.was_dropped(run)]
 
     @staticmethod
     def store(run: RunFolder) -> Path:
@@ -185,8 +196,14 @@ class Train(Step):
 
     @property
     def case_organs(self) -> dict[str, list[str]]:
-        """The organs that each of its cases annotates."""
-        examples = [each for each in self.prepared.examples if self.only is None or each.case.name in self.only]
+        """The organs that each of its cases annotates, as far as is known before any step has run."""
+        return self._organs_of(self.prepared.examples)
+
+    def case_organs_as_made(self, run: RunFolder) -> dict[str, list[str]]:
+        return self._organs_of(self.prepared.kept_examples(run))
+
+    def _organs_of(self, prepared: Iterable[Example]) -> dict[str, list[str]]:
+        examples = [each for each in prepared if self.only is None or each.case.name in self.only]
         return {example.case.name: example.organs_in(self.prepared.scheme) for example in examples}
 
     def earlier_model(self, run: RunFolder) -> Model | None:

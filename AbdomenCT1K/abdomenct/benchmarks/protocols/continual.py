@@ -1,4 +1,4 @@
-"""Continual learning: one more organ in each stage, with the earlier organs pseudo-labelled by the previous model."""
+"""Continual learning: one more organ in each stage, with the earlier organs taught by the previous model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,14 +24,17 @@ def models(setup: Setup, improved: bool) -> Iterator[ModelUnderTest]:
                 f"No labels of the split {stage.title} hold the {stage.name} (value {organ.value}); add them to a "
                 "project with --label-values, or select other cases."
             )
-        stem, scheme = f"stage {number} {stage.name}", replace(setup.scheme, organs=tuple(organs))
-        title, taught = with_method(stem, improved and number > 1), with_method(stem, improved and number > 2)
+        title = with_method(f"stage {number} {stage.name}", improved and number > 1)
+        scheme = replace(setup.scheme, organs=tuple(organs))
         if model is None:
             model = setup.train(title, stage.cases, scheme=scheme)
+        elif improved:
+            # Patches and Dice then go to the new organ alone, and training distils the others from the previous model.
+            model = setup.train(title, stage.cases, scheme=scheme, annotated=(organ.name,), start_from=model)
         else:
-            pseudo = Predict(f"Pseudo-label {taught}", model.prepared.scheme, model, stage.pinned)
-            merged = MergeLabels(f"Merge the labels of {taught}", scheme, stage.pinned, pseudo)
-            model = setup.train(title, labels=merged, scheme=scheme, start_from=model if improved else None)
+            pseudo = Predict(f"Pseudo-label {title}", model.prepared.scheme, model, stage.pinned)
+            merged = MergeLabels(f"Merge the labels of {title}", scheme, stage.pinned, pseudo)
+            model = setup.train(title, labels=merged, scheme=scheme)
         yield setup.test(title, model)
 
 

@@ -32,11 +32,15 @@ class Setup:
         labels: Predict | Relabel | None = None,
         *,
         scheme: LabelScheme | None = None,
+        annotated: tuple[str, ...] | None = None,
         configuration: str = "3d_fullres",
         start_from: Train | None = None,
     ) -> Train:
-        """On the ground truth of ``cases``, and on the cases of the step ``labels`` with the labels that it makes."""
-        examples = [Example(case.pinned) for case in cases]
+        """On the ground truth of ``cases``, and on the cases of the step ``labels`` with the labels that it makes.
+
+        ``annotated`` names the only organs of the ground truth that may be seen.
+        """
+        examples = [Example(case.pinned, organs=annotated) for case in cases]
         examples += [Example(case.without_labels(), labels) for case in labels.cases] if labels else []
         scheme, plans_from = scheme or self.scheme, start_from.prepared if start_from else None
         prepared = Prepare(f"Prepare {title}", tuple(examples), scheme, self.preset, configuration, plans_from)

@@ -32,7 +32,7 @@ def fit(step: "Train", prepared: dict[str, Any], context: Context) -> list[Path]
     run, preset, scheme = context.run, step.preset, step.prepared.scheme
     workspace, output = step.workspace(run), step.model_folder(run)
     (configuration,) = prepared["plans"]["configurations"]
-    annotated, earlier = step.case_organs, step.earlier_model(run)
+    annotated, earlier = step.case_organs_as_made(run), step.earlier_model(run)
     cases = {name: case for name, case in prepared["cases"].items() if name in annotated}
     heads = plan_heads(scheme, {organ for name in cases for organ in annotated[name]}, earlier)
     torch.manual_seed(step.seed)
