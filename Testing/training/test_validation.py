@@ -16,7 +16,7 @@ from abdomenct.project.current_model import Choice, ProjectModel, add_choice, mo
 from abdomenct.project.training_cases import training_cases
 from abdomenct.training.validation_patients import Wishes, cases_of_training_patients, choose_held_out
 from abdomenct.training.validation_verdict import OrganScores, ScoredCase, judge_organ, overall_verdict, score_organs
-from support.benchmarks import make_training_cheap, tiny_case, tiny_project
+from support.benchmarks import Witness, make_training_cheap, tiny_case, tiny_project
 from support.noise import grid
 from support.screening import LIVER
 
@@ -82,6 +82,12 @@ def test_a_small_project_trains_on_all_unless_asked(tmp_path):
     assert (held_out(project).cases, "--hold-out N" in held_out(project).why_none) == ((), True)
     with pytest.raises(UsageError, match="only 2 of its 3"):
         held_out(project, count=3)
+
+
+def test_a_lost_scan_is_not_held_out_and_stops_nothing(tmp_path):
+    project = project_with(tmp_path, patients(3))
+    project.case("secret0").scan_path.unlink()
+    assert scored(held_out(project, count=1)) in ({"secret1"}, {"secret2"})
 
 
 def test_the_only_patient_with_an_organ_annotated_is_never_held_out(tmp_path):
@@ -189,11 +195,13 @@ def stop_at(words):
 def test_every_kind_of_training_is_validated_on_the_same_patients_and_names_nobody(tmp_path, monkeypatch, run):
     make_training_cheap(monkeypatch)
     project, model = project_with(tmp_path, patients(8)), tmp_path / "model"
+    witness = Witness(monkeypatch)
     status, output, errors = run("train", project.folder, "-o", model, "--device=cpu", "--epochs=1")
 
     held = json.loads((project.folder / "held-out.json").read_text())["cases"]
     assert (status, len(held), all(name in errors for name in held)) == (0, 2, True)
     assert "too few cases to tell" in output and "Worst case: secret" in output
+    assert [witness.readers_of_labels(name) for name in held] == [{"Validate"}] * 2
     others = [case.name for case in project.cases() if case.name not in held]
     assert ModelRecord.read(model).training_scans == scans(project, *others)
     report = abdomenct.read_validation(model)

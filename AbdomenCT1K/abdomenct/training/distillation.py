@@ -61,7 +61,9 @@ class Distillation:
         seen = cases_of_training_patients(project, teacher_scans, grouping)
         if taught and len(taught) == len(usable) and not tested and wishes.count != 0 and wishes.begun_with is None:
             spared = grouping.group_of[min(taught, key=lambda case: case.name in seen).name]
-            taught = [case for case in taught if case.name not in spared]
+            why_none = "the project has too few patients who are new to the teacher; add some"
+            held_out = replace(held_out, cases=tuple(map(project.case, spared)), why_none=why_none)
+            taught = held_out.training_cases(candidates)
         if not taught:
             raise UsageError(f"{project.folder} has no patient to train on beside those held out; add more scans.")
         trained = {name for case in taught for name in grouping.group_of[case.name]}

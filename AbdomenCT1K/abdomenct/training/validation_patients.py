@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -149,11 +150,14 @@ def _of_split(empty: HeldOut, cases: list[Case], seen: set[str], progress: Progr
 
 def _groups(candidates: Sequence[Case], patients: Patients, remembered: list[str]) -> list[list[Case]]:
     """Each patient's candidates: first those held out before, then the labelled, in an order that no name decides."""
-    by_name, place = {case.name: case for case in candidates}, {name: index for index, name in enumerate(remembered)}
+    by_name, scans, place = {}, {}, {name: index for index, name in enumerate(remembered)}
+    for case in candidates:
+        with suppress(AbdomenCTError, OSError):  # The training reports an unreadable scan, and leaves it out.
+            scans[case.name], by_name[case.name] = case.scan_fingerprint(), case
 
     def rank(group: list[Case]) -> tuple[int, bool, str]:
         earliest = min(place.get(name, len(remembered)) for name in patients.group_of[group[0].name])
-        return earliest, not labelled_cases(group), min(case.scan_fingerprint() for case in group)
+        return earliest, not labelled_cases(group), min(scans[case.name] for case in group)
 
     groups = ([by_name[name] for name in names if name in by_name] for names in patients.groups)
     return sorted(filter(None, groups), key=rank)
