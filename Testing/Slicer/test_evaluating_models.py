@@ -28,3 +28,11 @@ class EvaluatingModelsTest(PanelTest):
         results.case_table.cellClicked(0, 0)
         self.wait_until(lambda: not results.job_view.busy)
         self.assertTrue(results.case_label.text.startswith("b, starter: "), results.case_label.text)
+
+    def test_the_training_form_can_hold_nobody_out(self):
+        pages = self.open_panel("AbdomenCT1KBenchmark").pages
+        pages.project_edit.currentPath, form = str(self.folder), pages.training
+        self.addCleanup(form.hold_out_box.setValue, -1)
+        self.assertIsNone(form.request.hold_out)
+        form.hold_out_box.value = 0
+        self.assertIn("--hold-out=0", form.command.edit.text)

@@ -37,6 +37,9 @@ class TrainingForm:
             _("A model's name or folder. A small network then learns its labels."),
             _("None: learn the project's labels"),
         )
+        hold_out_tip = _("Patients who validate the model, and do not train it. With 0, all of them train.")
+        self.hold_out_box = fields.count_box(hold_out_tip, _("Patients:"), _("Default"))
+        self.hold_out_box.minimum, self.hold_out_box.value = -1, -1
         self.device_selector = device_selector()
         self.output_edit = path_edit(_("A new folder for the model."), _("model, in the project"))
         self.command = CommandLine()
@@ -51,6 +54,7 @@ class TrainingForm:
         self.more = ui.more_group(
             _("More"),
             (_("Teacher:"), self.teacher_selector),
+            (_("Hold out:"), self.hold_out_box),
             (_("Device:"), self.device_selector),
             (_("Folder:"), self.output_edit),
             (_("Command:"), self.command.edit),
@@ -59,7 +63,7 @@ class TrainingForm:
         self.widget = ui.column(hint, form, self.start_button, self.job_view.widget, self.more)
         models = self.start_selector, self.teacher_selector
         chosen = *models, self.preset_selector, self.epochs_box, self.device_selector, self.output_edit
-        on_change(chosen, self.update, self.job_view.forget_outcome)
+        on_change([*chosen, self.hold_out_box], self.update, self.job_view.forget_outcome)
 
     @property
     def request(self) -> TrainRequest:
@@ -71,6 +75,7 @@ class TrainingForm:
             start=self.start_selector.currentText,
             teacher=self.teacher_selector.currentText,
             device=self.device_selector.currentData,
+            hold_out=self.hold_out_box.value if self.hold_out_box.value >= 0 else None,
         )
         return completed(typed)
 
