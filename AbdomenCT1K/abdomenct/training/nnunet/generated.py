@@ -34,11 +34,11 @@ class GeneratedPatch:
             self.scan_hu += (self.scan_hu - _blurred(self.scan_hu)) * self._between(0.2, 0.9)
         if is_atrophic := "pancreas" in self._organs and self._chance(0.25):
             self.shrink_pancreas()  # While contrast still tells its vessels from it.
-        if self._chance(0.33):
+        if self._chance(0.6 if is_atrophic else 0.2):  # The hardest pancreas has all three: thin, plain and fatty.
             self.remove_contrast()
         if "liver" in self._organs and self._chance(0.15):
             self.make_liver_fatty()
-        if "pancreas" in self._organs and self._chance(0.7 if is_atrophic else 0.15):
+        if "pancreas" in self._organs and self._chance(0.7 if is_atrophic else 0.1):
             self.make_pancreas_fatty()
         if self._chance(0.15):
             self.add_oedema()
@@ -76,12 +76,12 @@ class GeneratedPatch:
         depth = _blurred(pancreas.float(), 3)
         deepest = _spread(functional.max_pool3d(functional.max_pool3d(depth, 2), 3, 1, 1), depth)
         height = depth / deepest.clamp_(min=0.05) + 0.07 * self._field(2) + 0.06 * self._field(9)
-        kept = ((height - self._between(0.5, 0.88)) / 0.2 + 0.5).clamp_(0, 1) * pancreas
+        kept = ((height - self._between(0.58, 0.92)) / 0.2 + 0.5).clamp_(0, 1) * pancreas
         # The rim outside the label holds some pancreas too. Vessels there, which are denser, stay.
-        rim = (depth / 0.16).clamp_(max=1) * ((usual_hu + 45 - self.scan_hu) / 30).clamp_(0, 1)
+        rim = (depth / 0.22).clamp_(max=1) * ((usual_hu + 45 - self.scan_hu) / 30).clamp_(0, 1)
         rim *= (self.classes == 0) & (self.scan_hu > _FAT_HU)
         self.scan_hu.lerp_(self._fat_hu(), torch.where(pancreas, 1 - kept, rim))
-        self.classes = self.classes.masked_fill(pancreas & (kept < 0.3), 0)
+        self.classes = self.classes.masked_fill(pancreas & (kept < 0.5), 0)
         if not self._mask("pancreas").any():  # The patch held only a sliver.
             del self._organs["pancreas"]
 
