@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.full_engine import require_full_engine
+from abdomenct.core.progress import keeps_warnings
 from abdomenct.core.request import called_with
 from abdomenct.improving.attempts import run_of
 from abdomenct.improving.kept_models import keep_model
@@ -25,6 +26,7 @@ from abdomenct.training.validation import Validate, open_old_model
 _LOOKS_PER_BEAT = 10
 
 
+@keeps_warnings
 @called_with(ImproveModelRequest)
 def improve_model(request: ImproveModelRequest) -> ModelStatus:
     """The result is only proposed: nothing changes for the annotators until ``accept_model``.

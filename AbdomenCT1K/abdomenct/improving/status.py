@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 
 from abdomenct.core.errors import UsageError
-from abdomenct.core.progress import Progress
+from abdomenct.core.progress import Progress, WithWarnings
 from abdomenct.core.request import called_with
 from abdomenct.improving.attempts import Attempt, latest_attempt, run_of
 from abdomenct.improving.requests import ProjectModelRequest, StopImprovingRequest
@@ -24,7 +24,7 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True)
-class ModelStatus:
+class ModelStatus(WithWarnings):
     current: ProjectModel | None
     earlier: ProjectModel | None  # What going back would make current.
     stage: Stage
