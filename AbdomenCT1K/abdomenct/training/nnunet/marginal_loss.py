@@ -78,9 +78,8 @@ class MarginalLoss:
         log_probabilities = logits.log_softmax(1)
         log_agreement = log_probabilities.masked_fill(~is_allowed, _RULED_OUT_LOGIT).logsumexp(1)
         cross_entropy = -log_agreement.sum() / (labels != len(self._is_own) - 1).sum().clamp(min=1)
-        by_label, is_own = logits.new_zeros(len(self._is_own)), self._is_own.to(logits)
-        true_positives = by_label.index_add(0, labels.flatten(), log_agreement.exp().flatten()) @ is_own
-        labelled = torch.bincount(labels.flatten(), minlength=len(by_label)).to(logits) @ is_own
+        is_own = self._is_own.to(labels.device).T[:, labels]
+        true_positives, labelled = (log_agreement.exp() * is_own).sum((1, 2)), is_own.sum((1, 2))
         false_positives = log_probabilities.exp().masked_fill(is_allowed, 0).sum((0, 2))
         dice = 2 * true_positives / (true_positives + false_positives + labelled + _SLIVER_SHARE * labels.numel())
         if self.new_organ_weight:
