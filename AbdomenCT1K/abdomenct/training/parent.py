@@ -11,8 +11,9 @@ from abdomenct.models.nnunet.network_cost import multiply_adds
 from abdomenct.models.nnunet.plans import inherited
 from abdomenct.training.presets import FINE_TUNING, Preset
 
-_CORE_MULTIPLY_ADDS_PER_S = 1e10  # Of the forward pass, with the backward pass and the loss done in the same time.
-_CORE_SCALING = 0.8
+# Of the forward pass, in the time of a whole training step. Measured on a server core without bfloat16.
+_CORE_MULTIPLY_ADDS_PER_S = 7.5e9
+_CORE_SCALING = 0.8  # The power of the number of cores; a guess.
 
 
 @dataclass(frozen=True)
