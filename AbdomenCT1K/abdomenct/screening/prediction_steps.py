@@ -59,8 +59,8 @@ def plan_one_model(
         batch = tuple(waiting[start : start + _CASES_A_STEP])
         step = Predict(f"Predict from {batch[0].name} on", project.scheme, existing, batch, with_log_odds=True)
         steps |= {case.name: step for case in batch}
-    if not chosen.record.training_scans:
-        progress.warn(f"{chosen.name} does not record its training scans, so none can be marked as such.")
+    if chosen.record.has_unknown_scans:
+        progress.warn(f"{chosen.name} does not record all its training scans, so some may not be marked as such.")
     trained_on = cases_with_scans(cases, set(chosen.record.training_scans))
     patients = project_patients(cases) if trained_on else None
     groups = [names for names in patients.groups if trained_on.intersection(names)] if patients else []

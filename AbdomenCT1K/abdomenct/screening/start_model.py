@@ -75,7 +75,7 @@ def check_start(model: Model, screening: Screening, patients: Patients, has_begu
             f"errors; give {'--retrain with ' if has_begun else ''}{options}."
         )
     progress.result(f"The folds start from the model {model.name}.", start=model.name)
-    if not model.record.training_scans:
+    if model.record.has_unknown_scans:
         progress.warn(f"{model.name} does not record its training scans; errors that it trained on may stay hidden.")
     if drafted := _drafted_cases(model, screening):
         progress.warn(f"{model.name} drafted {some_of(drafted)}, so the folds may repeat its mistakes there.")

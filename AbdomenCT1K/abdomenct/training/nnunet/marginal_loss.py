@@ -83,8 +83,7 @@ class MarginalLoss:
         false_positives = log_probabilities.exp().masked_fill(is_allowed, 0).sum((0, 2))
         dice = 2 * true_positives / (true_positives + false_positives + labelled + _SLIVER_SHARE * labels.numel())
         if self.new_organ_weight:
-            missed = -by_label.index_add(0, labels.flatten(), log_agreement.flatten()) @ is_own
-            missed = missed / (labelled + _SLIVER_SHARE * labels.numel())
+            missed = -(log_agreement * is_own).sum((1, 2)) / (labelled + _SLIVER_SHARE * labels.numel())
             cross_entropy = cross_entropy + self.new_organ_weight * missed[self._is_new.to(logits.device)].mean()
         return cross_entropy - (dice * is_annotated).sum() / is_annotated.sum().clamp(min=1)
 

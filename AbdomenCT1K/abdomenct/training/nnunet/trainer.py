@@ -81,6 +81,7 @@ class Trainer(nnUNetTrainer):
         """For random weights. Where no label says background, any unannotated organ would fit as well."""
         for layer in self._plain_network().decoder.seg_layers:
             layer.bias.data[0] += _NEW_ORGAN_HANDICAP
+        self._grows_a_head = True
 
     def do_split(self) -> tuple[list[str], list[str]]:
         return (self.identifiers, self.identifiers) if self.identifiers else super().do_split()
