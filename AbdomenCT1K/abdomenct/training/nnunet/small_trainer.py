@@ -10,7 +10,7 @@ from abdomenct.training.nnunet.patches import WINDOW_HU, PatchSampler
 from abdomenct.training.nnunet.trainer import Trainer
 
 _WARM_UP_BATCHES = 30
-_FREEZE_NORM_AFTER = 0.75
+_FREEZE_NORM_AFTER, _MOST_EPOCHS_UNFROZEN = 0.75, 50
 _ONE_ORGAN_PATCH = 48  # Its edge in voxels. It holds a kidney, a spleen or a pancreas.
 _GENERATE_FROM_BATCHES = 3000  # A shorter training is still learning the plain anatomy when it ends.
 
@@ -72,7 +72,8 @@ class SmallTrainer(Trainer):
 
     def on_train_epoch_start(self) -> None:
         # Two patches give noisy statistics, so the last epochs learn with the fixed ones that prediction will use.
-        self.network.train(self.current_epoch < _FREEZE_NORM_AFTER * self.num_epochs and not self._is_fine_tuning)
+        unfrozen = 0 if self._is_fine_tuning else min(_FREEZE_NORM_AFTER * self.num_epochs, _MOST_EPOCHS_UNFROZEN)
+        self.network.train(self.current_epoch < unfrozen)
         self.dataloader_train.reseed(self.current_epoch, self.seed)  # A resumed run sees an unbroken one's patches.
         self._batches_done = self.current_epoch * self.num_iterations_per_epoch
 
