@@ -95,7 +95,7 @@ class ScreeningTest(WorkspaceTest):
         self.open_as("Reviewer")
         box = self.panel.screening_box
         (asked,) = self.screen(2, "Cancel")
-        self.assertRegex(asked, r"trainings: 5\. They take about \d+ (minutes|hours)")
+        self.assertRegex(asked, r"trainings: 5\. They take (about \d+|under 2) minutes")
         self.assertFalse(list(self.folder.glob("project/screening/steps/train*")))
 
         with self.answering("Start"):

@@ -55,6 +55,7 @@ class Case:
     patient: str
     phase: str
     prediction: object = None
+    is_seen: bool = False  # By the model that predicted it.
 
     def measured(self, labels=None):
         """For each depth. Only the organs that the stored labels have are annotated."""
@@ -65,7 +66,8 @@ class Case:
         if self.prediction:
             by_depth[PREDICTED] = copy.deepcopy(by_depth[CHECKS])
             measurer.compare_all(by_depth[PREDICTED], labels, self.prediction, organs)
-        return {depth: MeasuredCase(self.name, self.phase, own) for depth, own in by_depth.items()}
+        seen = frozenset(by_depth[CHECKS] if self.is_seen else ())
+        return {depth: MeasuredCase(self.name, self.phase, own, seen) for depth, own in by_depth.items()}
 
 
 def read_cases(data, *groups, keep=lambda _name: True):
@@ -123,13 +125,13 @@ def predict(cases, chosen, start):
         return
     project = project_of(cases, chosen.folder / chosen.part)
     if chosen.model:
-        name, options = Path(chosen.model).name, {"model": chosen.model}
+        name, options = Path(chosen.model).name, {"model": chosen.model, "locator": "none"}
     else:
         name, options = "folds", {"start": start, "preset": None if start else "cpu", "epochs": chosen.epochs}
     screen(project, name, **options, jobs=chosen.jobs)
     screening = Screening(project.parent / name, abdomenct.open_project(project))
     for name, stored in screening.record.predictions.items():
-        cases[name].prediction = screening.probabilities(stored)
+        cases[name].prediction, cases[name].is_seen = screening.probabilities(stored), bool(stored.seen)
 
 
 def without_lesion_checks(case):
@@ -209,8 +211,6 @@ def report_drafts(cases, stored, people):
 def cohort(chosen):
     cases = read_cases(chosen.data, "train", "test")
     predict(cases, chosen, chosen.start)
-    if chosen.model and not chosen.plantings:
-        return
     stored = {name: case.measured() for name, case in cases.items()}
     report_stored(cases, stored)
     report_planted(cases, stored, PLANTINGS[: chosen.plantings])
