@@ -6,10 +6,16 @@ import torch
 from nnunetv2.training.loss.compound_losses import DC_and_CE_loss
 
 import abdomenct
+from abdomenct.core.files.nnunet_dataset import dataset_json
+from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.project.pinned import pin
 from abdomenct.training.heads import Head, plan_heads
 from abdomenct.training.nnunet.case_resampling import nearest_annotated
 from abdomenct.training.nnunet.marginal_loss import MarginalLoss
+from abdomenct.training.nnunet.small_trainer import organs_to_generate_in
 from abdomenct.training.nnunet.trainer import _balanced
+from abdomenct.training.steps import Example
+from support.benchmarks import ORGANS, tiny_case, tiny_project
 
 FOUR = abdomenct.load_scheme()
 NAMES = [organ.name for organ in FOUR.organs]
@@ -53,6 +59,17 @@ def test_an_unannotated_lesion_may_lie_in_its_organ():
     scheme = replace(FOUR, organs=(FOUR.organs[0], replace(FOUR.organs[1], name="liver tumor", synonyms=())))
     heads, found = plan_heads(scheme, ["liver", "liver tumor"]), LABELS * (LABELS < 3)
     assert loss_of(certain(found, 3), found.clamp(max=1), ["liver"], scheme, heads) == pytest.approx(-1, abs=1e-2)
+
+
+def test_a_hidden_lesion_stays_in_its_organ_and_none_is_painted_beside_a_lesion_class(tmp_path):
+    project = abdomenct.open_project(tiny_project(tmp_path, "a", "case"))
+    liver, kidney, spleen = (project.scheme.find(name) for name in ORGANS)
+    scheme = replace(project.scheme, organs=(liver, replace(kidney, name="liver tumor", synonyms=()), spleen))
+    _, whole = tiny_case("a")
+    _, labels = Example(pin(project.case("a"), 1), organs=("liver",)).read(RunFolder(tmp_path), scheme)
+    assert np.array_equal(labels.voxels_kji, liver.value * np.isin(whole.voxels_kji, [liver.value, kidney.value]))
+    generated = [organs_to_generate_in(dataset_json(each, 1)["labels"]) for each in (scheme, FOUR)]
+    assert (generated[0], generated[1]["pancreas"]) == (None, 4)
 
 
 def test_either_side_teaches_a_pair_and_one_side_does_not_rule_out_the_other():

@@ -68,9 +68,12 @@ class Example:
         labels = (
             self.labels_from.labels_on(run, self.case.name, scan) if self.labels_from else self.case.read_labels(scan)
         )
-        if hidden := [organ.value for organ in scheme.organs if organ.name not in self.organs_in(scheme)]:
+        annotated = self.organs_in(scheme)
+        if hidden := [organ for organ in scheme.organs if organ.name not in annotated]:
             values = np.arange(256, dtype=np.uint8)
-            values[hidden] = 0
+            for organ in hidden:  # A hidden lesion must leave no hole in its organ.
+                host = scheme.host_of(organ.name)
+                values[organ.value] = host.value if host and host.name in annotated else 0
             labels = labels.with_voxels(values[labels.voxels_kji])
         return scan, labels
 

@@ -13,6 +13,12 @@ _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER, _MOST_EPOCHS_UNFROZEN = 0.75, 50
 _ONE_ORGAN_PATCH = 48  # Its edge in voxels. It holds a kidney, a spleen or a pancreas.
 _GENERATE_FROM_BATCHES = 3000  # A shorter training is still learning the plain anatomy when it ends.
+_GENERATED_CLASSES = {"background", "liver", "kidney", "spleen", "pancreas", "ignore"}
+
+
+def organs_to_generate_in(classes: dict[str, int]) -> dict[str, int] | None:
+    """None with any other class: a painted tumour is labelled as its organ, and a painted bowel as background."""
+    return classes if classes.keys() <= _GENERATED_CLASSES else None
 
 
 def shrink_plans(plans: dict[str, Any], configuration_name: str, patch_kji: tuple[int, ...]) -> None:
@@ -67,7 +73,7 @@ class SmallTrainer(Trainer):
         sampler = PatchSampler(dataset, patch, batch_size, scale_count, organ_count)
         sampler.organ_cases = organ_cases if has_few_organs else []
         if len(patch) == 3 and self.num_epochs * self.num_iterations_per_epoch >= _GENERATE_FROM_BATCHES:
-            sampler.generated_organs = self.dataset_json["labels"]
+            sampler.generated_organs = organs_to_generate_in(self.dataset_json["labels"])
         return sampler, None
 
     def on_train_epoch_start(self) -> None:
