@@ -181,6 +181,10 @@ def test_an_uncertainty_serves_only_its_draft_and_corrections_of_it(tmp_path):
     assert kept_uncertainty(case)
     save(State.DRAFTED, Origin.MODEL, 6, other)  # Another draft, which kept no uncertainty.
     assert not kept_uncertainty(case)
+    keep_uncertainty(case, save(State.DRAFTED, Origin.MODEL, 0, other), Uncertainty({"spleen": other}))
+    assert list(kept_uncertainty(case).log_odds) == ["spleen"]
+    case.history.restore(1, 8, "Ada")
+    assert list(kept_uncertainty(case).log_odds) == ["liver"]
 
 
 def test_a_damaged_or_newer_uncertainty_is_named(tmp_path):

@@ -1,8 +1,9 @@
-"""The uncertainty of each case's newest draft. Work goes on without it.
+"""The uncertainty of each case's drafts. Work goes on without it.
 
 It lies outside the case's folder, where earlier releases would take it for damage.
 """
 
+import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,10 @@ from abdomenct.project.revisions import Origin, Revision, State, lineage
 def keep_uncertainty(case: Case, revision: Revision, uncertainty: Uncertainty) -> None:
     """``revision`` is the first stored one that holds the draft, or a correction of it."""
     with suppress(AbdomenCTError, OSError):
+        if earlier := read_uncertainty(_path(case)):  # Its draft may be restored.
+            (path := _earlier_path(case, earlier.source)).parent.mkdir(exist_ok=True)
+            _path(case).replace(path)
+    with suppress(AbdomenCTError, OSError):
         _path(case).parent.mkdir(exist_ok=True)  # Without parents: they would rebuild a vanished share locally.
         write_uncertainty(_path(case), replace(uncertainty, source=_source(case, revision)))
 
@@ -23,13 +28,15 @@ def keep_uncertainty(case: Case, revision: Revision, uncertainty: Uncertainty) -
 def kept_uncertainty(case: Case) -> Uncertainty | None:
     """None unless the case's newest labels are the draft that it came from, or a correction of that."""
     with suppress(AbdomenCTError, OSError):
-        if (uncertainty := read_uncertainty(_path(case))) is None:
+        if (newest := read_uncertainty(_path(case))) is None:
             return None
         redrafted: list[int] = []  # Each is another draft, or the same one after edits that were undone.
         for revision in lineage(case.history.all()):
             if revision.from_file or revision.origin == Origin.IMPORTED:
                 break
-            if uncertainty.source == _source(case, revision):
+            source = _source(case, revision)
+            uncertainty = newest if newest.source == source else read_uncertainty(_earlier_path(case, source))
+            if uncertainty and uncertainty.source == source:
                 numbers = [revision.number, *redrafted] if redrafted else []
                 return None if len({case.history.labels(n).fingerprint() for n in numbers}) > 1 else uncertainty
             if revision.state == State.DRAFTED and not revision.restored:
@@ -44,3 +51,7 @@ def _source(case: Case, revision: Revision) -> str:
 
 def _path(case: Case) -> Path:
     return case.project.folder / "uncertainty" / f"{case.name}.npz"
+
+
+def _earlier_path(case: Case, source: str) -> Path:
+    return _path(case).parent / "earlier" / f"{case.name}-{hashlib.sha256(source.encode()).hexdigest()[:8]}.npz"
