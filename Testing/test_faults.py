@@ -123,16 +123,24 @@ print(json.dumps(outcomes))
 """
 
 
-def test_a_teams_commands_name_a_read_only_or_full_disk_and_leave_nothing(tmp_path):
+@pytest.mark.parametrize(
+    ("folder", "lines"),
+    [
+        ("cases/a/verdicts", ("assign --to=ann --case=a", "exclude --case=a --reason=motion", "note a cyst")),
+        ("model-choices", ("set-model starter",)),
+    ],
+)
+def test_a_projects_commands_name_a_read_only_or_full_disk_and_leave_nothing(tmp_path, folder, lines):
     project, unshare = project_of(tmp_path, {"a": abdomen(step=4)}).folder, ["unshare", "--map-root-user", "--mount"]
-    (disk := project / "cases/a/verdicts").mkdir()
+    (disk := project / folder).mkdir()
     if not shutil.which("unshare") or subprocess.run([*unshare, "mount", "-t", "tmpfs", "tmpfs", disk]).returncode:
         pytest.skip("this computer lets no test mount a small disk")
-    lines = ("assign --to=ann --case=a", "exclude --case=a --reason=motion", "note a cyst")
+    count = len(lines)
     commands = [["project", line.split()[0], str(project), *line.split()[1:]] for line in lines]
     script = [sys.executable, "-c", TEAM_ON_A_SMALL_DISK, disk, json.dumps(commands)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     *faulty, mended = json.loads(subprocess.check_output([*unshare, *script], env=environment))
     for (statuses, errors, files), cause in zip(faulty, ("Read-only file system", "No space left"), strict=True):
-        assert (statuses, files, errors.count(f"Error: {disk}"), errors.count(cause)) == ([1] * 3, 0, 3, 3), errors
-    assert mended == [[0] * 3, "", 3]
+        assert (statuses, files) == ([1] * count, 0), errors
+        assert errors.count(f"Error: {disk}") == errors.count(cause) == count, errors
+    assert mended == [[0] * count, "", count]

@@ -1,5 +1,6 @@
 """Each command, struck when it is partly done: it says why it failed, and run again it gives its whole result."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -23,11 +24,15 @@ from abdomenct.core.files.dicom import pixels
 from abdomenct.inference import predictor
 from abdomenct.inference.torch_network import TorchNetwork
 from abdomenct.models.nnunet import weights
+from abdomenct.project.current_model import current_model
+from abdomenct.project.project import open_project
+from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.training.presets import PRESETS
-from support.benchmarks import TINY, tiny_project
+from support.benchmarks import TINY, tiny_case, tiny_project
 from support.generated_dicom import save_series
 from support.nnunet_models import tiny_plans, write_model
 from support.noise import noise_scan
+from support.proposals import propose_model
 
 TOO_MANY_BYTES = 1 << 58
 LABELS = "labels --scheme scheme.json"
@@ -114,6 +119,35 @@ def test_a_teams_command_that_is_struck_goes_on_when_it_runs_again(struck, input
         assert [path.parts[-3] for path in out.glob("cases/*/verdicts/*")] == ["a"]
         assert struck(line)[0] == 0
         assert {path.parts[-3] for path in out.glob("cases/*/verdicts/*")} == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("command", "moment", "drafter", "fault"),
+    [
+        *(("accept-model", "u2 (2 of 2)", "improved-2", fault) for fault in ("Ctrl-C", "vanished folder")),
+        *(("revert-model", "the draft of u2", "starter", fault) for fault in FAULTS),
+        ("improve --epochs 1", "Preprocessed 1", "", "vanished folder"),
+    ],
+)
+def test_a_change_of_model_that_is_struck_goes_on_when_it_runs_again(
+    struck, tmp_path, monkeypatch, command, moment, drafter, fault
+):
+    out, (strike, words) = tmp_path / "out", FAULTS[fault]
+    monkeypatch.setenv("ABDOMENCT_HOME", str(tmp_path / "home"))
+    project = open_project(shutil.move(tiny_project(tmp_path, "a\nb\nu1\nu2", "case"), out))
+    propose_model(project, write_model(tmp_path / "coarse", tiny_plans(spacing=[3.0] * 3)))
+    for name, model in itertools.product(("u1", "u2"), ("starter", "improved-1")):
+        draft = Revision("ann", State.DRAFTED, Origin.MODEL, [], model=model)
+        project.case(name).history.save(draft, list(tiny_case(name))[1])
+    status, errors = struck(f"project {command} {{out}}", moment, strike)
+    assert (status, words in errors) == (1, True), errors
+    assert (out / "cases").exists() == (fault != "vanished folder")
+    if fault != "vanished folder":
+        assert not list(out.rglob(".partial-*"))
+        assert struck(f"project {command} {{out}}")[0] == 0
+        assert current_model(project).name == drafter
+        for case in map(project.case, ("u1", "u2")):
+            assert (case.history.latest().model, case.history.last_number(), case.claimed_by) == (drafter, 3, "")
 
 
 def test_only_the_same_request_takes_up_a_stopped_init_and_a_finished_one_is_refused(struck):

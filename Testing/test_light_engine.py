@@ -11,10 +11,12 @@ import abdomenct
 from abdomenct.core import devices
 from abdomenct.core.errors import NEEDS_FULL_ENGINE, FullEngineError, describe
 from abdomenct.core.files import read_volume, write_volume
+from abdomenct.core.progress import MUTED
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, run_steps
 from abdomenct.training.presets import PRESETS
 from abdomenct.training.steps import Prepare
+from support.benchmarks import make_training_cheap, tiny_project
 from support.light_python import light_python
 from support.markups import markup, save_markups
 from support.nnunet_models import tiny_plans, unusual_plans, write_model
@@ -70,6 +72,24 @@ def test_a_project_is_drafted_with_the_full_engines_labels_and_scored_corrected_
     assert set(np.unique(drafted)) == {0, 1, 2, 3, 4}
     assert np.array_equal(drafted, abdomenct.predict(scan, "starter", device="cpu").voxels_kji)
     assert Path("scores/report.html").is_file()
+
+
+def test_a_model_that_a_colleague_improved_is_accepted_scored_and_withdrawn(python, tmp_path, monkeypatch):
+    make_training_cheap(monkeypatch)
+    project = abdomenct.open_project(tiny_project(tmp_path, "a\nb\nu", "case"))
+    blind = write_model(tmp_path / "blind", tiny_plans(spacing=[3.0] * 3), background_bias=50)
+    abdomenct.set_project_model(project.folder, blind)
+    abdomenct.draft_project(project.folder, progress=MUTED)
+    abdomenct.improve_model(project.folder, epochs=1, progress=MUTED)
+    lines = [
+        "project accept-model project",
+        "evaluate project blind improved-1 --split held-out -o scores --no-report",
+        "project revert-model project",
+    ]
+    script = "import sys; from abdomenct.cli.main import main; sys.exit(max(main(it.split()) for it in sys.argv[1:]))"
+    subprocess.run([python, "-c", script, *lines], env=environment(), cwd=tmp_path, check=True)
+    assert [revision.model for revision in project.case("u").history.all()] == ["blind", "improved-1", "blind"]
+    assert "improved-1" in (tmp_path / "scores/summary.csv").read_text()
 
 
 def test_a_usual_model_is_added_and_runs(light):

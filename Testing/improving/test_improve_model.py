@@ -82,6 +82,8 @@ def test_from_three_finished_cases_to_a_new_draft_and_back_and_on(run, tmp_path,
     status.report.write(improved.folder.path)
     code, _, errors = run("project", "accept-model", project.folder)
     assert (code, "worse than blind on: kidney" in errors, current_model(project)) == (2, True, None)
+    assert f"Check the labels of {held_out} or" in errors
+    assert f"Worst case: {held_out}, " in run("project", "model", project.folder)[1]
     status.report.organs["kidney"] = kidney
     status.report.write(improved.folder.path)
 
@@ -127,6 +129,15 @@ def test_only_finished_included_training_cases_train(tmp_path, blind):
     assert plan(project).is_resumed
     abdomenct.exclude_cases(project.folder, ["c"], "motion")
     assert (plan(project).is_resumed, sorted(plan(project).attempt.trained)) == (False, ["a", "b"])
+
+
+def test_a_corrected_case_outside_the_train_split_is_named_with_the_remedy(tmp_path, blind):
+    project = project_of(tmp_path, "ab", "12", splits={"u1": "unlabelled", "u2": ""})
+    save(project, "u1")
+    save(project, "u2")
+    events = []
+    plan_improvement(project, None, "cpu", "ann", Progress(events.append))
+    assert [event for event in events if "their split is not 'train': u1, u2" in event.message]
 
 
 def test_a_few_new_cases_are_not_drowned_by_the_earlier_ones(tmp_path, blind):

@@ -132,6 +132,8 @@ def test_the_current_model_moves_with_the_project_and_drafts_unless_another_is_n
     namesake = shutil.copytree(models[2], tmp_path / "my model")
     names = [abdomenct.set_project_model(project.folder, it).name for it in (namesake, "my-model", namesake)]
     assert names == ["my-model-2", "my-model", "my-model-2"]
+    assert run("project", "draft", project.folder, "--redraft", "--model", "my-model")[0] == 0
+    assert drafters(project) == ["my-model", "my-model"]
     assert run("project", "set-model", project.folder, "absent")[0] == 2
     assert abdomenct.set_project_model(project.folder, "none") is current_model(project) is None
 

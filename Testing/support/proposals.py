@@ -7,10 +7,10 @@ from abdomenct.project.current_model import Choice, add_choice, models_folder
 from abdomenct.training.validation_report import Estimate, OrganReport, Paired, ValidationReport, Verdict
 
 
-def propose_model(project):
+def propose_model(project, model="starter"):
     """It is the second improvement, so that there is a model to go back to as well."""
     original, start, result = (
-        keep_model(project, load_model("starter"), name) for name in ("starter", "improved-1", "improved-2")
+        keep_model(project, load_model(model), name) for name in ("starter", "improved-1", "improved-2")
     )
     first = add_choice(project, Choice(original, author="ann"), None)
     add_choice(project, Choice(start, first.number, author="ann"), first)

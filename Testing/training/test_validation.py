@@ -90,6 +90,27 @@ def test_a_lost_scan_is_not_held_out_and_stops_nothing(tmp_path):
     assert scored(held_out(project, count=1)) in ({"secret1"}, {"secret2"})
 
 
+def test_a_patient_whose_scan_trained_the_old_model_and_is_lost_is_not_held_out(tmp_path):
+    project = project_with(tmp_path, ["a1 a", "a2 a", "b b", "c c"])
+    seen = scans(project, "a1", "b")
+    project.case("a1").scan_path.unlink()
+    with pytest.raises(UsageError, match="only 1 of its 3"):
+        choose_held_out(project, project.cases(), seen, Wishes(count=2), MUTED)
+
+
+@pytest.mark.parametrize("split", ["", "train"])
+def test_unlabelled_scans_are_read_only_for_patients_with_labels(tmp_path, split):
+    def copied(name, *volumes):
+        return tiny_case("b") if name == "u1" else volumes
+
+    rows = f"a a {split}\nb b {split}\nc c {split and 'test'}\nu1 a\nu2 u\nu3 u"
+    project = open_project(tiny_project(tmp_path, rows, "case patient split", copied))
+    for path in project.folder.glob("cases/*/fingerprint.json"):
+        path.unlink()
+    assert held_out(project).patients.groups == [["a", "b", "u1"], ["c"]]
+    assert [case.name for case in project.cases() if not case.last_fingerprint] == ["u2", "u3"]
+
+
 def test_the_only_patient_with_an_organ_annotated_is_never_held_out(tmp_path):
     rows = ["a all", "b liver", "c liver"]
     project = project_with(tmp_path, rows, "case annotated_organs")
@@ -107,7 +128,7 @@ def test_the_validation_split_is_used_and_the_test_split_only_when_named(tmp_pat
 
     project = project_with(tmp_path / "with", [*rows, "v1 v val", "v2 v val", "w w val"], "case patient split")
     assert scored(held_out(project)) == {"v1", "v2", "w"}
-    assert cases_of_training_patients(project, scans(project, "v1")) == {"v1", "v2"}
+    assert cases_of_training_patients(project, scans(project, "v1"), held_out(project).patients) == {"v1", "v2"}
     assert scored(held_out(project, ["v1"])) == {"w"}
 
 

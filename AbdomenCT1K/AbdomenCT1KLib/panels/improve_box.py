@@ -168,8 +168,10 @@ class ImproveBox:
             changes = [f"{percent(pair.old.mean)} → {percent(pair.new.mean)}" if pair else "" for pair in pairs]
             rows.append([name, *changes, verdicts[organ.verdict]])
         ui.fill_table(self.table, [_("Organ"), _("DSC (%)"), _("NSD (%)"), _("Verdict")], rows)
-        for number, organ in enumerate(report.organs.values()):
-            self.table.item(number, 3).setToolTip(ui.plain_tip(" ".join([organ.reason, *report.caveats])))
+        names = self.status.attempt.validated if self.status and self.status.attempt else {}
+        for number, name in enumerate(report.organs):
+            tip = " ".join([report.findings(name, names), *report.caveats])
+            self.table.item(number, 3).setToolTip(ui.plain_tip(tip))
         heights = self.table.horizontalHeader().sizeHint.height(), self.table.verticalHeader().length()
         self.table.setFixedHeight(sum(heights) + 2 * self.table.frameWidth)
 

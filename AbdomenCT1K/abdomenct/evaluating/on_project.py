@@ -19,11 +19,11 @@ from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder, StepFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.models.catalogue import CATALOGUE
+from abdomenct.models.in_project import model_in_project
 from abdomenct.models.model import Model
 from abdomenct.models.nnunet.folder import v2_folders
 from abdomenct.models.store import is_installed
-from abdomenct.project.current_model import models_folder
-from abdomenct.project.patients import project_patients
+from abdomenct.project.patients import patients_of
 from abdomenct.project.pinned import pin
 from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.revisions import Origin
@@ -65,7 +65,8 @@ def plan_on_project(
     progress: Progress,
 ) -> ProjectEvaluation:
     """Every mistake in the request shows here, before any network runs."""
-    patients, run = project_patients(project.cases(), progress), RunFolder(output)
+    begun = {case.name for case in project.cases() if case.damage() or case.history.numbers()}
+    patients, run = patients_of(project, begun, progress), RunFolder(output)
     chosen = included_cases(_cases_of(project, split, patients), progress)
     whole = whole_cases(chosen, progress)
     cases = {labelled.case.name: labelled for labelled in scorable_cases(whole, progress)}
@@ -159,8 +160,7 @@ def _model_source(method: Method, project: Project) -> str | None:
     if text in CATALOGUE or is_installed(text):
         return text
     if not path.exists():
-        kept = models_folder(project) / text
-        return str(kept) if kept.is_dir() else text
+        return model_in_project(project, text)
     has_weights = any(any(folder.glob("fold_*")) for folder in v2_folders(path))
     return text if has_weights or (path / TRAINING_FOLDER).exists() else None
 

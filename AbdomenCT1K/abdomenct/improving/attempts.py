@@ -3,7 +3,7 @@
 Only the command that holds the run's lock writes them.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from abdomenct.core.files.atomic import check_still_there
@@ -26,6 +26,7 @@ class Attempt(TeamRecord):
     learnt: dict[str, str]  # A digest of the labels of each case that trained it, or a model that it came from.
     finished: dict[str, str]  # The same, of every case that could train or validate when it began.
     result: ProjectModel | None = None  # None until it has ended.
+    validated: dict[str, str] = field(default_factory=dict)  # The cases' names by fingerprint, which its report lacks.
 
     def write(self, project: Project) -> None:
         check_still_there(project.folder / PROJECT_FILE)

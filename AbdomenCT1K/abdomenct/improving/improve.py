@@ -48,9 +48,10 @@ def improve_model(request: ImproveModelRequest) -> ModelStatus:
             plan.held_out.remember()
         progress.result(describe_plan(plan), trained=list(attempt.trained), held_out=sorted(plan.held_out.names))
         announce(training, execution.device, progress)
-        run_steps([Validate.of(training, plan.held_out, old)], run, execution, progress)
+        validation = Validate.of(training, plan.held_out, old)
+        run_steps([validation], run, execution, progress)
         result = keep_model(project, load_model(training.model_folder(run)), f"improved-{attempt.number}")
-        replace(attempt, result=result).write(project)
+        replace(attempt, result=result, validated=validation.case_names).write(project)
         _clear_steps(run)
         return read_status(project, holds_run=True)
 

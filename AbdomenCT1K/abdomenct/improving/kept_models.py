@@ -9,22 +9,14 @@ from pathlib import Path
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.atomic import atomic_folder, check_still_there
 from abdomenct.core.files.records import PROJECT_FILE
-from abdomenct.core.progress import Progress
 from abdomenct.models.catalogue import CATALOGUE
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
-from abdomenct.models.store import is_installed, model_folder
+from abdomenct.models.store import model_folder
 from abdomenct.project.current_model import ProjectModel, models_folder
 from abdomenct.project.project import Project
 
 _DOCUMENTS = ("README.md", "loss.*", "validation.*")
-
-
-def find_model(project: Project, name_or_folder: Path | str, progress: Progress) -> Model:
-    """Also by its name in the project, unless an installed model or a folder has that name."""
-    text = str(name_or_folder)
-    is_known = is_installed(text) or text in CATALOGUE or Path(text).is_dir()
-    return load_model(text if is_known or not (kept := models_folder(project) / text).is_dir() else kept, progress)
 
 
 def keep_model(project: Project, model: Model, name: str = "") -> ProjectModel:

@@ -11,14 +11,15 @@ from abdomenct.improving.attempts import Attempt, attempt_that_made, latest_atte
 from abdomenct.improving.kept_models import keep_model
 from abdomenct.improving.status import Stage, read_status
 from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, STARTER
+from abdomenct.models.in_project import model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 from abdomenct.models.store import is_installed
-from abdomenct.project.current_model import current_model, models_folder
+from abdomenct.project.current_model import current_model, current_model_source, kept_model_names
 from abdomenct.project.pinned import pin
 from abdomenct.project.project import Project
 from abdomenct.project.revisions import lineage
-from abdomenct.project.training_cases import LabelledCase, training_cases
+from abdomenct.project.training_cases import LabelledCase, split_of, training_cases
 from abdomenct.training.validation_patients import HeldOut, Wishes, choose_held_out
 
 _EARLIER_PER_NEW, _FEWEST_EARLIER = 2, 10  # More would leave the new cases too small a share of the batches.
@@ -62,7 +63,8 @@ def plan_improvement(
         return labelled.case.scan_fingerprint() not in seen or labelled.revision.is_by_model(start.name, fingerprint)
 
     if not (new := list(filter(is_new, usable))):
-        raise UsageError(f"{start.name} has learnt every finished case that is not held out; {_FINISH_MORE}.")
+        which = "whose split is 'train'" if split_of(cases[0]) else "that is not held out"
+        raise UsageError(f"{start.name} has learnt every finished case {which}; {_FINISH_MORE}.")
     if not held_out.scored:
         raise UsageError(
             f"Too few patients are finished: one must train the model, and another that {start.name} has never "
@@ -109,21 +111,19 @@ def _refuse_repeating(project: Project) -> None:
         remedy = f"accept its model with 'abdomenct project accept-model', or {_FINISH_MORE}"
         raise UsageError(f"No case has been finished since the last improvement; {remedy}.")
     if status.stage == Stage.REJECTED:
-        raise UsageError(f"No case has been finished since the last improvement, which was worse; {_FINISH_MORE}.")
+        raise UsageError(f"No case has been finished since the last improvement. {status.summary}")
 
 
 def _start_of(project: Project, device: str) -> str:
-    if current := current_model(project):
-        return current.name_or_folder(project)
+    if current := current_model_source(project):
+        return current
     histories = (lineage(case.history.all()) for case in project.cases() if not case.damage())
     drafters = Counter(made[0].model for made in histories if made and made[0].model and not made[-1].from_file)
     if not drafters:  # A large network takes hours on a CPU.
         return DEFAULT_MODEL if device == "cuda" and is_installed(DEFAULT_MODEL) else STARTER
     [(name, _)] = drafters.most_common(1)
-    if is_installed(name) or name in CATALOGUE:
-        return name
-    if (kept := models_folder(project) / name).is_dir():
-        return str(kept)
+    if is_installed(name) or name in CATALOGUE or name in kept_model_names(project):
+        return model_in_project(project, name)
     raise UsageError(
         f"The cases were drafted by {name}, which is not installed here; set the project's current model first."
     )

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 
 from abdomenct.core.errors import UsageError
+from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress, WithWarnings
 from abdomenct.core.request import called_with
 from abdomenct.improving.attempts import Attempt, latest_attempt, run_of
@@ -46,8 +47,14 @@ class ModelStatus(WithWarnings):
         if self.stage == Stage.ACCEPTED:
             return f"{new} has replaced {old}."
         if self.stage == Stage.REJECTED:
+            cases = ((organ := report.organs[name]).largest_loss or organ.worst_case for name in report.worse_organs)
+            names = sorted({attempt.validated[case.scan] for case in cases if case and case.scan in attempt.validated})
+            # The same patients judge every improvement, so one wrong label there would fail them all.
+            remedy = f"Check the labels of {some_of(names)} or finish" if names else "Finish"
             worse = ", ".join(report.worse_organs)
-            return f"{new} is not proposed, since it is worse than {old} on: {worse}. Finish more cases, and try again."
+            return (
+                f"{new} is not proposed, since it is worse than {old} on: {worse}. {remedy} more cases, and try again."
+            )
         patients = f"{report.patients} held-out patient{'s' * (report.patients > 1)}"
         doubt = " The cases are too few to be sure." if report.verdict == Verdict.CANNOT_TELL else ""
         return f"{new} is proposed: no organ got worse than with {old}, on {patients}.{doubt}"
@@ -57,8 +64,8 @@ class ModelStatus(WithWarnings):
         back = f", and going back gives {earlier}" if earlier else ""
         message = f"The current model is {current}{back}." if current else "The project has no current model."
         progress.result(message, current=current, earlier=earlier, stage=self.stage)
-        if self.report and self.stage != Stage.ACCEPTED:
-            progress.result(self.report.text({}), validation=asdict(self.report))
+        if self.report and self.attempt and self.stage != Stage.ACCEPTED:
+            progress.result(self.report.text(self.attempt.validated), validation=asdict(self.report))
         if self.summary:
             remedy = " Accept it with 'abdomenct project accept-model'." if self.stage == Stage.PROPOSED else ""
             result = self.attempt.result.name if self.attempt and self.attempt.result else None

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from abdomenct.core.errors import AbdomenCTError, UsageError, describe
 from abdomenct.core.progress import MUTED, Progress, WithWarnings, keeps_warnings
 from abdomenct.core.request import called_with
-from abdomenct.improving.kept_models import find_model, keep_model
+from abdomenct.improving.kept_models import keep_model
 from abdomenct.improving.requests import NO_MODEL, AcceptModelRequest, RevertModelRequest, SetModelRequest
 from abdomenct.improving.status import Stage, read_status
 from abdomenct.inference.draft_project import draft_project
+from abdomenct.models.in_project import model_in_project
+from abdomenct.models.loading import load_model
 from abdomenct.project.current_model import Choice, ProjectModel, add_choice, earlier_choice, latest_choice, read_choice
 from abdomenct.project.project import Case, Project, current_person, included_cases, open_project, whole_cases
 from abdomenct.project.revisions import OvertakenError, Revision
@@ -30,7 +32,7 @@ def set_project_model(request: SetModelRequest) -> ProjectModel | None:
     project, model = open_project(request.folder), None
     latest = latest_choice(project)
     if request.model != NO_MODEL:
-        model = keep_model(project, find_model(project, request.model, request.progress))
+        model = keep_model(project, load_model(model_in_project(project, request.model), request.progress))
     _choose(project, model, latest, request.person or current_person())
     return model
 

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from abdomenct.core.errors import describe
+from abdomenct.core.files.atomic import check_still_there
+from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.core.plausibility.turns import HEADER
 from abdomenct.core.progress import MUTED, NO_LISTENER, Progress, Results, keeps_warnings
 from abdomenct.inference.case_result import CaseResult, report_case
@@ -15,9 +17,10 @@ from abdomenct.inference.options import DraftOptions
 from abdomenct.inference.predictor import Predictor
 from abdomenct.inference.prefetch import Steps, run_overlapped
 from abdomenct.models.catalogue import DEFAULT_MODEL
+from abdomenct.models.in_project import model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
-from abdomenct.project.current_model import current_model
+from abdomenct.project.current_model import current_model_source
 from abdomenct.project.project import Case, current_person, included_cases, open_project
 from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
 from abdomenct.project.uncertainties import keep_uncertainty
@@ -45,7 +48,7 @@ def draft_project(
     """
     project, options = open_project(folder), DraftOptions(orientation, postprocessing)
     named = included_cases(project.named_cases(cases), progress)
-    model = model or (current.name_or_folder(project) if (current := current_model(project)) else DEFAULT_MODEL)
+    model = model_in_project(project, model) if model else current_model_source(project) or DEFAULT_MODEL
     wanted = [case for case in named if case.damage() or not case.history.numbers()]  # A damaged one fails below.
     if redraft:
         whole = [case for case in named if not case.damage()]
@@ -75,6 +78,7 @@ def draft_project(
         except OvertakenError:
             return CaseResult(case.name, case.folder, "skipped")
         except Exception as error:
+            check_still_there(project.folder / PROJECT_FILE)  # Then every other case would fail too.
             return CaseResult(case.name, case.folder, "failed", error=describe(error))
 
     results = run_overlapped(

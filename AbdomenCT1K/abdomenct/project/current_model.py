@@ -56,6 +56,11 @@ def current_model(project: Project) -> ProjectModel | None:
     return choice.model if choice else None
 
 
+def current_model_source(project: Project) -> str | None:
+    """What ``load_model`` takes."""
+    return model.name_or_folder(project) if (model := current_model(project)) else None
+
+
 def latest_choice(project: Project) -> Choice | None:
     try:
         names = [name for name in names_in(_choices_folder(project)) if re.fullmatch("[0-9]{6}", name)]

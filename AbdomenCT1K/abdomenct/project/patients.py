@@ -11,7 +11,7 @@ from abdomenct.core.patients.dicom import BY_ID
 from abdomenct.core.patients.grouping import Keys, Patients, find_patients
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.project.damage import PATIENT_FILE
-from abdomenct.project.project import Case
+from abdomenct.project.project import Case, Project
 
 
 def project_patients(cases: list[Case], progress: Progress = NO_LISTENER, salt: str | None = None) -> Patients:
@@ -19,6 +19,22 @@ def project_patients(cases: list[Case], progress: Progress = NO_LISTENER, salt: 
 
     The salt is the project's random identifier, unless the hashes are to be compared with another project's.
     """
+    found = _by_records(cases, salt)
+    return Patients(found.keys, identical_scans(cases, progress), found.refused_ids)
+
+
+def patients_of(project: Project, names: Collection[str], progress: Progress = NO_LISTENER) -> Patients:
+    """Only the patients of these cases, and of scans that were read before. Reading all others could take hours."""
+    cases = project.cases()
+    found = _by_records(cases, None)
+    wanted = (case.name for case in cases if case.name in names or case.last_fingerprint)
+    kept = {other for name in wanted for other in found.group_of[name]}
+    copies = identical_scans([case for case in cases if case.name in kept], progress)
+    return Patients({name: keys for name, keys in found.keys.items() if name in kept}, copies, found.refused_ids)
+
+
+def _by_records(cases: list[Case], salt: str | None) -> Patients:
+    """By the table and the headers, without reading a voxel."""
     columns: dict[str, dict[str, str]] = {case.name: {} for case in cases}
     files, by_name = {}, {case.name: case for case in cases}
     for case in cases:
@@ -26,21 +42,22 @@ def project_patients(cases: list[Case], progress: Progress = NO_LISTENER, salt: 
             columns[case.name] = case.columns
             files[case.name] = [case.scan_path]
     if salt is None and cases:
-        found = find_patients(
+        return find_patients(
             columns, files, cases[0].project.identifier, lambda name, keys: _remembered(by_name[name], keys)
         )
-    else:
-        found = find_patients(columns, files, salt or "")
-    return Patients(found.keys, identical_scans(cases, progress), found.refused_ids)
+    return find_patients(columns, files, salt or "")
 
 
 def cases_with_scans(cases: list[Case], fingerprints: Collection[str]) -> set[str]:
     """The names of those that have one of these scans, such as the ones that trained a model."""
-    names = set()
-    for case in cases if fingerprints else ():
-        with suppress(AbdomenCTError, OSError):  # Whoever needs an unreadable scan reports it.
-            names |= {case.name} if case.scan_fingerprint() in fingerprints else set()
-    return names
+    return {case.name for case in cases if fingerprints and _fingerprint(case) in fingerprints}
+
+
+def _fingerprint(case: Case) -> str:
+    try:
+        return case.scan_fingerprint()
+    except (AbdomenCTError, OSError):  # Whoever needs the scan reports it. A model that it trained knows it still.
+        return case.last_fingerprint
 
 
 def identical_scans(cases: list[Case], progress: Progress = NO_LISTENER) -> list[list[str]]:

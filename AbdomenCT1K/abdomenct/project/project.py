@@ -229,6 +229,11 @@ class Case:
         self.project.write_cache(self.folder / FINGERPRINT_FILE, {"stamp": stamp, "fingerprint": fingerprint})
         return fingerprint
 
+    @property
+    def last_fingerprint(self) -> str:
+        """Of the scan when it was last read, even if it is away now. Empty if it never was."""
+        return known.fingerprint if (known := self._remembered()) else ""
+
     def store(self, scan_path: Path, columns: dict[str, str]) -> "Case":
         """Makes the case, or changes where its scan is and what its columns say."""
         damage.check_name(self.folder)

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
+from abdomenct.core.files.names import some_of
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import NO_LISTENER, Progress
 from abdomenct.core.scheme import is_sparse
 from abdomenct.core.splits import SPELLINGS, split_name
 from abdomenct.core.volume import Volume
-from abdomenct.project.patients import project_patients
+from abdomenct.project.patients import patients_of
 from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.revisions import FINISHED_STATES, Revision, State
 
@@ -83,6 +84,12 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
     has_split = any(split_of(case) for case in all_cases)
     whole = whole_cases(cases, progress)
     finished = labelled_cases([case for case in whole if not has_split or split_of(case) == "train"])
+    unassigned = labelled_cases([case for case in whole if has_split and split_of(case) in ("", "unlabelled")])
+    if names := [labelled.case.name for labelled in unassigned if labelled.revision.is_a_persons]:
+        progress.warn(
+            f"These finished cases are left out, since their split is not 'train': {some_of(names)}. To train on them, "
+            "give a table with that split to 'abdomenct project add'."
+        )
     if empty := [labelled.case.name for labelled in finished if not labelled.revision.annotated_organs]:
         progress.warn(f"These cases are left out, since no organ is annotated: {', '.join(empty)}.")
     chosen = [labelled for labelled in finished if labelled.revision.annotated_organs]
@@ -95,7 +102,7 @@ def training_cases(project: Project, progress: Progress = NO_LISTENER) -> list[L
     tested = {case.name for case in cases if is_held_out(case)}
     if not tested:
         return chosen
-    patients = project_patients(all_cases, progress)
+    patients = patients_of(project, trained | tested, progress)
     patients.show(progress)
     for names in patients.groups:
         if trained.intersection(names) and tested.intersection(names):

@@ -7,6 +7,7 @@ from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import Progress
 from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.models.in_project import model_in_project
 from abdomenct.project.patients import cases_with_scans, project_patients
 from abdomenct.project.pinned import PinnedCase
 from abdomenct.screening.findings import SAME_PATIENT, TRAINED_ON
@@ -44,9 +45,10 @@ def plan_one_model(
     screening: Screening, model: Path | str, locator: Path | str | None, progress: Progress
 ) -> PredictionPlan:
     project, earlier, cases = screening.project, screening.record, screening.project.cases()
+    model = model_in_project(project, model)
     predictor = open_predictor(model, locator, "cpu", project.scheme, progress)
     chosen = predictor.model
-    existing = ExistingModel.of(chosen, str(model), str(locator) if locator else None, predictor.fingerprints)
+    existing = ExistingModel.of(chosen, model, str(locator) if locator else None, predictor.fingerprints)
     kept: dict[str, StoredPrediction] = {}
     waiting: list[PinnedCase] = []
     for case in screening.pinned_cases:

@@ -15,11 +15,12 @@ from abdomenct.core.request import called_with
 from abdomenct.jobs.local import reading_workers
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
+from abdomenct.models.in_project import model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.models.nnunet.workspace import Workspace
 from abdomenct.models.record import RECORD_FILE
-from abdomenct.project.current_model import current_model
-from abdomenct.project.project import Project, open_project
+from abdomenct.project.current_model import current_model_source
+from abdomenct.project.project import open_project
 from abdomenct.project.training_cases import LabelledCase, training_cases
 from abdomenct.training.distillation import Compare, Distillation
 from abdomenct.training.fine_tuning import announce, fine_tuning_step
@@ -44,8 +45,8 @@ def train(request: TrainRequest) -> Path:
     nnU-Net starts worker processes, so a script must call this under ``if __name__ == "__main__"``.
     """
     require_full_engine("Training")
-    teacher, progress = request.teacher, request.progress
-    output, opened = Path(request.output), open_project(request.project)
+    output, opened, progress = Path(request.output), open_project(request.project), request.progress
+    parent, teacher = (model_in_project(opened, name) if name else None for name in (request.start, request.teacher))
     run, planning = RunFolder(output / TRAINING_FOLDER), progress.part(0, 0)
     if (output / RECORD_FILE).exists() and not (run.path / _INPUTS_FILE).exists():
         raise UsageError(f"{output} already holds a finished model; choose another folder to train again.")
@@ -54,7 +55,7 @@ def train(request: TrainRequest) -> Path:
     execution = ExecutionConfig.choose(request.device, 1, request.slurm, progress)
     recipe = choose_preset(request.preset or ("cpu" if teacher else None), request.epochs, execution.device)
     wishes = Wishes(request.validation_split, request.hold_out, begun_with=_earlier_inputs(run).get("scans"))
-    replaced = request.start or teacher or _current_model(opened)
+    replaced = parent or teacher or current_model_source(opened)
     seen_scans = load_model(replaced, planning).record.training_scans if replaced else []
     distillation = Distillation.plan(opened, teacher, seen_scans, wishes, planning) if teacher else None
     if distillation:
@@ -66,8 +67,8 @@ def train(request: TrainRequest) -> Path:
         examples, fingerprints = _labelled_examples(chosen, planning)
 
     scheme = distillation.labelling.scheme if distillation else opened.scheme
-    if request.start:
-        start, device = load_model(request.start, planning), execution.device
+    if parent:
+        start, device = load_model(parent, planning), execution.device
         if scheme != opened.scheme:  # The organs that a teacher lacks must not be forgotten.
             examples = tuple(replace(example, organs=tuple(example.organs_in(scheme))) for example in examples)
         training = fine_tuning_step(
@@ -93,11 +94,6 @@ def train(request: TrainRequest) -> Path:
     (run.path / _INPUTS_FILE).unlink()  # First, so that what a failed removal leaves is not taken for a stopped run.
     shutil.rmtree(run.path, ignore_errors=True)
     return output
-
-
-def _current_model(project: Project) -> str | None:
-    model = current_model(project)
-    return model.name_or_folder(project) if model else None
 
 
 def _reports(

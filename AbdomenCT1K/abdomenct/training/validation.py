@@ -122,6 +122,11 @@ class Validate(Step):
     def needs(self) -> list[Step]:
         return [self.new, *([self.old] if self.old else [])]
 
+    @property
+    def case_names(self) -> dict[str, str]:
+        """By fingerprint."""
+        return {case.scan: case.pinned.name for case in self.cases}
+
     def cost(self, _device: str) -> Cost:
         return Cost(3.0 * len(self.cases))
 
@@ -152,7 +157,7 @@ class Validate(Step):
         """Unlike the model's folder, the terminal may name the worst cases."""
         folder = self.training.model_folder(run)
         if report := read_validation(folder):
-            text = report.text({case.scan: case.pinned.name for case in self.cases})
+            text = report.text(self.case_names)
             progress.result(f"{text} See {folder / PAGE_FILE}.", validated=True, validation=asdict(report))
 
     def _score(self, segmented: set[str], context: Context) -> dict[str, list[ScoredCase]]:

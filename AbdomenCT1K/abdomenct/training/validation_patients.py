@@ -12,7 +12,7 @@ from abdomenct.core.files.records import parse_record, read_record
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import MUTED, NO_LISTENER, Progress
 from abdomenct.core.splits import split_name
-from abdomenct.project.patients import cases_with_scans, project_patients
+from abdomenct.project.patients import cases_with_scans, patients_of
 from abdomenct.project.pinned import pin
 from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.training_cases import LabelledCase, is_held_out, labelled_cases, split_of
@@ -80,14 +80,9 @@ class HeldOut:
             progress.result(f"The model is not validated: {self.why_none}.", validated=False)
 
 
-def cases_of_training_patients(
-    project: Project, training_scans: Collection[str], patients: Patients | None = None
-) -> set[str]:
-    """The names of every case of a patient who trained a model, given its ``record.training_scans``."""
-    cases = project.cases()
-    if not (trained := cases_with_scans(cases, training_scans)):
-        return set()
-    patients = patients or project_patients(cases)
+def cases_of_training_patients(project: Project, training_scans: Collection[str], patients: Patients) -> set[str]:
+    """The names of every case of those ``patients`` who trained a model, given its ``record.training_scans``."""
+    trained = cases_with_scans([case for case in project.cases() if case.name in patients.keys], training_scans)
     return {name for case in trained for name in patients.group_of[case]}
 
 
@@ -101,20 +96,21 @@ def choose_held_out(
     """``candidates`` are the cases that could train, and ``seen_scans`` trained the old model. Nothing is written."""
     split, count, at_least, begun_with = wishes.split, wishes.count, wishes.at_least, wishes.begun_with
     cases = project.cases()
-    patients = project_patients(cases, progress)
-    seen = cases_of_training_patients(project, seen_scans, patients)
     wanted = [split_name(split)] if split else () if count else _VALIDATION_SPLITS
     in_split = [case for case in cases if split_of(case) in wanted]
     if split and not (in_split and is_held_out(in_split[0])):
         known = ", ".join(sorted({split_of(case) for case in cases if is_held_out(case)}))
         remedy = f"choose from {known}" if known else "give --hold-out N in its place"
         raise UsageError(f"{project.folder} has no held-out split '{split}' to validate on; {remedy}.")
+    patients = patients_of(project, {case.name for case in (*candidates, *in_split)}, progress)
+    seen = cases_of_training_patients(project, seen_scans, patients)
     if in_split:
         held_out = _of_split(HeldOut(project, patients, wishes), in_split, seen, progress)
         if held_out.scored or split or not at_least:
             return held_out
 
-    groups = _groups(candidates, patients, held_out_before(project))
+    remembered = held_out_before(project)
+    groups = _groups(candidates, patients, remembered)
     fresh = [group for group in groups if group[0].name not in seen]
     if begun_with is not None:
         trained = cases_of_training_patients(project, begun_with, patients)
@@ -128,8 +124,9 @@ def choose_held_out(
                 "trained the old model or are needed for training; give a smaller --hold-out."
             )
     else:
-        has_split = any(map(split_of, cases))
-        chosen = _spare(fresh, groups, _usual_count(project, fresh, len(groups), at_least, has_split))
+        earlier = sum(not set(patients.group_of[group[0].name]).isdisjoint(remembered) for group in fresh)
+        usual = _usual_count(len(groups), earlier, len(fresh) - earlier, at_least, any(map(split_of, cases)))
+        chosen = _spare(fresh, groups, usual)
         why_none = _why_none_is_spared(cases, len(groups), len(fresh))
     names = {name for group in chosen for name in patients.group_of[group[0].name]}
     scored = scorable_cases([case for group in chosen for case in group], progress)
@@ -163,13 +160,11 @@ def _groups(candidates: Sequence[Case], patients: Patients, remembered: list[str
     return sorted(filter(None, groups), key=rank)
 
 
-def _usual_count(project: Project, fresh: list[list[Case]], total: int, at_least: int, has_split: bool) -> int:
+def _usual_count(total: int, earlier: int, newcomers: int, at_least: int, has_split: bool) -> int:
     """At most half of the newcomers are added to those held out before: the training is there to learn from them."""
-    remembered = set(held_out_before(project))
-    earlier = sum(any(case.name in remembered for case in group) for group in fresh)
     kept = min(earlier, total // 2 if total > _TOO_FEW_TO_KEEP else at_least)
     share = min(total // _ONE_IN, _MOST_SPARED) if total >= _FEWEST_TO_SPARE and not has_split else 0
-    return max(kept, min(max(share, at_least), kept + (len(fresh) - earlier) // 2))
+    return max(kept, min(max(share, at_least), kept + newcomers // 2))
 
 
 def _spare(fresh: list[list[Case]], groups: list[list[Case]], count: int) -> list[list[Case]]:

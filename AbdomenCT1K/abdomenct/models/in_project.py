@@ -1,0 +1,15 @@
+"""The models that a project keeps, by their names."""
+
+from pathlib import Path
+
+from abdomenct.models.catalogue import CATALOGUE
+from abdomenct.models.store import is_installed
+from abdomenct.project.current_model import kept_model_names, models_folder
+from abdomenct.project.project import Project
+
+
+def model_in_project(project: Project, name_or_folder: Path | str) -> str:
+    """What ``load_model`` takes. An installed or published model, or a folder, goes before the project's namesake."""
+    text = str(name_or_folder)
+    is_known = is_installed(text) or text in CATALOGUE or Path(text).is_dir()
+    return text if is_known or text not in kept_model_names(project) else str(models_folder(project) / text)
