@@ -17,6 +17,7 @@ from abdomenct.models.nnunet.unet import read_unet
 from abdomenct.project.current_model import current_model
 from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.training.validation_report import Verdict
+from abdomenct.training.validation_verdict import judge_organ
 from support.benchmarks import ORGANS, tiny_case, tiny_project
 from support.nnunet_models import tiny_plans, write_model
 
@@ -78,7 +79,9 @@ def test_from_three_finished_cases_to_a_new_draft_and_back_and_on(run, tmp_path,
     assert read_unet(improved.folder, improved.record.configuration, improved.folder.checkpoints[0])  # With no torch.
     assert not [path for path in run_of(project).work.iterdir() if path.is_dir()]
 
-    status.report.organs["kidney"] = replace(kidney := status.report.organs["kidney"], verdict=Verdict.WORSE)
+    kidney, status.report.organs["kidney"] = status.report.organs["kidney"], judge_organ([])
+    assert "Not checked, since no held-out case annotates them: kidney." in status.summary
+    status.report.organs["kidney"] = replace(kidney, verdict=Verdict.WORSE)
     status.report.write(improved.folder.path)
     code, _, errors = run("project", "accept-model", project.folder)
     assert (code, "worse than blind on: kidney" in errors, current_model(project)) == (2, True, None)

@@ -57,6 +57,8 @@ class ModelStatus(WithWarnings):
             )
         patients = f"{report.patients} held-out patient{'s' * (report.patients > 1)}"
         doubt = " The cases are too few to be sure." if report.verdict == Verdict.CANNOT_TELL else ""
+        if unchecked := [name for name, organ in report.organs.items() if not organ.cases]:
+            doubt += f" Not checked, since no held-out case annotates them: {some_of(unchecked)}."
         return f"{new} is proposed: no organ got worse than with {old}, on {patients}.{doubt}"
 
     def show(self, progress: Progress) -> None:
