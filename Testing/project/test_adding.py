@@ -173,7 +173,7 @@ def test_folders_of_dicom_series(tmp_path):
     assert contents(init(tmp_path, labels=tmp_path / "labels")) == {"p1_venous": ORGANS, "p2_venous": None}
 
 
-def test_partly_annotated_cases_and_drafts_never_train(tmp_path):
+def test_partly_annotated_cases_train_with_their_own_organs_and_drafts_never_do(tmp_path):
     put(
         tmp_path / "data", {f"{name}.nii.gz": None for name in "abcd"} | {f"labels/{name}.nii": LABELS for name in "ab"}
     )
@@ -183,7 +183,8 @@ def test_partly_annotated_cases_and_drafts_never_train(tmp_path):
     project = init(tmp_path, cases=tmp_path / "cases.csv")
     assert contents(project) == {"a": ORGANS, "b": ["liver"], "c": ["liver"], "d": ORGANS}
     assert (project.case("d").history.latest().state, project.case("d").history.latest().origin) == ("drafted", "model")
-    assert [labelled.case.name for labelled in training_cases(project)] == ["a"]
+    trained = {labelled.case.name: labelled.revision.annotated_organs for labelled in training_cases(project)}
+    assert trained == {"a": ORGANS, "b": ["liver"], "c": ["liver"]}
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,7 @@ def test_a_training_names_a_damaged_case_and_an_unreadable_scan_and_takes_the_ot
     cut(tmp_path / "images/b_0000.nii.gz")
 
     def run_steps(goals, run, *_):
-        read.extend(example.read(run)[0].fingerprint() for example in goals[0].prepared.examples)
+        read.extend(example.read(run, project.scheme)[0].fingerprint() for example in goals[0].prepared.examples)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "run_steps", run_steps)

@@ -217,7 +217,7 @@ def test_each_case_annotates_the_organs_that_it_shows_or_whose_absence_is_explai
     assert "livers: No kidney, spleen or pancreas is labelled, which counts as not annotated" in said
     assert "no_spleen: No spleen is labelled, which counts as not annotated; if the patient" in said
     assert "chest: No kidney or pancreas is labelled, which counts as absent, since the scan ends" in said
-    assert [case.case.name for case in training_cases(open_project("project"))] == ["a", "chest"]
+    assert {it.case.name: it.revision.annotated_organs for it in training_cases(open_project("project"))} == expected
     assert set(dscs("labels", "labels")) == {(name, organ) for name, organs in expected.items() for organ in organs}
 
     project("--organs", "all")

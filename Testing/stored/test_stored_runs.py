@@ -69,7 +69,13 @@ def test_steps_keep_their_folders_so_that_no_finished_one_runs_again(name):
             events = []
             options = {"preset": "cpu", "device": "cpu", "progress": abdomenct.Progress(events.append)}
             abdomenct.run_benchmark(name, "project", "dry", key.split()[1], dry_run=True, **options)
-            assert [event.data["step"]["folder"] for event in events if "step" in event.data] == folders
+            planned = [event.data["step"]["folder"] for event in events if "step" in event.data]
+            if key.endswith("baseline"):
+                assert planned == folders
+            elif name == "weak":  # It has more shares of slices now.
+                assert set(folders) < set(planned)
+            else:  # The method has changed, so only the first model, which is the baseline's, may be used again.
+                assert [it for it in folders if it in planned and "/train-" in it] == folders[1:2]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,10 @@ def needed_path(text: str, what: str) -> Path:
     raise UsageError(f"No {what} is chosen; choose one.")
 
 
+def project_path(text: str) -> Path:
+    return needed_path(text, "project folder")
+
+
 def from_form(request: _Request) -> _Request:
     """For a request that holds texts as they were typed. What is empty takes its default, and paths become absolute."""
     cleaned: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from abdomenct.project.exporting import export_project
 from abdomenct.project.requests import InitProjectRequest
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
-from AbdomenCT1KLib.logic.path_fields import from_form, needed_path
+from AbdomenCT1KLib.logic.path_fields import from_form, needed_path, project_path
 from AbdomenCT1KLib.logic.work import ThreadJob
 
 
@@ -25,7 +25,7 @@ def start_drafting(folder: Path, settings: DraftSettings, engine: Engine, cases:
 
 
 def existing_project(typed: str) -> Path:
-    folder = needed_path(typed, "project folder")
+    folder = project_path(typed)
     if not (folder / PROJECT_FILE).is_file():
         raise UsageError(f"{folder} is not a project; choose another folder, or make one under 'New project'.")
     return folder
@@ -33,7 +33,7 @@ def existing_project(typed: str) -> Path:
 
 def start_adding(typed: InitProjectRequest, person: str = "", replace: bool = False) -> ThreadJob:
     """Makes the project if it is not one yet."""
-    folder = needed_path(str(typed.folder), "project folder")
+    folder = project_path(str(typed.folder))
     needed_path(str(typed.images), "folder of scans")
     request = from_form(typed)
     source = request.source(replace, person.strip())

@@ -12,7 +12,7 @@ from AbdomenCT1KBenchmarkLib.logic.requests import completed
 from AbdomenCT1KBenchmarkLib.logic.results import Results
 from AbdomenCT1KBenchmarkLib.panels import fields
 from AbdomenCT1KLib.logic.error_reporting import reported_to
-from AbdomenCT1KLib.logic.path_fields import needed_path
+from AbdomenCT1KLib.logic.path_fields import project_path
 from AbdomenCT1KLib.logic.work import AsyncJob
 from AbdomenCT1KLib.panels import widgets as ui
 from AbdomenCT1KLib.panels.job_view import JobView
@@ -84,7 +84,7 @@ class EvaluationForm:
     def _project_request(self) -> EvaluateRequest:
         """The model beside comes first, since differences are from the first."""
         typed = EvaluateRequest(
-            open_project(needed_path(self._project(), "project folder")).folder,
+            open_project(project_path(self._project())).folder,
             [selector.currentText for selector in reversed(self.model_selectors)],
             self.edits["output"].currentPath,
             self.tolerance_box.value,
