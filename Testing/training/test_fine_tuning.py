@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +15,14 @@ from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context, in_order
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import open_model
+from abdomenct.models.nnunet.checkpoint import load_checkpoint
 from abdomenct.models.nnunet.network import OrganLogits, load_network
 from abdomenct.models.nnunet.network_cost import multiply_adds
 from abdomenct.models.record import ModelRecord
 from abdomenct.project.training_cases import training_cases
 from abdomenct.training.fine_tuning import _EPOCH_BATCHES, announce, fine_tuning_step
 from abdomenct.training.heads import plan_heads
+from abdomenct.training.nnunet.tuners import SmallTuner
 from abdomenct.training.presets import PRESETS
 from abdomenct.training.steps import Example, Prepare, Train
 from support.nnunet_models import stock_predict, tiny_plans, write_model
@@ -131,12 +134,17 @@ def test_the_starter_is_fine_tuned_through_a_stop_and_passes_on_its_scans(projec
         abdomenct.train(project.folder, tmp_path / "new", None, 2, "cpu", start="starter", progress=Progress(stop))
     with pytest.raises(UsageError, match="begun with another --from"):
         abdomenct.train(project.folder, tmp_path / "new", None, 2, "cpu", progress=Progress(lambda _: None))
-    options = "--from starter --epochs 2 --device cpu"
+    options, trained = "--from starter --epochs 2 --device cpu", {}
+    monkeypatch.setattr(SmallTuner, "save_state", lambda self, _: trained.update(deepcopy(self.network.state_dict())))
     assert run("train", project.folder, "-o", tmp_path / "new", *options.split())[0] == 0
 
     starter, record = load_model("starter"), ModelRecord.read(tmp_path / "new")
     assert record.training_scans[2:] == starter.record.training_scans and not record.has_unknown_scans
     assert (record.parent["name"], load_model(tmp_path / "new").organs) == ("starter", starter.organs)
+    # Two cases move the weights only part of the way, or the model would forget other patients.
+    name, models = "encoder.stages.1.0.convs.0.conv.weight", (starter, load_model(tmp_path / "new"))
+    old, new = (load_checkpoint(model.folder.checkpoints[0])["network_weights"][name] for model in models)
+    assert float((new - old).norm() / (trained[name] - old).norm()) == pytest.approx(0.61, abs=0.01)
 
 
 @pytest.mark.parametrize("preset", ["cpu", "quick"])

@@ -1,7 +1,9 @@
 """The trainers of fine-tuning. Each network keeps the optimiser that first trained it."""
 
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from abdomenct.training.nnunet.small_trainer import SmallTrainer
@@ -9,6 +11,7 @@ from abdomenct.training.nnunet.trainer import Trainer
 from abdomenct.training.nnunet.tuning_patches import TuningSampler
 
 _WARM_UP_SHARE = 0.1
+_PARENT_WORTH_CASES = 1.3
 
 
 class Tuner(Trainer):
@@ -44,6 +47,19 @@ class SmallTuner(SmallTrainer):
     @property
     def _is_fine_tuning(self) -> bool:
         return True
+
+    def take_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        super().take_weights(weights)
+        self._first_weights = [weight.detach().clone() for weight in self.network.parameters()]
+
+    def save_weights(self, path: Path) -> None:
+        """Moved part of the way back, which keeps a few cases' way of outlining and forgets less of other patients."""
+        if not self._grows_a_head:  # On the way back, a new organ vanishes.
+            case_count = len(set(self.identifiers or ()))  # Those with a rarely annotated organ are repeated.
+            share = _PARENT_WORTH_CASES / (_PARENT_WORTH_CASES + case_count)
+            for weight, first in zip(self.network.parameters(), self._first_weights, strict=True):
+                weight.data.lerp_(first, share)
+        super().save_weights(path)
 
     def get_dataloaders(self) -> tuple[Any, None]:
         dataset, _ = self.get_tr_and_val_datasets()
