@@ -40,7 +40,8 @@ def plan_improvement(
     project: Project, epochs: int | None, device: str, person: str, progress: Progress
 ) -> ImprovementPlan:
     """A stopped improvement keeps its cases, however many have been finished since."""
-    candidates, last = _readable(training_cases(project, progress), progress), latest_attempt(project)
+    candidates, digests = _readable(training_cases(project, progress), progress)
+    last = latest_attempt(project)
     if last and not last.result:
         if resumed := _resumed(project, last, candidates, epochs, progress):
             return resumed
@@ -50,7 +51,7 @@ def plan_improvement(
     at_least = min(max(1, len(cases) // _ONE_HELD_OUT_IN), _MOST_HELD_OUT)
     held_out = choose_held_out(project, cases, seen_scans, Wishes(at_least=at_least), progress)
     usable = [labelled for labelled in candidates if labelled.case.name not in held_out.names]
-    finished = {labelled.case.name: _digest(labelled) for labelled in (*candidates, *held_out.scored)}
+    finished = digests | {labelled.case.name: _digest(labelled) for labelled in held_out.scored}
 
     fingerprint = start.in_scheme(project.scheme).fingerprint
     maker = attempt_that_made(project, fingerprint)
@@ -129,19 +130,20 @@ def _start_of(project: Project, device: str) -> str:
     )
 
 
-def _readable(cases: list[LabelledCase], progress: Progress) -> list[LabelledCase]:
-    readable = []
+def _readable(cases: list[LabelledCase], progress: Progress) -> tuple[list[LabelledCase], dict[str, str]]:
+    """With the digest of each, by its name."""
+    readable, digests = [], {}
     for labelled in cases:
         progress.update(f"Checking {labelled.case.name}")
         try:
-            _digest(labelled)
+            digests[labelled.case.name] = _digest(labelled)
         except (AbdomenCTError, OSError) as error:
             progress.error(f"{labelled.case.name} is left out. {describe(error)}", case=labelled.case.name)
         else:
             readable.append(labelled)
     if not readable:
         raise AbdomenCTError("No training case can be read; fix the errors above.")
-    return readable
+    return readable, digests
 
 
 def _digest(labelled: LabelledCase) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
@@ -32,13 +31,8 @@ def fine_tuning_step(
     *,
     epochs: int | None = None,
     preset: str | None = None,
-    name: str = "Fine-tune",
-    output: Path | None = None,
 ) -> Train:
-    """The step that fine-tunes ``model``. With a ``preset``, that one's whole schedule runs from the model's weights.
-
-    Several trainings share one preparation as ``replace(step, name=..., only=...)``.
-    """
+    """The step that fine-tunes ``model``. With a ``preset``, its whole schedule runs from the model's weights."""
     parent = Parent.of(model)
     if preset:
         recipe, rate_share = replace(choose_preset(preset, None, device), small_network=parent.is_small), 1.0
@@ -46,7 +40,7 @@ def fine_tuning_step(
         recipe, rate_share = _default_schedule(parent, examples, scheme, device)
     recipe = with_epochs(recipe, epochs)
     prepared = Prepare("Prepare", tuple(examples), scheme, recipe, model.record.configuration, parent=parent)
-    return Train(name, prepared, recipe, learning_rate_share=rate_share, output=output)
+    return Train("Fine-tune", prepared, recipe, learning_rate_share=rate_share)
 
 
 def _default_schedule(

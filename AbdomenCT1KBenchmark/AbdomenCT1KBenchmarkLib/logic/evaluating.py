@@ -15,7 +15,7 @@ from abdomenct.core.files.records import read_json
 from abdomenct.core.progress import MUTED, Progress
 from abdomenct.evaluating.requests import EvaluateRequest
 from abdomenct.models.store import list_models
-from abdomenct.project.current_model import models_folder
+from abdomenct.project.current_model import kept_model_names
 from abdomenct.project.project import open_project
 from abdomenct.training.validation_patients import split_choices
 from AbdomenCT1KBenchmarkLib.logic.compared_case import CaseFiles
@@ -38,7 +38,7 @@ def start_evaluation(request: EvaluateRequest, engine: Engine) -> AsyncJob:
 def models_and_splits(project_folder: str) -> tuple[list[str], list[str]]:
     """What a project can be scored with, and on."""
     project = open_project(typed_path(project_folder))
-    kept = sorted(path.name for path in models_folder(project).glob("[!.]*"))
+    kept = kept_model_names(project)
     return [*kept, *(model.name for model in list_models() if model.installed)], split_choices(project)
 
 
