@@ -12,8 +12,8 @@ from abdomenct.core.progress import MUTED
 from abdomenct.core.scheme import NOT_ANNOTATED
 
 
-def full_case(data):
-    return read_scan(data / "full/hcc_011_ct.nii.gz"), read_labels(data / "full/hcc_011_model.nii.gz", load_scheme())
+def full_case(data, name="hcc_011"):
+    return read_scan(data / f"full/{name}_ct.nii.gz"), read_labels(data / f"full/{name}_model.nii.gz", load_scheme())
 
 
 def long_case(data, folder, slices):
@@ -37,9 +37,9 @@ def noise(data, folder, _slices):
     write_volume(folder / "noise/a.nii.gz", labels.with_voxels(random_kji))
 
 
-def project(data, folder, count):
+def project(data, folder, count, name):
     """Of one scan, made brighter for each case so that no two are the same."""
-    scan, labels = full_case(data)
+    scan, labels = full_case(data, name)
     for number in range(count):
         write_volume(folder / f"images/{number}.nii.gz", scan.with_voxels(scan.voxels_kji + number))
         write_volume(folder / f"labels/{number}.nii.gz", labels)
@@ -47,4 +47,4 @@ def project(data, folder, count):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]))
+    globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]), *sys.argv[5:])

@@ -19,12 +19,17 @@ class Bench:
     def __init__(self, data, folder):
         self.data, self.folder = data, folder
 
-    def made(self, kind, size):
+    def made(self, kind, size, *details):
         """The folder of one input. Another process makes it, since this one's memory would count as the command's."""
-        folder = self.folder / f"{kind}-{size}"
+        folder = self.folder / "-".join([kind, str(size), *details])
         if not folder.exists():
-            measure(INPUTS, kind, self.data, folder, size)
+            measure(INPUTS, kind, self.data, folder, size, *details)
         return folder
+
+    def unused_project(self, *input_name):
+        made = self.made(*input_name)
+        shutil.rmtree(made / "copy", ignore_errors=True)
+        return shutil.copytree(made / "project", made / "copy")
 
     @property
     def output(self):
@@ -47,15 +52,14 @@ def refine(bench):
 
 
 def screen(bench):
-    """On a copy, since a project remembers its scans' checksums."""
-    for count in (1, 5):
-        made = bench.made("project", count)
-        shutil.rmtree(copy := made / "copy", ignore_errors=True)
-        shutil.copytree(made / "project", copy)
-        title = (
-            f"`screen --checks-only` with its report, {count} of 512\N{MULTIPLICATION SIGN}512\N{MULTIPLICATION SIGN}87"
-        )
-        bench.time(title, "screen", copy, "-o", bench.output, "--checks-only")
+    """Each run is the first on its project, which remembers its scans' checksums."""
+    for scan in ("hcc_011", "ircad_17", "kits_00000"):
+        seconds = {}
+        for count in (1, 6):  # The report draws every label of up to six cases.
+            title = f"`screen --checks-only` with its report, {count} of {scan}"
+            project = bench.unused_project("project", count, scan)
+            seconds[count] = bench.time(title, "screen", project, "-o", bench.output, "--checks-only").cpu_seconds
+        row(f"Each further {scan}", f"{(seconds[6] - seconds[1]) / 5:.2f} s", "")
 
 
 def noise(bench):
