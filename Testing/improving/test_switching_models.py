@@ -9,11 +9,12 @@ import pytest
 import abdomenct
 from abdomenct import AbdomenCTError, Progress, UsageError
 from abdomenct.core.progress import MUTED
-from abdomenct.project import revisions
+from abdomenct.project import history
 from abdomenct.project.autosaves import Autosave, note_opened
 from abdomenct.project.claims import ClaimedError
 from abdomenct.project.current_model import Choice, add_choice, current_model, latest_choice
-from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project.history import OvertakenError
+from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.project.untouched import replace_draft
 from support.nnunet_models import tiny_plans, write_model
 from support.noise import noise_labels, noise_scan
@@ -92,14 +93,14 @@ def test_a_touched_draft_stays_even_if_it_is_touched_while_the_new_one_is_writte
 ):
     case = small_project(tmp_path, "", "a").case("a")
     case.history.save(DRAFT, LABELS)
-    write_labels = revisions.write_labels
+    write_labels = history.write_labels
 
     def touch_and_write(*arguments):
-        monkeypatch.setattr(revisions, "write_labels", write_labels)
+        monkeypatch.setattr(history, "write_labels", write_labels)
         TOUCHES[touch](case)
         write_labels(*arguments)
 
-    monkeypatch.setattr(revisions, "write_labels", touch_and_write) if is_late else TOUCHES[touch](case)
+    monkeypatch.setattr(history, "write_labels", touch_and_write) if is_late else TOUCHES[touch](case)
     needs_claim = touch in ("a colleague's claim", "one's own open case", "a crash", "work on another computer")
     with pytest.raises(ClaimedError if is_late and needs_claim else OvertakenError):  # Nobody can open it meanwhile.
         replace_draft(case, replace(DRAFT, model="new"), LABELS, 1)

@@ -14,8 +14,9 @@ import pytest
 from abdomenct import Progress, Source, add_cases, open_project, project_status
 from abdomenct.project import claims
 from abdomenct.project.claims import ClaimedError
+from abdomenct.project.history import OvertakenError
 from abdomenct.project.pinned import pin
-from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State
 from support.noise import noise_labels, noise_scan
 from support.projects import ORGANS, edit, small_project
 

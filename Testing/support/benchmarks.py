@@ -10,8 +10,8 @@ import numpy as np
 import abdomenct
 from abdomenct import Volume
 from abdomenct.core.files import write_volume
+from abdomenct.project.history import History
 from abdomenct.project.project import Case
-from abdomenct.project.revisions import History
 from abdomenct.training.presets import PRESETS
 from support.noise import grid
 

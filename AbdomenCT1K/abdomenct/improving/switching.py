@@ -12,8 +12,9 @@ from abdomenct.inference.draft_project import draft_project
 from abdomenct.models.in_project import model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.project.current_model import Choice, ProjectModel, add_choice, earlier_choice, latest_choice, read_choice
+from abdomenct.project.history import OvertakenError
 from abdomenct.project.project import Case, Project, current_person, included_cases, open_project, whole_cases
-from abdomenct.project.revisions import OvertakenError, Revision
+from abdomenct.project.revisions import Revision
 from abdomenct.project.untouched import only_drafts, replace_draft
 
 

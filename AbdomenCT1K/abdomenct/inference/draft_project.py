@@ -23,8 +23,9 @@ from abdomenct.models.in_project import model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 from abdomenct.project.current_model import current_model_source
+from abdomenct.project.history import OvertakenError
 from abdomenct.project.project import Case, current_person, included_cases, open_project
-from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.project.uncertainties import keep_uncertainty
 from abdomenct.project.untouched import only_drafts, replace_draft, why_kept
 

@@ -10,11 +10,12 @@ from abdomenct.core.progress import keeps_warnings
 from abdomenct.core.request import called_with
 from abdomenct.core.scheme import LabelScheme, is_sparse
 from abdomenct.core.volume import Volume
+from abdomenct.project.history import OvertakenError
 from abdomenct.project.origins import OrganOrigin, Origin, labelled_organs, share_of_model
 from abdomenct.project.project import Case, Outcome, current_person, included_cases, open_project
 from abdomenct.project.rater_requests import CONSENSUS_METHODS, ConsensusRequest
 from abdomenct.project.readings import Reading, Readings, consensus_in
-from abdomenct.project.revisions import OvertakenError, Revision, State
+from abdomenct.project.revisions import Revision, State
 from abdomenct.project.untouched import add_to_labels, why_busy
 
 TIE_RULE = (

@@ -9,9 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.atomic import check_still_there, folder_aside, sync_folder
+from abdomenct.core.files.atomic import check_still_there, commit_folder, folder_aside
 from abdomenct.core.files.records import PROJECT_FILE, parse_record, read_record, write_record
-from abdomenct.core.renaming import rename
 from abdomenct.project.damage import names_in
 from abdomenct.project.project import Project
 from abdomenct.project.team_records import TeamRecord
@@ -88,20 +87,14 @@ def add_choice(project: Project, choice: Choice, latest_seen: Choice | None) -> 
     check_still_there(project.folder / PROJECT_FILE)
     with folder_aside(folder) as partial:
         write_record(partial / _CHOICE_FILE, FORMAT_VERSION, asdict(choice))
-        sync_folder(partial)
-        try:
-            rename(partial, folder)
-        except OSError as error:
-            if not folder.exists():
-                raise
-            rival = read_choice(project, choice.number)
-            if rival.model != choice.model:
-                raise AbdomenCTError(
-                    f"{rival.author} changed the model of {project.folder} meanwhile; look at it, and choose again."
-                ) from error
-            return rival
-    sync_folder(folder.parent)
-    return choice
+        if commit_folder(partial, folder):
+            return choice
+    rival = read_choice(project, choice.number)
+    if rival.model != choice.model:
+        raise AbdomenCTError(
+            f"{rival.author} changed the model of {project.folder} meanwhile; look at it, and choose again."
+        )
+    return rival
 
 
 def _choices_folder(project: Project) -> Path:

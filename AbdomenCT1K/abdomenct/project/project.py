@@ -32,7 +32,7 @@ from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project import damage
 from abdomenct.project.claims import Claim, claimed_by, take_claim
 from abdomenct.project.damage import BACKUP_FILE, CASE_FILE, FINGERPRINT_FILE, DamagedCaseError
-from abdomenct.project.revisions import Depth, History
+from abdomenct.project.history import Depth, History
 from abdomenct.project.schemes import Schemes
 from abdomenct.project.team_records import Exclusion, TeamRecords
 

@@ -18,8 +18,9 @@ from abdomenct.core.progress import Progress
 from abdomenct.core.volume import Volume
 from abdomenct.project import damage
 from abdomenct.project.claims import ClaimedError
+from abdomenct.project.history import Depth
 from abdomenct.project.project import Case
-from abdomenct.project.revisions import FINISHED_STATES, Depth, Revision, lineage
+from abdomenct.project.revisions import FINISHED_STATES, Revision, lineage
 from abdomenct.project.team_records import Exclusion, Rater, TeamRecords, Unblinding, one_line, read_team_record
 
 STALE_CONSENSUS = "Its readings have changed since its consensus; 'abdomenct project consensus' makes a new one."

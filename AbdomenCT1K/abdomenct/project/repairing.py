@@ -16,9 +16,10 @@ from abdomenct.core.progress import NO_LISTENER, Progress, keeps_warnings
 from abdomenct.core.renaming import rename
 from abdomenct.core.volume import GeometryError, Volume
 from abdomenct.project.damage import CASE_FILE, READING_FILE, READINGS, SET_ASIDE, reading_keys, stray_readings
+from abdomenct.project.history import scheme_of_revision
 from abdomenct.project.project import Case, Outcome, current_person, open_project
 from abdomenct.project.readings import Readings, ReadingState
-from abdomenct.project.revisions import Origin, Revision, State, scheme_of_revision
+from abdomenct.project.revisions import Origin, Revision, State
 from abdomenct.project.team_records import Exclusion, kind_of_file, write_team_record
 
 

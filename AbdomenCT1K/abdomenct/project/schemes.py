@@ -11,9 +11,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.atomic import check_still_there, folder_aside, sync_folder
+from abdomenct.core.files.atomic import check_still_there, commit_folder, folder_aside
 from abdomenct.core.files.records import PROJECT_FILE, NewerFormatError, parse_record, read_record, write_record
-from abdomenct.core.renaming import rename
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.scheme_conversion import Conversion
 from abdomenct.project.damage import names_in
@@ -90,16 +89,10 @@ class Schemes:
         check_still_there(self.project_folder / PROJECT_FILE)
         with folder_aside(folder) as partial:
             write_record(partial / _CHANGE_FILE, FORMAT_VERSION, asdict(change) | {"scheme": change.scheme.to_json()})
-            sync_folder(partial)
-            try:
-                rename(partial, folder)
-            except OSError as error:
-                if not folder.exists():
-                    raise
+            if not commit_folder(partial, folder):
                 raise AbdomenCTError(
                     f"Someone changed the scheme of {self.project_folder} meanwhile; look at it, and try again."
-                ) from error
-        sync_folder(folder.parent)
+                )
 
     def conversion_from(self, identifier: str) -> Conversion:
         """To the current scheme. One that is later is refused: saved again, its labels would lack the new organs."""

@@ -7,8 +7,9 @@ from abdomenct.core.volume import Volume
 from abdomenct.project.autosaves import autosaves_of, is_open_or_unsaved_elsewhere
 from abdomenct.project.claims import ClaimedError, unreleased_by
 from abdomenct.project.damage import CLAIMS
+from abdomenct.project.history import OvertakenError
 from abdomenct.project.project import Case
-from abdomenct.project.revisions import Origin, OvertakenError, Revision, State
+from abdomenct.project.revisions import Origin, Revision, State
 
 _CLAIMANT = "Redrafting"  # Not the person's name, which would take over the claim of their own open case.
 

@@ -10,8 +10,9 @@ from abdomenct.core.files.merging import Warn, describe_overlap, is_small_overla
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import Array, GeometryError, Volume
+from abdomenct.project.history import History
 from abdomenct.project.origins import Origin, labelled_organs, share_of_model
-from abdomenct.project.revisions import FINISHED_STATES, History, Revision, State, before_added_organs
+from abdomenct.project.revisions import FINISHED_STATES, Revision, State, before_added_organs
 
 _LEAST_FINISHED_FIRST = (State.SENT_BACK, State.IN_PROGRESS, State.SUBMITTED, State.APPROVED)
 _WORKED_ON = "has been worked on, so it keeps its own labels"

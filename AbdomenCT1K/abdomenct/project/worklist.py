@@ -11,8 +11,9 @@ from abdomenct.core.errors import AbdomenCTError, describe, legible
 from abdomenct.core.files.names import cell_key
 from abdomenct.core.files.records import read_cache
 from abdomenct.project.autosaves import autosaves_of, cases_with_autosaves
+from abdomenct.project.history import Depth
 from abdomenct.project.project import Case, Project
-from abdomenct.project.revisions import Depth, State
+from abdomenct.project.revisions import State
 from abdomenct.project.standing import EXCLUDED, Need, Stage, Standing, is_among
 
 ASSIGNED_TO = "Assigned to"

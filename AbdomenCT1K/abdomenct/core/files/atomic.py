@@ -97,6 +97,22 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         rename(partial, path)
 
 
+def commit_folder(partial: Path, path: Path) -> bool:
+    """Renames a filled folder, unless another writer has taken ``path``.
+
+    Renaming a folder onto a full one fails on every file system, network shares included, so no lock is needed.
+    """
+    sync_folder(partial)
+    try:
+        rename(partial, path)
+    except OSError:
+        if not path.exists():
+            raise
+        return False
+    sync_folder(path.parent)
+    return True
+
+
 def _sync_file(path: Path) -> None:
     with path.open("rb+") as written:  # Windows syncs only a file that is open for writing.
         os.fsync(written.fileno())
