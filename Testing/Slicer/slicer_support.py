@@ -6,6 +6,7 @@ import tempfile
 import time
 import unittest
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 import qt
@@ -43,6 +44,10 @@ def press(notice, text):
     button.click()
 
 
+def press_return(widget):
+    qt.QApplication.sendEvent(widget, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_Return, qt.Qt.NoModifier))
+
+
 class PanelTest(unittest.TestCase):
     _answerers = ()  # The last one has the word.
 
@@ -78,32 +83,70 @@ class PanelTest(unittest.TestCase):
         slicer.app.processEvents()
 
     @contextmanager
+    def on_dialogs(self, act):
+        """Calls ``act`` with the dialog that is open, again and again until it closes."""
+        timer = qt.QTimer()
+
+        def look():
+            dialog = qt.QApplication.activeModalWidget()
+            if self._answerers[-1] is timer and dialog and not dialog.inherits("QProgressDialog"):  # It asks nothing.
+                act(dialog)
+
+        self._answerers = (*self._answerers, timer)
+        timer.timeout.connect(look)
+        timer.start(50)
+        try:
+            yield
+        finally:
+            timer.stop()
+            self._answerers = self._answerers[:-1]
+
+    @contextmanager
+    def on_one_dialog(self, fill, confirm, picture=""):
+        """Exactly one must open, whose parts do not overlap, and ``confirm`` must close it."""
+        overlaps = []
+
+        def answer(dialog):
+            parts = [part.geometry for part in dialog.children() if part.isWidgetType() and part.visible]
+            overlaps.append(any(first.intersects(second) for first, second in combinations(parts, 2)))
+            if len(overlaps) > 1:
+                dialog.reject()
+                return
+            fill(dialog)
+            if picture and (folder := os.environ.get("ABDOMENCT_SCREENSHOTS")):
+                dialog.grab().save(str(Path(folder, f"{picture}.png")))
+            confirm(dialog)
+
+        with self.on_dialogs(answer):
+            yield
+        self.assertEqual(overlaps, [False], "one dialog must open, with no overlap")
+
+    def choosing_file(self, path):
+        def choose(dialog):
+            dialog.findChild(qt.QLineEdit, "fileNameEdit").text = str(path)
+            dialog.accept()
+
+        return self.on_dialogs(choose)
+
+    @contextmanager
     def answering(self, *answers, past_checks=False):
         """Clicks these buttons in the dialogs that open. Yields a list of what the dialogs said.
 
         ``past_checks`` submits whatever the quick checks say, as they rightly do of dots painted anywhere.
         """
-        asked, waiting, timer = [], list(answers), qt.QTimer()
-        self._answerers = (*self._answerers, timer)
+        asked, waiting = [], list(answers)
 
-        def answer():
-            dialog = qt.QApplication.activeModalWidget()
-            if self._answerers[-1] is timer and dialog and not dialog.inherits("QProgressDialog"):  # It asks nothing.
-                if past_checks and dialog.text.startswith("Before you submit"):
-                    wanted = "Submit anyway"
-                else:
-                    asked.append(dialog.text)
-                    wanted = waiting.pop(0) if waiting else None
-                buttons = [button for button in dialog.buttons() if button.text.replace("&", "") == wanted]
-                buttons[0].click() if buttons else dialog.reject()
+        def answer(dialog):
+            if past_checks and dialog.text.startswith("Before you submit"):
+                wanted = "Submit anyway"
+            else:
+                asked.append(dialog.text)
+                wanted = waiting.pop(0) if waiting else None
+            buttons = [button for button in dialog.buttons() if button.text.replace("&", "") == wanted]
+            buttons[0].click() if buttons else dialog.reject()
 
-        timer.timeout.connect(answer)
-        timer.start(50)
-        try:
+        with self.on_dialogs(answer):
             yield asked
-        finally:
-            timer.stop()
-            self._answerers = self._answerers[:-1]
         self.assertEqual(len(asked), len(answers), asked)
 
     def open_panel(self, module):

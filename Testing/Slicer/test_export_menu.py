@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pydicom
@@ -20,17 +19,10 @@ from support.screening import abdomen, project_of
 
 def export(test, panel, name, path):
     """Through the menu's entry and its file dialog."""
-
-    def choose():
-        dialog = slicer.app.activeModalWidget()
-        dialog.findChild(qt.QLineEdit, "fileNameEdit").text = str(path)
-        dialog.accept()
-
     qt.QCoreApplication.setAttribute(qt.Qt.AA_DontUseNativeDialogs)
     panel.export_menu.job_view.forget_outcome()
     panel.export_menu.menu.aboutToShow()
-    qt.QTimer.singleShot(0, choose)
-    with mock.patch.object(test, "_answerers", (None,)):  # They would dismiss the dialog.
+    with test.choosing_file(path):
         panel.export_menu.items[name].trigger()
     test.wait_until(lambda: not panel.export_menu.job_view.busy)
     test.assertIn("Wrote", panel.export_menu.job_view.status_label.text)

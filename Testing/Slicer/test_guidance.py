@@ -3,7 +3,6 @@
 import gc
 import os
 import shutil
-from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -50,21 +49,6 @@ class GuidanceTest(WorkspaceTest):
         self.assertTrue(node.GetSegmentation().GetSegment(self.editor.currentSegmentID()))
         self.assertTrue(self.editor.activeEffect())
         self.assertIs(self.segment_panel.tabs.current, self.segment_panel.editor_box.layout.options)
-
-    @contextmanager
-    def choosing_file(self, path):
-        def choose():
-            if dialog := qt.QApplication.activeModalWidget():
-                dialog.findChild(qt.QLineEdit, "fileNameEdit").text = str(path)
-                dialog.accept()
-
-        timer = qt.QTimer()
-        timer.timeout.connect(choose)
-        timer.start(50)
-        self._answerers = (*self._answerers, timer)
-        yield
-        self._answerers = self._answerers[:-1]
-        timer.stop()
 
     def fail_to_download(self):
         self.box.volume_selector.setCurrentNode(add_volume(slicer.mrmlScene, abdomen(step=2)[0]))

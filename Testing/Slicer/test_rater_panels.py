@@ -1,9 +1,6 @@
 """One case through two blind readings, a consensus and approval, with the mouse and the keys."""
 
-import os
 import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import qt
@@ -29,32 +26,12 @@ class RatersTest(WorkspaceTest):
         [item] = [item for item in self.panel.worklist_box.team_button.menu().actions() if item.text.startswith(text)]
         return item
 
-    @contextmanager
     def filling_in(self, confirm, fill=lambda dialog: None):
-        """The one dialog that opens."""
-        seen, timer = [], qt.QTimer()
-        self._answerers = (*self._answerers, timer)
+        def click(dialog):
+            buttons = dialog.findChildren(qt.QPushButton)
+            next(button for button in buttons if button.text.replace("&", "") == confirm).click()
 
-        def answer():
-            if dialog := qt.QApplication.activeModalWidget():
-                seen.append(dialog)
-                if len(seen) > 1:
-                    dialog.reject()
-                    return
-                fill(dialog)
-                if folder := os.environ.get("ABDOMENCT_SCREENSHOTS"):
-                    dialog.grab().save(str(Path(folder, f"raters-{confirm}.png")))
-                buttons = dialog.findChildren(qt.QPushButton)
-                next(button for button in buttons if button.text.replace("&", "") == confirm).click()
-
-        timer.timeout.connect(answer)
-        timer.start(50)
-        try:
-            yield
-        finally:
-            timer.stop()
-            self._answerers = self._answerers[:-1]
-        self.assertEqual(len(seen), 1)
+        return self.on_one_dialog(fill, click, f"raters-{confirm}")
 
     def beside(self, value, axis_side):
         """A voxel at the edge of an organ, on its middle slice, and its place."""

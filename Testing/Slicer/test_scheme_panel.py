@@ -1,14 +1,11 @@
 """Changing a project's label scheme from its panel."""
 
-import os
 from contextlib import contextmanager
-from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import qt
 from slicer_mouse import click_widget
-from slicer_support import WorkspaceTest
+from slicer_support import WorkspaceTest, press_return
 
 from abdomenct.project.revisions import State
 from support.screening import abdomen, project_of
@@ -18,31 +15,16 @@ class SchemeTest(WorkspaceTest):
     @contextmanager
     def choosing(self, name, drop=False):
         """Types the name into the dialog that opens, and presses Return. Yields a list of what it then showed."""
-        shown, timer = [], qt.QTimer()
-        self._answerers = (*self._answerers, timer)
+        shown = []
 
-        def answer():
-            if dialog := qt.QApplication.activeModalWidget():
-                if shown:
-                    dialog.reject()
-                    return
-                (edit := dialog.findChild(qt.QLineEdit)).selectAll()
-                qt.QApplication.sendEvent(edit, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_A, qt.Qt.NoModifier, name))
-                shown.append(dialog.findChild(qt.QPlainTextEdit).plainText)
-                parts = [part.geometry for part in dialog.children() if part.isWidgetType()]
-                shown.extend("overlap" for first, second in combinations(parts, 2) if first.intersects(second))
-                dialog.findChild(qt.QCheckBox).checked = drop
-                if folder := os.environ.get("ABDOMENCT_SCREENSHOTS"):
-                    dialog.grab().save(str(Path(folder, f"scheme-{name}.png")))
-                qt.QApplication.sendEvent(edit, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_Return, qt.Qt.NoModifier))
+        def fill(dialog):
+            (edit := dialog.findChild(qt.QLineEdit)).selectAll()
+            qt.QApplication.sendEvent(edit, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_A, qt.Qt.NoModifier, name))
+            shown.append(dialog.findChild(qt.QPlainTextEdit).plainText)
+            dialog.findChild(qt.QCheckBox).checked = drop
 
-        timer.timeout.connect(answer)
-        timer.start(50)
-        try:
+        with self.on_one_dialog(fill, lambda dialog: press_return(dialog.findChild(qt.QLineEdit)), f"scheme-{name}"):
             yield shown
-        finally:
-            timer.stop()
-            self._answerers = self._answerers[:-1]
 
     def change_to(self, name, drop=False):
         self.open_panel("AbdomenCT1K")
@@ -50,7 +32,6 @@ class SchemeTest(WorkspaceTest):
         with self.choosing(name, drop) as shown:
             box.scheme_item.trigger()
         self.wait_until(lambda: not box.job_view.busy)
-        self.assertNotIn("overlap", shown)
         return shown[0], self.workspace.worklist.project.scheme.name
 
     def test_a_scheme_grows_under_an_open_case_and_loses_labels_only_when_told_to(self):

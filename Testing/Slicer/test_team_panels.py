@@ -1,16 +1,13 @@
 """A team's work from the keyboard and the panels."""
 
-import os
 import subprocess
 from contextlib import contextmanager
-from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import qt
 import slicer
 from slicer_mouse import hover, press_key, show
-from slicer_support import BATCH, WorkspaceTest, slicer_command
+from slicer_support import BATCH, WorkspaceTest, press_return, slicer_command
 
 from abdomenct import Source, assign_cases, init_project, list_notes, project_status
 from abdomenct.core.files import write_volume
@@ -39,37 +36,20 @@ class TeamTest(WorkspaceTest):
     @contextmanager
     def typing(self, text, tick=(), picture=""):
         """Fills in the one dialog that opens, and presses Return. Yields a list of its labels and cells."""
-        shown, timer = [], qt.QTimer()
-        self._answerers = (*self._answerers, timer)
+        shown = []
 
-        def answer():
-            if dialog := qt.QApplication.activeModalWidget():
-                if shown:
-                    dialog.reject()
-                    return
-                shown.extend(label.text for label in dialog.findChildren(qt.QLabel))
-                for table in dialog.findChildren(qt.QTableWidget):
-                    rows, columns = range(table.rowCount), range(table.columnCount)
-                    shown.extend([table.item(row, column).text() for column in columns] for row in rows)
-                parts = [part.geometry for part in dialog.children() if part.isWidgetType()]
-                shown.extend("overlap" for first, second in combinations(parts, 2) if first.intersects(second))
-                for name in tick:
-                    dialog.findChild(qt.QListWidget).findItems(name, qt.Qt.MatchExactly)[0].setCheckState(qt.Qt.Checked)
-                for edit in dialog.findChildren(qt.QLineEdit):
-                    edit.text = text
-                if picture and (folder := os.environ.get("ABDOMENCT_SCREENSHOTS")):
-                    dialog.grab().save(str(Path(folder, f"{picture}.png")))
-                qt.QApplication.sendEvent(dialog, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_Return, qt.Qt.NoModifier))
+        def fill(dialog):
+            shown.extend(label.text for label in dialog.findChildren(qt.QLabel))
+            for table in dialog.findChildren(qt.QTableWidget):
+                rows, columns = range(table.rowCount), range(table.columnCount)
+                shown.extend([table.item(row, column).text() for column in columns] for row in rows)
+            for name in tick:
+                dialog.findChild(qt.QListWidget).findItems(name, qt.Qt.MatchExactly)[0].setCheckState(qt.Qt.Checked)
+            for edit in dialog.findChildren(qt.QLineEdit):
+                edit.text = text
 
-        timer.timeout.connect(answer)
-        timer.start(50)
-        try:
+        with self.on_one_dialog(fill, press_return, picture):
             yield shown
-        finally:
-            timer.stop()
-            self._answerers = self._answerers[:-1]
-        self.assertTrue(shown, "no dialog opened")
-        self.assertNotIn("overlap", shown)
 
     def choose(self, text):
         [item] = [item for item in self.panel.worklist_box.team_button.menu().actions() if item.text.startswith(text)]
