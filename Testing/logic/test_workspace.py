@@ -12,6 +12,7 @@ from abdomenct.inference.requests import DraftSettings
 from abdomenct.project.revisions import State
 from abdomenct.project.worklist import View, Worklist
 from AbdomenCT1KLib.logic import session as session_module
+from AbdomenCT1KLib.logic import work_clock
 from AbdomenCT1KLib.logic.job import Command, ProcessJob
 from AbdomenCT1KLib.logic.scene import add_volume
 from AbdomenCT1KLib.logic.work import ThreadJob
@@ -160,7 +161,7 @@ def test_drafting_ahead_starts_no_download(workspace, engine):
 
 def test_time_counts_while_someone_works_and_not_over_a_break(workspace, monkeypatch):
     clock = SimpleNamespace(now_s=0.0)
-    monkeypatch.setattr(session_module, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr(work_clock, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     session = workspace.open_case("case_11")
     for clock.now_s in range(0, 3600, 10):
         if clock.now_s <= 100:

@@ -21,7 +21,6 @@ from abdomenct.project.claims import RENEWAL_S, Claim
 from abdomenct.project.first_drafts import keep_first_draft
 from abdomenct.project.missing_organs import Addition, add_organs, missing_organs
 from abdomenct.project.origins import labelled_organs
-from abdomenct.project.project import Case
 from abdomenct.project.raters import take_over_unsaved_work
 from abdomenct.project.readings import Reading, Readings, consensus_in
 from abdomenct.project.revisions import FINISHED_STATES, Origin, Revision, State, lineage
@@ -30,13 +29,14 @@ from abdomenct.screening.places.place import Place
 from AbdomenCT1KLib.logic.autosaver import Autosaver
 from AbdomenCT1KLib.logic.case_notes import CaseNotes, NotePlace
 from AbdomenCT1KLib.logic.case_scene import CaseScene
+from AbdomenCT1KLib.logic.loaded_case import LoadedCase
 from AbdomenCT1KLib.logic.organ_origins import DraftedOrgans, drafted_organs, with_organ_origins
 from AbdomenCT1KLib.logic.saved_state import SavedState
 from AbdomenCT1KLib.logic.scene import Scene, as_shown, nodes_of_class
 from AbdomenCT1KLib.logic.segments import clicks_of, edit_stamp
 from AbdomenCT1KLib.logic.unsaved_work import in_current_scheme
+from AbdomenCT1KLib.logic.work_clock import WorkClock
 
-_IDLE_AFTER_S = 120  # Longer without an edit or a move of the views is a break, not work.
 _UNWRITABLE = "Nothing can be written to the project's folder. Any edit is kept on this computer."
 _NEW_SCHEME = "The project's label scheme has changed. Your work is kept; open the case again to use the new one."
 _WITHDRAWN = "Your reading has been withdrawn. It is kept, but counts only if you are given the case again."
@@ -45,25 +45,6 @@ _CHANGE_STYLES = (
     SegmentStyle(REMOVED, "removed", fractions(REMOVED_RGB)),
     SegmentStyle(RELABELLED, "added from another organ", fractions(ADDED_RGB)),
 )
-
-
-@dataclass(frozen=True)
-class LoadedCase:
-    """What takes time to read. It needs no scene, so it can be read ahead on a thread."""
-
-    case: Case
-    scan: Volume
-    revisions: list[Revision]
-    labels: Volume
-
-    @classmethod
-    def read(cls, case: Case, earlier: "LoadedCase | None" = None) -> "LoadedCase":
-        revisions = case.history.all()
-        if earlier and earlier.case == case and earlier.revisions == revisions:  # Not another rater's.
-            return earlier
-        scan = earlier.scan if earlier else case.read_scan_to_show()
-        empty = scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8))
-        return cls(case, scan, revisions, case.labels_on(scan, revisions[-1].number) if revisions else empty)
 
 
 @dataclass(frozen=True)
@@ -95,9 +76,8 @@ class Session:
         self.on_stored: Callable[[Revision], None] = lambda _revision: None  # Whoever drafts into the case sets it.
         self._unsaved_draft: Volume | None = None
         self._drafted_organs: DraftedOrgans = {}
-        self._seconds_spent = 0.0
-        self._ticked_at_s = self._active_at_s = self._renewed_at_s = time.monotonic()
-        self._activity: object = None
+        self._clock = WorkClock()
+        self._renewed_at_s = time.monotonic()
         self._claim_problem = "" if claim else _UNWRITABLE
         self._project_change = ""
         self._show(loaded)
@@ -299,7 +279,7 @@ class Session:
         self._parent = unsaved.parent  # So that anyone's save since then counts as a collision.
         self._model, self._draft_fingerprint = unsaved.model, unsaved.draft_fingerprint
         self._drafted_organs = dict(unsaved.drafted_organs)
-        self._seconds_spent += unsaved.seconds_spent
+        self._clock.seconds += unsaved.seconds_spent
         self._autosaver.adopt(autosave)
         self.recoverable.remove(autosave)
 
@@ -330,11 +310,7 @@ class Session:
         """Call often. It counts the time spent, autosaves and renews the claim."""
         now_s, stamp = time.monotonic(), edit_stamp(self.nodes.segmentation_node)
         views = nodes_of_class(self.nodes.scene, "vtkMRMLSliceNode")
-        if (activity := (stamp, [view.GetMTime() for view in views])) != self._activity:
-            self._activity, self._active_at_s = activity, now_s
-        if max(now_s - self._active_at_s, now_s - self._ticked_at_s) < _IDLE_AFTER_S:
-            self._seconds_spent += now_s - self._ticked_at_s
-        self._ticked_at_s = now_s
+        self._clock.tick((stamp, [view.GetMTime() for view in views]))
         self._autosaver.tick(stamp if self.is_modified else None)
         if now_s - self._renewed_at_s > RENEWAL_S:
             self._renewed_at_s = now_s
@@ -386,7 +362,7 @@ class Session:
     def _unsaved(self) -> Unsaved:
         draft = self._model, self._draft_fingerprint, dict(self._drafted_organs)
         scheme = self.case.project.schemes.identifier
-        return Unsaved(self.nodes.drawing(), self.person, self._parent, self._seconds_spent, *draft, scheme=scheme)
+        return Unsaved(self.nodes.drawing(), self.person, self._parent, self._clock.seconds, *draft, scheme=scheme)
 
     def _note_draft(self, drafted: Volume, organs: Collection[Organ], model: str, notes: str) -> None:
         self._model, self._draft_fingerprint = model, drafted.fingerprint()
@@ -410,7 +386,7 @@ class Session:
 
     def _revision_of(self, labels: Volume, unchanged: bool, annotated: list[str]) -> Revision:
         model_fingerprint = self.revision.model_fingerprint if self.revision and not self._draft_fingerprint else ""
-        source, seconds_spent = (self._model, model_fingerprint), round(self._seconds_spent, 1)
+        source, seconds_spent = (self._model, model_fingerprint), round(self._clock.seconds, 1)
         revision = Revision(self.person, self.state, Origin.EDITED, annotated, self._parent, *source, seconds_spent)
         if unchanged and self.revision:
             return revision.with_origins_of(self.revision)
@@ -448,7 +424,7 @@ class Session:
         if draft and is_corrected and draft.fingerprint() == self._draft_fingerprint:
             keep_first_draft(self.case, stored, draft)
         self._draft_notes, self._saved_clicks = "", clicks_of(self.nodes.segmentation_node)
-        self._parent, self.saved_labels, self._seconds_spent = stored.number, labels, 0.0
+        self._parent, self.saved_labels, self._clock.seconds = stored.number, labels, 0.0
         self.on_stored(stored)
         return stored
 

@@ -17,9 +17,10 @@ from abdomenct.project.standing import EXCLUDED, Need
 from abdomenct.project.worklist import Worklist
 from AbdomenCT1KLib.logic.engine import Engine
 from AbdomenCT1KLib.logic.job import ProcessJob
+from AbdomenCT1KLib.logic.loaded_case import LoadedCase
 from AbdomenCT1KLib.logic.project_jobs import start_drafting
 from AbdomenCT1KLib.logic.scene import Scene
-from AbdomenCT1KLib.logic.session import LoadedCase, Session
+from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 
 _DRAFT_AHEAD = 3

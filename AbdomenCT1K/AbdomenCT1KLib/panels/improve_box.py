@@ -176,10 +176,8 @@ class ImproveBox:
         self.table.setFixedHeight(sum(heights) + 2 * self.table.frameWidth)
 
     def _list_models(self) -> None:
-        typed, names = self.model_selector.currentText, [model.name for model in drafting_models()]
-        self.model_selector.clear()
-        self.model_selector.addItems(list(dict.fromkeys([*kept_model_names(self._project), *names, NO_MODEL])))
-        self.model_selector.setEditText(typed)
+        names = [model.name for model in drafting_models()]
+        ui.refill(self.model_selector, [*kept_model_names(self._project), *names, NO_MODEL])
 
     def _request(self) -> ImproveModelRequest:
         return ImproveModelRequest(self._project.folder, self.epochs_box.value or None, draft_settings().device)

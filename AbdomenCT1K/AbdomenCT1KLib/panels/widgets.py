@@ -138,6 +138,14 @@ def selector(tool_tip: str, items: Iterable[tuple[str, str]] = ()) -> qt.QComboB
     return made
 
 
+def refill(box: qt.QComboBox, texts: Iterable[str]) -> None:
+    """Keeps what was typed or chosen."""
+    typed = box.currentText
+    box.clear()
+    box.addItems(list(dict.fromkeys(texts)))
+    box.setCurrentText(typed)
+
+
 def device_selector() -> qt.QComboBox:
     return selector(_("What runs the networks. With auto, a GPU if there is one."), [(name, name) for name in DEVICES])
 

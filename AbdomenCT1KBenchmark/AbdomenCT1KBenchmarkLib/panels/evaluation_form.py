@@ -113,10 +113,7 @@ class EvaluationForm:
         with reported_to(lambda _message: None):  # The command's field says what is wrong with the project.
             models, splits = models_and_splits(self._project())
         for selector, names in zip((*self.model_selectors, self.split_selector), (models, models, splits), strict=True):
-            typed = selector.currentText
-            selector.clear()
-            selector.addItems(["", *names] if selector.editable else names)
-            selector.setCurrentText(typed)
+            ui.refill(selector, ["", *names] if selector.editable else names)
 
     def update(self) -> None:
         on_project = bool(self.kind_selector.currentData)

@@ -86,10 +86,7 @@ class TrainingForm:
     def list_models(self) -> None:
         names = ["", *(model.name for model in list_models())]
         for model_selector in (self.start_selector, self.teacher_selector):
-            typed = model_selector.currentText
-            model_selector.clear()
-            model_selector.addItems(names)
-            model_selector.setEditText(typed)
+            ui.refill(model_selector, names)
 
     def update(self) -> None:
         self.start_button.enabled = not self.job_view.busy

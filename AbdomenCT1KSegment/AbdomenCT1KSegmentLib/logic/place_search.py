@@ -14,9 +14,10 @@ from abdomenct.project.revisions import Revision
 from abdomenct.project.uncertainties import keep_uncertainty, kept_uncertainty
 from abdomenct.screening.places.search import Found, places_to_check
 from abdomenct.screening.verdicts import is_marked_right, label_digest
+from AbdomenCT1KLib.logic.loaded_case import LoadedCase
 from AbdomenCT1KLib.logic.scene import Node, as_shown
 from AbdomenCT1KLib.logic.segments import draft_key, set_draft_key
-from AbdomenCT1KLib.logic.session import LoadedCase, Session
+from AbdomenCT1KLib.logic.session import Session
 from AbdomenCT1KLib.logic.work import ThreadJob
 from AbdomenCT1KLib.logic.workspace import Workspace
 
