@@ -47,6 +47,7 @@ def is_sparse(labels_kji: Array) -> bool:
     return bool(labels_kji.max() == NOT_ANNOTATED)
 
 
+@functools.lru_cache(4096)  # Every file and segment is looked up among all names and synonyms.
 def name_key(name: str) -> frozenset[str]:
     """What ``kidney_left``, ``Left kidney`` and ``LeftKidney`` have in common."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z]|tumou?r|lesion)", " ", name).casefold())

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
+from abdomenct.core.deferred import sitk
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files import dicom, itk, nifti
 from abdomenct.core.files.dicom.headers import read_header

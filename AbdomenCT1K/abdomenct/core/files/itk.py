@@ -1,5 +1,7 @@
 """NRRD and MetaImage through SimpleITK."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -10,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
+from abdomenct.core.deferred import sitk
 from abdomenct.core.errors import is_out_of_memory, legible
 from abdomenct.core.files.atomic import library_writing
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count

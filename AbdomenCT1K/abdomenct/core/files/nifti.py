@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
+from abdomenct.core.deferred import spatial
 from abdomenct.core.files.limits import CUT_SHORT, NO_ORIENTATION, UnreadableError, check_file_holds, check_voxel_count
 from abdomenct.core.volume import Array, Volume
 
@@ -91,7 +91,8 @@ def write_nifti(path: Path, volume: Volume, description: str = "") -> None:
     header["sform"], header["origin"] = volume.ijk_to_ras[:3], volume.ijk_to_ras[:3, 3]
     handedness = np.sign(np.linalg.det(volume.directions_ras))
     header["pixdim"] = (handedness, *volume.spacing_ijk_mm, 0, 0, 0, 0)
-    header["quaternion"] = Rotation.from_matrix(volume.directions_ras * (1, 1, handedness)).as_quat(canonical=True)[:3]
+    rotation = spatial.transform.Rotation.from_matrix(volume.directions_ras * (1, 1, handedness))
+    header["quaternion"] = rotation.as_quat(canonical=True)[:3]
     with (
         path.open("wb") as file,
         FastGzipFile("", "wb", 3, file, mtime=0) if path.suffix.lower() == ".gz" else nullcontext(file) as stream,
@@ -169,6 +170,15 @@ def _ijk_to_ras(header: Any) -> Array:
 
 
 def _rotation_of(quaternion_bcd: Array) -> Array:
+    """By the NIfTI standard's formula, since importing scipy's takes as long as reading thirty label files."""
     bcd = np.nan_to_num(quaternion_bcd.astype(np.float64))
     rest = 1 - bcd @ bcd
-    return np.asarray(Rotation.from_quat([*bcd, math.sqrt(rest) if rest > 1e-7 else 0]).as_matrix())
+    b, c, d, a = *bcd, math.sqrt(rest) if rest > 1e-7 else 0
+    b, c, d, a = np.array([b, c, d, a]) / math.sqrt(b * b + c * c + d * d + a * a)
+    return np.array(
+        [
+            [b * b - c * c - d * d + a * a, 2 * (b * c - d * a), 2 * (b * d + c * a)],
+            [2 * (b * c + d * a), -b * b + c * c - d * d + a * a, 2 * (c * d - b * a)],
+            [2 * (b * d - c * a), 2 * (c * d + b * a), -b * b - c * c + d * d + a * a],
+        ]
+    )

@@ -8,8 +8,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.cases import name_without_ending
 from abdomenct.core.files.cases_table import read_cases_table
@@ -34,14 +32,15 @@ class Patients:
     @cached_property
     def groups(self) -> list[list[str]]:
         """Each patient's cases."""
-        sharing, groups = defaultdict(list), DisjointSet(self.keys)
+        sharing, groups = defaultdict(list), {case: {case} for case in self.keys}
         for case, keys in self.keys.items():
             for key in keys:
                 sharing[key].append(case)
-        for first, *others in (*sharing.values(), *self.copies):
-            for other in others:
-                groups.merge(first, other)
-        return sorted(sorted(cases) for cases in groups.subsets())
+        for cases in (*sharing.values(), *self.copies):
+            if not groups[cases[0]].issuperset(cases):
+                merged = set[str]().union(*(groups[case] for case in cases))
+                groups |= dict.fromkeys(merged, merged)
+        return sorted(sorted(cases) for cases in {id(cases): cases for cases in groups.values()}.values())
 
     @cached_property
     def group_of(self) -> dict[str, list[str]]:

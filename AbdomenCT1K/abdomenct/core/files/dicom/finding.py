@@ -1,5 +1,7 @@
 """Which scans and segmentations a folder of DICOM files holds, and what they are called."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -7,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pydicom
 
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.files.dicom.choosing import stack_at
 from abdomenct.core.files.dicom.folders import sort_folder
 from abdomenct.core.files.dicom.grid import heights_mm

@@ -1,5 +1,7 @@
 """What each DICOM file is, and where its slices lie."""
 
+from __future__ import annotations
+
 import functools
 import math
 import re
@@ -10,9 +12,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pydicom
-from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage, generate_uid
 
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset, stated_class
 from abdomenct.core.files.dicom_signature import SIGNATURE_BYTES, looks_like_dicom
 from abdomenct.core.files.limits import UnreadableError, check_voxel_count
@@ -20,9 +21,10 @@ from abdomenct.core.files.zips import into_zips, is_zip_folder
 from abdomenct.core.volume import Array
 
 MAX_SIDE_PIXELS = 4096
-_CT_CLASSES = (CTImageStorage, EnhancedCTImageStorage, LegacyConvertedEnhancedCTImageStorage)
-_LABEL_MAP_CLASS = "1.2.840.10008.5.1.4.1.1.66.7"
-_LABEL_CLASSES = (pydicom.uid.SegmentationStorage, _LABEL_MAP_CLASS, pydicom.uid.RTStructureSetStorage)
+_STORAGE = "1.2.840.10008.5.1.4.1.1"
+_CT_CLASSES = (f"{_STORAGE}.2", f"{_STORAGE}.2.1", f"{_STORAGE}.2.2")  # Classic, enhanced, and converted to enhanced.
+_STRUCTURE_SET_CLASS = f"{_STORAGE}.481.3"
+_LABEL_CLASSES = (f"{_STORAGE}.66.4", f"{_STORAGE}.66.7", _STRUCTURE_SET_CLASS)  # A DICOM-SEG of masks or a label map.
 _PROJECTIONS = {"MIP", "MINIP", "MIN IP", "VRT", "PROJECTION IMAGE", "SCREEN SAVE"}
 _REFORMATS = {"MPR", "REFORMATTED"}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -144,7 +146,7 @@ def is_segmentation(path: Path) -> bool:
 
 
 def is_structure_set(path: Path) -> bool:
-    return _class_of(path) == pydicom.uid.RTStructureSetStorage
+    return _class_of(path) == _STRUCTURE_SET_CLASS
 
 
 def _class_of(path: Path) -> str:
@@ -257,7 +259,7 @@ def _instance_uid(dataset: pydicom.FileDataset) -> str:
         if uid := _if_like(r"[!-Z^-~]{1,64}", stated or ""):
             return uid
     fields = ("SeriesInstanceUID", "InstanceNumber", "ImagePositionPatient")
-    return generate_uid(entropy_srcs=[ascii(str(dataset.get(keyword))) for keyword in fields])
+    return pydicom.uid.generate_uid(entropy_srcs=[ascii(str(dataset.get(keyword))) for keyword in fields])
 
 
 def _rendering(kinds: Iterable[str], dataset: pydicom.Dataset) -> Literal["", "reformat", "projection"]:

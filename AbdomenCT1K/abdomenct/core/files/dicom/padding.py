@@ -1,12 +1,14 @@
 """Reading the pixels outside the field of view, which PixelPaddingValue declares, as air."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pydicom
 
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.files.dicom.grid import Grid
 from abdomenct.core.files.dicom.headers import Slice
 from abdomenct.core.files.dicom.parsing import frame_fields, parsing, read_dataset

@@ -1,5 +1,7 @@
 """Running pydicom so that nothing it says about a file's fields gets out."""
 
+from __future__ import annotations
+
 import io
 import logging
 import threading
@@ -10,9 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pydicom
-from pydicom import filereader
-
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.limits import MAX_INFLATED_BYTES, UnreadableError
 from abdomenct.core.files.zips import into_zips, is_in_zip
@@ -24,7 +24,8 @@ _QUIET = threading.RLock()  # Warning filters and log levels belong to the whole
 @contextmanager
 def quietly() -> Iterator[None]:
     """The libraries quote odd values in warnings and log records, which Slicer keeps in its log."""
-    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom")]
+    # Through pydicom itself, since importing it later would set its level back.
+    loggers = [pydicom.config.logger, logging.getLogger("highdicom")]
     with _QUIET, warnings.catch_warnings(action="ignore"):
         levels = [logger.level for logger in loggers]
         try:
@@ -39,15 +40,15 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """A damaged file can fail anywhere in the parser, with an error that quotes its bytes."""
-    try:
-        with quietly():
+    with quietly():
+        try:
             yield
-    except (UnreadableError, PermissionError):
-        raise
-    except Exception as error:
-        if is_out_of_memory(error):
+        except (UnreadableError, PermissionError):
             raise
-        raise damaged(path) from None
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise damaged(path) from None
 
 
 def damaged(path: Path) -> UnreadableError:
@@ -81,14 +82,16 @@ def stated_class(path: Path) -> str:
         if (stated := meta.get("MediaStorageSOPClassUID")) or _is_deflated(meta):
             return str(stated)
         file.seek(0)
-        return str(filereader.read_partial(file, lambda tag, *_: tag > _SOP_CLASS, force=True).get("SOPClassUID"))
+        return str(
+            pydicom.filereader.read_partial(file, lambda tag, *_: tag > _SOP_CLASS, force=True).get("SOPClassUID")
+        )
 
 
 def _read_meta(file: BinaryIO) -> pydicom.Dataset:
     """It leaves the file at the first field of the data set proper."""
-    if filereader.read_preamble(file, force=True) is None:
+    if pydicom.filereader.read_preamble(file, force=True) is None:
         file.seek(0)
-    return filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    return pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
 
 
 def _is_deflated(meta: pydicom.Dataset) -> bool:

@@ -1,5 +1,7 @@
 """Decoding slices and frames. SimpleITK carries the JPEG codecs that pydicom would need plug-ins for."""
 
+from __future__ import annotations
+
 import io
 import math
 import tempfile
@@ -10,12 +12,8 @@ from copy import copy
 from pathlib import Path
 
 import numpy as np
-import pydicom
-import SimpleITK as sitk
-from pydicom import uid
-from pydicom.encaps import generate_frames
-from pydicom.pixels.utils import iter_pixels
 
+from abdomenct.core.deferred import pydicom, sitk
 from abdomenct.core.errors import is_out_of_memory
 from abdomenct.core.files.dicom.headers import Slice
 from abdomenct.core.files.dicom.parsing import damaged, frame_fields, parsing, read_dataset
@@ -28,19 +26,8 @@ _PIXEL_FIELDS = (
     "SamplesPerPixel", "NumberOfFrames", "Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit",
     "PixelRepresentation",
 )  # fmt: skip
-# For a file without its meta group, by whether it is implicit and little-endian.
-_SYNTAX_OF_ENCODING: dict[tuple[bool | None, bool | None], uid.UID] = {
-    (True, True): uid.ImplicitVRLittleEndian,
-    (False, True): uid.ExplicitVRLittleEndian,
-    (False, False): uid.ExplicitVRBigEndian,
-}
 _DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
 _JPEG_XL = ("1.2.840.10008.1.2.4.110", "1.2.840.10008.1.2.4.111", "1.2.840.10008.1.2.4.112")
-# A file in one of these that cannot be decoded is damaged. Of JPEG 2000's other kinds, GDCM decodes only some.
-_SUPPORTED_SYNTAXES = (
-    *uid.UncompressedTransferSyntaxes, *uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless,
-    uid.JPEG2000, uid.RLELossless,
-)  # fmt: skip
 
 
 def read_hounsfield(slices: Sequence[Slice]) -> list[Array]:
@@ -60,7 +47,7 @@ def read_hounsfield(slices: Sequence[Slice]) -> list[Array]:
             dataset = read_dataset(path)
             dataset.NumberOfFrames = dataset.get("NumberOfFrames") or 1
             if not dataset.file_meta.get("TransferSyntaxUID"):
-                dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]
+                dataset.file_meta.TransferSyntaxUID = _syntax_of_encoding(dataset)
             for frame, stored_ji in enumerate(stored_frames(dataset, path)):
                 if frame in wanted:
                     pixels[wanted.pop(frame)] = _rescaled(stored_ji, dataset, frame)
@@ -73,16 +60,16 @@ def stored_frames(dataset: pydicom.Dataset, path: Path) -> Iterator[Array]:
     """The values of each frame, not rescaled."""
     syntax, size_ji = dataset.file_meta.TransferSyntaxUID, (int(dataset.Rows), int(dataset.Columns))
     count, is_binary = int(dataset.NumberOfFrames), dataset.BitsAllocated == 1
-    if syntax == _DEFLATED_FRAMES or (syntax == uid.RLELossless and is_binary):  # pydicom 3.0 decodes neither.
+    if syntax == _DEFLATED_FRAMES or (syntax == pydicom.uid.RLELossless and is_binary):  # pydicom 3.0 decodes neither.
         size_bytes = math.ceil(math.prod(size_ji) * dataset.BitsAllocated / 8)
-        for encoded in generate_frames(dataset.PixelData, number_of_frames=count):
+        for encoded in pydicom.encaps.generate_frames(dataset.PixelData, number_of_frames=count):
             frame = _inflated(encoded, size_bytes) if syntax == _DEFLATED_FRAMES else _run_length_decoded(encoded)
             if len(frame) - size_bytes not in (0, 1):
                 raise damaged(path)
-            native = _bare(dataset, uid.ExplicitVRLittleEndian)
+            native = _bare(dataset, pydicom.uid.ExplicitVRLittleEndian)
             native.PixelData, native.NumberOfFrames = frame, 1
             yield from stored_frames(native, path)
-    elif syntax not in (*_SUPPORTED_SYNTAXES, *uid.JPEG2000TransferSyntaxes):
+    elif syntax not in (*_supported_syntaxes(), *pydicom.uid.JPEG2000TransferSyntaxes):
         raise _undecodable(path)
     elif is_binary and not syntax.is_compressed:
         # Such frames can start in the middle of a byte, which pydicom 3.0 overlooks.
@@ -91,8 +78,8 @@ def stored_frames(dataset: pydicom.Dataset, path: Path) -> Iterator[Array]:
             byte, bit = divmod(index * pixel_count, 8)
             bits = np.unpackbits(packed[byte : byte + pixel_count // 8 + 2], bitorder="little")
             yield bits[bit : bit + pixel_count].reshape(size_ji)
-    elif not syntax.is_compressed or syntax == uid.RLELossless or is_binary:
-        yield from iter_pixels(dataset)
+    elif not syntax.is_compressed or syntax == pydicom.uid.RLELossless or is_binary:
+        yield from pydicom.pixels.utils.iter_pixels(dataset)
     else:
         # GDCM would rescale every frame like the first, so it gets the pixels with no other field.
         bare = _bare(dataset, syntax)
@@ -115,22 +102,41 @@ def decode_with_itk(file: Path, shape: tuple[int, ...] | None = None, original: 
         raise _undecodable(original or file) from None
 
 
+def _syntax_of_encoding(dataset: pydicom.Dataset) -> pydicom.uid.UID:
+    """For a file without its meta group, by whether it is implicit and little-endian."""
+    syntaxes: dict[tuple[bool | None, bool | None], pydicom.uid.UID] = {
+        (True, True): pydicom.uid.ImplicitVRLittleEndian,
+        (False, True): pydicom.uid.ExplicitVRLittleEndian,
+        (False, False): pydicom.uid.ExplicitVRBigEndian,
+    }
+    return syntaxes[dataset.original_encoding]
+
+
+def _supported_syntaxes() -> tuple[pydicom.uid.UID, ...]:
+    """A file in one of these that cannot be decoded is damaged. Of JPEG 2000's other kinds, GDCM decodes only some."""
+    uid = pydicom.uid
+    return (
+        *uid.UncompressedTransferSyntaxes, *uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless,
+        uid.JPEG2000, uid.RLELossless,
+    )  # fmt: skip
+
+
 def _undecodable(path: Path) -> UnreadableError:
     with parsing(path):
         syntax = read_dataset(path).file_meta.TransferSyntaxUID
-        if syntax in _SUPPORTED_SYNTAXES or not syntax.is_valid:
+        if syntax in _supported_syntaxes() or not syntax.is_valid:
             return damaged(path)
     name = "JPEG XL" if syntax in _JPEG_XL else f"the transfer syntax {syntax.name}"
     cause = f"{path.name} is compressed with {name}, which cannot be decoded"
     return UnreadableError(cause, "export it without compression")
 
 
-def _bare(dataset: pydicom.Dataset, syntax: uid.UID) -> pydicom.Dataset:
+def _bare(dataset: pydicom.Dataset, syntax: pydicom.uid.UID) -> pydicom.Dataset:
     """Only the fields that describe the pixels."""
     bare = pydicom.Dataset({dataset[keyword].tag: copy(dataset[keyword]) for keyword in _PIXEL_FIELDS})
     bare.file_meta = pydicom.dataset.FileMetaDataset()
     bare.file_meta.TransferSyntaxUID, bare.PhotometricInterpretation = syntax, "MONOCHROME2"
-    bare.SOPClassUID, bare.SOPInstanceUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "2.25.1"
+    bare.SOPClassUID, bare.SOPInstanceUID = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "2.25.1"
     return bare
 
 

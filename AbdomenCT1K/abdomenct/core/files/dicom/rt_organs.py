@@ -1,11 +1,13 @@
 """Which organ each region of interest (ROI) of a structure set is."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 
 import numpy as np
-import pydicom
 
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.files.dicom.seg_organs import read_segment
 from abdomenct.core.scheme import SIDE_CODES, LabelScheme, Organ, is_lesion, name_key
 from abdomenct.core.volume import Array

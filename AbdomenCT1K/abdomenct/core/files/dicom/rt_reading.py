@@ -1,5 +1,7 @@
 """An RT Structure Set as labels. It holds only contours, so its grid comes from the scan."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pydicom
 
 from abdomenct.core.body_sides import Guide
 from abdomenct.core.contours import filled
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.enclosure import enclosing_organ
 from abdomenct.core.files.dicom.finding import listed_images, source_uids
 from abdomenct.core.files.dicom.grid import blank_on, heights_mm, planes_of

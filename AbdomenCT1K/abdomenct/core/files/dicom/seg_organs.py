@@ -1,10 +1,10 @@
 """Which organ each segment of a DICOM-SEG is."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import pydicom
-from pydicom.sr._snomed_dict import mapping as snomed_mapping
-
+from abdomenct.core.deferred import pydicom, snomed
 from abdomenct.core.scheme import SIDE_CODES, LabelScheme
 from abdomenct.core.terminology import organ_of_entry, value_of_segment, whole_name
 
@@ -64,7 +64,7 @@ def _first(dataset: pydicom.Dataset, keyword: str) -> pydicom.Dataset:
 def _snomed(concept: pydicom.Dataset) -> str:
     """Files from before 2019 have SNOMED's older codes."""
     code, designator = str(concept.get("CodeValue", "")), concept.get("CodingSchemeDesignator")
-    return code if designator == "SCT" else snomed_mapping["SRT"].get(code, "") if designator == "SRT" else ""
+    return code if designator == "SCT" else snomed.mapping["SRT"].get(code, "") if designator == "SRT" else ""
 
 
 def _entry(code: str, side: str) -> str:

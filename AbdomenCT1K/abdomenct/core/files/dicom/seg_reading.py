@@ -1,5 +1,7 @@
 """A DICOM-SEG as labels. It holds only frames with something on them, so its grid comes from the scan."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pydicom
 
 from abdomenct.core.body_sides import Guide
+from abdomenct.core.deferred import pydicom
 from abdomenct.core.enclosure import enclosing_organ
 from abdomenct.core.files.dicom.finding import source_uids
 from abdomenct.core.files.dicom.grid import (
