@@ -83,7 +83,7 @@ class _SliceStack:
         self._hu = np.moveaxis(crop.scan.voxels_kji[crop.box], axis, 0)
         self._thickness_mm = float(crop.spacing_mm[axis])
         self._pixel_mm2 = float(crop.spacing_mm.prod()) / self._thickness_mm
-        self._areas_mm2 = np.count_nonzero(self._slices, axis=(1, 2)) * self._pixel_mm2
+        self._areas_mm2 = _voxel_counts(mask, axis) * self._pixel_mm2
 
     def skipped(self) -> CheckResult | None:
         areas_mm2, gaps = self._areas_mm2, []
@@ -129,6 +129,12 @@ class _SliceStack:
         central = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
         voxel_kji = np.insert(central, self._axis, index) + [part.start for part in self._crop.box]
         return CheckResult(kind, strength, reason, point_at(self._crop.scan, voxel_kji))
+
+
+def _voxel_counts(mask: Array, axis: int) -> Array:
+    """In each slice across an axis. Adding whole planes in a narrow type is several times as fast as counting."""
+    first, second = (other for other in range(3) if other != axis)
+    return np.asarray(mask.view(np.uint8).sum(first, np.min_scalar_type(mask.shape[first])).sum(second - 1, np.int64))
 
 
 def _is_same_tissue(values_hu: Array, organ_hu: Array) -> Array:

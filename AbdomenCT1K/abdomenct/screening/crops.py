@@ -10,7 +10,7 @@ from scipy import ndimage
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.patches import Patch
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
-from abdomenct.core.scheme import LabelScheme
+from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
 from abdomenct.screening.features import PointRas, point_at, voxel_at
 
@@ -28,8 +28,11 @@ class Crop:
 
     @classmethod
     def around(cls, scan: Volume, mask_kji: Array) -> "Crop | None":
-        box = bounding_box(mask_kji)
-        return cls(scan, grown_box(box, _MARGIN_MM / scan.spacing_kji_mm, mask_kji.shape)) if box else None
+        return cls.around_box(scan, box) if (box := bounding_box(mask_kji)) else None
+
+    @classmethod
+    def around_box(cls, scan: Volume, box: Box) -> "Crop":
+        return cls(scan, grown_box(box, _MARGIN_MM / scan.spacing_kji_mm, scan.voxels_kji.shape))
 
     @property
     def spacing_mm(self) -> Array:
@@ -83,25 +86,36 @@ class CaseGrids:
     """In its labels a lesion has its organ's value. One that does not touch its organ keeps its own."""
 
     def __init__(self, scan: Volume, labels: Volume, scheme: LabelScheme) -> None:
-        self.scan, given = scan.reoriented("RAS"), labels.reoriented("RAS")
-        given = given.with_voxels(np.ascontiguousarray(given.voxels_kji))  # A flipped view is slow in every pass.
-        self.given_labels_kji = given.voxels_kji
-        self.labels_kji = _with_lesions_joined(given.voxels_kji, scheme)
+        self.scan = scan.reoriented("RAS")
+        self._given = _labelled_part(labels)
+        self._joined = Patch(self._given.box, _with_lesions_joined(self._given.values, scheme))
         self._steps_kji = np.maximum(1, np.rint(_COARSE_MM / self.scan.spacing_kji_mm)).astype(int)
         self._every = tuple(slice(None, None, step) for step in self._steps_kji)
         self.coarse_scan = self._downsampled(self.scan)
-        self.coarse_labels_kji = self.coarse(given.with_voxels(self.labels_kji))
-        self.coarse_lesions_kji = self.coarse(given) != self.coarse_labels_kji
+        self.coarse_labels_kji = self.coarse_patch(self._joined)
+        self.coarse_lesions_kji = self.coarse_patch(self._given) != self.coarse_labels_kji
+
+    def voxels_of(self, organ: Organ) -> Patch | None:
+        """At full resolution: an organ with the lesions that touch it, or the lesions that do not."""
+        box, labels_kji = self._joined.box, self._joined.values
+        return Patch(box, organ.mask_in(labels_kji) if organ.lesion_of else labels_kji == organ.value).trimmed()
+
+    def given_voxels_of(self, organ: Organ) -> Patch | None:
+        """As it was drawn, wherever its lesions lie."""
+        return Patch(self._given.box, organ.mask_in(self._given.values)).trimmed()
 
     def coarse(self, volume: Volume) -> Array:
         """The voxels of a volume on the scan's grid that lie on the coarse one."""
         return np.ascontiguousarray(volume.reoriented("RAS").voxels_kji[self._every])
 
-    def coarse_patch(self, patch: Patch, grid: Volume, elsewhere: float) -> Array:
-        """The same for a patch of ``grid``."""
-        halves = Patch(patch.box, patch.values.astype(np.float16))  # For a moment it is as large as the scan.
-        whole = grid.with_voxels(halves.within(whole_box(grid.voxels_kji.shape), elsewhere))
-        return self.coarse(whole).astype(np.float32)
+    def coarse_patch(self, patch: Patch, elsewhere: float = 0) -> Array:
+        """The same for a patch in RAS voxel order."""
+        starts = np.array([part.start for part in patch.box])
+        firsts = -(-starts // self._steps_kji)
+        values = patch.values[*map(slice, firsts * self._steps_kji - starts, patch.values.shape, self._steps_kji)]
+        coarse = np.full(self.coarse_scan.voxels_kji.shape, elsewhere, values.dtype)
+        coarse[*map(slice, firsts, firsts + values.shape)] = values
+        return coarse
 
     @cached_property
     def body_centre_ras(self) -> PointRas:
@@ -114,8 +128,28 @@ class CaseGrids:
 
     def _downsampled(self, scan: Volume) -> Volume:
         rows, columns = map(_windows, scan.voxels_kji.shape[1:], self._steps_kji[1:])
-        voxels = [_mean_of(_mean_of(hu, rows).T, columns).T for hu in scan.voxels_kji[self._every[0]]]
-        return Volume(np.array(voxels), scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1]))
+        slices_hu = scan.voxels_kji[self._every[0]]
+        coarse_hu = np.empty((len(slices_hu), rows.shape[1], columns.shape[1]), np.float32)
+        # By coronal planes, which stay in the processor's cache whichever way the file orders its voxels.
+        for j, window in enumerate(rows.T):
+            plane_ik = np.ascontiguousarray(_mean_of([slices_hu[:, row] for row in window]).T)
+            coarse_hu[:, j] = _mean_of([plane_ik[indices] for indices in columns]).T
+        return Volume(coarse_hu, scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1]))
+
+
+def in_ras_order(patch: Patch, grid: Volume) -> Patch:
+    """A patch of ``grid``, as one of that grid in RAS voxel order."""
+    shift = np.eye(4)
+    shift[2::-1, 3] = [part.start for part in patch.box]
+    turned = Volume(patch.values, grid.ijk_to_ras @ shift).reoriented("RAS")
+    starts = np.rint(voxel_at(grid.reoriented("RAS").ijk_to_ras, turned.ijk_to_ras[:3, 3])).astype(int).tolist()
+    box = tuple(slice(start, start + size) for start, size in zip(starts, turned.voxels_kji.shape, strict=True))
+    return Patch(box, np.ascontiguousarray(turned.voxels_kji))  # A flipped view is slow in every pass.
+
+
+def _labelled_part(labels: Volume) -> Patch:
+    box = bounding_box(labels.voxels_kji) or whole_box((1, 1, 1))
+    return in_ras_order(Patch(box, labels.voxels_kji[box]), labels)
 
 
 def _windows(size: int, step: int) -> Array:
@@ -124,8 +158,12 @@ def _windows(size: int, step: int) -> Array:
     return np.asarray(padded[np.arange(step)[:, None] + np.arange(0, size, step)])
 
 
-def _mean_of(plane: Array, row_windows: Array) -> Array:
-    return np.asarray(plane[row_windows].mean(axis=0, dtype=np.float64), np.float32)
+def _mean_of(planes: list[Array]) -> Array:
+    total = planes[0].astype(np.float64)
+    for plane in planes[1:]:
+        total += plane
+    total /= len(planes)
+    return total.astype(np.float32)
 
 
 def _with_lesions_joined(labels_kji: Array, scheme: LabelScheme) -> Array:

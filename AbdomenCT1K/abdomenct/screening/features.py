@@ -33,7 +33,7 @@ def point_at(volume: Volume, voxel_kji: Array) -> PointRas:
     return right, anterior, superior
 
 
-def voxel_at(ijk_to_ras: ArrayLike, point_ras: PointRas) -> Array:
+def voxel_at(ijk_to_ras: ArrayLike, point_ras: PointRas | Array) -> Array:
     """As k, j and i, unrounded."""
     return np.asarray(np.linalg.solve(np.asarray(ijk_to_ras, float), [*point_ras, 1])[2::-1])
 

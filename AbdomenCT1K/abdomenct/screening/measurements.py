@@ -11,17 +11,18 @@ import numpy as np
 from abdomenct.core.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
+from abdomenct.core.patches import Patch
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.typed_json import from_json
 from abdomenct.core.volume import Array, Volume
 from abdomenct.correction.completion.probabilities import SURE, Probabilities
 from abdomenct.screening.checks import check_components, check_holes, check_slices
-from abdomenct.screening.crops import CaseGrids, Crop
+from abdomenct.screening.crops import CaseGrids, Crop, in_ras_order
 from abdomenct.screening.features import SUSPECT, CheckResult, Feature, PointRas, ml_text, point_at, voxel_at
 from abdomenct.screening.lesions.lesion import lesion_checks
 from abdomenct.screening.lesions.search import LesionSearch
 from abdomenct.screening.tissue_features import Tissue, disagreement_features, tissue_features
-from abdomenct.screening.verdicts import label_digest
+from abdomenct.screening.verdicts import patch_digest
 
 _LEAST_SIDE_SHARE = 0.08  # Of a pair's volume. Less is a stray component, not the other kidney.
 _DETACHED_STRENGTH = 2 * SUSPECT
@@ -31,7 +32,7 @@ _STORED_KEYS = {"checks": "signs", "features": "traits"}
 @dataclass
 class OrganMeasurements:
     digest: str
-    centre_ras: PointRas
+    centre_ras: PointRas  # The place to show if no check or feature has one.
     is_cut: bool = False  # By the scan's edge.
     checks: list[CheckResult] = field(default_factory=list)
     features: dict[str, Feature] = field(default_factory=dict)
@@ -92,27 +93,29 @@ class CaseMeasurer:
 
     def measure(self, organ: Organ) -> OrganMeasurements:
         grids, whole = self.grids, self._masks[organ.name]
-        fine = grids.labels_kji == organ.value
-        measurements = OrganMeasurements(label_digest(organ.mask_in(grids.given_labels_kji)), grids.body_centre_ras)
+        measurements = OrganMeasurements(patch_digest(grids.given_voxels_of(organ)), grids.body_centre_ras)
         crop = Crop.around(grids.coarse_scan, whole)
-        if crop is None:
+        if crop is None or not (fine := grids.voxels_of(organ)):
             measurements.checks += self._missing(organ, organ.name, 1)
             return measurements
         mask = whole[crop.box]
-        measurements.centre_ras, measurements.is_cut = crop.interior_point(mask), crop.touches_scan_edge(mask)
+        measurements.is_cut = crop.touches_scan_edge(mask)
         measurements.checks += filter(None, (check_holes(crop, mask, organ), check_components(crop, mask, organ)))
         if self._lesion_search:
             measurements.checks += lesion_checks(list(self._lesion_search.lesions(crop, organ)))
         for name, towards, part in self._sides(organ, fine):
-            if np.count_nonzero(part) < _LEAST_SIDE_SHARE * np.count_nonzero(fine):
+            if not part or np.count_nonzero(part.values) < _LEAST_SIDE_SHARE * np.count_nonzero(fine.values):
                 measurements.checks += self._missing(organ, name, towards)
-            elif fine_crop := Crop.around(grids.scan, part):
-                measurements.checks += check_slices(fine_crop, part[fine_crop.box], name)
+            else:
+                fine_crop = Crop.around_box(grids.scan, part.box)
+                measurements.checks += check_slices(fine_crop, part.within(fine_crop.box, False), name)
         parenchyma = mask & ~grids.coarse_lesions_kji[crop.box]  # A labelled lesion explains its own attenuation.
         tissue = Tissue(crop, parenchyma if parenchyma.any() else mask)
         measurements.features = self._whole_organ_features(organ, whole, tissue)
         unlabelled = grids.coarse_labels_kji[crop.box] == 0
         measurements.features |= tissue_features(crop, mask, parenchyma, unlabelled, tissue, organ.name)
+        if not any(feature.place_ras for feature in measurements.features.values()):  # It takes a distance transform.
+            measurements.centre_ras = crop.interior_point(mask)
         return measurements
 
     def detached_lesions(self, organs: Collection[Organ]) -> dict[str, OrganMeasurements]:
@@ -120,11 +123,12 @@ class CaseMeasurer:
         grids, found = self.grids, {}
         hosts = {organ.name for organ in organs if self._masks[organ.name].any()}
         for lesion in (lesion for lesion in self._lesions if lesion.lesion_of in hosts):
-            if crop := Crop.around(grids.scan, mask := lesion.mask_in(grids.labels_kji)):
-                place_ras = crop.interior_point(largest_component(mask[crop.box]))
-                reason = f"{ml_text(crop.ml(mask[crop.box]))} of {lesion.name} does not touch the {lesion.lesion_of}."
+            if patch := grids.voxels_of(lesion):
+                crop = Crop(grids.scan, patch.box)
+                place_ras = crop.interior_point(largest_component(patch.values))
+                reason = f"{ml_text(crop.ml(patch.values))} of {lesion.name} does not touch the {lesion.lesion_of}."
                 check = CheckResult("detached", _DETACHED_STRENGTH, f"{reason[0].upper()}{reason[1:]}", place_ras)
-                digest = label_digest(lesion.mask_in(grids.given_labels_kji))
+                digest = patch_digest(grids.given_voxels_of(lesion))
                 found[lesion.name] = OrganMeasurements(digest, place_ras, checks=[check])
         return found
 
@@ -134,10 +138,10 @@ class CaseMeasurer:
         """Adds to these organs' measurements how they differ from the prediction."""
         metrics = compare_labels(labels, prediction.labels, dict.fromkeys(organs, PAPER_TOLERANCE_MM), False)
         predicted_kji = self.grids.coarse(prediction.labels)
-        log_odds = {
-            value: self.grids.coarse_patch(patch, prediction.labels, -SURE)
-            for value, patch in prediction.log_odds.items()
-        }
+        log_odds = {}
+        for value, patch in prediction.log_odds.items():
+            halves = in_ras_order(Patch(patch.box, patch.values.astype(np.float16)), prediction.labels)
+            log_odds[value] = self.grids.coarse_patch(halves, -SURE).astype(np.float32)
         for organ in organs:
             measurements = measured[organ.name]
             measurements.dsc, measurements.nsd = metrics[organ.name].dsc, metrics[organ.name].nsd
@@ -157,13 +161,14 @@ class CaseMeasurer:
             margin = own - np.maximum.reduce([background, *cropped.values()])
             measured.features |= disagreement_features(crop, label[crop.box], predicted[crop.box], margin, organ.name)
 
-    def _sides(self, organ: Organ, mask: Array) -> list[tuple[str, int, Array]]:
+    def _sides(self, organ: Organ, patch: Patch) -> list[tuple[str, int, Patch | None]]:
         """Of each side of a pair, or of the one organ: its name, its direction along R, and its voxels."""
         if not organ.paired:
-            return [(organ.name, 1, mask)]
+            return [(organ.name, 1, patch)]
         midline_i = round(voxel_at(self.grids.scan.ijk_to_ras, self.grids.body_centre_ras)[2])
-        on_right = np.arange(mask.shape[2]) >= midline_i
-        return [(f"right {organ.name}", 1, mask & on_right), (f"left {organ.name}", -1, mask & ~on_right)]
+        on_right = np.r_[patch.box[2]] >= midline_i
+        right, left = (Patch(patch.box, patch.values & side).trimmed() for side in (on_right, ~on_right))
+        return [(f"right {organ.name}", 1, right), (f"left {organ.name}", -1, left)]
 
     def _missing(self, organ: Organ, name: str, towards: int) -> list[CheckResult]:
         anatomy, reason = anatomy_of(organ), f"No {name} is labelled."

@@ -10,6 +10,7 @@ from abdomenct.core.volume import Array
 from abdomenct.screening.checks import FAT_HU
 from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import Feature, PointRas, ml_text
+from abdomenct.screening.morphology import dilated, eroded
 
 _CONFIDENT_LOG_ODDS = 4.0
 _RIM_MM = 3.0
@@ -66,7 +67,7 @@ def _in_unshared_components(mask: Array, agreed: Array) -> Array:
 
 def _border(mask: Array) -> Array:
     """One voxel to either side of the contour. The scan's own edge is no border."""
-    return np.asarray(ndimage.binary_dilation(mask) & ~ndimage.binary_erosion(mask, border_value=1))
+    return np.asarray(dilated(mask) & ~eroded(mask, from_edge=False))
 
 
 def _mean(values: Array, weights: Array) -> float:
@@ -80,14 +81,14 @@ def _heaviest_region(crop: Crop, differing: Array, weights: Array, thickness: Ar
     heaviest = components == np.bincount(components[components > 0], weights[components > 0]).argmax()
     thick, _ = components_by_size(differing & (thickness >= 0.5 * thickness[heaviest].mean()))
     whole = heaviest | np.isin(thick, np.unique(thick[heaviest & (thick > 0)]))
-    return crop.interior_point(heaviest), crop.ml(differing & ndimage.binary_dilation(whole))
+    return crop.interior_point(heaviest), crop.ml(differing & dilated(whole))
 
 
 class Tissue:
     """An organ's attenuation, estimated from the interior of a mask."""
 
     def __init__(self, crop: Crop, known: Array) -> None:
-        core = ndimage.binary_erosion(known)
+        core = eroded(known)
         core_hu = crop.hu[core if core.any() else known]
         if (core_hu > FAT_HU).any():  # Fat inside the label must not count as the organ's attenuation.
             core_hu = core_hu[core_hu > FAT_HU]
@@ -109,8 +110,8 @@ def tissue_features(
     foreign_share = np.count_nonzero(foreign) / np.count_nonzero(mask)
     includes = f"The {name} label includes {ml_text(crop.ml(foreign))} of fat, gas or bone."
 
-    shell, similar = ndimage.binary_dilation(mask) & ~mask, unlabelled & (tissue.dissimilarity < 1.2)
-    border = shell & ndimage.binary_opening(similar)
+    shell, similar = dilated(mask) & ~mask, unlabelled & (tissue.dissimilarity < 1.2)
+    border = shell & dilated(eroded(similar))
     border_share = np.count_nonzero(border) / max(1, int(np.count_nonzero(shell)))
     continues = f"Tissue similar to the {name} continues outside the label along {border_share:.0%} of its border."
     return {

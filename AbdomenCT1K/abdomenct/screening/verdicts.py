@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from abdomenct.core.files.records import read_record, write_record
-from abdomenct.core.patches import patch_of
+from abdomenct.core.patches import Patch, patch_of
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
 from abdomenct.project.damage import VERDICT_FORMAT_VERSION, VERDICTS
@@ -13,7 +13,11 @@ from abdomenct.project.project import Case
 
 
 def label_digest(mask_ras_kji: Array) -> str:
-    patch = patch_of(mask_ras_kji)
+    return patch_digest(patch_of(mask_ras_kji))
+
+
+def patch_digest(patch: Patch | None) -> str:
+    """Of a label in RAS voxel order, trimmed to its box."""
     return (patch.digest() if patch else hashlib.sha256().digest()).hex()[:24]
 
 

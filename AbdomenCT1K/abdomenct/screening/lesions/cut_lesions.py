@@ -9,6 +9,7 @@ from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
 from abdomenct.screening.lesions.lattice import Lattice
 from abdomenct.screening.lesions.lesion import CUT_LESION, MOST_OF_A_KIND, Lesion
+from abdomenct.screening.morphology import dilated, eroded
 
 SOLID_HU, UNLIKE_HU = 10, 20
 _MOST_MOTTLE_HU, _BRIGHTEST_HU = 40, 250
@@ -18,7 +19,7 @@ _USUAL_EVIDENCE = 0.09
 
 
 def cut_lesions(crop: Crop, mask: Array, unlabelled: Array, name: str) -> Iterator[Lesion]:
-    inside, solid = ndimage.binary_erosion(mask) & (crop.hu > SOLID_HU), unlabelled & (crop.hu > SOLID_HU)
+    inside, solid = eroded(mask) & (crop.hu > SOLID_HU), unlabelled & (crop.hu > SOLID_HU)
     if not inside.any():
         return
     border = _Border(crop, mask, inside, solid)
@@ -41,7 +42,7 @@ class _Border:
 
     def __init__(self, crop: Crop, mask: Array, inside: Array, solid: Array) -> None:
         self._lattice, self._mask, self._solid = Lattice(crop), mask, solid
-        self._outside, hu = ndimage.binary_erosion(solid), crop.hu.clip(max=_BRIGHTEST_HU)
+        self._outside, hu = eroded(solid), crop.hu.clip(max=_BRIGHTEST_HU)
         is_unlike = np.abs(crop.hu - np.median(crop.hu[inside])) > UNLIKE_HU
         mottle_hu = np.abs(crop.hu - crop.smoothed(crop.hu, 3)).clip(max=_MOST_MOTTLE_HU)
         self._unlike, self._inner_hu, inner_mottle_hu = self._means_in(inside, _SIDE_MM, is_unlike, hu, mottle_hu)
@@ -59,7 +60,7 @@ class _Border:
         bulky = ((outer_share - 0.4) / 0.4).clip(0, 1) ** 2
         # Against the ribs the border is convex, whereas a network that loses its way in a lesion leaves it ragged.
         concave = ((lattice.smoothed(lattice.means(mask), _CURVE_MM) - 0.35) / 0.15).clip(0, 1)
-        border = lattice.means(ndimage.binary_dilation(mask) & self._solid)
+        border = lattice.means(dilated(mask) & self._solid)
         weights = border * self._unlike * self._mottle_hu * alike * bulky * concave
         return np.asarray(lattice.on_crop(lattice.smoothed(weights, _AROUND_MM) * (alike > 0.5)) * self._solid)
 

@@ -13,6 +13,7 @@ from abdomenct.screening.crops import Crop
 from abdomenct.screening.features import ml_text
 from abdomenct.screening.lesions.lattice import Lattice
 from abdomenct.screening.lesions.lesion import INDENTATION, MOST_OF_A_KIND, Lesion
+from abdomenct.screening.morphology import eroded
 
 _BALL_MM = 40.0  # An indentation is what a ball of this radius cannot enter.
 _CORE_MM = 7.0  # Thinner tissue is a vessel, a ligament or the diaphragm.
@@ -38,7 +39,7 @@ def filled_indentations(crop: Crop, mask: Array, unlabelled: Array, name: str) -
 
 def thick_cores(crop: Crop, tissue: Array) -> Array:
     # Distances run between voxels' centres, so without the first erosion one thick slice would pass for a core.
-    inner = ndimage.binary_erosion(tissue, border_value=1)
+    inner = eroded(tissue, from_edge=False)
     ball = sum(offsets_mm**2 for offsets_mm in _offsets_mm(crop, _CORE_MM)) <= _CORE_MM**2
     return np.asarray(inner & ndimage.binary_erosion(tissue, ball, mask=inner, border_value=1))
 

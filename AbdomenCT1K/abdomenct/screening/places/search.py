@@ -19,6 +19,7 @@ from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.features import SUSPECT, CheckResult
 from abdomenct.screening.lesions.search import LesionSearch
 from abdomenct.screening.measurements import CaseMeasurer, MeasuredCase
+from abdomenct.screening.morphology import dilated
 from abdomenct.screening.places.enclosed_fat import enclosed_fat
 from abdomenct.screening.places.lesion_places import lesion_place, rests_of_lesions
 from abdomenct.screening.places.place import Place, Repair, extent
@@ -152,7 +153,7 @@ def _with_sure_repair(place: Place, organ: Organ, labels: Volume) -> Place:
 
 
 def _touched_organ(component: Array, labels_kji: Array, scheme: LabelScheme) -> Organ | None:
-    around = labels_kji[ndimage.binary_dilation(component) & ~component]
+    around = labels_kji[dilated(component) & ~component]
     organ = max(scheme.organs, key=lambda organ: np.count_nonzero(around == organ.value))
     return organ if np.count_nonzero(around == organ.value) > _GIVEN_CONTACT * len(around) else None
 
