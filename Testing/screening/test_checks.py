@@ -18,9 +18,10 @@ from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.features import SUSPECT
 from abdomenct.screening.folder import Screening
 from abdomenct.screening.measurements import MeasuredCase, measure_case
+from abdomenct.screening.morphology import dilated, eroded
 from abdomenct.screening.ranking import SUSPECT_SCORE, check_case, rank
 from abdomenct.screening.report import ScreeningReport
-from abdomenct.screening.verdicts import mark_right, unmark_right
+from abdomenct.screening.verdicts import label_digest, mark_right, patch_digest, unmark_right
 from support.planting import plant_one, points_into
 from support.projects import edit, small_project
 from support.screening import KIDNEY, LIVER, PANCREAS, SCHEME, SPLEEN, abdomen, project_of, without
@@ -188,17 +189,52 @@ def test_the_slice_is_counted_in_the_scans_own_file(tmp_path, run, orientation, 
     assert before == {path: path.read_bytes() for path in project.folder.rglob("revisions/*/*")}
 
 
-def test_a_scan_is_read_once_and_a_report_of_ten_thousand_findings_stays_small(tmp_path, monkeypatch):
+def test_a_scan_is_read_once_with_its_pictures_and_a_report_lists_all_of_ten_thousand_findings(tmp_path, monkeypatch):
     scan, labels = abdomen(step=4)
     project, reads = project_of(tmp_path, {"a": (scan, without(labels, SPLEEN, np.s_[:]))}), []
-    monkeypatch.setattr(Case, "read_scan", lambda case: reads.append(case) or read_scan(case.scan_path))
-    (screening := Screening(tmp_path / "out", project)).run_checks()
-    assert len(reads) == 1
+    for method in ("read_scan", "read_scan_to_show"):
+        monkeypatch.setattr(Case, method, lambda case: reads.append(case) or read_scan(case.scan_path))
+    report = ScreeningReport(screening := Screening(tmp_path / "out", project))
+    screening.run_checks(report=report.html)
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert (len(reads), page.count("<img ")) == (1, 4)
+
+    shutil.rmtree(tmp_path / "out/steps/pictures")
+    assert (ScreeningReport(screening).html(screening.findings()), len(reads)) == (page, 2)
+
     first = screening.findings()[0]
-    report = ScreeningReport(screening)
-    report.html([first])  # The others share its picture.
     page = report.html([replace(first, slice=number) for number in range(10_000)])
-    assert (page.count("<img "), page.count("<tr><td>"), "The other 9000 are in" in page) == (100, 900, True)
+    assert (page.count("<img "), page.count("<tr><td>"), page.count("<details open>")) == (100, 9900, 1)
+    assert "<summary>9601 to 10000: " in page
+
+
+def test_only_the_highest_scores_are_drawn_ahead(tmp_path, monkeypatch):
+    scan, labels = abdomen(step=4)
+    project, drawn = project_of(tmp_path, {"a": (scan, without(labels, SPLEEN, np.s_[:]))}), []
+    monkeypatch.setattr("abdomenct.screening.report._MOST_DRAWN_AHEAD", 1)
+    monkeypatch.setattr("abdomenct.screening.report.slice_picture", lambda axial, _: drawn.append(axial) or "")
+    ScreeningReport(screening := Screening(tmp_path / "out", project))
+    screening.run_checks()
+    assert [axial.reference.any() for axial in drawn] == [False]  # The missing spleen.
+
+
+@pytest.mark.parametrize("shape", [(7, 8, 9), (1, 6, 2)])
+def test_erosion_and_dilation_are_scipys(shape):
+    mask = np.random.default_rng(0).random(shape) < 0.85
+    assert np.array_equal(dilated(~mask), ndimage.binary_dilation(~mask))
+    assert np.array_equal(eroded(mask), ndimage.binary_erosion(mask))
+    assert np.array_equal(eroded(mask, from_edge=False), ndimage.binary_erosion(mask, border_value=1))
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "LPS", "IPL"])
+def test_a_labels_box_gives_the_digest_and_the_coarse_labels_of_the_whole_scan(orientation):
+    voxels_kji = np.zeros((9, 20, 23), np.uint8)
+    voxels_kji[3:8, 5:17, 4:15] = np.random.default_rng(0).integers(0, 3, (5, 12, 11))
+    upright = Volume(voxels_kji, np.diag([0.8, 0.6, 1.2, 1]))
+    grids = CaseGrids(*[upright.reoriented(orientation)] * 2, SCHEME)
+    assert np.array_equal(grids.coarse_labels_kji, voxels_kji[::2, ::4, ::3])
+    for organ in (LIVER, SPLEEN):
+        assert patch_digest(grids.given_voxels_of(organ)) == label_digest(organ.mask_in(voxels_kji))
 
 
 @pytest.mark.parametrize("spacing_ijk_mm", [(0.8, 0.6, 1.2), (1.2, 3, 5)])
@@ -252,7 +288,7 @@ def test_a_verdict_on_a_vanished_share_fails_and_does_not_rebuild_it(tmp_path):
     assert not project.folder.exists()
 
 
-@pytest.mark.parametrize("during", ["screening.folder.measure_case", "reports.figures.slice_picture"])
+@pytest.mark.parametrize("during", ["screening.folder.measure_case", "screening.report.slice_picture"])
 def test_a_screening_inside_a_share_that_vanishes_does_not_rebuild_it(tmp_path, run, monkeypatch, during):
     project = project_of(tmp_path, {"a": abdomen(step=4)})
 

@@ -55,7 +55,6 @@ def test_a_patient_stays_known_when_the_case_that_trained_is_gone():
 
 def test_five_folds_resume_keep_patients_apart_and_never_train_twice(tmp_path, monkeypatch):
     make_training_cheap(monkeypatch)
-    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")  # They take seconds.
     monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], epochs=2, batches_per_epoch=1, patch_kji=(48, 32, 32)))
     monkeypatch.setattr("abdomenct.jobs.worker._REPORT_INTERVAL_S", 0)
 

@@ -1,15 +1,16 @@
 """A picture of labels on their scan."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from abdomenct.core.files.atomic import atomic_file
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.core.volume import Array, Volume
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 ABDOMINAL_WINDOW_HU = (-160, 240)
 # With k, j and i running this way, every slice is the right way up and the patient's right is on the left.
@@ -18,6 +19,9 @@ DISPLAY_ORIENTATION = "LPI"
 
 def write_overlay(path: Path, scan: Volume, labels: Volume, scheme: LabelScheme) -> None:
     """The axial and the coronal slice that show the most of all the organs."""
+    from matplotlib.figure import Figure  # It is slow to import, and most who import this file need only the constants.
+    from matplotlib.patches import Patch
+
     scan, labels = scan.reoriented(DISPLAY_ORIENTATION), labels.reoriented(DISPLAY_ORIENTATION)
     figure = Figure(figsize=(11, 5.5), layout="constrained", facecolor="black")
     for axis, axes in enumerate(figure.subplots(1, 2)):
@@ -41,7 +45,7 @@ def _fullest_slice(labels_kji: Array, axis: int, scheme: LabelScheme) -> int:
     return int(shown.argmax()) if shown.any() else len(shown) // 2
 
 
-def _draw(axes: Axes, scan_hu: Array, labels: Array, aspect: float, scheme: LabelScheme) -> None:
+def _draw(axes: "Axes", scan_hu: Array, labels: Array, aspect: float, scheme: LabelScheme) -> None:
     low_hu, high_hu = ABDOMINAL_WINDOW_HU
     axes.imshow(scan_hu, cmap="gray", vmin=low_hu, vmax=high_hu, aspect=aspect, interpolation="bilinear")
     for organ in scheme.organs:

@@ -64,6 +64,15 @@ class ScreeningRecord:
 
 
 @dataclass(frozen=True)
+class CaseVolumes:
+    """All on one grid."""
+
+    scan: Volume
+    labels: Volume
+    predicted: Volume | None
+
+
+@dataclass(frozen=True)
 class _ScreenedCase:
     case: Case
     pinned: PinnedCase
@@ -81,6 +90,8 @@ class Screening:
         self.folder, self.project = Path(folder), project
         self.problems: dict[str, str] = {}  # Why a case could not be screened.
         self.excluded: dict[str, str] = {}  # Who excluded a case and why, as a sentence.
+        # Is called in a worker's thread with each newly measured case, and its findings as if it were the only one.
+        self.on_measured: Callable[[list[Finding], CaseVolumes], None] | None = None
         self._screened: dict[str, _ScreenedCase] = {}
         if self.folder.is_file():
             raise UsageError(f"{folder} is a file, but a folder is needed there; name a folder.")
@@ -179,6 +190,11 @@ class Screening:
             return read_labels(self.folder / prediction.labels, self.project.scheme).aligned_to(scan)
         return None
 
+    def read_volumes(self, finding: Finding) -> CaseVolumes:
+        case = self.project.case(finding.case)
+        scan = case.read_scan_to_show()
+        return CaseVolumes(scan, case.labels_on(scan, finding.revision), self.predicted_labels(case, scan))
+
     def probabilities(self, prediction: StoredPrediction) -> Probabilities:
         labels = read_labels(self.folder / prediction.labels, self.project.scheme)
         return Probabilities(labels, read_log_odds(self.folder / prediction.log_odds))
@@ -220,9 +236,10 @@ class Screening:
             revision = replace(revision, annotated_organs=list(dict.fromkeys([*names, *revision.annotated_organs])))
         key = [_CACHE_VERSION, *pinned.identity, revision.annotated_organs, prediction.labels if prediction else ""]
         key += filter(None, [self.project.schemes.identifier, *(lesion.name for lesion in self.project.scheme.lesions)])
-        stored = read_cache(cache, dict[str, Any]) or {}
+        stored, volumes = read_cache(cache, dict[str, Any]) or {}, None
         if stored.get("key") != key:
-            stored = self._measure(case, read_scan(), revision, prediction) | {"key": key}
+            stored, volumes = self._measure(case, read_scan(), revision, prediction)
+            stored["key"] = key
             with suppress(PermissionError):  # A reviewer may only be able to read the folder.
                 self.project.write(cache, stored)
         organs = {name: OrganMeasurements.from_json(own) for name, own in stored["organs"].items()}
@@ -231,7 +248,12 @@ class Screening:
         seen = OWN_DRAFT if drafted and revision.origin == Origin.MODEL else seen
         seen_organs = frozenset(name for name in organs if seen or name in drafted or _is_the_prediction(organs[name]))
         measured = MeasuredCase(case.name, cell_key(case.columns.get("phase", "")), organs, seen_organs)
-        return _ScreenedCase(case, pinned, measured, seen, **stored["grid"])
+        screened = _ScreenedCase(case, pinned, measured, seen, **stored["grid"])
+        if volumes and self.on_measured:
+            with suppress(Exception):  # It only works ahead. What fails here fails again in its turn, and is told then.
+                alone = rank([measured], self.project.scheme)
+                self.on_measured([self._finding(label, screened) for label in alone], volumes)
+        return screened
 
     def _is_own_draft(self, own: OrganOrigin) -> bool:
         if self.record.depth != ONE_MODEL or own.origin != Origin.MODEL:
@@ -240,7 +262,7 @@ class Screening:
 
     def _measure(
         self, case: Case, scan: Volume, revision: Revision, prediction: StoredPrediction | None
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], CaseVolumes]:
         scheme = self.project.scheme
         labels = case.labels_on(scan, revision.number)
         if is_sparse(labels.voxels_kji):
@@ -252,10 +274,11 @@ class Screening:
         probabilities = self.probabilities(prediction) if prediction else None
         measured = measure_case(scan, labels, scheme, organs, probabilities, predicted_organs)
         grid = {"ijk_to_ras": scan.ijk_to_ras.tolist(), "shape_kji": list(scan.voxels_kji.shape)}
-        return {
+        stored = {
             "organs": {name: own.to_json() for name, own in measured.items()},
             "grid": grid | {"axial_axis": plane_axis(scan, "axial")},
         }
+        return stored, CaseVolumes(scan, labels, probabilities.labels if probabilities else None)
 
     def _finding(self, ranked: RankedLabel, screened: _ScreenedCase) -> Finding:
         measurements = screened.measured.organs[ranked.organ]
