@@ -32,3 +32,12 @@ def test_a_box_is_resampled_as_scipy_does_the_whole(order, slices):
     zoom = np.divide(shape, source.shape)
     expected = ndimage.zoom(source.clip(-500, 700).astype(float), zoom, order=order, mode="nearest", grid_mode=True)
     assert np.allclose(found, expected[box], atol=0.02)
+
+
+@pytest.mark.parametrize("order", [0, 1, 3])
+@pytest.mark.parametrize("sizes", [(200, 31), (130, 170), (1, 3)])
+def test_an_axis_has_exactly_the_weights_of_each_impulse_by_itself(order, sizes):
+    places = (np.arange(sizes[1]) + 0.5) * (sizes[0] / sizes[1]) - 0.5
+    impulses = np.eye(sizes[0], dtype=np.float32)
+    expected = np.stack([ndimage.map_coordinates(row, [places], order=order, mode="nearest") for row in impulses], 1)
+    assert np.array_equal(axis_weights(*sizes, order), expected * (np.abs(expected) >= 1e-6))

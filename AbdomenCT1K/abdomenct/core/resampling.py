@@ -15,6 +15,7 @@ from abdomenct.core.volume import Array
 Box = tuple[slice, ...]
 
 _NEGLIGIBLE_WEIGHT = 1e-6
+_IMPULSE_PERIOD = 64
 _SLAB_SLICES = 16
 _THIN_SLICES = 1.5  # Source slices for each of the target's.
 
@@ -28,8 +29,12 @@ def axis_weights(source_size: int, target_size: int, order: int) -> Array:
     if source_size == target_size:
         return np.eye(source_size, dtype=np.float32)
     places = (np.arange(target_size) + 0.5) * (source_size / target_size) - 0.5
-    impulses = np.eye(source_size, dtype=np.float32)
-    weights = np.stack([ndimage.map_coordinates(row, [places], order=order, mode="nearest") for row in impulses], 1)
+    # An impulse's response dies away within a few voxels, so impulses that lie far apart share one interpolation.
+    sources = np.arange(source_size)
+    combs = (sources % _IMPULSE_PERIOD == np.arange(min(source_size, _IMPULSE_PERIOD))[:, None]).astype(np.float32)
+    responses = np.stack([ndimage.map_coordinates(comb, [places], order=order, mode="nearest") for comb in combs], 1)
+    weights = responses.take(sources % _IMPULSE_PERIOD, 1)
+    weights[np.abs(places[:, None] - sources) >= _IMPULSE_PERIOD / 2] = 0
     weights[np.abs(weights) < _NEGLIGIBLE_WEIGHT] = 0
     return weights
 
@@ -62,15 +67,19 @@ def resample(
     # Most of the work is in plane, so that is done on the side that has fewer slices.
     merges_first = len(source) >= _THIN_SLICES * len(first)
     in_plane = memory.zeros((len(first) if merges_first else len(source), len(second), len(third)))
-    for start in range(0, len(in_plane), _SLAB_SLICES):
-        slab = slice(start, start + _SLAB_SLICES)
-        if merges_first:
-            used = np.flatnonzero(first[slab].any(axis=0)).tolist()
-            slices = across(first[slab][:, used], floats(source[used]))
-        else:
-            slices = floats(source[slab])
-        in_plane[slab] = second @ (slices @ third.T)
-    return in_plane if merges_first else across(first, in_plane)
+    slabs = [slice(start, start + _SLAB_SLICES) for start in range(0, len(in_plane), _SLAB_SLICES)]
+    if not merges_first:
+        for slab in slabs:
+            in_plane[slab] = second @ (floats(source[slab]) @ third.T)
+        return across(first, in_plane)
+    # A slab's thin slices can take hundreds of megabytes, so all slabs share one array, and no step copies it.
+    uses = [np.flatnonzero(first[slab].any(axis=0)).tolist() for slab in slabs]
+    thin = memory.zeros((max(map(len, uses), default=0), *source.shape[1:]))
+    for slab, used in zip(slabs, uses, strict=True):
+        for place, index in enumerate(used):
+            thin[place] = floats(source[index])
+        in_plane[slab] = second @ (across(first[slab][:, used], thin[: len(used)]) @ third.T)
+    return in_plane
 
 
 def bounding_box(mask: Array) -> Box | None:

@@ -48,7 +48,8 @@ DATATYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2"
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _UNIT_MM = 2
 _GZIP_MAGIC = b"\x1f\x8b"
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 20  # It stays in the processor's cache.
+_TRAILING_BYTES = 1 << 22
 _SAME_SIZE_SHARE = 0.05
 
 
@@ -133,14 +134,16 @@ def _read_voxels(stream: BufferedIOBase, header: Any, file_bytes: int) -> Array:
     check_voxel_count(math.prod(size_ijk))
     voxel_type = np.dtype(DATATYPES[header["datatype"]])
     check_file_holds(math.prod(size_ijk) * voxel_type.itemsize, file_bytes, isinstance(stream, gzip.GzipFile))
-    voxels_kji = np.empty(size_ijk[2::-1], voxel_type)
+    voxels_kji = np.zeros(size_ijk[2::-1], voxel_type)  # Allocated where written, and labels are mostly zeros.
     stream.seek(int(header["offset"]))
-    raw = voxels_kji.reshape(-1).view(np.uint8)
+    raw, buffer = voxels_kji.reshape(-1).view(np.uint8), np.empty(_CHUNK_BYTES, np.uint8)
     for start in range(0, raw.size, _CHUNK_BYTES):
-        chunk = raw[start : start + _CHUNK_BYTES]
+        chunk = buffer[: raw.size - start]
         if stream.readinto(chunk.data) != chunk.size:
             raise EOFError
-    stream.read(_CHUNK_BYTES)  # gzip compares its checksum only on reaching the end.
+        if chunk.max():
+            raw[start : start + chunk.size] = chunk
+    stream.read(_TRAILING_BYTES)  # gzip compares its checksum only on reaching the end.
     if not header.dtype["size"].isnative:
         voxels_kji.byteswap(inplace=True)
     slope, intercept = float(header["slope"]), float(np.nan_to_num(header["intercept"]))
