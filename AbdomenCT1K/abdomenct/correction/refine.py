@@ -16,11 +16,14 @@ from abdomenct.core.files.label_values import LabelValues, label_values
 from abdomenct.core.files.zips import into_zips
 from abdomenct.core.patches import patch_of_value, patch_where
 from abdomenct.core.plausibility.labels import check_labels
+from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.plausibility.voxel_size import placeholder_spacing
 from abdomenct.core.progress import Progress
 from abdomenct.core.request import called_with
+from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, is_sparse, load_scheme
-from abdomenct.core.volume import Volume, explaining_geometry
+from abdomenct.core.slicewise import by_slice, copy_of_labels
+from abdomenct.core.volume import Array, Volume, explaining_geometry
 from abdomenct.correction.completion.annotation import Annotation, count_on_slices, interpret, keeping_undrawn
 from abdomenct.correction.completion.completer import Completer
 from abdomenct.correction.completion.crf import paper_settings, whole_scan_crf
@@ -80,8 +83,9 @@ def refine(request: RefineRequest) -> Volume:
         annotation = Annotation(ct.with_voxels(np.zeros(ct.voxels_kji.shape, np.uint8)), {})
     whole = _complete(ct, known, annotation, drafted, request.crf, progress.part(0.6 if model else 0.1, 0.95))
     if sparse and drafted:
-        if annotation.fixed_kji is not None:
-            whole = whole.with_voxels(np.where(annotation.fixed_kji, sparse.voxels_kji, whole.voxels_kji))
+        if annotation.fixed_kji is not None and (box := bounding_box(annotation.fixed_kji)):
+            whole = whole.with_voxels(copy_of_labels(whole.voxels_kji))  # It may be the draft itself.
+            np.copyto(whole.voxels_kji[box], sparse.voxels_kji[box], where=annotation.fixed_kji[box])
         if _changes_only_drawn(whole, drafted.labels, annotation):
             progress.warn(f"Nothing was completed, so {output} is the draft with only the edits in {labels}.")
 
@@ -170,9 +174,14 @@ def _as_far_as_drawn(labels: Volume) -> Volume:
         return labels
     axis = int(lengths_mm.argmin())
     away_mm, (nearest,) = ndimage.distance_transform_edt(~held[axis], labels.spacing_kji_mm[axis], return_indices=True)
-    voxels_kji = labels.voxels_kji.take(nearest, axis)
-    np.moveaxis(voxels_kji, axis, 0)[away_mm > _THICKENED_MM] = NOT_ANNOTATED
-    return labels.with_voxels(voxels_kji)
+    # Only the lattice's voxels are made. The check's messages name the file's own orientation.
+    shape_kji = labels.voxels_kji.shape
+    indices_kji: tuple[Array, ...] = np.indices(shape_kji, np.int32, sparse=True)
+    lattice = [sampled(labels.with_voxels(np.broadcast_to(indices, shape_kji))) for indices in indices_kji]
+    places = [indices.voxels_kji for indices in lattice]
+    is_far, places[axis] = (away_mm > _THICKENED_MM)[places[axis]], nearest[places[axis]]
+    voxels_kji = np.where(is_far, np.uint8(NOT_ANNOTATED), labels.voxels_kji[*places])
+    return lattice[0].with_voxels(voxels_kji).reoriented(labels.orientation)
 
 
 def _check_plausible(
@@ -202,7 +211,7 @@ def _annotation(
 ) -> Annotation:
     organs = [organ for organ in scheme.organs if organ in annotated]
     for organ in scheme.organs:
-        if organ not in annotated and (sparse.voxels_kji == organ.value).any():
+        if organ not in annotated and patch_of_value(sparse.voxels_kji, organ.value):
             raise UsageError(f"{path} holds the {organ.name} too; add it to --organs, or remove it from the file.")
     annotation = interpret(sparse, organs, draft.labels if draft else None, progress)
     if draft and annotation.empty_means_absent:
@@ -228,9 +237,10 @@ def _sparing_others(
     if are_named:
         if annotation.scribbles_kji is None:
             return annotation
-        scribbles_kji = annotation.scribbles_kji.copy()
-        is_other = ~np.isin(draft.voxels_kji[scribbles_kji], [0, *(organ.value for organ in organs)])
-        scribbles_kji[annotation.scribbles_kji] = ~(is_other & (labels.voxels_kji[scribbles_kji] == 0))
+        scribbles_kji = by_slice(np.asarray, annotation.scribbles_kji)
+        box = bounding_box(scribbles_kji) or slice(0)
+        is_other = ~np.isin(draft.voxels_kji[box], [0, *(organ.value for organ in organs)])
+        scribbles_kji[box] &= ~(is_other & (labels.voxels_kji[box] == 0))
         return replace(annotation, scribbles_kji=scribbles_kji)
     crossed = [organ for organ in organs if any(count_on_slices(draft, organ, annotation.drawn))]
     if len(crossed) > 1 and not any(any(count_on_slices(labels, organ, annotation.drawn)) for organ in organs):

@@ -17,8 +17,11 @@ from abdomenct.core.files.discovery.inventory import take_inventory
 from abdomenct.core.files.discovery.labels import LabelSorter
 from abdomenct.core.files.merging import Structure, Warn, ignore, with_structures
 from abdomenct.core.label_descriptions import is_label_descriptions, read_label_descriptions
+from abdomenct.core.patches import patch_of_value
 from abdomenct.core.plausibility.sampling import sampled
+from abdomenct.core.resampling import bounding_box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_shipped, is_sparse, load_scheme, name_key
+from abdomenct.core.slicewise import copy_of_labels
 from abdomenct.core.volume import Array, Volume, explaining_geometry
 
 NOT_ANNOTATED_NAME = "not annotated"
@@ -90,7 +93,9 @@ class LabelValues:
                 f"organ's mask, give its label values, such as {NOT_ANNOTATED}={self.scheme.organs[0].name}."
             )
         if not self.is_own and self.names != _TOTALSEGMENTATOR:  # None of its classes lies inside an organ.
-            self._check_values_inside(path, _coarse(stored).voxels_kji, _coarse(labels), warn, trusted)
+            sample = _coarse(labels)
+            stored_kji = (sample if stored is labels else _coarse(stored)).voxels_kji
+            self._check_values_inside(path, stored_kji, sample, warn, trusted)
         return labels, self.organs
 
     def read_masks(
@@ -121,8 +126,9 @@ class LabelValues:
         return _BACKGROUND if meaning.lower() == _BACKGROUND else meaning
 
     def _renumbered(self, path: Path, stored: Volume, names: dict[int, str], scan: Path | Volume | None) -> Volume:
-        filled = stored.voxels_kji != 0
-        values, places = np.unique(stored.voxels_kji[filled], return_inverse=True)
+        box = bounding_box(stored.voxels_kji) or slice(0)
+        filled = stored.voxels_kji[box] != 0
+        values, places = np.unique(stored.voxels_kji[box][filled], return_inverse=True)
         new_value = {NOT_ANNOTATED: NOT_ANNOTATED}
         new_value |= {value: organ.value if (organ := self._organ(value)) else 0 for value in names}
         new_value |= {value: NOT_ANNOTATED for value, name in names.items() if name == NOT_ANNOTATED_NAME}
@@ -131,8 +137,8 @@ class LabelValues:
                 f"{path} cannot be used: it holds the value {unknown[0]:g}, which is not among the labels "
                 f"'{self.name}'; say what each of its values means."
             )
-        labels_kji = np.zeros(filled.shape, np.uint8)
-        labels_kji[filled] = np.array([new_value[value] for value in values.tolist()], np.uint8)[places]
+        labels_kji = np.zeros(stored.voxels_kji.shape, np.uint8)
+        labels_kji[box][filled] = np.array([new_value[value] for value in values.tolist()], np.uint8)[places]
         pairs = (
             Structure(names[value], f"its value {value}", stored.voxels_kji == value)
             for value in values.tolist()
@@ -149,18 +155,23 @@ class LabelValues:
         """As background or as another organ, a tumour would leave a hole in its own."""
         scheme = self.scheme
         names = self.names or {organ.value: organ.name for organ in scheme.organs}
-        masks = {value: mask for value in names if (mask := stored_kji == value).any()}
-        for value, mask in masks.items():
+        around = bounding_box(stored_kji) or whole_box(stored_kji.shape)
+        present = {value: patch for value in names if (patch := patch_of_value(stored_kji[around], value))}
+        for value, patch in present.items():
             name, organs = names[value], scheme.organs_of(names[value])
             if name == NOT_ANNOTATED_NAME or (organs and not solid_organ(name)):
                 continue
-            others = labels.with_voxels(labels.voxels_kji * ~mask) if organs else labels
+            mask, others = np.zeros(stored_kji.shape, bool), labels
+            mask[around][patch.box] = patch.values
+            if organs:
+                others = labels.with_voxels(copy_of_labels(labels.voxels_kji))
+                others.voxels_kji[around][patch.box] *= ~patch.values
             host = enclosing_organ(name, mask, others, scheme)
             if host is None or host in organs:
                 continue
             found = f"value {value} ({name}) lies inside the {host.name}, as a tumour would"
             shown = {other: names[other] if scheme.organs_of(names[other]) else _BACKGROUND for other in names}
-            listed = {other: shown[other] for other in (names if self.names else masks)}
+            listed = {other: shown[other] for other in (names if self.names else present)}
             as_part = f"{self.option} {_as_list(listed | {value: host.name})}"
             if self.is_listed or any(organ in trusted for organ in organs):
                 warn(f"The {found}, and is not counted as {host.name}; if it is part of it, give {as_part}.")

@@ -13,6 +13,7 @@ from abdomenct.core.images import AnyImage, as_labels, as_volume
 from abdomenct.core.patches import Patch, union
 from abdomenct.core.resampling import Box, bounding_box, grown_box
 from abdomenct.core.scheme import DEFAULT_SCHEME, NOT_ANNOTATED, LabelScheme, Organ, load_scheme
+from abdomenct.core.slicewise import copy_of_labels
 from abdomenct.core.volume import Array, GeometryError, Volume
 from abdomenct.correction.clicks import lesions
 from abdomenct.correction.clicks.network import ClickNetwork, Network
@@ -94,7 +95,7 @@ class Corrector:
     @property
     def labels(self) -> Volume:
         """A copy, on the scan's grid. To follow the clicks, the ``Change`` that each returns is quicker."""
-        return self._scan.with_voxels(self._labels_kji.copy())
+        return self._scan.with_voxels(copy_of_labels(self._labels_kji))
 
     def click(self, organ: str, point_kji: Sequence[float] | Array, inside: bool = True) -> Change:
         """Adds the region at a voxel to the organ, or with ``inside=False`` removes it."""
@@ -114,7 +115,7 @@ class Corrector:
         if is_lesion and len(points) >= _LEAST_DIAMETER_VOXELS:
             change = self._drawn_across(value, points)
         elif is_lesion and is_wrong[0] and self._hosts.get(under) == self._hosts[value]:
-            lesion = lesions.lesion_at(self._labels_kji == under, tuple(points[0]))
+            lesion = lesions.lesion_at(self._labels_kji, tuple(points[0]))
             change = self._applied(lesion.box, lesion.values & ~self._is_painted(lesion.box), np.uint8(value))
         elif is_wrong.any():
             change = self._change(value, inside, points, points[is_wrong])
@@ -262,7 +263,7 @@ class Corrector:
         """
         added, owners = self._added_by_clicks(value, box)
         if (host := self._hosts.get(value)) and self._labels_kji[*point] == value:
-            lesion = lesions.lesion_at(self._labels_kji == value, tuple(point))
+            lesion = lesions.lesion_at(self._labels_kji, tuple(point))
             around = grown_box(lesion.box, np.ones(3), self._labels_kji.shape)
             if lesions.touches(lesion.within(around, False), self._labels_kji[around] == host):
                 owners[~added | np.isin(owners, self._lesions_of(host))] = host
@@ -284,7 +285,7 @@ class Corrector:
 
 def _own_copy(labels: AnyImage, scan: Volume, scheme: LabelScheme) -> Array:
     try:
-        return np.array(as_labels(labels, scheme, "The draft").aligned_to(scan).voxels_kji, order="C")
+        return copy_of_labels(as_labels(labels, scheme, "The draft").aligned_to(scan).voxels_kji)
     except GeometryError as error:
         raise UsageError(f"The draft does not fit the scan: {error}; give the labels of this scan.") from error
 

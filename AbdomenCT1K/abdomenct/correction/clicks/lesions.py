@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.patches import Patch, absolute
-from abdomenct.core.resampling import Box, bounding_box, grown_box
+from abdomenct.core.patches import Patch, patch_of_value
+from abdomenct.core.resampling import Box, grown_box
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Array
 from abdomenct.correction.clicks.separable import blur
@@ -23,15 +23,15 @@ _SURELY_SMALL_ML = 2.0
 _FALLBACK_RADIUS_MM = 7.5
 
 
-def lesion_at(mask: Array, point: tuple[int, ...]) -> Patch:
-    """The connected component that holds a voxel of the mask. Voxels that meet at a corner are one lesion's."""
-    box = bounding_box(mask)
-    assert box
-    components, _ = ndimage.label(mask[box], np.ones((3, 3, 3)))
-    own = components == components[*(index - part.start for index, part in zip(point, box, strict=True))]
-    inner = bounding_box(own)
-    assert inner
-    return Patch(absolute(inner, box), own[inner])
+def lesion_at(labels: Array, point: tuple[int, ...]) -> Patch:
+    """The connected component of a voxel's label that holds it. Voxels that meet at a corner are one lesion's."""
+    mask = patch_of_value(labels, labels[point])
+    assert mask
+    components, _ = ndimage.label(mask.values, np.ones((3, 3, 3)))
+    number = components[*(index - part.start for index, part in zip(point, mask.box, strict=True))]
+    lesion = Patch(mask.box, components == number).trimmed()
+    assert lesion
+    return lesion
 
 
 def touches(lesion: Array, organ: Array) -> bool:

@@ -7,12 +7,22 @@ import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.drawing import Slices
-from abdomenct.core.patches import Patch, patch_of_value
+from abdomenct.core.patches import Patch, patch_of_value, union
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.core.resampling import Box, whole_box
+from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
+from abdomenct.core.slicewise import by_slice, copy_of_labels, in_zeros
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.completion.drawn import AXES, Drawn, annotated_slices, painted_slices, planes_mask, sections
+from abdomenct.correction.completion.drawn import (
+    AXES,
+    Drawn,
+    annotated_slices,
+    painted_slices,
+    planes_mask,
+    sections,
+    slice_of,
+    slices_in_scan,
+)
 from abdomenct.correction.completion.outlines import plane_depth_mm
 from abdomenct.correction.completion.sides import sides
 from abdomenct.correction.completion.sparse import plane_axis
@@ -50,23 +60,43 @@ def interpret(
     """``organs`` are those that were annotated. ``draft`` is in the voxel order of ``labels``."""
     if is_sparse(labels.voxels_kji):
         drawn, scribbles_kji = annotated_slices(labels, organs)
-        return Annotation(labels, drawn, scribbles_kji)
+        # Only drawn voxels are read from here on, and zeros take no memory.
+        drawn_kji = by_slice(lambda plane: plane * (plane != NOT_ANNOTATED), labels.voxels_kji)
+        return Annotation(labels.with_voxels(drawn_kji), drawn, scribbles_kji)
     if draft is None:
         return Annotation(labels, painted_slices(labels, organs), None, False)
+    shape_kji = labels.voxels_kji.shape
+    box = union(bounding_box(volume.voxels_kji) for volume in (labels, draft)) or whole_box(shape_kji)
+    box = grown_box(box, np.ones(3), shape_kji)  # An outline's depth is measured from the pixels beside it.
+    found = _against_draft(Volume(labels.voxels_kji[box], labels.ijk_to_ras), organs, draft.voxels_kji[box], progress)
+
+    def whole(part: Array) -> Array:
+        return in_zeros(Patch(box, part), shape_kji)
+
+    drawn, stroked = (
+        {name: slices_in_scan(slices, box) for name, slices in by_organ.items()}
+        for by_organ in (found.drawn, found.stroked or {})
+    )
+    scribbled, fixed = (None if mask is None else whole(mask) for mask in (found.scribbles_kji, found.fixed_kji))
+    return Annotation(labels.with_voxels(whole(found.labels.voxels_kji)), drawn, scribbled, False, stroked, fixed)
+
+
+def _against_draft(labels: Volume, organs: Sequence[Organ], draft_kji: Array, progress: Progress) -> Annotation:
+    """For a file without 255, which may hold outlines, scribbles or an edited copy of the draft."""
     shape_kji = labels.voxels_kji.shape
     voxels_kji, (scribbles_kji, fixed_kji) = labels.voxels_kji.copy(), np.zeros((2, *shape_kji), bool)
     stroked: dict[str, Mapping[str, Sequence[int]]] = {}
     for organ in organs:
-        mask, drafted = labels.voxels_kji == organ.value, draft.voxels_kji == organ.value
+        mask, drafted = labels.voxels_kji == organ.value, draft_kji == organ.value
         if _is_copy(mask, drafted):
             stroked[organ.name], in_3d = _edits(labels.with_voxels(mask != drafted), organ)
             if in_3d.any():
                 progress.warn(f"Edits in 3D to the {organ.name} stay as they are; only edited slices are completed.")
                 fixed_kji |= in_3d
-    voxels_kji[fixed_kji] = draft.voxels_kji[fixed_kji]
+    voxels_kji[fixed_kji] = draft_kji[fixed_kji]
     painted = dict(painted_slices(labels, [organ for organ in organs if organ.name not in stroked]))
     for organ in (organ for organ in organs if organ.name in painted):
-        mask, drafted = labels.voxels_kji == organ.value, draft.voxels_kji == organ.value
+        mask, drafted = labels.voxels_kji == organ.value, draft_kji == organ.value
         outlines, areas, scribbles = _slices_by_kind(mask, drafted, painted[organ.name], organ, labels.spacing_kji_mm)
         painted[organ.name] = outlines
         if areas:
@@ -95,18 +125,19 @@ def keeping_undrawn(annotation: Annotation, organs: Sequence[Organ], draft: Volu
     voxels_kji, shape_kji = labels.voxels_kji, labels.voxels_kji.shape
     for organ in present:
         slices, partial = drawn[organ.name], set()
-        empty = {place for place in _places(slices) if not labels.voxels_kji.take(place[1], place[0]).any()}
+        empty = {place for place in _places(slices) if not slice_of(labels.voxels_kji, *place).any()}
         paint, whole_draft = (patch_of_value(volume.voxels_kji, organ.value) for volume in (labels, draft))
         sides_of_draft = _sides(draft, whole_draft if organ.paired else None)
         if whole_draft:  # Paint of another organ does speak of the draft under it.
             over = labels.voxels_kji[whole_draft.box]
             whole_draft.values[(over != 0) & (over != organ.value) & (over != NOT_ANNOTATED)] = False
         for side in sides_of_draft:
-            mask, drafted = (_on_side(patch, side, shape_kji) for patch in (paint, whole_draft))
+            mask, drafted = (in_zeros(patch and patch.cut(side), shape_kji) for patch in (paint, whole_draft))
             if unfinished := _unfinished(mask, drafted, _places(slices), empty if present == [organ] else set()):
                 planes = _only_on(_named(unfinished), _named(_places(slices) - unfinished), shape_kji)
-                voxels_kji = voxels_kji.copy() if voxels_kji is labels.voxels_kji else voxels_kji
-                voxels_kji[drafted & planes & (voxels_kji == 0)] = organ.value
+                voxels_kji = copy_of_labels(voxels_kji) if voxels_kji is labels.voxels_kji else voxels_kji
+                box = bounding_box(drafted) or slice(0)
+                voxels_kji[box][drafted[box] & planes[box] & (voxels_kji[box] == 0)] = organ.value
                 partial |= unfinished - empty if mask.any() else set()  # An empty slice still ends what was added.
                 kept.append(organ)
         drawn[organ.name], stroked[organ.name] = _named(_places(slices) - partial), _named(partial)
@@ -118,7 +149,7 @@ def keeping_undrawn(annotation: Annotation, organs: Sequence[Organ], draft: Volu
 def count_on_slices(labels: Volume, organ: Organ, drawn: Drawn) -> list[int]:
     """The organ's voxels on each of its drawn slices."""
     return [
-        int(np.count_nonzero(np.moveaxis(labels.voxels_kji, AXES.index(axis), 0)[index] == organ.value))
+        int(np.count_nonzero(slice_of(labels.voxels_kji, AXES.index(axis), index) == organ.value))
         for axis, indices in drawn.get(organ.name, {}).items()
         for index in indices
     ]
@@ -134,6 +165,8 @@ def _is_copy(mask: Array, drafted: Array) -> bool:
 
 def _edits(changed: Volume, organ: Organ) -> tuple[Slices, Array]:
     """The slices on which a copy of the draft was edited, and a mask of the connected changes that were made in 3D."""
+    if not changed.voxels_kji.any():
+        return {}, changed.voxels_kji
     components, _ = ndimage.label(changed.voxels_kji)
     in_3d, thin, places = np.zeros_like(changed.voxels_kji), changed.voxels_kji.copy(), set[_Place]()
 
@@ -161,21 +194,15 @@ def _sides(draft: Volume, pair: Patch | None) -> list[Box]:
     return sides(draft, np.flatnonzero(occupied)[[0, -1]].mean(), occupied)
 
 
-def _on_side(mask: Patch | None, side: Box, shape_kji: tuple[int, ...]) -> Array:
-    whole = np.zeros(shape_kji, bool)  # Allocated where written.
-    if part := mask and mask.cut(side):
-        whole[part.box] = part.values
-    return whole
-
-
 def _unfinished(mask: Array, drafted: Array, places: set[_Place], ends: set[_Place]) -> set[_Place]:
     """The slices whose paint leaves out the draft, unless the organ is outlined and all of that may be a spill.
 
     On ``ends``, a spill may have any size.
     """
-    planes = {(axis, index): (mask.take(index, axis), drafted.take(index, axis)) for axis, index in places}
+    planes = {place: (slice_of(mask, *place), slice_of(drafted, *place)) for place in places}
     lacking = {place for place in places if not _covers(*planes[place])}
-    largest = {axis: sections(drafted, axis).max() for axis in {axis for axis, _ in lacking}}
+    around = drafted[bounding_box(drafted) or slice(1)]
+    largest = {axis: sections(around, axis).max() for axis in {axis for axis, _ in lacking}}
     is_skipped = any(planes[place][1].sum() > _SKIPPED_SHARE * largest[place[0]] for place in lacking - ends)
     under_paint = [plane[draft] for plane, draft in planes.values() if plane.any()]
     is_outlined = bool(under_paint) and sum(map(np.sum, under_paint)) >= _OUTLINE_SHARE * sum(map(len, under_paint))
@@ -192,8 +219,8 @@ def _slices_by_kind(
     for axis, indices in painted.items():
         along = AXES.index(axis)
         for index in indices:
-            paint = mask.take(index, along)
-            if _covers(paint, drafted.take(index, along), organ.paired):
+            paint = slice_of(mask, along, index)
+            if _covers(paint, slice_of(drafted, along, index), organ.paired):
                 kind = outlines
             else:
                 kind = areas if plane_depth_mm(paint, np.delete(spacing_mm, along)).max() > _BRUSH_MM else scribbles
@@ -214,7 +241,7 @@ def _covers(paint: Array, drafted: Array, is_pair: bool = False) -> bool:
 
 
 def _only_on(slices: Slices, others: Slices, shape_kji: tuple[int, ...]) -> Array:
-    return np.asarray(planes_mask([slices], shape_kji) & ~planes_mask([others], shape_kji))
+    return by_slice(np.greater, planes_mask([slices], shape_kji), planes_mask([others], shape_kji))
 
 
 def _places(slices: Mapping[str, Sequence[int]]) -> set[_Place]:

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.resampling import bounding_box
+from abdomenct.core.patches import patch_of_value, without_axis
+from abdomenct.core.resampling import Box, bounding_box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.slicewise import by_slice
 from abdomenct.core.volume import Array, Volume
 
 AXES = ("k", "j", "i")
@@ -35,8 +37,13 @@ def slices_by_organ(drawn: Drawn, scheme: LabelScheme, shape_kji: tuple[int, ...
 
 def annotated_slices(labels: Volume, organs: Sequence[Organ]) -> tuple[Drawn, Array | None]:
     """From labels that hold 255: the slices with none of it, and a mask of any other annotated voxels."""
-    scribbles_kji = labels.voxels_kji != NOT_ANNOTATED
-    whole = [np.flatnonzero(np.moveaxis(scribbles_kji, axis, 0).all(axis=(1, 2))) for axis in range(3)]
+    scribbles_kji = by_slice(lambda plane: plane != NOT_ANNOTATED, labels.voxels_kji)
+    whole = [np.zeros(0, int)] * 3
+    if box := bounding_box(scribbles_kji):
+        annotated = scribbles_kji[box]
+        for axis in range(3):
+            if without_axis(box, axis) == without_axis(whole_box(scribbles_kji.shape), axis):
+                whole[axis] = np.flatnonzero(np.moveaxis(annotated, axis, 0).all(axis=(1, 2))) + box[axis].start
     for axis, indices in enumerate(whole):
         np.moveaxis(scribbles_kji, axis, 0)[indices] = False
     return {organ.name: _named(whole) for organ in organs}, scribbles_kji if scribbles_kji.any() else None
@@ -46,11 +53,19 @@ def painted_slices(labels: Volume, organs: Sequence[Organ]) -> Drawn:
     """From labels without 255: for each organ, the slices that explain its voxels."""
     drawn = {}
     for organ in organs:
-        mask = labels.voxels_kji == organ.value
-        if box := bounding_box(mask):
-            found = _explaining_slices(mask[box], labels.spacing_kji_mm)
-            drawn[organ.name] = _named([indices + part.start for indices, part in zip(found, box, strict=True)])
+        if mask := patch_of_value(labels.voxels_kji, organ.value):
+            drawn[organ.name] = slices_in_scan(_named(_explaining_slices(mask.values, labels.spacing_kji_mm)), mask.box)
     return drawn
+
+
+def slices_in_scan(slices: Mapping[str, Sequence[int]], box: Box) -> dict[str, list[int]]:
+    """From their indices within a box of it."""
+    return {axis: [index + box[AXES.index(axis)].start for index in indices] for axis, indices in slices.items()}
+
+
+def slice_of(voxels_kji: Array, axis: int, index: int) -> Array:
+    """A view. ``take`` would first copy the whole of a volume that was turned to its scan's voxel order."""
+    return np.asarray(np.moveaxis(voxels_kji, axis, 0)[index])
 
 
 def merged_slices(first: Drawn, second: Drawn) -> Drawn:

@@ -8,8 +8,9 @@ import numpy as np
 from abdomenct.core.images import AnyImage, as_labels
 from abdomenct.core.patches import Patch, patch_of, patch_of_value
 from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ
+from abdomenct.core.slicewise import by_slice, looked_up
 from abdomenct.core.volume import Array, Volume
-from abdomenct.correction.completion.drawn import Drawn, SliceIndices, slices_by_organ
+from abdomenct.correction.completion.drawn import Drawn, SliceIndices, slice_of, slices_by_organ
 from abdomenct.correction.completion.probabilities import Probabilities
 
 
@@ -44,8 +45,10 @@ class Inputs:
             draft = Probabilities(draft.aligned_to(scan), {})
         scribbled = None
         if scribbles_kji is not None:
-            mask = labels.with_voxels(np.logical_and(scribbles_kji, labels.voxels_kji != NOT_ANNOTATED))
-            scribbled = patch_of(mask.aligned_to(scan).voxels_kji)
+            mask_kji = by_slice(
+                lambda marks, values: np.logical_and(marks, values != NOT_ANNOTATED), scribbles_kji, labels.voxels_kji
+            )
+            scribbled = patch_of(labels.with_voxels(mask_kji).aligned_to(scan).voxels_kji)
         slices, partly = (slices_by_organ(given, scheme, scan.voxels_kji.shape) for given in (drawn, stroked or {}))
         for organ, whole in slices.items():
             partly[organ] = tuple(tuple(sorted({*partly[organ][axis]} - {*whole[axis]})) for axis in range(3))
@@ -69,7 +72,7 @@ class Inputs:
 
     def _relabelled(self, values: Array) -> "Inputs":
         def relabelled(labels: Volume) -> Volume:
-            return labels.with_voxels(values[labels.voxels_kji])
+            return labels.with_voxels(looked_up(values, labels.voxels_kji))
 
         draft = self.draft and Probabilities(relabelled(self.draft.labels), self.draft.log_odds)
         return replace(self, labels=relabelled(self.labels), draft=draft)
@@ -92,7 +95,7 @@ class Inputs:
         return not self.has_input
 
     def drawn_mask(self, organ: Organ, axis: int, index: int) -> Patch | None:
-        return patch_of(np.moveaxis(self.labels.voxels_kji, axis, 0)[index] == organ.value)
+        return patch_of(slice_of(self.labels.voxels_kji, axis, index) == organ.value)
 
     def drafted_mask(self, organ: Organ) -> Patch | None:
         return patch_of_value(self.draft.labels.voxels_kji, organ.value) if self.draft else None

@@ -3,8 +3,11 @@
 import numpy as np
 
 from abdomenct.core.patches import Patch, overlap, patch_of_value, relative, shape_of, union
+from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.core.scheme import Organ
+from abdomenct.core.slicewise import copy_of_labels
 from abdomenct.core.volume import Array, Volume
+from abdomenct.correction.completion.drawn import slice_of
 from abdomenct.correction.completion.inputs import Inputs
 from abdomenct.correction.completion.probabilities import CERTAIN, HELD, Probabilities
 from abdomenct.correction.erased_lesions import left_to_organ
@@ -18,21 +21,24 @@ def merged_labels(inputs: Inputs, solved: dict[Organ, list[Patch]]) -> Volume:
         _merged_layer(layer, {organ: solved[organ] for organ in solved if inputs.layer_of(organ) is layer}).voxels_kji
         for layer in inputs.layers
     )
-    if inputs.draft:
-        draft_kji = inputs.draft.labels.voxels_kji
+    if inputs.draft and (box := bounding_box(inputs.draft.labels.voxels_kji)):
+        box = grown_box(box, np.ones(3), labels_kji.shape)
+        draft, merged = inputs.draft.labels.voxels_kji[box], labels_kji[box]
         for organ in (organ for organ in inputs.scheme.organs if organ.part_values and not organ.lesion_of):
-            drafted = np.isin(draft_kji, organ.part_values)
-            erased = drafted & (lesions_kji == 0) & (labels_kji == organ.value)
-            erased &= inputs.labels.voxels_kji != organ.value
+            drafted = organ.mask_in(draft) & (draft != organ.value)
+            erased = drafted & (lesions_kji[box] == 0) & (merged == organ.value)
+            erased &= inputs.labels.voxels_kji[box] != organ.value
             if erased.any():
-                labels_kji[erased & ~left_to_organ(erased, drafted, draft_kji == organ.value)] = 0
-    return inputs.labels.with_voxels(np.where(lesions_kji > 0, lesions_kji, labels_kji))
+                merged[erased & ~left_to_organ(erased, drafted, draft == organ.value)] = 0
+    if box := bounding_box(lesions_kji):
+        np.copyto(labels_kji[box], lesions_kji[box], where=lesions_kji[box] > 0)
+    return inputs.labels.with_voxels(labels_kji)
 
 
 def _merged_layer(inputs: Inputs, solved: dict[Organ, list[Patch]]) -> Volume:
     """The draft stays wherever no patch has a number."""
     shape_kji = inputs.labels.voxels_kji.shape
-    labels_kji = inputs.draft.labels.voxels_kji.astype(np.uint8) if inputs.draft else np.zeros(shape_kji, np.uint8)
+    labels_kji = copy_of_labels(inputs.draft.labels.voxels_kji) if inputs.draft else np.zeros(shape_kji, np.uint8)
     for organ, patches in solved.items() if inputs.draft else ():
         for patch in patches:
             labels_kji[patch.box][(labels_kji[patch.box] == organ.value) & (patch.values <= 0)] = 0
@@ -74,11 +80,11 @@ def _restore_drawn(labels_kji: Array, inputs: Inputs) -> None:
     for organ, by_axis in inputs.slices.items():
         for axis, indices in enumerate(by_axis):
             for index in indices:
-                plane, drawn = np.moveaxis(labels_kji, axis, 0)[index], drawn_kji.take(index, axis) == organ.value
+                plane, drawn = slice_of(labels_kji, axis, index), slice_of(drawn_kji, axis, index) == organ.value
                 if inputs.is_whole(organ, axis, index):
                     plane[plane == organ.value] = 0
                 elif inputs.draft and index in inputs.stroked[organ][axis]:
-                    drafted = inputs.draft.labels.voxels_kji.take(index, axis) == organ.value
+                    drafted = slice_of(inputs.draft.labels.voxels_kji, axis, index) == organ.value
                     plane[(plane == organ.value) & drafted & ~drawn] = 0
                     drawn &= ~drafted
                 plane[drawn] = organ.value
