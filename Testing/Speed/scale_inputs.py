@@ -1,6 +1,8 @@
 """Makes one input of scale_speed.py from real scans: ``scale_inputs.py KIND DATA FOLDER SIZE``."""
 
+import itertools
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +40,28 @@ def noise(data, folder, _slices):
 
 
 def project(data, folder, count, name):
-    """Of one scan, made brighter for each case so that no two are the same."""
-    scan, labels = full_case(data, name)
-    for number in range(count):
-        write_volume(folder / f"images/{number}.nii.gz", scan.with_voxels(scan.voxels_kji + number))
+    write_project(folder, [full_case(data, name)] * count)
+
+
+def long_project(data, folder, slices):
+    long_case(data, folder, slices)
+    write_project(folder, [(read_scan(folder / "scan.nii.gz"), read_labels(folder / "draft.nii.gz", load_scheme()))])
+
+
+def cohort_project(data, folder, count):
+    cases = [
+        (read_scan(data / "cohort/images" / path.name.replace(".nii", "_0000.nii")), read_labels(path, load_scheme()))
+        for path in sorted((data / "cohort/labels").iterdir())
+    ]
+    write_project(folder, itertools.islice(itertools.cycle(cases), count))
+
+
+def write_project(folder, cases):
+    """A scan is 1 HU brighter each time that it comes again, so that no two are the same."""
+    repeats = Counter()
+    for number, (scan, labels) in enumerate(cases):
+        write_volume(folder / f"images/{number}.nii.gz", scan.with_voxels(scan.voxels_kji + repeats[scan]))
+        repeats[scan] += 1
         write_volume(folder / f"labels/{number}.nii.gz", labels)
     init_project(folder / "project", Source(folder / "images", folder / "labels"), progress=MUTED)
 

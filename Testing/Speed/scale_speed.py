@@ -62,12 +62,27 @@ def screen(bench):
         row(f"Each further {scan}", f"{(seconds[6] - seconds[1]) / 5:.2f} s", "")
 
 
+def inspect(bench):
+    """The commands that look labels over, on a long scan and on many small ones."""
+    for slices in (87, 900):
+        case = bench.made("long_case", slices)
+        bench.time(f"`places`, {slices} slices", "places", case / "scan.nii.gz", case / "draft.nii.gz")
+    for kind, sizes, unit in (("long_project", (87, 900), "slices"), ("cohort_project", (15, 150), "small cases")):
+        for size in sizes:
+            for command, options in (
+                ("project check", ()),
+                ("project describe", ("-o", bench.output)),
+                ("screen", ("-o", bench.output, "--checks-only")),
+            ):
+                bench.time(f"`{command}`, {size} {unit}", *command.split(), bench.unused_project(kind, size), *options)
+
+
 def noise(bench):
     case = bench.made("noise", 87)
     bench.time("`evaluate`, a prediction of noise", "evaluate", case / "reference", case / "noise", "-o", bench.output)
 
 
-JOBS = {job.__name__: job for job in (screen, refine, noise)}
+JOBS = {job.__name__: job for job in (screen, inspect, refine, noise)}
 
 
 def main():
