@@ -19,7 +19,7 @@ from abdomenct.inference.loading import open_predictor
 from abdomenct.jobs.run_folder import TRAINING_FOLDER, RunFolder, StepFolder
 from abdomenct.jobs.runner import ExecutionConfig, holding, run_steps
 from abdomenct.models.catalogue import CATALOGUE
-from abdomenct.models.in_project import model_in_project
+from abdomenct.models.in_project import is_drafted_by, model_in_project
 from abdomenct.models.model import Model
 from abdomenct.models.nnunet.folder import v2_folders
 from abdomenct.models.store import is_installed
@@ -213,8 +213,7 @@ def _model_caveats(
         )
 
     def is_corrected(own: OrganOrigin) -> bool:
-        has_its_name = bool(project.schemes.changes) and own.model == model.name  # Its fingerprint may be another.
-        return own.origin != Origin.MODEL and (has_its_name or own.is_by_model(model.name, model.fingerprint))
+        return own.origin != Origin.MODEL and is_drafted_by(own, model.name, model.fingerprint, project)
 
     for subject, corrected in _references(list(cases.values()), is_corrected).items():
         caveats.append(f"{subject} began as the draft of {name} in {_share(corrected, len(cases))}, and favours it.")
