@@ -15,6 +15,7 @@ from abdomenct.benchmarks import published
 from abdomenct.benchmarks import settings as benchmark_settings
 from abdomenct.core.files import read_volume, write_volume
 from abdomenct.core.files.nnunet_dataset import as_classes
+from abdomenct.core.files.records import PROJECT_FILE
 from support.benchmarks import ORGANS, settings_file, tiny_case
 from support.screening import abdomen, project_of
 
@@ -153,6 +154,48 @@ def test_scored_predictions_join_the_table_and_stay_while_they_are_comparable(pr
     shutil.rmtree(tmp_path / "run/results/one")
     assert rows(epochs=1) == ["all cases", "two"]
     assert rows("one", training=False, tolerance_mm=2) == ["one"]
+
+
+@pytest.mark.parametrize("is_changed_since", [False, True])
+def test_rows_of_0_6_0_leave_the_table_once_an_organ_includes_a_lesion(project, benchmark, tmp_path, is_changed_since):
+    """By a change of the scheme, or by a label's name, which that release did not heed."""
+
+    def rows(name):
+        done = benchmark("full", project, predictions={name: tmp_path / "labels"}, training=False)
+        return [result.name for result in done.results]
+
+    def as_0_6_0_wrote_it():
+        record = json.loads((path := tmp_path / "run/benchmark.json").read_text())
+        record["settings"] = {key: it for key, it in record["settings"].items() if key not in ("scheme", "lesions")}
+        path.write_text(json.dumps(record))
+
+    def make_the_spleen_a_lesion(path):
+        stored = json.loads(path.read_text())
+        stored.get("scheme", stored)["organs"][2]["lesion_of"] = "liver"
+        path.write_text(json.dumps(stored))
+        return path
+
+    rows("one")
+    as_0_6_0_wrote_it()
+    assert rows("two") == ["one", "two"]
+    as_0_6_0_wrote_it()
+    if is_changed_since:
+        abdomenct.change_scheme(project, make_the_spleen_a_lesion(tmp_path / "scheme.json"))
+    else:
+        make_the_spleen_a_lesion(project / PROJECT_FILE)
+    assert rows("three") == ["three"]
+
+
+def test_no_worst_case_is_drawn_from_predictions_that_have_replaced_the_scored_ones(project, benchmark, tmp_path):
+    def pictures(name, shift):
+        for case in "st":
+            labels = list(tiny_case(case))[1]
+            shifted = np.roll(labels.voxels_kji, shift, 1) if case == "s" else labels.voxels_kji
+            write_volume(tmp_path / f"out/{case}.nii.gz", labels.with_voxels(shifted))
+        benchmark("full", project, predictions={name: tmp_path / "out"}, training=False)
+        return (tmp_path / "run/report.html").read_text(encoding="utf-8").count('src="data:,"')
+
+    assert [pictures("one", 1), pictures("two", 1), pictures("three", 2)] == [3, 6, 3]
 
 
 def test_the_published_scores_show_only_with_the_papers_settings_and_numbers_of_cases(benchmark, tmp_path, monkeypatch):

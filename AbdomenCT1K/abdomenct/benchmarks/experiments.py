@@ -10,10 +10,9 @@ from pathlib import Path
 from abdomenct.benchmarks.cases import Split
 from abdomenct.benchmarks.catalogue import OWN, WITH_CRF
 from abdomenct.benchmarks.label_steps import ApplyCrf
-from abdomenct.benchmarks.scoring import OwnPredictions, ScoreLabels, own_files
+from abdomenct.benchmarks.scoring import OwnPredictions, ScoreLabels, checksum, own_files
 from abdomenct.core.errors import UsageError
 from abdomenct.core.evaluation.pairing import paired_files
-from abdomenct.core.files.scan_identity import file_sha256
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme
 from abdomenct.jobs.run_folder import RunFolder
@@ -112,7 +111,7 @@ def own_experiments(
         parts = (part for part in models_tests if part.name == test.name)
         test = next((part for part in parts if {case.name for case in part.cases} == own.keys()), test)
         files = own_files(str(folder), own, scheme, progress)
-        predictions = OwnPredictions(files, {case: _checksum(path) for case, path in own.items()})
+        predictions = OwnPredictions(files, {case: checksum(path) for case, path in own.items()})
         experiment = Experiment(_on(name, test), OWN, test, predictions, scheme, tolerance_mm)
         if experiment.scoring is None:
             unscored.append(f"The labels of the split {test.title} are withheld")
@@ -136,11 +135,3 @@ def slug(name: str) -> str:
 
 def _on(title: str, test: Split) -> str:
     return f"{title} on {test.name}" if test.name else title
-
-
-def _checksum(path: Path) -> str:
-    if not path.is_dir():
-        return file_sha256(path).hex()
-    masks = sorted(filter(Path.is_file, path.rglob("*")))
-    listing = [(mask.relative_to(path).as_posix(), _checksum(mask)) for mask in masks]
-    return hashlib.sha256(ascii(listing).encode()).hexdigest()

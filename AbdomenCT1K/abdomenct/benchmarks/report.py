@@ -13,7 +13,7 @@ from abdomenct.benchmarks.cases import Split
 from abdomenct.benchmarks.catalogue import BENCHMARKS, OWN
 from abdomenct.benchmarks.published import published_table
 from abdomenct.benchmarks.record import PLOT_FILE, TABLE_FILE, BenchmarkRun
-from abdomenct.benchmarks.scoring import own_files, reference_plan
+from abdomenct.benchmarks.scoring import own_files, reference_plan, still_as_scored
 from abdomenct.benchmarks.table import SHOWN_METRICS, ResultsTable
 from abdomenct.core.errors import legible
 from abdomenct.core.evaluation import formatting, lesion_tables, text_tables
@@ -82,12 +82,15 @@ def _worst_cases(run: BenchmarkRun, table: ResultsTable, splits: Sequence[Split]
     methods = {}
     for result in table.results:
         paths = {case: run.folder / path for case, path in result.predictions.items()}
-        ours = LabelFiles(result.name, paths, plan.reference.values)
-        methods[result.name] = own_files(result.name, paths, scheme) if result.method == OWN else ours
+        if result.method == OWN:
+            methods[result.name] = own_files(result.name, still_as_scored(paths, run.steps.step(result.step)), scheme)
+        else:
+            methods[result.name] = LabelFiles(result.name, paths, plan.reference.values)
     failed = {(result.name, case) for result in table.results for case in result.failed_cases}
     worst = lowest_scores(table.overview.scores, failed, CASES_AN_ORGAN if len(table.results) == 1 else 1)
     plan = replace(plan, methods=methods, scans={name: case.scan_path for name, case in cases.items()})
-    return WorstCases.drawn(plan, worst, None, progress)
+    at_hand = {key: [each for each in own if each.case in methods[each.method].paths] for key, own in worst.items()}
+    return replace(WorstCases.drawn(plan, at_hand, None, progress), scores=worst)
 
 
 def _violins(table: ResultsTable) -> Figure:

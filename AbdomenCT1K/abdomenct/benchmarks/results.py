@@ -26,6 +26,7 @@ from abdomenct.core.files.swapping import swapping_files
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.record import ModelRecord
 from abdomenct.models.store import is_installed, model_folder
+from abdomenct.project.schemes import FIRST
 from abdomenct.training.presets import PRESETS
 from abdomenct.training.steps import Train
 
@@ -39,12 +40,11 @@ def standing_results(earlier: BenchmarkRun, run: BenchmarkRun, experiments: list
     """
 
     def shared(*settings: str) -> bool:
-        return all(json.dumps(earlier.settings.get(key)) == json.dumps(run.settings.get(key)) for key in settings)
+        before = {"scheme": FIRST} | earlier.settings  # Earlier releases could not change it.
+        return all(json.dumps(before.get(key)) == json.dumps(run.settings.get(key)) for key in settings)
 
     splits = [[(split.kind, split.name, split.cases) for split in each.roles] for each in (earlier, run)]
-    if run.benchmark == COMPARISON or splits[0] != splits[1] or not shared("tolerance_mm"):
-        return []
-    if "scheme" in earlier.settings and not shared("scheme"):  # Earlier releases could not change it.
+    if run.benchmark == COMPARISON or splits[0] != splits[1] or not shared("tolerance_mm", "scheme", "lesions"):
         return []
     names, methods = {each.name for each in experiments}, {each.method for each in experiments}
     is_comparable = "preset" not in run.settings or shared(*RECIPE_SETTINGS)

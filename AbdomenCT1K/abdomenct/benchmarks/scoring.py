@@ -1,5 +1,6 @@
 """The step that scores one experiment's predictions against the ground truth."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from abdomenct.core.evaluation.tables import scores_csv
 from abdomenct.core.files.label_values import label_values
 from abdomenct.core.files.nnunet_dataset import PREDICTION_LABELS
 from abdomenct.core.files.records import read_json, write_json
+from abdomenct.core.files.scan_identity import file_sha256
 from abdomenct.core.progress import MUTED, Progress
 from abdomenct.core.scheme import LabelScheme, Organ
-from abdomenct.jobs.run_folder import RunFolder
+from abdomenct.jobs.run_folder import RunFolder, StepFolder
 from abdomenct.jobs.step import Context, Cost, LabelStep, Step, scheme_identity
 from abdomenct.project.pinned import PinnedCase
 
@@ -103,3 +105,18 @@ def own_files(source: str, paths: dict[str, Path], scheme: LabelScheme, progress
     plain = LabelFiles(source, paths, label_values(None, scheme))
     described = as_described(plain, PREDICTION_LABELS, progress)
     return plain if described.values.names == {organ.value: organ.name for organ in scheme.classes} else described
+
+
+def checksum(path: Path) -> str:
+    """Of a label file, or of a folder of masks."""
+    if not path.is_dir():
+        return file_sha256(path).hex()
+    masks = sorted(filter(Path.is_file, path.rglob("*")))
+    listing = [(mask.relative_to(path).as_posix(), checksum(mask)) for mask in masks]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+def still_as_scored(paths: dict[str, Path], scoring: StepFolder) -> dict[str, Path]:
+    """A row of a user's predictions stays in the table, while its files may be removed, or replaced by the next's."""
+    scored = scoring.record["inputs"]["predictions"] if scoring.is_finished else {}
+    return {case: path for case, path in paths.items() if path.exists() and checksum(path) == scored.get(case)}
