@@ -119,6 +119,37 @@ def test_from_three_finished_cases_to_a_new_draft_and_back_and_on(run, tmp_path,
     assert (code, "No case has been finished since" in errors) == (2, True)
 
 
+def test_a_stopped_improvement_says_that_it_starts_over_in_another_scheme(tmp_path, blind):
+    project, events = project_of(tmp_path, "ab"), []
+    abdomenct.set_project_model(project.folder, blind)
+
+    def listen(event):
+        events.append(event.message)
+        if event.message.startswith("Fine-tune:"):
+            raise KeyboardInterrupt
+
+    def starts_over():
+        events.clear()
+        with pytest.raises(KeyboardInterrupt):
+            abdomenct.improve_model(project.folder, epochs=1, progress=Progress(listen))
+        return any("starts over" in message for message in events)
+
+    assert not starts_over() and not starts_over()
+    abdomenct.change_scheme(project.folder, "abdomenct1k")
+    assert starts_over() and not starts_over()
+
+
+def test_a_correction_of_the_models_own_draft_is_new_to_it_after_a_change_of_scheme(tmp_path, blind):
+    project = project_of(tmp_path, "abv", splits={"v": "validation"})
+    model = load_model(shutil.copytree(load_model(blind).folder.path, tmp_path / "earlier"))
+    replace(model.record, training_scans=[project.case(it).scan_fingerprint() for it in "ab"]).write(model.folder.path)
+    current = abdomenct.set_project_model(project.folder, model.folder.path)
+    save(project, "a", model=current.name, model_fingerprint=current.fingerprint)
+    assert plan(project).attempt.new_cases == ["a"]
+    abdomenct.change_scheme(project.folder, "abdomenct1k")
+    assert plan(abdomenct.open_project(project.folder)).attempt.new_cases == ["a"]
+
+
 def test_only_finished_included_training_cases_train(tmp_path, blind):
     project = project_of(tmp_path, "abcdevt", "12", splits={"v": "validation", "t": "test"})
     save(project, "u1", State.DRAFTED, model=blind)

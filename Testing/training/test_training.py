@@ -112,6 +112,23 @@ def test_changed_labels_do_not_silently_start_a_stopped_training_over(project, t
         abdomenct.train(project, tmp_path / "model", device="cpu")
 
 
+def test_another_scheme_does_not_silently_start_a_stopped_training_over(project, tmp_path, monkeypatch):
+    def change_scheme(**bright):
+        organs = [SCHEME["organs"][0] | bright, SCHEME["organs"][1]]
+        (tmp_path / "scheme.json").write_text(json.dumps(SCHEME | {"organs": organs}))
+        abdomenct.change_scheme(project, tmp_path / "scheme.json")
+
+    monkeypatch.setitem(PRESETS, "cpu", SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "model", device="cpu", progress=stop_at("Train: Starting"))
+    change_scheme(smallest_ml=1)
+    with pytest.raises(UsageError, match="begun with another label scheme"):
+        abdomenct.train(project, tmp_path / "model", device="cpu")
+    change_scheme()
+    with pytest.raises(KeyboardInterrupt):
+        abdomenct.train(project, tmp_path / "model", device="cpu", progress=stop_at("Train: Starting"))
+
+
 def test_a_training_in_the_layout_of_0_3_0_goes_on_from_its_checkpoint(project, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS, "cpu", SHORT)
     with pytest.raises(KeyboardInterrupt):

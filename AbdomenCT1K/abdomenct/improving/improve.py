@@ -46,6 +46,8 @@ def improve_model(request: ImproveModelRequest) -> ModelStatus:
             _clear_steps(run)
             attempt.write(project)
             plan.held_out.remember()
+        elif training.prepared.supersedes_another(run):
+            progress.warn("The stopped improvement starts over, since the label scheme or a scan has changed.")
         progress.result(describe_plan(plan), trained=list(attempt.trained), held_out=sorted(plan.held_out.names))
         announce(training, execution.device, progress)
         validation = Validate.of(training, plan.held_out, old)

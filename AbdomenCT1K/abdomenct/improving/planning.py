@@ -11,7 +11,7 @@ from abdomenct.improving.attempts import Attempt, attempt_that_made, latest_atte
 from abdomenct.improving.kept_models import keep_model
 from abdomenct.improving.status import Stage, read_status
 from abdomenct.models.catalogue import CATALOGUE, DEFAULT_MODEL, STARTER
-from abdomenct.models.in_project import model_in_project
+from abdomenct.models.in_project import is_drafted_by, model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 from abdomenct.models.store import is_installed
@@ -64,7 +64,8 @@ def plan_improvement(
         if not segmented.issuperset(labelled.revision.annotated_organs):  # As after the scheme has grown.
             return True
         # A model cannot have learnt a correction of its own draft, even if it knows the scan.
-        return labelled.case.scan_fingerprint() not in seen or labelled.revision.is_by_model(start.name, fingerprint)
+        is_corrected = is_drafted_by(labelled.revision, start.name, fingerprint, project)
+        return labelled.case.scan_fingerprint() not in seen or is_corrected
 
     if not (new := list(filter(is_new, usable))):
         which = "whose split is 'train'" if split_of(cases[0]) else "that is not held out"

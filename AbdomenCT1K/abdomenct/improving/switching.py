@@ -9,7 +9,7 @@ from abdomenct.improving.kept_models import keep_model
 from abdomenct.improving.requests import NO_MODEL, AcceptModelRequest, RevertModelRequest, SetModelRequest
 from abdomenct.improving.status import Stage, read_status
 from abdomenct.inference.draft_project import draft_project
-from abdomenct.models.in_project import model_in_project
+from abdomenct.models.in_project import is_drafted_by, model_in_project
 from abdomenct.models.loading import load_model
 from abdomenct.project.current_model import Choice, ProjectModel, add_choice, earlier_choice, latest_choice, read_choice
 from abdomenct.project.history import OvertakenError
@@ -106,9 +106,7 @@ def _withdrawn_models(project: Project, latest: Choice) -> set[ProjectModel]:
 
 
 def _is_by_any(draft: Revision, models: set[ProjectModel], project: Project) -> bool:
-    if project.schemes.changes and draft.model in {model.name for model in models}:  # Its fingerprint may be another.
-        return True
-    return any(draft.is_by_model(model.name, model.fingerprint) for model in models)
+    return any(is_drafted_by(draft, model.name, model.fingerprint, project) for model in models)
 
 
 def _restore(case: Case, draft: Revision, latest_seen: int, switched: Switched, progress: Progress) -> None:

@@ -7,6 +7,7 @@ from abdomenct.models.store import is_installed
 from abdomenct.project.current_model import kept_model_names, models_folder
 from abdomenct.project.origins import OrganOrigin
 from abdomenct.project.project import Project
+from abdomenct.project.revisions import Revision
 
 
 def model_in_project(project: Project, name_or_folder: Path | str) -> str:
@@ -16,6 +17,6 @@ def model_in_project(project: Project, name_or_folder: Path | str) -> str:
     return text if is_known or text not in kept_model_names(project) else str(models_folder(project) / text)
 
 
-def is_drafted_by(origin: OrganOrigin, name: str, fingerprint: str, project: Project) -> bool:
+def is_drafted_by(labels: OrganOrigin | Revision, name: str, fingerprint: str, project: Project) -> bool:
     """A change of scheme may change a model's fingerprint, so from then on its name is enough."""
-    return origin.is_by_model(name, fingerprint) or (bool(project.schemes.changes) and origin.model == name)
+    return labels.is_by_model(name, fingerprint) or (bool(project.schemes.changes) and labels.model == name)

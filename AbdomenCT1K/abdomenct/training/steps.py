@@ -190,6 +190,10 @@ class Prepare(Step):
     def any_finished(run: RunFolder) -> bool:
         return any(run.work.glob("*/prepared.json"))
 
+    def supersedes_another(self, run: RunFolder) -> bool:
+        """In a run of one training: whether that was prepared from other inputs, and so would start over."""
+        return self.any_finished(run) and not (run.path / self.folder / "prepared.json").exists()
+
     def result(self, run: RunFolder) -> dict[str, Any]:
         return read_json(run.path / self.folder / "prepared.json")
 

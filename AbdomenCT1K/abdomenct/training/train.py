@@ -159,9 +159,13 @@ def _record_inputs(run: RunFolder, training: Train, fingerprints: dict[str, Any]
         if old_labels:  # Up to 0.3.0, the record had the fingerprints of the teacher's labels, not the teacher's own.
             labels = [read_labels(file, training.prepared.scheme).fingerprint() for file in old_labels]
             accepted.append(fingerprints | {"labels": labels})
-        if recipe != training.preset or earlier not in accepted:
-            cause = "other scans or labels" if recipe == training.preset else f"other settings ({recipe.options})"
-            cause = cause if earlier.get("start") == fingerprints.get("start") else "another --from"
+        causes = {
+            "another --from, or an earlier version of that model": earlier.get("start") != fingerprints.get("start"),
+            f"other settings ({recipe.options})": recipe != training.preset,
+            f"other scans or {'another --teacher' if training.teacher else 'labels'}": earlier not in accepted,
+            "another label scheme or release": training.prepared.supersedes_another(run),
+        }
+        if cause := next((cause for cause, applies in causes.items() if applies), None):
             raise UsageError(f"{training.output} holds a training begun with {cause}; use those or a new folder.")
     write_record(path, _FORMAT_VERSION, {"recipe": asdict(training.preset)} | fingerprints)
 
