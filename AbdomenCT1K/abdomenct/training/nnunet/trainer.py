@@ -47,8 +47,7 @@ class Trainer(nnUNetTrainer):
     _marginal_loss: MarginalLoss | None = None
     _grows_a_head = False
     # A head that grows on another organ's network draws too little in unseen scans, so a third of its weight stays.
-    grown_organ_weight_until = 1.5
-    _weight_until = NEW_ORGAN_WEIGHT_UNTIL
+    new_organ_weight_until = 1.5
     _parent: torch.nn.Module | None = None
 
     @classmethod
@@ -87,7 +86,7 @@ class Trainer(nnUNetTrainer):
         """For random weights. Where no label says background, any unannotated organ would fit as well."""
         for layer in self._plain_network().decoder.seg_layers:
             layer.bias.data[0] += _NEW_ORGAN_HANDICAP
-        self._grows_a_head = True
+        self._grows_a_head, self.new_organ_weight_until = True, NEW_ORGAN_WEIGHT_UNTIL
 
     def do_split(self) -> tuple[list[str], list[str]]:
         return (self.identifiers, self.identifiers) if self.identifiers else super().do_split()
@@ -141,7 +140,8 @@ class Trainer(nnUNetTrainer):
             patches = next(self.dataloader_train)
             done = (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
             if self._marginal_loss and self._grows_a_head:
-                self._marginal_loss.new_organ_weight = _NEW_ORGAN_WEIGHT * max(0, 1 - done / self._weight_until)
+                left = max(0, 1 - done / self.new_organ_weight_until)
+                self._marginal_loss.new_organ_weight = _NEW_ORGAN_WEIGHT * left
             if self._marginal_loss:
                 self.loss = self._marginal_loss.for_batch(patches["keys"], self._parent_logits(patches["data"]))
             losses.append(float(self.train_step(patches)["loss"]))
@@ -175,7 +175,7 @@ class Trainer(nnUNetTrainer):
         """nnU-Net's own fine-tuning drops the heads. Here they stay, and a new organ's grows from another's."""
         own = self._plain_network().state_dict()
         is_new = torch.tensor([head.is_new for head in self.heads])
-        self._grows_a_head, self._weight_until = bool(is_new.any()), self.grown_organ_weight_until
+        self._grows_a_head = bool(is_new.any())
         for key, theirs in weights.items():
             if ".seg_layers." in key:
                 zero = torch.zeros_like(theirs[0])

@@ -18,7 +18,7 @@ class Tuner(Trainer):
     """nnU-Net's SGD and augmentation, with a short warm-up."""
 
     supervises_deeply = False  # Nothing says whether an existing model's coarse heads were ever trained.
-    grown_organ_weight_until = NEW_ORGAN_WEIGHT_UNTIL
+    new_organ_weight_until = NEW_ORGAN_WEIGHT_UNTIL
 
     def initialize(self) -> None:
         super().initialize()
@@ -44,7 +44,7 @@ class Tuner(Trainer):
 
 class SmallTuner(SmallTrainer):
     supervises_deeply = False
-    grown_organ_weight_until = NEW_ORGAN_WEIGHT_UNTIL
+    new_organ_weight_until = NEW_ORGAN_WEIGHT_UNTIL
 
     @property
     def _is_fine_tuning(self) -> bool:
