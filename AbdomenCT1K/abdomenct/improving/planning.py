@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass
 
-from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
 from abdomenct.improving.attempts import Attempt, attempt_that_made, latest_attempt
@@ -16,11 +16,11 @@ from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 from abdomenct.models.store import is_installed
 from abdomenct.project.current_model import current_model, current_model_source, kept_model_names
-from abdomenct.project.pinned import pin
+from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Project
 from abdomenct.project.revisions import lineage
 from abdomenct.project.training_cases import LabelledCase, split_of, training_cases
-from abdomenct.training.validation_patients import HeldOut, Wishes, choose_held_out
+from abdomenct.training.validation_patients import HeldOut, Wishes, choose_held_out, pin_or_report
 
 _EARLIER_PER_NEW, _FEWEST_EARLIER = 2, 10  # More would leave the new cases too small a share of the batches.
 _ONE_HELD_OUT_IN, _MOST_HELD_OUT = 8, 20
@@ -51,7 +51,10 @@ def plan_improvement(
     at_least = min(max(1, len(cases) // _ONE_HELD_OUT_IN), _MOST_HELD_OUT)
     held_out = choose_held_out(project, cases, seen_scans, Wishes(at_least=at_least), progress)
     usable = [labelled for labelled in candidates if labelled.case.name not in held_out.names]
-    finished = digests | {labelled.case.name: _digest(labelled) for labelled in held_out.scored}
+    finished = digests | {
+        labelled.case.name: _digest(labelled, pin(labelled.case, labelled.revision.number))
+        for labelled in held_out.scored
+    }
 
     in_scheme = start.in_scheme(project.scheme)
     fingerprint, segmented = in_scheme.fingerprint, {organ.name for organ in in_scheme.scheme.organs}
@@ -142,20 +145,17 @@ def _readable(cases: list[LabelledCase], progress: Progress) -> tuple[list[Label
     readable, digests = [], {}
     for labelled in cases:
         progress.update(f"Checking {labelled.case.name}")
-        try:
-            digests[labelled.case.name] = _digest(labelled)
-        except (AbdomenCTError, OSError) as error:
-            progress.error(f"{labelled.case.name} is left out. {describe(error)}", case=labelled.case.name)
-        else:
+        if pinned := pin_or_report(labelled.case, labelled.revision.number, progress):
+            digests[labelled.case.name] = _digest(labelled, pinned)
             readable.append(labelled)
     if not readable:
         raise AbdomenCTError("No training case can be read; fix the errors above.")
     return readable, digests
 
 
-def _digest(labelled: LabelledCase) -> str:
+def _digest(labelled: LabelledCase, pinned: PinnedCase) -> str:
     """Of all that a network would see. An approval changes none of it."""
-    identity = [*pin(labelled.case, labelled.revision.number).identity, *labelled.revision.annotated_organs]
+    identity = [*pinned.identity, *labelled.revision.annotated_organs]
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from abdomenct.core.errors import AbdomenCTError, UsageError, describe
+from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.files import read_labels
 from abdomenct.core.files.records import read_json, write_json
@@ -19,12 +19,18 @@ from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.models.model import Model
 from abdomenct.project.patients import project_patients
 from abdomenct.project.pinned import PinnedCase, pin
-from abdomenct.project.project import Case, Project, included_cases, whole_cases
+from abdomenct.project.project import Project, included_cases, whole_cases
 from abdomenct.project.training_cases import is_held_out, labelled_cases, warn_of_odd_splits
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.steps import Example, Train
 from abdomenct.training.validation import OldModel, Validate, held_out_predictions
-from abdomenct.training.validation_patients import HeldOut, Wishes, cases_of_training_patients, choose_held_out
+from abdomenct.training.validation_patients import (
+    HeldOut,
+    Wishes,
+    cases_of_training_patients,
+    choose_held_out,
+    pin_or_report,
+)
 
 REPORT_FILE = "distillation.json"
 _MOST_COMPARED = 10  # Each costs one more run of the slow model.
@@ -50,7 +56,7 @@ class Distillation:
         included = included_cases(project.cases(), progress)
         tested = {name for case in included if is_held_out(case) for name in grouping.group_of[case.name]}
         predictor = open_predictor(teacher, None, "cpu", project.scheme, progress, for_drafts=False)
-        usable = [case for case in whole_cases(included, progress) if _is_readable(case, progress)]
+        usable = [case for case in whole_cases(included, progress) if pin_or_report(case, 0, progress)]
         usable.sort(key=lambda case: grouping.group_of[case.name])
         candidates = [case for case in usable if case.name not in tested]
         teacher_scans = predictor.model.record.training_scans
@@ -168,12 +174,3 @@ class Compare(Step):
         times = "the student takes {student:.1f} s a scan, and the teacher {teacher:.1f} s"
         heading = f"On held-out scans ({len(self.cases)}), {times.format(**report['seconds_per_scan'])}."
         progress.result("\n".join([heading, *lines]), **report)
-
-
-def _is_readable(case: Case, progress: Progress) -> bool:
-    try:
-        pin(case)  # It is remembered, and labelling needs it anyway.
-    except (AbdomenCTError, OSError) as error:
-        progress.error(f"{case.name} is left out. {describe(error)}", case=case.name)
-        return False
-    return True

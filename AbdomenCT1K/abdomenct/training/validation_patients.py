@@ -13,7 +13,7 @@ from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import MUTED, NO_LISTENER, Progress
 from abdomenct.core.splits import split_name
 from abdomenct.project.patients import cases_with_scans, patients_of
-from abdomenct.project.pinned import pin
+from abdomenct.project.pinned import PinnedCase, pin
 from abdomenct.project.project import Case, Project, included_cases, whole_cases
 from abdomenct.project.training_cases import LabelledCase, is_held_out, labelled_cases, split_of
 
@@ -199,15 +199,20 @@ def _why_none_is_spared(cases: list[Case], total: int, fresh: int) -> str:
 
 def scorable_cases(cases: list[Case], progress: Progress) -> tuple[LabelledCase, ...]:
     """Those with finished labels. A fault shows now, and not once a network has run."""
-    readable = []
-    for labelled in labelled_cases(cases):
-        try:
-            pin(labelled.case, labelled.revision.number)
-        except (AbdomenCTError, OSError) as error:
-            progress.error(f"{labelled.case.name} is left out. {describe(error)}", case=labelled.case.name)
-        else:
-            readable.append(labelled)
-    return tuple(labelled for labelled in readable if labelled.revision.annotated_organs)
+    return tuple(
+        labelled
+        for labelled in labelled_cases(cases)
+        if pin_or_report(labelled.case, labelled.revision.number, progress) and labelled.revision.annotated_organs
+    )
+
+
+def pin_or_report(case: Case, revision: int, progress: Progress) -> PinnedCase | None:
+    """None for a case that cannot be read, which is reported as left out."""
+    try:
+        return pin(case, revision)
+    except (AbdomenCTError, OSError) as error:
+        progress.error(f"{case.name} is left out. {describe(error)}", case=case.name)
+        return None
 
 
 def split_choices(project: Project) -> list[str]:
