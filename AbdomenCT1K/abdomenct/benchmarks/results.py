@@ -20,12 +20,12 @@ from abdomenct.benchmarks.record import (
     Result,
 )
 from abdomenct.benchmarks.scoring import OwnPredictions
-from abdomenct.core.files.atomic import atomic_file, atomic_folder, write_whole
+from abdomenct.core.files.atomic import atomic_file, write_whole
 from abdomenct.core.files.names import some_of
 from abdomenct.core.files.swapping import swapping_files
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.record import ModelRecord
-from abdomenct.models.store import is_installed, model_folder
+from abdomenct.models.store import copy_model, is_installed, model_folder
 from abdomenct.project.schemes import FIRST
 from abdomenct.training.presets import PRESETS
 from abdomenct.training.steps import Train
@@ -174,6 +174,4 @@ def _install_model(result: Result, run: BenchmarkRun) -> None:
     source = run.folder / result.model_folder
     record = ModelRecord.read(source)
     description = f"{record.description}, as '{result.model_title}' of the {run.benchmark} benchmark"
-    with atomic_folder(model_folder(result.model)) as partial:
-        NnUNetFolder(source).copy_to(partial)
-        replace(record, description=description).write(partial)
+    copy_model(NnUNetFolder(source), replace(record, description=description), model_folder(result.model))

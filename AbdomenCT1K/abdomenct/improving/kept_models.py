@@ -2,17 +2,16 @@
 
 import itertools
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError
-from abdomenct.core.files.atomic import atomic_folder, check_still_there
+from abdomenct.core.files.atomic import check_still_there
 from abdomenct.core.files.records import PROJECT_FILE
 from abdomenct.models.catalogue import CATALOGUE
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
-from abdomenct.models.store import model_folder
+from abdomenct.models.store import copy_model, model_folder
 from abdomenct.project.current_model import ProjectModel, models_folder
 from abdomenct.project.project import Project
 
@@ -42,12 +41,9 @@ def _holds(folder: Path, project: Project, fingerprint: str) -> bool:
 def _copied(model: Model, folder: Path) -> bool:
     if folder.exists():
         return False
+    documents = (path for pattern in _DOCUMENTS for path in model.folder.path.glob(pattern))
     try:
-        with atomic_folder(folder) as partial:
-            model.folder.copy_to(partial)
-            model.record.write(partial)
-            for path in (path for pattern in _DOCUMENTS for path in model.folder.path.glob(pattern)):
-                shutil.copyfile(path, partial / path.name)
+        copy_model(model.folder, model.record, folder, documents)
     except OSError:
         if not folder.exists():  # Otherwise someone else was quicker.
             raise

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, FullEngineError, UsageError
-from abdomenct.core.files.atomic import atomic_folder
 from abdomenct.core.files.records import NewerFormatError
 from abdomenct.core.full_engine import require_full_engine
 from abdomenct.core.progress import NO_LISTENER, Progress
@@ -18,7 +17,7 @@ from abdomenct.models.model import Model, open_model
 from abdomenct.models.nnunet.folder import NnUNetFolder, v1_folders, v2_folders
 from abdomenct.models.nnunet.unet import read_unet
 from abdomenct.models.nnunet.v1_folder import V1Folder
-from abdomenct.models.store import is_installed, model_folder, remove_model, scratch_folder
+from abdomenct.models.store import copy_model, is_installed, model_folder, remove_model, scratch_folder
 
 
 def load_model(name_or_folder: str | Path, progress: Progress = NO_LISTENER) -> Model:
@@ -101,9 +100,7 @@ def add_model(
                 source = source.convert(converted, progress.part(0.1, 0.4))
             model = open_model(name, source.path, orientation, load_scheme(scheme) if scheme else None, class_organs)
             _check_weights(model, progress.part(0.4, 0.9))
-        with atomic_folder(model_folder(name)) as partial:
-            source.copy_to(partial)
-            model.record.write(partial)
+        copy_model(source, model.record, model_folder(name))
     return open_model(name, model_folder(name))
 
 

@@ -5,17 +5,21 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files.atomic import folder_aside
+from abdomenct.core.files.atomic import atomic_folder, folder_aside
 from abdomenct.core.home import home_folder
 from abdomenct.core.renaming import rename
 from abdomenct.models.catalogue import CATALOGUE, NO_LOCATOR, STARTER
 from abdomenct.models.record import RECORD_FILE, ModelRecord
+
+if TYPE_CHECKING:
+    from abdomenct.models.nnunet.folder import NnUNetFolder
 
 _STARTER_FOLDER = Path(__file__).parent / "starter"
 _ABANDONED_S = 24 * 3600
@@ -69,6 +73,15 @@ def drafting_models() -> list[ListedModel]:
     """All models but the locators, which are too coarse to draft with."""
     locators = {model.locator for model in CATALOGUE.values()}
     return [model for model in list_models() if model.name not in locators & CATALOGUE.keys()]
+
+
+def copy_model(source: "NnUNetFolder", record: ModelRecord, destination: Path, documents: Iterable[Path] = ()) -> None:
+    """Only the files that run it, with ``record``. The folder appears whole or not at all."""
+    with atomic_folder(destination) as partial:
+        source.copy_to(partial)
+        record.write(partial)
+        for path in documents:
+            shutil.copyfile(path, partial / path.name)
 
 
 def remove_model(name: str) -> None:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abdomenct.core.errors import AbdomenCTError, UsageError
-from abdomenct.core.files.atomic import atomic_folder
 from abdomenct.core.files.names import some_of
 from abdomenct.core.patients.grouping import Patients
 from abdomenct.core.progress import Progress
 from abdomenct.models.catalogue import STARTER
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model, open_model
+from abdomenct.models.store import copy_model
 from abdomenct.screening.folder import Screening
 from abdomenct.training.heads import plan_heads
 from abdomenct.training.validation_patients import cases_of_training_patients
@@ -30,9 +30,7 @@ class StartModel:
     def keep(self, model: Model, screening: Screening) -> Model:
         if not (folder := self._folder(screening)).exists():
             screening.require_project()
-            with atomic_folder(folder) as partial:
-                model.folder.copy_to(partial)
-                model.record.write(partial)
+            copy_model(model.folder, model.record, folder)
         return self.open(screening)
 
     def open(self, screening: Screening) -> Model:
