@@ -1,17 +1,18 @@
 """Augmented training patches for the small network, cheap enough to make on the cores that train it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
 from abdomenct.core.volume import Array
 from abdomenct.training.nnunet.generated import GeneratedPatch
+from abdomenct.training.nnunet.warp import Pose, sampling_grid, spread
 
 # nnU-Net's CT normalisation. It is wider than the organs' own range, so that fat, gas and bone still differ.
 WINDOW_HU = {"percentile_00_5": -300, "percentile_99_5": 400, "mean": 50, "std": 120}
@@ -98,23 +99,15 @@ class PatchSampler:
         return scan.masked_fill_(outside, 0), labels  # nnU-Net pads with 0 too.
 
     def _sampling_grid(self, centre_kji: Array, shape_kji: Array) -> Tensor:
-        """Another patient's build and pose: a turn, a stretch and a smooth warp."""
-        turn = Rotation.from_rotvec(
-            self._random.normal(0, (10, 0, 0) if self._is_slice else (10, 6, 6)), degrees=True
-        ).as_matrix()
-        stretch = np.exp(self._random.normal(0, 0.09) + self._random.normal(0, 0.07, 3))
-        knot_count = 6
+        pose, knot_count = Pose.drawn(self._random, (10, 0, 0) if self._is_slice else (10, 6, 6), 0.09, 0.07), 6
         if self.generated_organs is not None:  # A long training soon knows its patients' shapes by heart.
             knot_count = int(self._random.integers(5, 10))
-            stretch *= np.exp(self._random.normal(-0.03, 0.07))
-        along = (np.linspace(-size / 2, size / 2, knot_count) for size in self._patch_kji)
-        knots_kji = np.stack(np.meshgrid(*along, indexing="ij"), -1)
-        knots_kji = (knots_kji * stretch) @ turn.T + centre_kji
-        knots_kji += self._random.normal(0, self._random.uniform(0, 2.5) * (6 / knot_count), knots_kji.shape)
+            pose = replace(pose, stretch_kji=pose.stretch_kji * np.exp(self._random.normal(-0.03, 0.07)))
+        warp_sd = self._random.uniform(0, 2.5) * (6 / knot_count)
+        knots_kji = pose.knots(self._random, centre_kji, self._patch_kji, knot_count, warp_sd)
         if self._is_slice:
             knots_kji[..., 0] = 0.5
-        knots_ijk = torch.tensor((2 * knots_kji / shape_kji - 1)[..., ::-1].copy(), dtype=torch.float32)
-        return self._spread(knots_ijk.permute(3, 0, 1, 2)[None]).permute(0, 2, 3, 4, 1)
+        return sampling_grid(knots_kji, shape_kji, self._patch_kji.tolist())
 
     def _vary_contrast(self, scan_hu: Tensor, labels: Tensor) -> Tensor:
         """Another contrast phase, and organs that are fatty, enhanced or patchy."""
@@ -128,7 +121,7 @@ class PatchSampler:
                     shifts_hu[lesion] = shifts_hu[host] if host < len(shifts_hu) else 0
             scan_hu = scan_hu + shifts_hu[labels]
         if self._chance(0.3):
-            patchiness = self._spread(torch.randn((1, 1, 8, 10, 10), generator=self._noise))
+            patchiness = spread(torch.randn((1, 1, 8, 10, 10), generator=self._noise), self._patch_kji.tolist())
             scan_hu = scan_hu + patchiness * (labels > 0) * self._random.uniform(0, 25)
         return scan_hu * float(np.exp(self._random.normal(0, 0.08))) + self._random.normal(0, 10)
 
@@ -144,9 +137,6 @@ class PatchSampler:
         if self._chance(0.7):
             scan_hu = scan_hu + torch.randn(scan_hu.shape, generator=self._noise) * abs(self._random.normal(0, 18))
         return scan_hu
-
-    def _spread(self, knots: Tensor) -> Tensor:
-        return functional.interpolate(knots, self._patch_kji.tolist(), mode="trilinear", align_corners=True)
 
     def _chance(self, probability: float) -> bool:
         return bool(self._random.random() < probability)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
 from abdomenct.core.volume import Array
 from abdomenct.training.nnunet.patches import WINDOW_HU
+from abdomenct.training.nnunet.warp import Pose, sampling_grid
 from abdomenct.training.steps import FINER_BY
 
 _LOW_HU, _HIGH_HU, _MEAN_HU, _STD_HU = WINDOW_HU.values()
@@ -46,10 +46,7 @@ class TuningSampler:
         starts = np.floor(knots_kji.min((0, 1, 2)) - 1).clip(0, shape_kji - 1).astype(int)
         stops = np.ceil(knots_kji.max((0, 1, 2)) + 1).clip(starts + 1, shape_kji).astype(int)
         box = (slice(None), *map(slice, starts.tolist(), stops.tolist()))
-        knots_ijk = torch.tensor((2 * (knots_kji - starts) / (stops - starts) - 1)[..., ::-1].copy()).float()
-        grid = functional.interpolate(
-            knots_ijk.permute(3, 0, 1, 2)[None], self._patch, mode="trilinear", align_corners=True
-        ).permute(0, 2, 3, 4, 1)
+        grid = sampling_grid(knots_kji - starts, stops - starts, self._patch)
         scan, labels = (
             functional.grid_sample(torch.from_numpy(stored[box])[None].float(), grid, mode, "border", False)
             for stored, mode in ((stored_scan, "bilinear"), (stored_labels, "nearest"))
@@ -71,11 +68,8 @@ class TuningSampler:
 
     def _knots(self, centre_kji: Array) -> Array:
         """A slight turn, stretch and warp."""
-        turn = Rotation.from_rotvec(self._random.normal(0, (8, 3, 3)), degrees=True).as_matrix()
-        stretch = np.exp(self._random.normal(0, 0.07) + self._random.normal(0, 0.05, 3))
-        along = (np.linspace(-size / 2, size / 2, _KNOTS) for size in self._extent_kji)
-        knots_kji = (np.stack(np.meshgrid(*along, indexing="ij"), -1) * stretch) @ turn.T + centre_kji
-        return np.asarray(knots_kji + self._random.normal(0, self._random.uniform(0, 1.5) * FINER_BY, knots_kji.shape))
+        pose = Pose.drawn(self._random, (8, 3, 3), 0.07, 0.05)
+        return pose.knots(self._random, centre_kji, self._extent_kji, _KNOTS, self._random.uniform(0, 1.5) * FINER_BY)
 
     def _vary(self, scan_hu: Tensor) -> Tensor:
         """Other contrast phases and scanners, which a few cases would otherwise make the network forget."""
