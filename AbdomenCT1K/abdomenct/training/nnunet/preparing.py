@@ -49,6 +49,15 @@ class StoredCase:
         return [store / f"{self.identifier}{ending}" for ending in (".b2nd", "_seg.b2nd", ".pkl")]
 
 
+@dataclass(frozen=True)
+class _MeasuredCase:
+    spacing_kji_mm: list[float]
+    shape_kji: list[int]
+    has_organ: bool
+    is_sparse: bool
+    sample_hu: Array  # Of its organs.
+
+
 def plan(
     workspace: Workspace,
     readers: Sequence[Reader],
@@ -59,12 +68,12 @@ def plan(
     method: OwnMethod | None = None,
 ) -> tuple[Json, Json]:
     """nnU-Net's plans.json, with only that configuration, and its dataset.json. The workspace must be active."""
-    fingerprint, sparse = _fingerprint(readers, scheme, progress)
-    dataset = _dataset(scheme, len(readers), sparse)
+    cases = _measure(readers, scheme, progress, min(_MOST_SAMPLED_PER_CASE, _SAMPLED_VOXELS // len(readers)))
+    dataset = _dataset(scheme, cases)
     # The planner only counts the files. Listing them saves it from opening a process pool to find them.
     files = {str(index): {"images": ["unread.nii.gz"], "label": "unread.nii.gz"} for index in range(len(readers))}
     write_json(workspace.raw / "dataset.json", dataset | {"dataset": files})
-    write_json(workspace.preprocessed / "dataset_fingerprint.json", fingerprint)
+    write_json(workspace.preprocessed / "dataset_fingerprint.json", _fingerprint(cases))
     progress.update("Planning the network", 1)
     spacing_mm = [preset.spacing_mm] * 3 if preset.spacing_mm else None
     # Untransposed, a 2D network's slices are the axial ones that people annotate.
@@ -96,49 +105,54 @@ def plan_from(
     parent: Model, readers: Sequence[Reader], scheme: LabelScheme, progress: Progress, sharpens: bool = False
 ) -> tuple[Json, Json]:
     """Like ``plan``, with an existing model's network and preprocessing."""
-    plans, (fingerprint, sparse) = parent_plans(parent), _fingerprint(readers, scheme, progress)
+    plans, cases = parent_plans(parent), _measure(readers, scheme, progress)
     if sharpens:
-        sharpen(plans, np.median(fingerprint["spacings"], axis=0).tolist())
-    dataset = _dataset(scheme, len(readers), sparse)
-    return plans, dataset | {"overwrite_image_reader_writer": plans["image_reader_writer"]}
+        sharpen(plans, np.median([case.spacing_kji_mm for case in cases], axis=0).tolist())
+    return plans, _dataset(scheme, cases) | {"overwrite_image_reader_writer": plans["image_reader_writer"]}
 
 
-def _dataset(scheme: LabelScheme, case_count: int, sparse: bool) -> Json:
-    dataset = dataset_json(scheme, case_count)
-    if sparse:
+def _dataset(scheme: LabelScheme, cases: list[_MeasuredCase]) -> Json:
+    dataset = dataset_json(scheme, len(cases))
+    if any(case.is_sparse for case in cases):
         dataset["labels"]["ignore"] = len(scheme.organs) + 1
     return dataset
 
 
-def _fingerprint(readers: Sequence[Reader], scheme: LabelScheme, progress: Progress) -> tuple[Json, bool]:
-    """nnU-Net's own counts voxels that are not annotated as organs, which ruins the window of sparse labels."""
-    sample_size = min(_MOST_SAMPLED_PER_CASE, _SAMPLED_VOXELS // len(readers))
+def _measure(
+    readers: Sequence[Reader], scheme: LabelScheme, progress: Progress, sample_size: int = 0
+) -> list[_MeasuredCase]:
     is_organ = np.isin(np.arange(256), [organ.value for organ in scheme.organs])
 
-    def measure(read: Reader) -> tuple[list[float], list[int], Array, bool]:
+    def measure(read: Reader) -> _MeasuredCase:
         scan, labels = (volume.reoriented(ORIENTATION) for volume in read())
-        organs_hu = scan.voxels_kji[is_organ[labels.voxels_kji]].astype(np.float32)
-        sample_hu = np.random.default_rng(0).choice(organs_hu, sample_size) if organs_hu.size else organs_hu
-        sparse = is_sparse(labels.voxels_kji)
-        return scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape), sample_hu, sparse
+        organs_kji, sample_hu = is_organ[labels.voxels_kji], np.empty(0, np.float32)
+        if (has_organ := bool(organs_kji.any())) and sample_size:
+            sample_hu = np.random.default_rng(0).choice(scan.voxels_kji[organs_kji].astype(np.float32), sample_size)
+        spacing_mm, shape = scan.spacing_kji_mm.tolist(), list(scan.voxels_kji.shape)
+        return _MeasuredCase(spacing_mm, shape, has_organ, is_sparse(labels.voxels_kji), sample_hu)
 
-    measured = []
+    cases = []
     for done, case in enumerate(in_threads(measure, readers, reading_workers()), 1):
         progress.update(f"Read {done} of {len(readers)} scans", done / len(readers))
-        measured.append(case)
-    spacings_mm, shapes, samples_hu, are_sparse = zip(*measured, strict=True)
-    hu = np.concatenate(samples_hu)
-    if not hu.size:
+        cases.append(case)
+    if not any(case.has_organ for case in cases):
         raise AbdomenCTError("The training cases' labels hold no organ; choose cases that have labels.")
+    return cases
+
+
+def _fingerprint(cases: list[_MeasuredCase]) -> Json:
+    """nnU-Net's own counts voxels that are not annotated as organs, which ruins the window of sparse labels."""
+    hu = np.concatenate([case.sample_hu for case in cases])
     names = ("min", "percentile_00_5", "median", "percentile_99_5", "max")
     intensities = dict(zip(names, np.percentile(hu, (0, 0.5, 50, 99.5, 100)).tolist(), strict=True))
     intensities |= {"mean": float(hu.mean(dtype=np.float64)), "std": float(hu.std(dtype=np.float64))}
     return {
-        "spacings": spacings_mm,
-        "shapes_after_crop": shapes,  # nnU-Net crops to what is not 0, which in a CT is everything.
+        "spacings": [case.spacing_kji_mm for case in cases],
+        # nnU-Net crops to what is not 0, which in a CT is everything.
+        "shapes_after_crop": [case.shape_kji for case in cases],
         "foreground_intensity_properties_per_channel": {"0": intensities},
         "median_relative_size_after_cropping": 1.0,
-    }, any(are_sparse)
+    }
 
 
 def preprocess(
