@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from abdomenct import Source, Volume, init_project, load_scheme, read_labels, read_scan
+from abdomenct import Source, Volume, add_cases, init_project, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
 from abdomenct.core.progress import MUTED
 from abdomenct.core.scheme import NOT_ANNOTATED
+
+WARP_MM = 4
 
 
 def full_case(data, name="hcc_011"):
@@ -64,6 +66,39 @@ def write_project(folder, cases):
         repeats[scan] += 1
         write_volume(folder / f"labels/{number}.nii.gz", labels)
     init_project(folder / "project", Source(folder / "images", folder / "labels"), progress=MUTED)
+
+
+def raters(data, folder, count):
+    """A project in which three raters have read every case. Two are warps of the first."""
+    project(data, folder, count, "hcc_011")
+    (_, labels), random = full_case(data), np.random.default_rng(0)
+    for rater in ("second", "third"):
+        for number in range(count):
+            write_volume(folder / f"{rater}/{number}.nii.gz", warped(labels, random))
+        source = Source(folder / "images", folder / rater, rater=rater, first_rater="first")
+        add_cases(folder / "project", source, progress=MUTED)
+
+
+def lesions(data, folder, count):
+    """Three cases with this many balls of tumour in the liver, of 4 to 40 mm. Each prediction is a warp."""
+    (_, labels), random = full_case(data), np.random.default_rng(0)
+    liver_kji = np.argwhere(labels.voxels_kji == 1)
+    for number in range(3):
+        voxels_kji = labels.voxels_kji.copy()
+        for centre_kji in random.choice(liver_kji, count):
+            steps = np.ix_(*(np.arange(size) - at for size, at in zip(voxels_kji.shape, centre_kji, strict=True)))
+            squares_mm2 = sum((step * mm) ** 2 for step, mm in zip(steps, labels.spacing_kji_mm, strict=True))
+            voxels_kji[(squares_mm2 < (2 * 10 ** random.random()) ** 2) & (voxels_kji == 1)] = 5
+        write_volume(folder / f"reference/{number}.nii.gz", reference := labels.with_voxels(voxels_kji))
+        write_volume(folder / f"prediction/{number}.nii.gz", warped(reference, random))
+
+
+def warped(labels, random):
+    voxels_kji = labels.voxels_kji
+    for axis, (size, spacing_mm) in enumerate(zip(voxels_kji.shape, labels.spacing_kji_mm, strict=True)):
+        moves_mm = WARP_MM / 3**0.5 * np.sin(np.arange(size) * spacing_mm / 15 + random.uniform(0, 2 * np.pi))
+        voxels_kji = voxels_kji.take(np.rint(np.arange(size) + moves_mm / spacing_mm).astype(int), axis, mode="clip")
+    return labels.with_voxels(voxels_kji)
 
 
 if __name__ == "__main__":

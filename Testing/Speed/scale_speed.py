@@ -80,9 +80,25 @@ def inspect(bench):
 def noise(bench):
     case = bench.made("noise", 87)
     bench.time("`evaluate`, a prediction of noise", "evaluate", case / "reference", case / "noise", "-o", bench.output)
+    peer = measure(INPUTS.with_name("evaluate_peer.py"), case / "reference", case / "noise", bench.output)
+    seconds, gap = map(float, peer.last_line.split())
+    row(f"`surface-distance` on it, whose scores differ by {gap:.0e}", f"{seconds:.1f} s", f"{peer.peak_gb:.2f} GB")
 
 
-JOBS = {job.__name__: job for job in (screen, inspect, refine, noise)}
+def agreement(bench):
+    for count in (3, 30):
+        project = bench.unused_project("raters", count)
+        bench.time(f"`project agreement`, 3 raters, {count} cases", "project", "agreement", project, "-o", bench.output)
+
+
+def lesions(bench):
+    for count in (10, 100):
+        made = bench.made("lesions", count)
+        inputs = made / "reference", made / "prediction", "--scheme", "abdomenct1k-tumours"
+        bench.time(f"`evaluate`, 3 cases with {count} tumours each", "evaluate", *inputs, "-o", bench.output)
+
+
+JOBS = {job.__name__: job for job in (screen, inspect, refine, noise, agreement, lesions)}
 
 
 def main():

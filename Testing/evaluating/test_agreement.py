@@ -1,17 +1,21 @@
 """Inter-rater agreement."""
 
 import csv
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from abdomenct import Source, Volume, add_cases, assign_cases, init_project, rater_agreement
+from abdomenct.core import files
+from abdomenct.core.evaluation import scoring
 from abdomenct.core.evaluation.lesion_tables import DETECTION_FILE
 from abdomenct.core.files import read_volume, write_volume
+from abdomenct.core.plausibility.labels import Implausible
 from abdomenct.core.resampling import bounding_box, grown_box
 from abdomenct.project.readings import note_unblinded
 from abdomenct.project.revisions import State
-from support.raters import ANN, BOB, LIVER, blind_project, drawn, read, read_project, reading_of
+from support.raters import ANN, BOB, LIVER, blind_project, drawn, read, read_project, reading_of, same
 from support.surface_distance_oracle import oracle_metrics
 
 
@@ -71,6 +75,21 @@ def test_each_pair_is_scored_on_what_both_annotated_and_the_report_says_what_may
     monkeypatch.setenv("ABDOMENCT_USER", "<C>")
     assert {score.case for score in rater_agreement(project.folder, tmp_path / "out", report=False).scores} == {"a"}
     assert [bool(reading_of(case, "<c>").records.unblinding) for case in (a, b)] == [True, False]
+
+
+def test_a_scan_is_read_once_to_check_every_raters_labels_against_it(tmp_path, monkeypatch):
+    project = blind_project(tmp_path, "a", ["ann", "bob", "carl"])
+    for rater, labels in {"ann": ANN, "bob": BOB, "carl": ANN}.items():
+        read(project.case("a"), rater, labels)
+
+    def doubting_bob(labels, _, scan):
+        return Implausible("labels off their scan", "It is odd.") if scan and same(labels, BOB) else None
+
+    monkeypatch.setattr(scoring, "check_labels", doubting_bob)
+    monkeypatch.setattr(files, "read_labelled_scan", reading := Mock(wraps=files.read_labelled_scan))
+    warnings = rater_agreement(project.folder, tmp_path / "out", report=False).warnings
+    assert [text for text in warnings if "odd" in text] == ["bob vs carl: a: In the reference, it is odd."]
+    assert reading.call_count == 1
 
 
 def test_a_models_scores_stand_beside_the_raters_on_the_same_cases(tmp_path):

@@ -11,7 +11,7 @@ from matplotlib.image import imread
 import abdomenct
 from abdomenct.core.evaluation.scoring import score_cases
 from abdomenct.core.files import read_volume
-from abdomenct.reports.figures import PREDICTED_COLOUR, REFERENCE_COLOUR
+from abdomenct.reports.slice_pictures import PREDICTED_COLOUR, REFERENCE_COLOUR
 from support.evaluation_cohort import boxes, write_cases
 
 
@@ -43,7 +43,7 @@ def test_the_report_shows_the_scores_and_names_as_text_and_loads_nothing(tmp_pat
 
     page = Page(tmp_path / "out" / "report.html")
     assert page.tags.isdisjoint({"script", "iframe", "video", "object", "link"})
-    assert [address[:15] for address in page.addresses] == ["data:image/png;"]
+    assert [address[:15] for address in page.addresses] == ["data:image/svg+"]
     assert "url(" not in page.text and "@import" not in page.text
     assert "<object>$x_ 6 50.0 ± 28.3 55.0;" in page.text
     assert "<object>$x_ -50.0" in page.text

@@ -55,7 +55,6 @@ def save_organs(case, organs, **fields):
 
 def test_a_fold_fine_tunes_the_model_and_resumes_after_it_is_gone(project, model, tmp_path, monkeypatch):
     make_training_cheap(monkeypatch)
-    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")  # They take seconds.
     record_training(model, project, "u")  # That patient has no labels to hide errors of.
     save_organs(project.case("b"), ["liver"])
     fingerprint, output = model.fingerprint, tmp_path / "out"

@@ -35,7 +35,6 @@ def rows(path):
 
 
 def test_a_screening_keeps_its_folds_predictions_and_verdict(run, monkeypatch):
-    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")  # They take seconds.
     record, before = content("screening/screening.json"), rows("screening/findings.csv")
     status, out, _ = run(*SCREEN.split())
 
@@ -90,7 +89,6 @@ def test_steps_keep_their_folders_so_that_no_finished_one_runs_again(name):
     ],
 )
 def test_a_newer_format_is_refused_with_the_reason_and_left_as_it_is(run, monkeypatch, pattern, command):
-    monkeypatch.setattr("abdomenct.reports.figures.slice_picture", lambda *_: "")
     (path,) = Path().glob(pattern)
     path.write_text(newer := json.dumps(content(path) | {"format_version": 2}))
     status, _, err = run(*command.split())

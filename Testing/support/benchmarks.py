@@ -61,7 +61,6 @@ def make_reports_cheap(patch):
     from abdomenct.benchmarks import report
     from abdomenct.reports import figures
 
-    patch.setattr(figures, "slice_picture", lambda *_: "data:,")
     patch.setattr(report, "_violins", lambda _: figures.Figure((1, 1)))
 
 

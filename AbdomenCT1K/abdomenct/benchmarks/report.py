@@ -20,14 +20,15 @@ from abdomenct.core.evaluation import formatting, lesion_tables, text_tables
 from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.lesions import LESION_IOU
 from abdomenct.core.evaluation.plan import LabelFiles
-from abdomenct.core.evaluation.run import COMPARISON_FILE, REPORT_FILE
+from abdomenct.core.evaluation.run import COMPARISON_FILE, PDF_FILE, REPORT_FILE
 from abdomenct.core.evaluation.statistics import too_few_patients
 from abdomenct.core.evaluation.tables import comparison_csv
 from abdomenct.core.files.atomic import write_whole
 from abdomenct.core.progress import Progress
 from abdomenct.reports.figures import METHOD_COLOURS, draw_violin
 from abdomenct.reports.journal import TALLEST_INCH, WIDTH_INCH, JournalFigure
-from abdomenct.reports.pages import WorstCases, render
+from abdomenct.reports.pages import WorstCases
+from abdomenct.reports.rendering import render
 from abdomenct.reports.worst_cases import CASES_AN_ORGAN, lowest_scores
 
 _ORGANS_A_ROW, _NAME_WIDTH = 5, 36
@@ -40,7 +41,7 @@ def write_report(run: BenchmarkRun, final_folder: Path, splits: Sequence[Split],
     if run.unreadable_cases:
         caveats.insert(0, f"The run left out what it could not read: {', '.join(run.unreadable_cases)}.")
     if table.results:
-        overview, figure = table.with_tests, JournalFigure.of(lambda: _violins(table))
+        overview, figure = table.with_tests, JournalFigure.of(lambda: _violins(table), PDF_FILE, PLOT_FILE)
         caveats += filter(None, [too_few_patients(overview.organ_comparisons)])
         tables = overview.tables(SHOWN_METRICS, "Result", f"{run.settings['tolerance_mm']:g} mm")
         jaccard = list(filter(None, [published_table(run, overview)]))
@@ -49,7 +50,7 @@ def write_report(run: BenchmarkRun, final_folder: Path, splits: Sequence[Split],
             text_tables.LATEX_FILE: text_tables.latex(tables + jaccard, caveats),
             text_tables.MARKDOWN_FILE: text_tables.markdown(tables + jaccard, caveats),
         } | ({COMPARISON_FILE: comparison_csv(overview.comparisons)} if overview.paired else {})
-        files = {name: legible(text).encode() for name, text in texts.items()} | figure.files | {PLOT_FILE: figure.png}
+        files = {name: legible(text).encode() for name, text in texts.items()} | figure.files
         scored = {
             "overview": overview,
             "tables": tables[: len(SHOWN_METRICS)] + jaccard,

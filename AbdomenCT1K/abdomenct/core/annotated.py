@@ -113,7 +113,7 @@ def annotated_organs(
     if sparse or exported is not None:
         return Annotated(present if sparse else present | (spoken_of & (exported or set())), is_inferred=True)
     missing = spoken_of - present
-    beyond = _beyond_the_scan(labels, present, missing) if missing else set()
+    beyond = _beyond_the_scan(labels, present, missing) if any(map(_key, missing)) else set()
     known = {organ.name for organ in present | beyond}
     unknown = {organ.name for organ in missing} - known
     lesions = {organ for organ in missing if organ.lesion_of or is_lesion(organ.name)}
@@ -162,7 +162,7 @@ def _beyond_the_scan(labels: Volume, present: set[Organ], missing: set[Organ]) -
     domes_mm, cut_ends = [], set()
     for organ in present:
         if anatomy := ANATOMY.get(_key(organ)):
-            ends = np.flatnonzero(organ.mask_in(upright.voxels_kji).any(axis=(1, 2)))[[0, -1]].tolist()
+            ends = np.flatnonzero([organ.mask_in(plane).any() for plane in upright.voxels_kji])[[0, -1]].tolist()
             cut_ends |= {0, last}.intersection(ends)
             levels = zip(ends, (anatomy.bottom_mm, anatomy.top_mm), strict=True)
             domes_mm += [end * step_mm - level_mm for end, level_mm in levels if 0 < end < last]

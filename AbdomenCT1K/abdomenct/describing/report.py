@@ -15,7 +15,7 @@ from abdomenct.describing.description import DescribedCase, Description
 from abdomenct.describing.outliers import FEWEST_PATIENTS, LIMIT_Z, ml_text
 from abdomenct.project.measures import OrganMeasures
 from abdomenct.reports.figures import METHOD_COLOURS, data_uri, draw_violin
-from abdomenct.reports.pages import render
+from abdomenct.reports.rendering import render
 
 _COLUMNS = 4
 _MOST_PHASES = 6  # A column of free text may have any number. The table has them all.

@@ -13,7 +13,7 @@ from abdomenct.core.evaluation.lesion_tables import DETECTION_FILE, LESIONS_FILE
 from abdomenct.core.evaluation.lesions import LesionScore, count_detections
 from abdomenct.core.evaluation.plan import Method, Plan
 from abdomenct.core.evaluation.run import REPORT_FILE, SCORES_FILE, Evaluation, run_evaluation
-from abdomenct.core.evaluation.scoring import Problem, Score, worker_count
+from abdomenct.core.evaluation.scoring import Problem, Score, with_checked_references, worker_count
 from abdomenct.core.evaluation.statistics import Summary
 from abdomenct.core.files.results_folder import ResultsFolder
 from abdomenct.core.files.spreadsheet import csv_text
@@ -94,10 +94,11 @@ def rater_agreement(request: AgreementRequest) -> Agreement:
             part = progress.part(0.05, 0.5).part(index / len(on_models), (index + 1) / len(on_models))
             planned.predict(request.device, request.jobs, request.slurm, part)
         plans.append((rater, planned.plan))
-    sections, scoring = list[str](), progress.part(0.5 if on_models else 0.05, 1)
-    for index, (rater, plan) in enumerate(plans):
+    sections, rest = list[str](), progress.part(0.5 if on_models else 0.05, 1)
+    checked = with_checked_references([plan for _, plan in plans], workers, rest.part(0, 0.3))
+    for index, ((rater, _), plan) in enumerate(zip(plans, checked, strict=True)):
         prefix = f"{rater} vs {', '.join(plan.methods)}: "
-        part = scoring.part(index / len(plans), (index + 1) / len(plans), prefix)
+        part = rest.part(0.3, 1).part(index / len(plans), (index + 1) / len(plans), prefix)
         sections.append(_evaluate(rater, plan, agreement, request.report, workers, part))
     _write(folder, agreement, sections if request.report else None, plans)
     return agreement
@@ -165,7 +166,7 @@ def _write(
         texts[LESIONS_FILE] = lesions_csv(agreement.lesions)
         texts[DETECTION_FILE] = detection_csv(count_detections(agreement.lesions))
     if sections is not None:
-        from abdomenct.reports.pages import render
+        from abdomenct.reports.rendering import render
 
         texts[REPORT_FILE] = render(
             "agreement.html", headings=headings, rows=rows, caveats=agreement.caveats, sections=sections

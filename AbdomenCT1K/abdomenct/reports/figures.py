@@ -1,4 +1,4 @@
-"""The pictures of reports, as data URIs, and a training's loss curve."""
+"""The charts of reports, as data URIs, and a training's loss curve."""
 
 import base64
 import io
@@ -16,18 +16,13 @@ from abdomenct.core.evaluation.formatting import HEADINGS
 from abdomenct.core.evaluation.run import Evaluation
 from abdomenct.core.files.atomic import atomic_file, write_whole
 from abdomenct.core.files.spreadsheet import csv_text
-from abdomenct.core.resampling import bounding_box
 from abdomenct.core.volume import Array
 from abdomenct.reports.journal import WIDTH_INCH
-from abdomenct.reports.overlay import ABDOMINAL_WINDOW_HU
-from abdomenct.reports.worst_cases import AxialSlice
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 METHOD_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
-REFERENCE_COLOUR, PREDICTED_COLOUR, NOT_ANNOTATED_COLOUR = "#ffd91a", "#29c5ff", "#9b59b6"
 _FEWEST_FOR_A_VIOLIN = 5
 _MOST_VIOLINS_SIDE_BY_SIDE = 12
-_NARROWEST_VIEW_MM, _VIEW_MARGIN_MM = 140, 40
 
 
 def method_colours(evaluation: Evaluation) -> dict[str, str]:
@@ -49,7 +44,7 @@ def violins(evaluation: Evaluation) -> Figure:
                 draw_violin(axes, percents, place - 0.4 + (index + 0.5) * width, width, colour)
         axes.set_xticks(range(len(organs)), [organ.replace(" ", "\n") for organ in organs], parse_math=False)
         axes.set(xlim=(-0.55, len(organs) - 0.45), axisbelow=True)
-        axes.set_title(HEADINGS[metric], loc="left", fontweight="bold")
+        axes.set_title(HEADINGS[metric], loc="left")  # Not bold: each font in the PDF takes a tenth of a second.
         axes.tick_params(labelleft=True, length=0)
         axes.grid(axis="y", color="#e3e6ea")
         axes.spines[:].set_visible(False)
@@ -58,37 +53,6 @@ def violins(evaluation: Evaluation) -> Figure:
     for name in legend.get_texts():
         name.set_parse_math(False)
     return figure
-
-
-def slice_picture(axial: AxialSlice, place: tuple[int, int] | None = None) -> str:
-    """Both outlines on the scan, in a square view around them. A ring marks ``place``, a row and column."""
-    figure = Figure(figsize=(4.4, 4.4), facecolor="black")
-    axes = figure.add_axes((0, 0, 1, 1))
-    row_mm, column_mm = axial.spacing_mm
-    low_hu, high_hu = ABDOMINAL_WINDOW_HU
-    axes.imshow(axial.scan_hu, "gray", vmin=low_hu, vmax=high_hu, aspect=row_mm / column_mm, interpolation="bilinear")
-    # The margin closes an outline that runs into the edge of the scan.
-    rows, columns = (np.arange(-1, size + 1) for size in axial.scan_hu.shape)
-    if axial.not_annotated.any():
-        axes.contourf(
-            columns, rows, np.pad(axial.not_annotated, 1), [0.5, 1.5], colors=NOT_ANNOTATED_COLOUR, alpha=0.35
-        )
-    for mask, colour, width in ((axial.reference, REFERENCE_COLOUR, 2.2), (axial.predicted, PREDICTED_COLOUR, 1.2)):
-        if mask.any():
-            axes.contour(columns, rows, np.pad(mask, 1), [0.5], colors=colour, linewidths=width)
-    in_view = axial.reference | axial.predicted
-    if place:
-        in_view[place] = True
-        axes.plot(*place[::-1], "o", markersize=30, markerfacecolor="none", markeredgecolor="#ff4d4d")
-    if box := bounding_box(in_view):
-        spans_mm = [(part.stop - part.start) * mm for part, mm in zip(box, axial.spacing_mm, strict=True)]
-        half_mm = max(_NARROWEST_VIEW_MM, max(spans_mm) + _VIEW_MARGIN_MM) / 2
-        row, column = ((part.start + part.stop - 1) / 2 for part in box)
-        axes.set_xlim(column - half_mm / column_mm, column + half_mm / column_mm)
-        axes.set_ylim(row + half_mm / row_mm, row - half_mm / row_mm)
-    axes.text(0.02, 0.5, "R", color="white", fontsize=13, transform=axes.transAxes)
-    axes.set_axis_off()
-    return data_uri(figure, "jpeg", dpi=100, pil_kwargs={"quality": 88, "subsampling": 0})
 
 
 def draw_violin(

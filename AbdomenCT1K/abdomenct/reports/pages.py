@@ -1,23 +1,18 @@
-"""HTML pages from the templates beside this file."""
+"""The report of an evaluation."""
 
-import functools
 import itertools
 from dataclasses import dataclass
-from pathlib import Path
 
-import jinja2
-
-from abdomenct import __version__
-from abdomenct.core.errors import legible
 from abdomenct.core.evaluation import formatting, lesion_tables
 from abdomenct.core.evaluation.metrics import METRICS
 from abdomenct.core.evaluation.overview import MEAN
 from abdomenct.core.evaluation.plan import Plan
-from abdomenct.core.evaluation.run import REPORT_FILE, Evaluation
+from abdomenct.core.evaluation.run import PDF_FILE, REPORT_FILE, Evaluation
 from abdomenct.core.evaluation.scoring import Score
 from abdomenct.core.progress import NO_LISTENER, Progress
-from abdomenct.reports import figures
+from abdomenct.reports import figures, slice_pictures
 from abdomenct.reports.journal import JournalFigure
+from abdomenct.reports.rendering import render
 from abdomenct.reports.worst_cases import Key, worst_scores, worst_slices
 
 
@@ -36,10 +31,10 @@ class WorstCases:
         # A benchmark keeps the scores of predictions that their owner may have removed since.
         drawn = [score for score in drawn if plan.methods[score.method].paths[score.case].exists()]
         slices = worst_slices(plan, drawn, workers, progress)
-        legend = {"reference": figures.REFERENCE_COLOUR, "prediction": figures.PREDICTED_COLOUR}
+        legend = {"reference": slice_pictures.REFERENCE_COLOUR, "prediction": slice_pictures.PREDICTED_COLOUR}
         if any(axial.not_annotated.any() for axial in slices.values()):
-            legend["not annotated"] = figures.NOT_ANNOTATED_COLOUR
-        pictures = {key: (axial.index, figures.slice_picture(axial)) for key, axial in slices.items()}
+            legend["not annotated"] = slice_pictures.NOT_ANNOTATED_COLOUR
+        pictures = {key: (axial.index, slice_pictures.slice_picture(axial)) for key, axial in slices.items()}
         return cls(scores, pictures, legend, bool(plan.scans))
 
 
@@ -52,7 +47,7 @@ def report_files(
     summaries = {(row.by, row.group, row.organ, row.method, row.metric): row.statistics for row in evaluation.summaries}
     for method, metric in itertools.product(plan.methods, METRICS):
         summaries["", "", MEAN, method, metric] = overview.statistics(method, MEAN, metric)
-    figure = JournalFigure.of(lambda: figures.violins(evaluation))
+    figure = JournalFigure.of(lambda: figures.violins(evaluation), *([] if as_section else [PDF_FILE]))
     page = render(
         "report.html",
         layout="section.html" if as_section else "page.html",
@@ -68,19 +63,3 @@ def report_files(
         lesion_text=lesion_tables,
     )
     return {REPORT_FILE: page, **figure.files}
-
-
-def render(template: str, **values: object) -> str:
-    return legible(_environment().get_template(template).render(version=__version__, **values))
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    """It keeps the compiled templates."""
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )

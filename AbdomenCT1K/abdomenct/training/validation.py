@@ -29,7 +29,7 @@ from abdomenct.jobs.step import Context, Cost, Step
 from abdomenct.models.loading import load_model
 from abdomenct.models.model import Model
 from abdomenct.project.pinned import PinnedCase, pin
-from abdomenct.reports.pages import render
+from abdomenct.reports.rendering import render
 from abdomenct.training.predict_step import ExistingModel, Predict
 from abdomenct.training.steps import Train
 from abdomenct.training.validation_patients import HeldOut

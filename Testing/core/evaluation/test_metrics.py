@@ -38,7 +38,10 @@ def test_every_element_has_the_oracles_area():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_random_shapes_score_as_the_oracle_does(seed):
+def test_random_shapes_score_as_the_oracle_does(monkeypatch, seed):
+    if seed % 2:  # As in a large organ.
+        monkeypatch.setattr("abdomenct.core.evaluation.near_search._REACH_VOXELS", seed)
+        monkeypatch.setattr("abdomenct.core.evaluation.surfaces._BATCH_VOXELS", 1000)
     random = np.random.default_rng(seed)
     for trial in range(20):
         reference, predicted = random_pair(random)
@@ -83,7 +86,7 @@ def test_real_files_score_as_with_nibabel_and_the_oracle(
 def test_distant_surfaces_score_as_the_oracle_does_by_tree_and_by_transform(monkeypatch, gap, transforms):
     reference, predicted = np.zeros((2, 90, 24, 24), bool)
     reference[:12], predicted[gap : gap + 12] = True, True
-    predicted[:, :5] = False
+    predicted[:, :5], predicted[-1, -1, -1] = False, True
     expected = oracle_metrics(reference, predicted, (1.1, 0.7, 0.9), 7)
     transform = Mock(wraps=ndimage.distance_transform_edt)
     monkeypatch.setattr(ndimage, "distance_transform_edt", transform)
@@ -93,8 +96,9 @@ def test_distant_surfaces_score_as_the_oracle_does_by_tree_and_by_transform(monk
 
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_scores_as_the_oracle_does_by_its_shortcuts(monkeypatch, seed):
-    for name, value in {"_MANY_ELEMENTS": 0, "_BATCH_ELEMENTS": 1000, "KDTree": None}.items():
+    for name, value in {"_MANY_ELEMENTS": 0, "_BATCH_VOXELS": 1000, "spatial": None}.items():
         monkeypatch.setattr(f"abdomenct.core.evaluation.surfaces.{name}", value)
+    monkeypatch.setattr("abdomenct.core.evaluation.near_search._REACH_VOXELS", 4)
     reference, predicted = np.zeros((20, 30, 30), bool), np.random.default_rng(seed).random((20, 30, 30)) < 0.3
     reference[3:8, 4:12, 5:11] = True
     expected = oracle_metrics(reference, predicted, (1.1, 0.7, 0.9), 2)

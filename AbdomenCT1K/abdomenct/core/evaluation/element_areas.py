@@ -6,6 +6,7 @@ voxel in the mask and one outside it at its middle.
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,7 +40,7 @@ def _triangles() -> tuple[Array, Array]:
             patch = _patch_around(group)
             codes += [code] * len(patch)
             triangles += patch
-    return np.array(codes), _area_vectors(triangles)
+    return np.array(codes), np.array([*map(_area_vector, triangles)])
 
 
 def _connected_groups(corners: set[_Corner]) -> list[frozenset[_Corner]]:
@@ -50,6 +51,7 @@ def _connected_groups(corners: set[_Corner]) -> list[frozenset[_Corner]]:
     return groups
 
 
+@functools.cache
 def _neighbours(corner: _Corner) -> list[_Corner]:
     return [other for other in _CORNERS_KJI if sum(a != b for a, b in zip(corner, other, strict=True)) == 1]
 
@@ -67,7 +69,7 @@ def _patch_around(group: frozenset[_Corner]) -> list[_Triangle]:
         outline.append(next(cut for cut in cuts if _share_a_face(cut, outline[-1])))
         cuts.remove(outline[-1])
     # An outline that is not flat can be filled in several ways. The published metric's is the one of most area.
-    return max(_triangulations(outline), key=lambda patch: np.linalg.norm(_area_vectors(patch), axis=1).sum())
+    return max(_triangulations(outline), key=lambda patch: sum(math.hypot(*_area_vector(each)) for each in patch))
 
 
 def _share_a_face(first: _Point, second: _Point) -> bool:
@@ -82,6 +84,8 @@ def _triangulations(outline: list[_Point]) -> Iterator[list[_Triangle]]:
             yield [*before, (outline[0], outline[apex], outline[-1]), *after]
 
 
-def _area_vectors(triangles: list[_Triangle]) -> Array:
-    first, second, third = np.moveaxis(np.array(triangles), 1, 0)
-    return np.cross(second - first, third - first) / 2
+@functools.cache
+def _area_vector(triangle: _Triangle) -> _Point:
+    """In plain Python: np.cross would take ten times as long, at every start."""
+    (ak, aj, ai), (bk, bj, bi) = ([b - a for a, b in zip(triangle[0], end, strict=True)] for end in triangle[1:])
+    return (aj * bi - ai * bj) / 2, (ai * bk - ak * bi) / 2, (ak * bj - aj * bk) / 2

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from scipy import ndimage
 
-from abdomenct.core.resampling import bounding_box
+from abdomenct.core.evaluation.metrics import organ_box
+from abdomenct.core.resampling import Box
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array, Volume
 
@@ -69,25 +70,19 @@ def match_lesions(
 
     An uncertain lesion of the reference is never missed, and a predicted one that meets it is never false.
     """
-    any_kji = kind.mask_in(reference.voxels_kji)
-    found_kji = np.zeros_like(any_kji) if predicted_kji is None else kind.mask_in(predicted_kji)
-    if not (box := bounding_box(any_kji | found_kji)):
-        return []
+    if predicted_kji is None:
+        predicted_kji = np.zeros(reference.voxels_kji.shape, np.uint8)
+    box = organ_box(kind, reference.voxels_kji, predicted_kji)
     certain = reference.voxels_kji[box] == kind.value
-    uncertain = any_kji[box] & ~certain
-    (truth, _), (found, _), (doubted, _) = (
-        ndimage.label(mask, _TOUCHING) for mask in (certain, found_kji[box], uncertain)
-    )
-    excused = set(np.unique(found[uncertain]).tolist())
-    found[uncertain] = 0
-    corner_kji = np.array([part.start for part in box])
-    truths, founds, doubts = (_Components(numbers, corner_kji, reference) for numbers in (truth, found, doubted))
+    uncertain = kind.mask_in(reference.voxels_kji[box]) & ~certain
+    truths, doubts = (_Components(mask, box, reference) for mask in (certain, uncertain))
+    founds = _Components(kind.mask_in(predicted_kji[box]), box, reference, left_out=uncertain)
 
-    shared = certain & (found > 0)
-    pairs, counts = np.unique(np.column_stack([truth[shared], found[shared]]), axis=0, return_counts=True)
+    _, in_truth, in_found = np.intersect1d(truths.places, founds.places, assume_unique=True, return_indices=True)
+    pairs, counts = np.unique(truths.numbers[in_truth] << 32 | founds.numbers[in_found], return_counts=True)
     overlaps = [
         (count / (truths.counts[own] + founds.counts[other] - count), own, other)
-        for (own, other), count in zip(pairs.tolist(), counts.tolist(), strict=True)
+        for own, other, count in np.column_stack([*np.divmod(pairs, 1 << 32), counts]).tolist()
     ]
     lesions, unmatched_truth, unmatched_found = [], dict.fromkeys(truths.counts, 0.0), dict.fromkeys(founds.counts, 0.0)
     for iou, own, other in sorted(overlaps, key=lambda overlap: -overlap[0]):
@@ -106,7 +101,7 @@ def match_lesions(
             Lesion("missed", truths.diameter_mm(own), truths.ml(own), math.nan, iou, *truths.centre_ras(own))
         )
     for other, iou in unmatched_found.items():
-        if other not in excused:
+        if other not in founds.cut:
             lesions.append(
                 Lesion("false", founds.diameter_mm(other), math.nan, founds.ml(other), iou, *founds.centre_ras(other))
             )
@@ -118,15 +113,21 @@ def match_lesions(
 
 
 class _Components:
-    def __init__(self, numbers: Array, corner_kji: Array, grid: Volume) -> None:
-        places_kji, self._grid = np.nonzero(numbers), grid
-        of_places = numbers[places_kji]
-        self.counts = {number: count for number, count in enumerate(np.bincount(of_places).tolist()) if count}
-        self._sums_kji = np.column_stack([np.bincount(of_places, along) for along in places_kji])
-        self._corner_kji = corner_kji
+    """A mask's connected components, as lists of voxels. Those that lose some to ``left_out`` are ``cut``."""
+
+    def __init__(self, mask: Array, box: Box, grid: Volume, left_out: Array | None = None) -> None:
+        places = np.flatnonzero(mask)
+        numbers = (ndimage.label(mask, _TOUCHING)[0].take(places) if len(places) else places).astype(np.int64)
+        is_kept = np.ones(len(places), bool) if left_out is None else ~left_out.take(places)
+        self.cut = set(np.unique(numbers[~is_kept]).tolist())
+        self.places, self.numbers = places[is_kept], numbers[is_kept]
+        self.counts = {number: count for number, count in enumerate(np.bincount(self.numbers).tolist()) if count}
+        places_kji = np.unravel_index(self.places, mask.shape)
+        self._sums_kji = np.column_stack([np.bincount(self.numbers, along) for along in places_kji])
+        self._corner_kji, self._grid, self._voxel_ml = np.array([part.start for part in box]), grid, grid.voxel_ml
 
     def ml(self, number: int) -> float:
-        return float(self.counts[number] * self._grid.voxel_ml)
+        return float(self.counts[number] * self._voxel_ml)
 
     def diameter_mm(self, number: int) -> float:
         return 10 * math.cbrt(6 * self.ml(number) / math.pi)

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from abdomenct.core.evaluation.surfaces import surface_distances
-from abdomenct.core.resampling import Box, bounding_box, grown_box
+from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse
 from abdomenct.core.volume import Array, Volume
 
 PAPER_TOLERANCE_MM = 1.0
 METRICS = ("dsc", "nsd", "hd95_mm", "assd_mm")
 _ONE_VOXEL = np.ones(3)
+_CORNER = whole_box((1, 1, 1))  # Stands for an empty box.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,16 +36,16 @@ def compare_labels(
 ) -> dict[str, Metrics]:
     """The metrics of each organ in ``tolerances_mm``, by name. Raises GeometryError if the grids differ."""
     reference_kji, predicted_kji = reference.voxels_kji, prediction.aligned_to(reference).voxels_kji
-    annotated_kji = reference_kji != NOT_ANNOTATED if is_sparse(reference_kji) else None
-    if annotated_kji is None and (box := _box_around(reference_kji, predicted_kji)):
-        reference_kji, predicted_kji = reference_kji[box].copy(), predicted_kji[box].copy()
-    spacing_kji_mm = header_spacing_kji_mm(reference)
-    return {
-        organ.name: compare_masks(
-            *scored_masks(reference_kji, predicted_kji, organ), spacing_kji_mm, mm, distances, annotated_kji
-        )
-        for organ, mm in tolerances_mm.items()
-    }
+    spacing_kji_mm, is_partial = header_spacing_kji_mm(reference), is_sparse(reference_kji)
+    if not is_partial:  # Otherwise annotated voxels beyond the organs decide whether there are surfaces.
+        rows = (_box_around(reference_kji, predicted_kji) or _CORNER)[:2]  # Whole rows are the fastest to compare.
+        reference_kji, predicted_kji = reference_kji[rows], np.ascontiguousarray(predicted_kji)[rows]
+    annotated_kji, metrics = reference_kji != NOT_ANNOTATED if is_partial else None, {}
+    for organ, tolerance_mm in tolerances_mm.items():
+        box = whole_box(reference_kji.shape) if is_partial else organ_box(organ, reference_kji, predicted_kji)
+        masks = scored_masks(reference_kji[box], predicted_kji[box], organ)
+        metrics[organ.name] = compare_masks(*masks, spacing_kji_mm, tolerance_mm, distances, annotated_kji)
+    return metrics
 
 
 def scored_masks(reference_kji: Array, predicted_kji: Array, organ: Organ) -> tuple[Array, Array]:
@@ -86,7 +87,8 @@ def compare_masks(
 
     reference_kji, predicted_kji = reference_kji[box], predicted_kji[box]
     in_reference, in_prediction = int(np.count_nonzero(reference_kji)), int(np.count_nonzero(predicted_kji))
-    dsc = dice(reference_kji, predicted_kji)
+    in_both = sum(int(np.count_nonzero(own & other)) for own, other in zip(reference_kji, predicted_kji, strict=True))
+    dsc = 2 * in_both / (in_reference + in_prediction)
     if not has_surfaces:
         nsd, hd95_mm, assd_mm = math.nan, math.nan, math.nan
     elif not (in_reference and in_prediction):
@@ -121,12 +123,21 @@ def header_spacing_kji_mm(volume: Volume) -> Array:
 
 def worst_slice(reference_kji: Array, predicted_kji: Array, organ: Organ) -> int:
     """The k at which the most annotated voxels disagree about the organ; among equals, where it is largest."""
-    counts = []
-    masks = scored_masks(reference_kji, predicted_kji, organ)
-    for reference, in_reference, in_prediction in zip(reference_kji, *masks, strict=True):
-        wrong = (in_reference != in_prediction) & (reference != NOT_ANNOTATED)
-        counts.append((np.count_nonzero(wrong), np.count_nonzero(in_reference)))
+    box, counts = organ_box(organ, reference_kji, predicted_kji), [(0, 0)] * len(reference_kji)
+    masks = scored_masks(reference_kji[box], predicted_kji[box], organ)
+    for k, (reference, own, other) in enumerate(zip(reference_kji[box], *masks, strict=True), box[0].start):
+        counts[k] = int(np.count_nonzero((own != other) & (reference != NOT_ANNOTATED))), int(np.count_nonzero(own))
     return counts.index(max(counts))
+
+
+def organ_box(organ: Organ, first_kji: Array, second_kji: Array) -> Box:
+    """Holds the organ of both, or else one voxel. It looks slice by slice, which stays in the cache."""
+    slices, in_plane = [], np.zeros(first_kji.shape[1:], bool)
+    for k, (first, second) in enumerate(zip(first_kji, second_kji, strict=True)):
+        if (either := organ.mask_in(first) | organ.mask_in(second)).any():
+            slices.append(k)
+            in_plane |= either
+    return (slice(slices[0], slices[-1] + 1), *box) if (box := bounding_box(in_plane)) else _CORNER
 
 
 def _surface_metrics(
@@ -139,14 +150,13 @@ def _surface_metrics(
 ) -> tuple[float, float, float]:
     limit_mm = math.inf if distances else tolerance_mm
     sides = surface_distances(reference_kji, predicted_kji, spacing_kji_mm, limit_mm, annotated_kji)
-    areas_mm2 = np.concatenate([side.areas_mm2 for side in sides])
-    distances_mm = np.concatenate([side.distances_mm for side in sides])
-    if not areas_mm2.size:
+    if not (area_mm2 := sum(side.areas_mm2.sum() for side in sides)):
         return math.nan, math.nan, math.nan
-    nsd = float(areas_mm2[distances_mm <= tolerance_mm].sum() / areas_mm2.sum())
+    nsd = float(sum(side.areas_mm2[side.distances_mm <= tolerance_mm].sum() for side in sides) / area_mm2)
     if not distances or not all(side.areas_mm2.size for side in sides):
         return nsd, math.nan, math.nan
-    return nsd, max(side.percentile_mm(95) for side in sides), float(np.average(distances_mm, weights=areas_mm2))
+    assd_mm = float(sum((side.areas_mm2 * side.distances_mm).sum() for side in sides) / area_mm2)
+    return nsd, max(side.percentile_mm(95) for side in sides), assd_mm
 
 
 def _box_around(first_kji: Array, second_kji: Array) -> Box | None:

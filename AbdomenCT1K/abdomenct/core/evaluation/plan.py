@@ -58,6 +58,7 @@ class Plan:
     caveats: list[str] = field(default_factory=list)  # What only a project knows, such as who trained a model.
     provenance: dict[str, Any] = field(default_factory=dict)  # Likewise, for evaluation.json.
     lesion_iou: float = LESION_IOU  # The least overlap at which a lesion is detected.
+    doubts: dict[str, str] = field(default_factory=dict)  # Of the references that are checked already: "" if plausible.
 
     @property
     def scores_lesions(self) -> bool:

@@ -16,6 +16,7 @@ from abdomenct.core.evaluation.plan import LabelFiles, Plan
 from abdomenct.core.files import (
     check_voxel_size,
     grid_around_dicom_segs,
+    guide_of,
     has_segments,
     read_label_map,
     read_volume,
@@ -79,6 +80,26 @@ def score_cases(plan: Plan, workers: int | None = None, progress: Progress = NO_
             progress.error(f"{case}: {message}", case=case)
         progress.update(f"Scored {done} of {len(cases)} cases", done / len(cases))
     return scores
+
+
+def with_checked_references(plans: Sequence[Plan], workers: int | None, progress: Progress) -> list[Plan]:
+    """For plans on one set of scans. The plausibility check then reads each scan once, and not once for every plan."""
+
+    def doubts_of(case: str) -> dict[Path, str]:
+        by_reference = {plan.reference.paths[case]: plan for plan in plans if case in plan.reference.paths}
+        with suppress(Exception):  # Scoring then checks the case itself, and reports what fails.
+            scan = guide_of(next(iter(by_reference.values())).scans.get(case))()
+            return {path: _doubt(plan, read_reference(plan, case)[0], scan) for path, plan in by_reference.items()}
+        return {}
+
+    cases, found = list(dict.fromkeys(case for plan in plans for case in plan.reference.paths)), dict[Path, str]()
+    for done, doubts in enumerate(in_threads(doubts_of, cases, workers), 1):
+        progress.update(f"Checked {done} of {len(cases)} cases against their scans", done / len(cases))
+        found |= doubts
+    return [
+        replace(plan, doubts={case: found[path] for case, path in plan.reference.paths.items() if path in found})
+        for plan in plans
+    ]
 
 
 def core_count() -> int:
@@ -155,8 +176,8 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
 
     try:
         reference, spoken_of = read_reference(plan, case, warn_about("the reference"))
-        if doubt := check_labels(reference, plan.scheme, scan_under(reference, plan.scans.get(case))):
-            warn_about("the reference")(doubt.message)
+        if doubt := plan.doubts[case] if case in plan.doubts else _doubt(plan, reference, plan.scans.get(case)):
+            warn_about("the reference")(doubt)
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -192,6 +213,10 @@ def _score_case(plan: Plan, case: str, exported: set[Organ] | None) -> Scores:
             outcome = {organ.name: Metrics(0.0, 0.0, reference_ml=volumes_ml[organ.name]) for organ in tolerances_mm}
         scores.rows.extend(Score(method, case, organ, metrics) for organ, metrics in outcome.items())
     return scores
+
+
+def _doubt(plan: Plan, reference: Volume, scan: Path | Volume | None) -> str:
+    return found.message if (found := check_labels(reference, plan.scheme, scan_under(reference, scan))) else ""
 
 
 def _compare(

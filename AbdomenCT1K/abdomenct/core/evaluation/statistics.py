@@ -19,7 +19,7 @@ from abdomenct.core.volume import Array
 
 ENOUGH_PATIENTS = 5  # With fewer, a bootstrap interval says little more than the range of the values.
 _SIGNIFICANT_P = 0.05
-_BATCHES, _RESAMPLES_A_BATCH = 100, 50  # In batches, so that a large cohort needs little memory.
+_RESAMPLES, _DRAWS_A_BATCH = 5000, 50_000  # In batches, so that a large cohort needs little memory.
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,11 @@ def statistics_of(values: ArrayLike, patients: Sequence[str] | None = None) -> S
     sums, counts = _by_patient(everything, patients)
     if len(sums) > 1:
         random = np.random.default_rng(0)
-        draws = (random.integers(len(sums), size=(_RESAMPLES_A_BATCH, len(sums))) for _ in range(_BATCHES))
-        numbers.extend(
-            np.percentile([sums[draw].sum(axis=1) / counts[draw].sum(axis=1) for draw in draws], (2.5, 97.5))
-        )
+        batch = max(1, _DRAWS_A_BATCH // len(sums))
+        sizes = ((min(batch, _RESAMPLES - done), len(sums)) for done in range(0, _RESAMPLES, batch))
+        draws = (random.integers(len(sums), size=size) for size in sizes)
+        means = [sums.take(draw).sum(axis=1) / counts.take(draw).sum(axis=1) for draw in draws]
+        numbers.extend(np.percentile(np.concatenate(means), (2.5, 97.5)))
     return Statistics(n, undefined, *map(float, numbers))
 
 

@@ -121,10 +121,10 @@ def guide_of(scan: Path | Volume | None) -> Callable[[], Volume | None]:
     return read
 
 
-def scan_under(labels: Volume, path: Path | None) -> Volume | None:
+def scan_under(labels: Volume, source: Path | Volume | None) -> Volume | None:
     """The scan in the labels' voxel order, if it can be read and has their grid."""
     with suppress(GeometryError):
-        return (scan := guide_of(path)()) and scan.aligned_to(labels)
+        return (scan := guide_of(source)()) and scan.aligned_to(labels)
     return None
 
 
