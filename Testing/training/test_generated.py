@@ -76,12 +76,13 @@ def test_thick_slices_keep_the_anatomy_in_place_and_outline_the_pancreas_that_th
     assert np.array_equal(classes[original[1] > 0], original[1][original[1] > 0])
 
 
-def test_a_flipped_patch_holds_no_organ_and_one_of_two_organs_is_never_flipped(original):
+def test_a_flipped_patch_holds_no_organ_and_one_of_a_single_organ_is_never_flipped(original):
     scan_hu, classes = changed(original, 0, "flip")
     assert not classes.any() and any(np.array_equal(np.flip(scan_hu, axis), original[0]) for axis in range(3))
     liver = original[0][:8, :8, :8], np.ones((8, 8, 8), int)
-    liver[1][:, :2] = 2
-    assert all(changed(liver, seed, "vary")[1].any() for seed in range(60))
+    liver[1][:, :2], liver[1][:, -2:] = 0, UNKNOWN
+    classes = {"background": 0, **ORGANS, "ignore": UNKNOWN}  # As a data set lists them.
+    assert all(changed(liver, seed, "vary", organs=classes)[1].any() for seed in range(60))
 
 
 def test_any_mix_is_repeatable_and_leaves_unknown_voxels_unknown(original):

@@ -51,7 +51,7 @@ class GeneratedPatch:
         if not is_atrophic and self._chance(0.45):
             self.thicken_slices()
         # One organ can look right either way round, and the network must never learn to doubt a true scan.
-        if is_flipped := len(self._organs) > 2 and self._chance(0.11):
+        if is_flipped := len(self._organs.keys() - {"background", "ignore"}) > 1 and self._chance(0.11):
             self.flip()
         if self._chance(0.45 if is_flipped else 0.12):
             self.shorten()
