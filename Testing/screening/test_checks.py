@@ -9,6 +9,7 @@ from scipy import ndimage
 import abdomenct
 from abdomenct import Volume, load_scheme, read_labels, read_scan
 from abdomenct.core.files import write_volume
+from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.project.project import Case
 from abdomenct.project.revisions import State
@@ -90,7 +91,7 @@ def test_the_liver_above_a_kidney_with_a_cyst_is_like_neither_of_its_tissues(bey
     mask[:20, 10:30, 10:30] = True
     hu = np.where(mask, np.where(np.arange(40) < 20, 10, 190), beyond_hu)
     hu += np.random.default_rng(0).integers(-10, 11, hu.shape)
-    crop = Crop.around(Volume(hu.astype(np.int16), np.diag([2.0, 2, 2, 1])), mask)
+    crop = Crop.around(Volume(hu.astype(np.int16), np.diag([2.0, 2, 2, 1])), bounding_box(mask))
     flat = [found for found in check_slices(crop, mask[crop.box], "kidney") if "axial" in found.reason]
     assert any(found.strength >= SUSPECT for found in flat) == is_cut
 
@@ -239,8 +240,10 @@ def test_a_labels_box_gives_the_digest_and_the_coarse_labels_of_the_whole_scan(o
 
 @pytest.mark.parametrize("spacing_ijk_mm", [(0.8, 0.6, 1.2), (1.2, 3, 5)])
 def test_the_coarse_scan_is_scipys_mean_filter_in_plane(spacing_ijk_mm):
-    scan = Volume(np.random.default_rng(0).integers(-1000, 1000, (5, 21, 22), np.int16), np.diag([*spacing_ijk_mm, 1]))
-    coarse = CaseGrids(scan, scan.with_voxels(np.zeros((5, 21, 22), np.uint8)), SCHEME).coarse_scan
+    scan = Volume(np.random.default_rng(0).integers(-1000, 1000, (45, 21, 22), np.int16), np.diag([*spacing_ijk_mm, 1]))
+    grids = CaseGrids(scan, scan.with_voxels(np.zeros(scan.voxels_kji.shape, np.uint8)), SCHEME)
+    assert not grids.coarse_crop(np.s_[8:9, 0:1, 0:1]).scan.voxels_kji[[0, -1]].any()  # Only what is asked for is made.
+    coarse = grids.coarse_crop(np.s_[0:45, 0:1, 0:1]).scan
     k, j, i = np.rint(coarse.spacing_kji_mm / scan.spacing_kji_mm).astype(int)
     assert np.array_equal(
         coarse.voxels_kji, ndimage.uniform_filter(scan.voxels_kji, (1, j, i), np.float32)[::k, ::j, ::i]

@@ -30,7 +30,9 @@ def check_holes(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:
 
 def holes(crop: Crop, mask: Array, organ: Organ) -> Iterator[tuple[CheckResult, Array]]:
     """From the largest down, each with its voxels."""
-    components, order = components_by_size(enclosed_by(mask) & (crop.hu > FAT_HU))
+    if not (enclosed := enclosed_by(mask) & (crop.hu > FAT_HU)).any():
+        return
+    components, order = components_by_size(enclosed)
     for hole in (components == number for number in order):
         # A liver's label often leaves out part of a vein.
         strength = SUSPECT + math.log2(crop.ml(hole) / (_SUSPECT_HOLE_ML + crop.ml(mask) / 2000))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from abdomenct.core.connected_components import largest_component
-from abdomenct.core.patches import Patch
+from abdomenct.core.patches import Patch, absolute
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
@@ -27,11 +27,7 @@ class Crop:
     box: Box
 
     @classmethod
-    def around(cls, scan: Volume, mask_kji: Array) -> "Crop | None":
-        return cls.around_box(scan, box) if (box := bounding_box(mask_kji)) else None
-
-    @classmethod
-    def around_box(cls, scan: Volume, box: Box) -> "Crop":
+    def around(cls, scan: Volume, box: Box) -> "Crop":
         return cls(scan, grown_box(box, _MARGIN_MM / scan.spacing_kji_mm, scan.voxels_kji.shape))
 
     @property
@@ -91,9 +87,13 @@ class CaseGrids:
         self._joined = Patch(self._given.box, _with_lesions_joined(self._given.values, scheme))
         self._steps_kji = np.maximum(1, np.rint(_COARSE_MM / self.scan.spacing_kji_mm)).astype(int)
         self._every = tuple(slice(None, None, step) for step in self._steps_kji)
-        self.coarse_scan = self._downsampled(self.scan)
+        shape = self.scan.voxels_kji[self._every].shape
+        coarse_to_ras = self.scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1])
+        self.coarse_grid = Volume(np.zeros(shape, np.float32), coarse_to_ras)  # Read its HU through ``coarse_crop``.
+        self._is_downsampled = np.zeros(shape[0], bool)
         self.coarse_labels_kji = self.coarse_patch(self._joined)
-        self.coarse_lesions_kji = self.coarse_patch(self._given) != self.coarse_labels_kji
+        self.coarse_lesions_kji = self.coarse_patch(Patch(self._given.box, self._given.values != self._joined.values))
+        self._coarse_box = bounding_box(self.coarse_labels_kji) or whole_box(shape)
 
     def voxels_of(self, organ: Organ) -> Patch | None:
         """At full resolution: an organ with the lesions that touch it, or the lesions that do not."""
@@ -104,6 +104,14 @@ class CaseGrids:
         """As it was drawn, wherever its lesions lie."""
         return Patch(self._given.box, organ.mask_in(self._given.values)).trimmed()
 
+    def coarse_voxels_of(self, organ: Organ) -> Patch | None:
+        return Patch(self._coarse_box, self.coarse_labels_kji[self._coarse_box] == organ.value).trimmed()
+
+    def coarse_crop(self, around: Box) -> Crop:
+        crop = Crop.around(self.coarse_grid, around)
+        self._downsampled(crop.box[0])
+        return crop
+
     def coarse(self, volume: Volume) -> Array:
         """The voxels of a volume on the scan's grid that lie on the coarse one."""
         return np.ascontiguousarray(volume.reoriented("RAS").voxels_kji[self._every])
@@ -113,28 +121,36 @@ class CaseGrids:
         starts = np.array([part.start for part in patch.box])
         firsts = -(-starts // self._steps_kji)
         values = patch.values[*map(slice, firsts * self._steps_kji - starts, patch.values.shape, self._steps_kji)]
-        coarse = np.full(self.coarse_scan.voxels_kji.shape, elsewhere, values.dtype)
+        coarse = np.zeros(
+            self.coarse_grid.voxels_kji.shape, values.dtype
+        )  # Unlike a filled one, it takes no memory yet.
+        if elsewhere:
+            coarse[:] = elsewhere
         coarse[*map(slice, firsts, firsts + values.shape)] = values
         return coarse
 
     @cached_property
     def body_centre_ras(self) -> PointRas:
         """At the level of the labels."""
-        levels = np.asarray(self.coarse_labels_kji.any(axis=(1, 2)))
-        body_ji = (self.coarse_scan.voxels_kji[levels if levels.any() else slice(None)] > _BODY_HU).mean(axis=0)
+        span = self._coarse_box[0]
+        levels = np.flatnonzero(self.coarse_labels_kji[span].any(axis=(1, 2)))
+        body_ji = (self._downsampled(span) > _BODY_HU)[levels if levels.size else slice(None)].mean(axis=0)
         trunk_ji = largest_component(ndimage.binary_opening(body_ji > 0.5, iterations=2))  # Not the table or an arm.
         centre_ji = np.argwhere(trunk_ji).mean(axis=0) if trunk_ji.any() else np.array(body_ji.shape) / 2
-        return point_at(self.coarse_scan, np.array([levels.nonzero()[0].mean() if levels.any() else 0, *centre_ji]))
+        return point_at(self.coarse_grid, np.array([(span.start + levels).mean() if levels.size else 0, *centre_ji]))
 
-    def _downsampled(self, scan: Volume) -> Volume:
-        rows, columns = map(_windows, scan.voxels_kji.shape[1:], self._steps_kji[1:])
-        slices_hu = scan.voxels_kji[self._every[0]]
-        coarse_hu = np.empty((len(slices_hu), rows.shape[1], columns.shape[1]), np.float32)
-        # By coronal planes, which stay in the processor's cache whichever way the file orders its voxels.
-        for j, window in enumerate(rows.T):
-            plane_ik = np.ascontiguousarray(_mean_of([slices_hu[:, row] for row in window]).T)
-            coarse_hu[:, j] = _mean_of([plane_ik[indices] for indices in columns]).T
-        return Volume(coarse_hu, scan.ijk_to_ras @ np.diag([*self._steps_kji[::-1], 1]))
+    def _downsampled(self, levels: slice) -> Array:
+        """These slices of the coarse scan. Each is made when it is first wanted, since most of a long scan never is."""
+        if missing := bounding_box(~self._is_downsampled[levels]):
+            (new,) = absolute(missing, (levels,))
+            rows, columns = map(_windows, self.scan.voxels_kji.shape[1:], self._steps_kji[1:])
+            slices_hu = self.scan.voxels_kji[self._every[0]][new]
+            # By coronal planes, which stay in the processor's cache whichever way the file orders its voxels.
+            for j, window in enumerate(rows.T):
+                plane_ik = np.ascontiguousarray(_mean_of([slices_hu[:, row] for row in window]).T)
+                self.coarse_grid.voxels_kji[new, j] = _mean_of([plane_ik[indices] for indices in columns]).T
+            self._is_downsampled[new] = True
+        return self.coarse_grid.voxels_kji[levels]
 
 
 def in_ras_order(patch: Patch, grid: Volume) -> Patch:

@@ -12,6 +12,7 @@ from abdomenct.core.anatomy import anatomy_of, dome_levels_mm
 from abdomenct.core.connected_components import largest_component
 from abdomenct.core.evaluation.metrics import PAPER_TOLERANCE_MM, compare_labels
 from abdomenct.core.patches import Patch
+from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.typed_json import from_json
 from abdomenct.core.volume import Array, Volume
@@ -84,21 +85,21 @@ class CaseMeasurer:
     def __init__(self, grids: CaseGrids, scheme: LabelScheme, with_lesions: bool) -> None:
         self.grids, self._lesions = grids, scheme.lesions
         self._lesion_search = LesionSearch(grids, scheme) if with_lesions else None
-        self._masks = {organ.name: grids.coarse_labels_kji == organ.value for organ in scheme.organs}
+        self._patches = {organ.name: patch for organ in scheme.organs if (patch := grids.coarse_voxels_of(organ))}
         slices, rows, columns = grids.coarse_labels_kji.shape
-        centres_ras = [point_at(grids.coarse_scan, np.array([k, rows / 2, columns / 2])) for k in range(slices)]
+        centres_ras = [point_at(grids.coarse_grid, np.array([k, rows / 2, columns / 2])) for k in range(slices)]
         self._levels_mm = np.array(centres_ras)[:, 2]
-        ends_mm = {name: self._ends_mm(mask) for name, mask in self._masks.items() if mask.any()}
+        ends_mm = {name: self._ends_mm(patch.box[0]) for name, patch in self._patches.items()}
         self._domes_mm = dome_levels_mm(ends_mm, scheme)
 
     def measure(self, organ: Organ) -> OrganMeasurements:
-        grids, whole = self.grids, self._masks[organ.name]
+        grids, whole = self.grids, self._patches.get(organ.name)
         measurements = OrganMeasurements(patch_digest(grids.given_voxels_of(organ)), grids.body_centre_ras)
-        crop = Crop.around(grids.coarse_scan, whole)
-        if crop is None or not (fine := grids.voxels_of(organ)):
+        if not whole or not (fine := grids.voxels_of(organ)):
             measurements.checks += self._missing(organ, organ.name, 1)
             return measurements
-        mask = whole[crop.box]
+        crop = grids.coarse_crop(whole.box)
+        mask = whole.within(crop.box, False)
         measurements.is_cut = crop.touches_scan_edge(mask)
         measurements.checks += filter(None, (check_holes(crop, mask, organ), check_components(crop, mask, organ)))
         if self._lesion_search:
@@ -107,7 +108,7 @@ class CaseMeasurer:
             if not part or np.count_nonzero(part.values) < _LEAST_SIDE_SHARE * np.count_nonzero(fine.values):
                 measurements.checks += self._missing(organ, name, towards)
             else:
-                fine_crop = Crop.around_box(grids.scan, part.box)
+                fine_crop = Crop.around(grids.scan, part.box)
                 measurements.checks += check_slices(fine_crop, part.within(fine_crop.box, False), name)
         parenchyma = mask & ~grids.coarse_lesions_kji[crop.box]  # A labelled lesion explains its own attenuation.
         tissue = Tissue(crop, parenchyma if parenchyma.any() else mask)
@@ -121,7 +122,7 @@ class CaseMeasurer:
     def detached_lesions(self, organs: Collection[Organ]) -> dict[str, OrganMeasurements]:
         """Those that lie outside one of these organs, as when the wrong segment was selected."""
         grids, found = self.grids, {}
-        hosts = {organ.name for organ in organs if self._masks[organ.name].any()}
+        hosts = {organ.name for organ in organs if organ.name in self._patches}
         for lesion in (lesion for lesion in self._lesions if lesion.lesion_of in hosts):
             if patch := grids.voxels_of(lesion):
                 crop = Crop(grids.scan, patch.box)
@@ -148,13 +149,14 @@ class CaseMeasurer:
             self._compare(organ, measurements, organ.mask_in(predicted_kji), log_odds)
 
     def _compare(self, organ: Organ, measured: OrganMeasurements, predicted: Array, log_odds: dict[int, Array]) -> None:
-        label = self._masks[organ.name]
+        label = self.grids.coarse_labels_kji == organ.value
         for index, check in enumerate(measured.checks):
             if check.kind == "island" and check.place_ras:
-                voxel_kji = np.rint(voxel_at(self.grids.coarse_scan.ijk_to_ras, check.place_ras))
+                voxel_kji = np.rint(voxel_at(self.grids.coarse_grid.ijk_to_ras, check.place_ras))
                 if predicted[*voxel_kji.astype(int)]:  # It is part of the organ, so the error is the gap.
                     measured.checks[index] = replace(check, kind="split")
-        if crop := Crop.around(self.grids.coarse_scan, label | predicted):
+        if box := bounding_box(label | predicted):
+            crop = self.grids.coarse_crop(box)
             cropped = {value: odds[crop.box] for value, odds in log_odds.items()}
             background = np.zeros(label[crop.box].shape, np.float32)
             own = np.maximum.reduce([cropped.pop(value, background - SURE) for value in organ.values])
@@ -182,9 +184,10 @@ class CaseMeasurer:
         place_ras = right_mm + towards * anatomy.right_mm, anterior_mm + anatomy.anterior_mm, level_mm
         return [CheckResult("missing", float(np.interp(in_scan, (0.2, 0.8), (0, 3 * SUSPECT))), reason, place_ras)]
 
-    def _whole_organ_features(self, organ: Organ, mask: Array, tissue: Tissue) -> dict[str, Feature]:
-        scan, name = self.grids.coarse_scan, organ.name
-        points_ras = np.argwhere(mask)[:, ::-1] @ scan.ijk_to_ras[:3, :3].T + scan.ijk_to_ras[:3, 3]
+    def _whole_organ_features(self, organ: Organ, patch: Patch, tissue: Tissue) -> dict[str, Feature]:
+        scan, name = self.grids.coarse_grid, organ.name
+        voxels_kji = np.argwhere(patch.values) + [part.start for part in patch.box]
+        points_ras = voxels_kji[:, ::-1] @ scan.ijk_to_ras[:3, :3].T + scan.ijk_to_ras[:3, 3]
         rights_mm, anteriors_mm, _ = (points_ras - self.grids.body_centre_ras).T
         volume_ml = len(points_ras) * scan.voxel_ml
         right_mm = float((np.abs(rights_mm) if organ.paired else rights_mm).mean())
@@ -202,9 +205,9 @@ class CaseMeasurer:
             features["level"] = Feature(self._domes_mm[name] - statistics.median(others_mm), reason)
         return features
 
-    def _ends_mm(self, mask: Array) -> tuple[float | None, float | None]:
-        bottom, top = np.flatnonzero(mask.any(axis=(1, 2)))[[0, -1]]
+    def _ends_mm(self, levels: slice) -> tuple[float | None, float | None]:
+        bottom, top = levels.start, levels.stop - 1
         return (
-            None if top == len(mask) - 1 else float(self._levels_mm[top]),
+            None if top == len(self._levels_mm) - 1 else float(self._levels_mm[top]),
             None if bottom == 0 else float(self._levels_mm[bottom]),
         )

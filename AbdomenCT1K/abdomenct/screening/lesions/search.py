@@ -6,7 +6,6 @@ import numpy as np
 
 from abdomenct.core.anatomy import anatomy_of
 from abdomenct.core.connected_components import components_by_size
-from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.screening.crops import CaseGrids, Crop
 from abdomenct.screening.lesions.cut_lesions import cut_lesions
@@ -22,9 +21,9 @@ class LesionSearch:
         # A network that does not know a lesion often gives a part of it to another organ.
         self._is_stray = np.zeros(self._labels_kji.shape, bool)
         for organ in filter(anatomy_of, scheme.organs):
-            if box := bounding_box(mask := self._labels_kji == organ.value):
-                components, order = components_by_size(mask[box], touching_at_corners=True)
-                self._is_stray[box] |= np.isin(components, order[organ.count :])
+            if patch := grids.coarse_voxels_of(organ):
+                components, order = components_by_size(patch.values, touching_at_corners=True)
+                self._is_stray[patch.box] |= np.isin(components, order[organ.count :])
 
     def lesions(self, crop: Crop, organ: Organ) -> Iterator[Lesion]:
         """``crop`` is of the coarse scan, around the organ."""

@@ -60,15 +60,16 @@ def places_to_check(
         return []
     grids = CaseGrids(scan, labels, scheme)
     if organs is None:
-        organs = [organ for organ in scheme.organs if organ.value in grids.coarse_labels_kji]
+        organs = [organ for organ in scheme.organs if grids.coarse_voxels_of(organ)]
     organs = [organ for organ in organs if not organ.lesion_of]
     found, search = list(_of_whole_organs(grids, scheme, organs, progress)), LesionSearch(grids, scheme)
     # Skipped slices cut an organ in two, and neither part is the error.
     implied = {(place.organ, "split") for place in found if place.kind == "skipped slices"}
     for index, organ in enumerate(organs):
         progress.update(f"Looking at the {organ.name}", 0.3 + 0.7 * index / len(organs))
-        if crop := Crop.around(grids.coarse_scan, grids.coarse_labels_kji == organ.value):
-            least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(grids.coarse_labels_kji == organ.value) / 1000)
+        if patch := grids.coarse_voxels_of(organ):
+            crop = grids.coarse_crop(patch.box)
+            least_ml = _LEAST_ML_IN_A_LITRE * math.cbrt(crop.ml(patch.values) / 1000)
             labels_kji = grids.coarse_labels_kji[crop.box]
             places = list(_of_organ(crop, labels_kji, grids.coarse_lesions_kji[crop.box], organ, scheme, uncertainty))
             places += (lesion_place(crop, lesion, organ.name) for lesion in search.lesions(crop, organ))
