@@ -20,6 +20,10 @@ class Memory:
         """The array here, in single precision. It may be the same array."""
         return np.ascontiguousarray(array, np.float32)
 
+    def store(self, target: Held, array: Held) -> None:
+        """Fills floats that are held here."""
+        target[...] = array
+
     def fetch(self, array: Held) -> Array:
         return np.asarray(array)
 

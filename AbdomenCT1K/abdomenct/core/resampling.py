@@ -57,9 +57,6 @@ def resample(
     first, *others = (matrix[part] for matrix, part in zip(weights, parts, strict=True))
     second, third = map(memory.floats, others)
 
-    def floats(slab: Held) -> Held:
-        return memory.floats(slab).clip(*limits) if limits else memory.floats(slab)
-
     def across(matrix: Array, slab: Held) -> Held:
         flat = memory.floats(matrix) @ slab.reshape(len(slab), slab.shape[1] * slab.shape[2])
         return flat.reshape(len(matrix), *slab.shape[1:])
@@ -70,14 +67,17 @@ def resample(
     slabs = [slice(start, start + _SLAB_SLICES) for start in range(0, len(in_plane), _SLAB_SLICES)]
     if not merges_first:
         for slab in slabs:
-            in_plane[slab] = second @ (floats(source[slab]) @ third.T)
+            slices = memory.floats(source[slab])
+            in_plane[slab] = second @ ((slices.clip(*limits) if limits else slices) @ third.T)
         return across(first, in_plane)
     # A slab's thin slices can take hundreds of megabytes, so all slabs share one array, and no step copies it.
     uses = [np.flatnonzero(first[slab].any(axis=0)).tolist() for slab in slabs]
     thin = memory.zeros((max(map(len, uses), default=0), *source.shape[1:]))
     for slab, used in zip(slabs, uses, strict=True):
-        for place, index in enumerate(used):
-            thin[place] = floats(source[index])
+        for plane, index in zip(thin, used, strict=False):
+            memory.store(plane, source[index])
+            if limits:
+                memory.library.clip(plane, *limits, out=plane)
         in_plane[slab] = second @ (across(first[slab][:, used], thin[: len(used)]) @ third.T)
     return in_plane
 

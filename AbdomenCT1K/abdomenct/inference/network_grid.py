@@ -11,6 +11,7 @@ from abdomenct.models.nnunet.plans import Interpolation, Plans
 BODY_HU = -500
 _SLAB_SLICES = 32
 _AIR_BELOW_HU = -900
+_SAMPLE_STEP = 8
 _CUT_SHARE = 0.5  # A slice with this share of the middle one's body area cuts the body. With less, it grazes it.
 _OPPOSITE = dict(zip("RASLPI", "LPIRAS", strict=True))
 
@@ -136,18 +137,27 @@ def _without_blank_ends(voxels: Array, box: Box, tile_voxels: Array) -> Box:
     parts = []
     for axis, part in enumerate(box):
         planes, indices = np.moveaxis(voxels, axis, 0), range(part.start, part.stop)
-        first, last = (
-            next((index for index in order if not _is_blank(planes[index])), order[0])
-            for order in (indices, indices[::-1])
-        )
-        if last + 1 - first >= tile_voxels[axis]:
+        # Whole planes across a long scan are slow to read, and samples of them usually show that it is no slab.
+        filled = _filled_span(planes[:, ::_SAMPLE_STEP, ::_SAMPLE_STEP], indices)
+        if len(filled) < tile_voxels[axis]:
+            filled = _filled_span(planes, indices) or indices
+        if len(filled) >= tile_voxels[axis]:
             parts.append(part)
             continue
+        first, last = filled[0], filled[-1]
         # Air beside the skin is real and stays. Padding begins at a slice that cuts through the body.
         first_area, middle_area, last_area = (_body_area(planes[k]) for k in (first, (first + last) // 2, last))
         start = first if first_area > _CUT_SHARE * middle_area else part.start
         parts.append(slice(start, last + 1 if last_area > _CUT_SHARE * middle_area else part.stop))
     return tuple(parts)
+
+
+def _filled_span(planes: Array, indices: range) -> range:
+    """From the first of these planes that is not blank to the last."""
+    first = next((index for index in indices if not _is_blank(planes[index])), None)
+    if first is None:
+        return range(0)
+    return range(first, 1 + next(index for index in reversed(indices) if not _is_blank(planes[index])))
 
 
 def _is_blank(plane: Array) -> bool:

@@ -26,6 +26,9 @@ class TorchMemory(Memory):
             array = torch.from_numpy(array.astype(np.int16 if array.dtype == np.int16 else np.float32, order="C"))
         return array.to(self.device).float()
 
+    def store(self, target: Held, array: Held) -> None:
+        target.copy_(self.floats(array))
+
     def fetch(self, array: Held) -> Array:
         return np.asarray(array.cpu().numpy())
 
