@@ -13,6 +13,7 @@ class Run:
     cpu_seconds: float
     peak_gb: float
     last_line: str
+    system_seconds: float  # A part of the CPU time, mostly that of providing memory.
 
 
 def measure(*command, **variables):
@@ -25,7 +26,8 @@ def measure(*command, **variables):
     if status:
         sys.exit(f"{' '.join(command)} failed")
     seconds = time.perf_counter() - started
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, "".join(lines[-1:]))
+    peak_gb = usage.ru_maxrss * 1024 / 1e9
+    return Run(seconds, usage.ru_utime + usage.ru_stime, peak_gb, "".join(lines[-1:]), usage.ru_stime)
 
 
 def row(*cells):

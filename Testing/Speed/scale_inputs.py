@@ -1,6 +1,7 @@
 """Makes one input of scale_speed.py from real scans: ``scale_inputs.py KIND DATA FOLDER SIZE``."""
 
 import itertools
+import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -30,8 +31,13 @@ def long_case(data, folder, slices):
     drawn_kji = np.full_like(draft_kji, NOT_ANNOTATED)
     drawn_kji[k] = np.where(ndimage.binary_dilation(draft_kji[k] == 1, iterations=5), 1, draft_kji[k])
     volumes = {"scan": np.pad(scan.voxels_kji, ends, "reflect"), "draft": draft_kji, "drawn": drawn_kji}
+    volumes["edited"] = np.where(drawn_kji == NOT_ANNOTATED, draft_kji, drawn_kji)
     for name, voxels_kji in volumes.items():
         write_volume(folder / f"{name}.nii.gz", Volume(voxels_kji, scan.ijk_to_ras))
+    j, i = np.argwhere(drawn_kji[k] != draft_kji[k])[0]
+    point = {"label": "liver", "position": (scan.ijk_to_ras @ (i, j, k, 1))[:3].tolist()}
+    markup = {"type": "Fiducial", "coordinateSystem": "RAS", "controlPoints": [point]}
+    (folder / "click.mrk.json").write_text(json.dumps({"markups": [markup]}))
 
 
 def noise(data, folder, _slices):

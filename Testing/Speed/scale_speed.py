@@ -45,10 +45,15 @@ class Bench:
 def refine(bench):
     for slices in (87, 900):
         case = bench.made("long_case", slices)
-        inputs = case / "scan.nii.gz", "--draft", case / "draft.nii.gz", "--labels", case / "drawn.nii.gz"
-        bench.time(
-            f"`refine`, one slice drawn on a draft of {slices}", "refine", *inputs, "-o", bench.output / "a.nii.gz"
-        )
+        inputs = case / "scan.nii.gz", "--draft", case / "draft.nii.gz", "-o", bench.output / "a.nii.gz"
+        for title, command, *edit in (
+            ("one slice drawn on a draft", "refine", "--labels", case / "drawn.nii.gz"),
+            ("one slice edited in a copy of the draft", "refine", "--labels", case / "edited.nii.gz"),
+            ("one click on a draft", "correct", "--points", case / "click.mrk.json"),
+        ):
+            bench.time(f"`{command}`, {title} of {slices}", command, *inputs, *edit)
+        run = measure("-c", f"import abdomenct; abdomenct.read_scan({str(inputs[0])!r})", OMP_NUM_THREADS="1")
+        row(f"Only starting and reading the scan of {slices}", f"{run.cpu_seconds:.1f} s", f"{run.peak_gb:.2f} GB")
 
 
 def screen(bench):

@@ -94,7 +94,7 @@ def replay(scans, references, output, device, locator="", skips_model=""):
     from abdomenct.inference.predictor import Predictor
     from abdomenct.inference.sliding_window import SlidingWindowAccumulator
 
-    facts = {"tiles": 0, "model_s": 0.0, "locator_s": 0.0, "networks_cpu_s": 0.0}
+    facts = {"tiles": 0, "locator_tiles": 0, "model_s": 0.0, "locator_s": 0.0, "networks_cpu_s": 0.0}
     waiting = sorted(Path(references).iterdir()) if Path(references).is_dir() else [Path(references)]
     answers, locating = {}, []
     real_logits, real_locate, real_run = SlidingWindowAccumulator._logits, Predictor.locate, Predictor.run_network
@@ -126,7 +126,7 @@ def replay(scans, references, output, device, locator="", skips_model=""):
         grid = windows.grid
         if grid not in answers:
             answers[grid] = grid._nearest(grid._view(answers["reference"]), [np.arange(size) for size in grid.shape])
-        facts["tiles"] += not locating
+        facts["locator_tiles" if locating else "tiles"] += 1
         facts["precision"] = getattr(windows._network, "precision", "float16")
         return windows.memory.floats(answers[grid][tile] == np.arange(len(computed)).reshape(-1, 1, 1, 1))
 

@@ -71,10 +71,18 @@ def segment(bench, device="cpu"):
         child("nnunet", model, bench.scan, bench.scratch / "peer.nii.gz", device, *crop)
         for crop in ((), (bench.reference,))
     )
-    table(f"Segmenting {bench.scan.name} on {device}", "", *OUR_HEADINGS, "Times stock", "Times cropped")
+    table(
+        f"Segmenting {bench.scan.name} on {device}",
+        "",
+        *OUR_HEADINGS,
+        "The default locator's",
+        "Times stock",
+        "Times cropped",
+    )
     peers = {"Stock nnU-Net": stock, "The cropped recipe": cropped}
     for name, (run, facts) in ({name: (it, json.loads(it.last_line)) for name, it in peers.items()} | ours).items():
-        row(name, *cost(run, facts.get("tiles", "")), *(f"{it.seconds / run.seconds:.1f}" for it in peers.values()))
+        ratios = (f"{peer.seconds / run.seconds:.1f}" for peer in peers.values())
+        row(name, *cost(run, facts.get("tiles", "")), facts.get("locator_tiles") or "", *ratios)
 
 
 def segment_cuda(bench):
@@ -84,14 +92,16 @@ def segment_cuda(bench):
 def growth(bench):
     bench.install_model()
     child("make_long_scans", bench.data, bench.scratch, bench.tiny)
-    table("A whole-body scan, and its abdomen alone; replayed", "", "Voxels", *OUR_HEADINGS, "Outside the model")
+    table("A whole-body scan, and its abdomen alone; replayed with one thread", "", "Voxels", *OUR_HEADINGS[1:])
     for title, scan, reference in (
         ("Abdomen", "abdomen", "abdomen_labels"),
         ("Whole body", "body", "body_labels"),
         ("Whole body, no spleen", "body", "body_without_spleen"),
     ):
-        run, facts = bench.replayed(*(bench.scratch / f"{name}.nii.gz" for name in (scan, reference)))
-        row(title, facts["voxels"], *cost(run, facts["tiles"]), f"{run.seconds - facts['model_s']:.1f} s")
+        run, facts = bench.replayed(
+            *(bench.scratch / f"{name}.nii.gz" for name in (scan, reference)), OMP_NUM_THREADS="1"
+        )
+        row(title, facts["voxels"], *cost(run, facts["tiles"])[1:])
 
 
 def outside(bench):
@@ -99,11 +109,13 @@ def outside(bench):
     bench.install_model()
     child("make_long_scans", bench.data, bench.scratch, bench.tiny)
     body = bench.scratch / "body.nii.gz", bench.scratch / "body_labels.nii.gz"
-    table("CPU seconds of one thread", "Voxels", "Locator", "Locating networks", "Outside the networks")
+    headings = "Voxels", "Locator", "Locating networks", "Outside the networks", "System time", "Peak memory"
+    table("CPU seconds of one thread", *headings)
     for case, locator in product(((bench.scan, bench.reference), body), ("totalsegmentator-6mm", "starter")):
         run, facts = bench.replayed(*case, "cpu", locator, "skips the model", OMP_NUM_THREADS="1")
         networks_s = facts["networks_cpu_s"]
-        row(facts["voxels"], f"`{locator}`", f"{networks_s:.1f}", f"{run.cpu_seconds - networks_s:.1f}")
+        times = (f"{seconds:.1f}" for seconds in (networks_s, run.cpu_seconds - networks_s, run.system_seconds))
+        row(facts["voxels"], f"`{locator}`", *times, f"{run.peak_gb:.2f} GB")
 
 
 def folder(bench):
