@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from abdomenct.core.anatomy import ANATOMY
 from abdomenct.core.body_sides import WIDEST_SINGLE_MM
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.errors import UsageError
 from abdomenct.core.files.cases import case_name
 from abdomenct.core.files.cases_table import read_cases_table

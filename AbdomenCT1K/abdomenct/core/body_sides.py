@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
 from abdomenct.core.anatomy import ANATOMY, NEIGHBOURS
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import SIDE_CODES, LabelScheme

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.resampling import bounding_box
 from abdomenct.core.volume import Array
 

@@ -32,10 +32,9 @@ if TYPE_CHECKING:
     import pydicom
     import SimpleITK as sitk
     from pydicom.sr import _snomed_dict as snomed
-    from scipy import spatial
+    from scipy import ndimage, spatial
 else:
-    pydicom, sitk, snomed, spatial = map(
-        _Deferred, ("pydicom", "SimpleITK", "pydicom.sr._snomed_dict", "scipy.spatial")
-    )
+    pydicom, snomed, sitk = map(_Deferred, ("pydicom", "pydicom.sr._snomed_dict", "SimpleITK"))
+    ndimage, spatial = map(_Deferred, ("scipy.ndimage", "scipy.spatial"))
 
-__all__ = ["pydicom", "sitk", "snomed", "spatial"]
+__all__ = ["ndimage", "pydicom", "sitk", "snomed", "spatial"]

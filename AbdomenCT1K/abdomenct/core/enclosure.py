@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from abdomenct.core.anatomy import solid_organ
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.plausibility.atlas import Moments
 from abdomenct.core.plausibility.organs import ENOUGH_ORGANS, LabelledOrgans
 from abdomenct.core.plausibility.sampling import sampled
 from abdomenct.core.resampling import bounding_box, grown_box
-from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, load_scheme
+from abdomenct.core.scheme import NOT_ANNOTATED, LabelScheme, Organ, is_lesion, is_sparse, load_scheme
 from abdomenct.core.volume import Array, Volume
 
 # A connected component is enclosed if one organ touches the first share of its surface. A structure is enclosed if
@@ -59,6 +59,35 @@ def enclosing_organ(name: str, mask: Array, labels: Volume, scheme: LabelScheme)
             if _is_mass(labels.with_voxels(component), host, contacts[number], labels, scheme):
                 enclosed[number] = sizes[number]
     return hosts[enclosed.argmax()] if enclosed.sum() >= share * np.count_nonzero(mask[box]) else None
+
+
+def free_standing_values(labels: Volume, scheme: LabelScheme) -> set[int]:
+    """Solid organs in which ``enclosing_organ`` would find nothing. Sound labels pass here in a tenth of its time.
+
+    Enclosed components have at most the surface that the organ's contacts allow, and that limits their volume: its
+    square is at most the product of their three shadows (the Loomis-Whitney inequality).
+    """
+    labels_kji, spacing_kji_mm = labels.voxels_kji, labels.spacing_kji_mm
+    if not (box := bounding_box(labels_kji)) or is_sparse(labels_kji):
+        return set()
+    padded = np.pad(labels_kji[box], (0, 1))
+    values, contact_areas = padded.ravel(), np.zeros(NOT_ANNOTATED)
+    for axis, spacing_mm in enumerate(spacing_kji_mm):
+        step = math.prod(padded.shape[axis + 1 :])
+        touching = np.flatnonzero((values[:-step] != values[step:]) & (np.minimum(values[:-step], values[step:]) > 0))
+        contact_areas += np.bincount(values[np.append(touching, touching + step)], minlength=NOT_ANNOTATED) / spacing_mm
+    kinds = {organ.value: kind for organ in scheme.organs if not organ.lesion_of and (kind := solid_organ(organ.name))}
+    sizes = {value: size for value in kinds if (size := np.count_nonzero(values == value))}
+    edges = [np.moveaxis(labels_kji, axis, 0)[[0, -1]] for axis in range(3)]
+    free, (contact, share) = set(), _SOLID_ORGAN
+    for value, size in sizes.items():
+        # A line through it crosses its surface twice, except at the scan's edge.
+        crossings = [(value not in first) + (value not in last) for first, last in edges]
+        shadows = (contact_areas[value] / contact / 3) ** 3 * spacing_kji_mm.prod()
+        is_beside_liver_alone = all(kinds[other] == "liver" for other in sizes if other != value)
+        if shadows < (share * size) ** 2 * math.prod(crossings) and not is_beside_liver_alone:
+            free.add(value)
+    return free
 
 
 def _is_beside_liver_alone(size: int, host: Organ, labels: Volume) -> bool:

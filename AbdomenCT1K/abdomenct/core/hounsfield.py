@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.plausibility.voxel_size import check_length_unit
 from abdomenct.core.volume import Array, Volume

@@ -7,8 +7,8 @@ import functools
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.memory import HOST, Held, Memory
 from abdomenct.core.volume import Array
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.evaluation.metrics import organ_box
 from abdomenct.core.resampling import Box
 from abdomenct.core.scheme import Organ

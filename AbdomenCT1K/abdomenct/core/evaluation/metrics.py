@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.evaluation.surfaces import surface_distances
 from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
 from abdomenct.core.scheme import NOT_ANNOTATED, Organ, is_sparse

@@ -9,9 +9,8 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from abdomenct.core.deferred import spatial
+from abdomenct.core.deferred import ndimage, spatial
 from abdomenct.core.evaluation.element_areas import element_areas_mm2
 from abdomenct.core.evaluation.near_search import NearSearch, lengths_mm, steps_in_reach
 from abdomenct.core.volume import Array

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from abdomenct.core.anatomy import solid_organ
-from abdomenct.core.enclosure import enclosing_organ
+from abdomenct.core.enclosure import enclosing_organ, free_standing_values
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files import guide_of, has_segments, read_annotation, read_label_map, reading
 from abdomenct.core.files.discovery.inventory import take_inventory
@@ -156,7 +156,9 @@ class LabelValues:
         scheme = self.scheme
         names = self.names or {organ.value: organ.name for organ in scheme.organs}
         around = bounding_box(stored_kji) or whole_box(stored_kji.shape)
-        present = {value: patch for value in names if (patch := patch_of_value(stored_kji[around], value))}
+        free = set() if self.names else free_standing_values(labels, scheme)
+        doubted = (value for value in names if value not in free)
+        present = {value: patch for value in doubted if (patch := patch_of_value(stored_kji[around], value))}
         for value, patch in present.items():
             name, organs = names[value], scheme.organs_of(names[value])
             if name == NOT_ANNOTATED_NAME or (organs and not solid_organ(name)):
@@ -171,7 +173,7 @@ class LabelValues:
                 continue
             found = f"value {value} ({name}) lies inside the {host.name}, as a tumour would"
             shown = {other: names[other] if scheme.organs_of(names[other]) else _BACKGROUND for other in names}
-            listed = {other: shown[other] for other in (names if self.names else present)}
+            listed = {other: shown[other] for other in names if self.names or other in present or other in free}
             as_part = f"{self.option} {_as_list(listed | {value: host.name})}"
             if self.is_listed or any(organ in trusted for organ in organs):
                 warn(f"The {found}, and is not counted as {host.name}; if it is part of it, give {as_part}.")

@@ -1,8 +1,8 @@
 """A scan and its labels on a coarse lattice, which is all that the check looks at."""
 
 import numpy as np
-from scipy import ndimage
 
+from abdomenct.core.deferred import ndimage
 from abdomenct.core.scheme import NOT_ANNOTATED
 from abdomenct.core.volume import Array, Volume
 
