@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from abdomenct.core.connected_components import components_by_size, largest_component
+from abdomenct.core.resampling import bounding_box
 from abdomenct.core.scheme import Organ
 from abdomenct.core.volume import Array
 from abdomenct.screening.crops import Crop
@@ -41,8 +42,11 @@ def holes(crop: Crop, mask: Array, organ: Organ) -> Iterator[tuple[CheckResult, 
 
 
 def enclosed_by(mask: Array) -> Array:
-    outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    return np.asarray(((outside > 0) & (outside != outside[0, 0, 0]))[1:-1, 1:-1, 1:-1])
+    enclosed = np.zeros(mask.shape, bool)
+    if box := bounding_box(mask):
+        outside, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
+        enclosed[box] = outside[1:-1, 1:-1, 1:-1] > 1  # The first component holds the corner.
+    return enclosed
 
 
 def check_components(crop: Crop, mask: Array, organ: Organ) -> CheckResult | None:

@@ -175,11 +175,11 @@ def _windows(size: int, step: int) -> Array:
 
 
 def _mean_of(planes: list[Array]) -> Array:
-    total = planes[0].astype(np.float64)
+    total: Array = planes[0].astype(np.float32 if planes[0].itemsize <= 2 else np.float64)  # Either adds exactly.
     for plane in planes[1:]:
         total += plane
     total /= len(planes)
-    return total.astype(np.float32)
+    return total.astype(np.float32, copy=False)
 
 
 def _with_lesions_joined(labels_kji: Array, scheme: LabelScheme) -> Array:

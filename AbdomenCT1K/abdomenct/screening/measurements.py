@@ -94,8 +94,10 @@ class CaseMeasurer:
 
     def measure(self, organ: Organ) -> OrganMeasurements:
         grids, whole = self.grids, self._patches.get(organ.name)
-        measurements = OrganMeasurements(patch_digest(grids.given_voxels_of(organ)), grids.body_centre_ras)
-        if not whole or not (fine := grids.voxels_of(organ)):
+        given = grids.given_voxels_of(organ)
+        fine = grids.voxels_of(organ) if organ.part_values else given
+        measurements = OrganMeasurements(patch_digest(given), grids.body_centre_ras)
+        if not (whole and fine):
             measurements.checks += self._missing(organ, organ.name, 1)
             return measurements
         crop = grids.coarse_crop(whole.box)
