@@ -53,7 +53,9 @@ def time_overlaps(folder):
 
 def command_seconds(folder, *options):
     inputs = folder / "reference", folder / "prediction", "-o", folder / "results", "--progress", "none"
-    return [measure("-m", "abdomenct", "evaluate", *inputs, *options).cpu_seconds for _ in range(RUNS)]
+    return [
+        measure("-m", "abdomenct", "evaluate", *inputs, *options, OMP_NUM_THREADS="1").cpu_seconds for _ in range(RUNS)
+    ]
 
 
 def time_command(title, folder):

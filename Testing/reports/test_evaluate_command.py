@@ -299,7 +299,8 @@ def test_json_progress_is_strict_json(run):
 
 
 def test_each_layer_imports_no_more_than_it_needs():
-    loaded = "; print(sorted({'numpy', 'matplotlib', 'jinja2', 'torch'} & set(sys.modules)))\n"
+    heavy = {"numpy", "matplotlib", "jinja2", "torch", "pydicom", "SimpleITK", "scipy.spatial"}
+    loaded = f"; print(sorted({heavy} & set(sys.modules)))\n"
     steps = [
         "import sys, abdomenct.cli.main; abdomenct.cli.main.build_parser()",
         "abdomenct.evaluate('ref', 'net', 'out', report=False)",
