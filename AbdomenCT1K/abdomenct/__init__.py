@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 # The folder of what Slicer's light engine adds to Slicer's Python, whose launcher would put it last on PYTHONPATH.
 LIGHT_ENGINE_VARIABLE = "ABDOMENCT_LIGHT_ENGINE"

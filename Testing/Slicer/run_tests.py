@@ -16,6 +16,16 @@ import slicer
 TESTS = Path(__file__).parent
 
 
+class PromptResult(unittest.TextTestResult):
+    """Shows each failure at once, since the whole run is long and a crash would lose them all."""
+
+    def stopTest(self, test):
+        super().stopTest(test)
+        for failed, report in (*self.errors, *self.failures):
+            if getattr(failed, "test_case", failed) is test:
+                self.stream.writeln(report)
+
+
 def run_tests():
     faulthandler.enable(sys.__stderr__)  # Shows which line a crash of Slicer came from.
     passed = False
@@ -24,7 +34,7 @@ def run_tests():
             f"*{text}*" for text in os.environ.get("ABDOMENCT_TESTS", "").split(",")
         ]
         suite = unittest.defaultTestLoader.discover(str(TESTS))
-        result = unittest.TextTestRunner(sys.__stderr__, verbosity=2).run(suite)
+        result = unittest.TextTestRunner(sys.__stderr__, verbosity=2, resultclass=PromptResult, durations=10).run(suite)
         passed = result.wasSuccessful() and result.testsRun > 0
     except Exception:
         traceback.print_exc()

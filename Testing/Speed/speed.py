@@ -176,6 +176,7 @@ JOBS = {
     "training": script("training_speed.py"),
     "evaluate": script("evaluate_speed.py"),
     "scale": script("scale_speed.py"),
+    "commands": script("command_speed.py"),
     "crf": script("completion_speed.py", "--only", "crf"),
     "completion": script("completion_speed.py", "--only", "speed"),
     "segment-cuda": segment_cuda,

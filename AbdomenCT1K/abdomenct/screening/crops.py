@@ -121,9 +121,7 @@ class CaseGrids:
         starts = np.array([part.start for part in patch.box])
         firsts = -(-starts // self._steps_kji)
         values = patch.values[*map(slice, firsts * self._steps_kji - starts, patch.values.shape, self._steps_kji)]
-        coarse = np.zeros(
-            self.coarse_grid.voxels_kji.shape, values.dtype
-        )  # Unlike a filled one, it takes no memory yet.
+        coarse = np.zeros(self.coarse_grid.voxels_kji.shape, values.dtype)  # Zeros take no memory until written.
         if elsewhere:
             coarse[:] = elsewhere
         coarse[*map(slice, firsts, firsts + values.shape)] = values

@@ -31,7 +31,7 @@ class Patients:
 
     @cached_property
     def groups(self) -> list[list[str]]:
-        """Each patient's cases."""
+        """Each patient's cases. scipy's DisjointSet would take longer to import than a small evaluation to run."""
         sharing, groups = defaultdict(list), {case: {case} for case in self.keys}
         for case, keys in self.keys.items():
             for key in keys:
