@@ -132,7 +132,7 @@ def test_a_trainers_overrides_take_effect_through_a_stop_and_its_row_is_in_the_l
     assert [result.name for result in done.results] == names
     assert list(ResultsTable.of(done).with_tests.paired) == [(names[1], names[0]), *zip(names[2:], names, strict=False)]
     mine = done.results[2]
-    assert mine.caveats[0] == "Its trainer chose 2 epochs of 1 batches, where the baseline has 1 of 1."
+    assert mine.caveats[0] == "Its trainer chose 2 epochs of 1 batch, where the baseline has 1 of 1."
     drafted = abdomenct.segment(tmp_path / "images/s.nii.gz", tmp_path / "s.nii.gz", mine.model)[0].output
     assert np.array_equal(load_as_ras(drafted), load_as_ras(done.prediction_path(mine, "s")))
     latex = (done.folder / "scores-table.tex").read_text(encoding="utf-8")

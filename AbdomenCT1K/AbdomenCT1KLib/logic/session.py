@@ -15,6 +15,7 @@ from abdomenct.core.errors import AbdomenCTError, describe
 from abdomenct.core.scheme import LabelScheme, Organ, is_sparse
 from abdomenct.core.terminology import SegmentStyle
 from abdomenct.core.volume import Array, Volume
+from abdomenct.core.wording import counted
 from abdomenct.project.autosaves import Autosave, Unsaved, autosaves_of, note_closed, note_opened
 from abdomenct.project.changes import ADDED, RELABELLED, REMOVED, Changes, compare_revisions
 from abdomenct.project.claims import RENEWAL_S, Claim
@@ -380,9 +381,7 @@ class Session:
         """For the comment. A field of its own would make the revision unreadable to a colleague with release 0.3.0."""
         clicks = clicks_of(self.nodes.segmentation_node)
         counts = Counter(model for key, model in clicks.items() if model and key not in self._saved_clicks)
-        return " ".join(
-            f"Corrected with {count} click{'s' * (count > 1)} (model {model})." for model, count in counts.items()
-        )
+        return " ".join(f"Corrected with {counted(count, 'click')} (model {model})." for model, count in counts.items())
 
     def _revision_of(self, labels: Volume, unchanged: bool, annotated: list[str]) -> Revision:
         model_fingerprint = self.revision.model_fingerprint if self.revision and not self._draft_fingerprint else ""

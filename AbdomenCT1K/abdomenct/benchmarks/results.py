@@ -23,6 +23,7 @@ from abdomenct.benchmarks.scoring import OwnPredictions
 from abdomenct.core.files.atomic import atomic_file, write_whole
 from abdomenct.core.files.names import some_of
 from abdomenct.core.files.swapping import swapping_files
+from abdomenct.core.wording import counted
 from abdomenct.models.nnunet.folder import NnUNetFolder
 from abdomenct.models.record import ModelRecord
 from abdomenct.models.store import copy_model, is_installed, model_folder
@@ -156,8 +157,8 @@ def _caveats_of_own_training(training: Train, method: str, run: BenchmarkRun) ->
     trained, preset = ModelRecord.read(training.model_folder(run.steps)).training, training.preset
     if (length := (trained["epochs"], trained["batches_per_epoch"])) != (preset.epochs, preset.batches_per_epoch):
         yield (
-            f"Its trainer chose {length[0]} epochs of {length[1]} batches, where the baseline has {preset.epochs} of "
-            f"{preset.batches_per_epoch}."
+            f"Its trainer chose {counted(length[0], 'epoch')} of {counted(length[1], 'batch')}, where the baseline has "
+            f"{preset.epochs} of {preset.batches_per_epoch}."
         )
     if PRESETS[preset.name].small_network and method != STOCK_TRAINER:
         yield (

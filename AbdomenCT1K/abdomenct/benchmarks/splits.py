@@ -10,6 +10,7 @@ from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
 from abdomenct.core.scheme import LabelScheme, Organ, name_key
+from abdomenct.core.wording import counted
 from abdomenct.project.project import Project, included_cases
 
 
@@ -38,7 +39,7 @@ def choose_splits(
     for split in splits:
         names = [case.name for case in split.cases]
         data = {"kind": split.kind, "name": split.name, "chosen_by": split.chosen_by, "cases": names}
-        count = f"{len(names)} case{'s' * (len(names) > 1)}"
+        count = counted(len(names), "case")
         progress.result(f"Split {split.title}: {count} ({split.chosen_by}): {some_of(names)}", role=data)
     return splits
 

@@ -11,6 +11,7 @@ import abdomenct
 from abdomenct.benchmarks.requests import BenchmarkRequest, BuildTestSetRequest, CompareRequest, ExportBenchmarkRequest
 from abdomenct.converting.requests import ConvertRequest
 from abdomenct.core.progress import Progress
+from abdomenct.core.wording import counted
 from abdomenct.correction.requests import CorrectRequest, RefineRequest
 from abdomenct.describing import requests as describing
 from abdomenct.evaluating.requests import EvaluateRequest
@@ -257,7 +258,7 @@ def draft_project(request: DraftProjectRequest, progress: Progress) -> bool:
 
 def export_project(request: requests.ExportProjectRequest, progress: Progress) -> bool:
     exported = abdomenct.export_project(**request.keywords, progress=progress)
-    progress.result(f"Exported {len(exported.cases)} cases to {request.output}.", cases=len(exported.cases))
+    progress.result(f"Exported {counted(len(exported.cases), 'case')} to {request.output}.", cases=len(exported.cases))
     return not exported.failed
 
 

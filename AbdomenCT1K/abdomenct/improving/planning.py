@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from abdomenct.core.errors import AbdomenCTError, UsageError
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress
+from abdomenct.core.wording import counted
 from abdomenct.improving.attempts import Attempt, attempt_that_made, latest_attempt
 from abdomenct.improving.kept_models import keep_model
 from abdomenct.improving.status import Stage, read_status
@@ -92,7 +93,7 @@ def plan_improvement(
 def describe_plan(plan: ImprovementPlan) -> str:
     attempt, held_out = plan.attempt, [labelled.case.name for labelled in plan.held_out.scored]
     earlier = len(attempt.trained) - len(attempt.new_cases)
-    mixed_in = f", with {earlier} earlier case{'s' * (earlier > 1)} mixed in" if earlier else ""
+    mixed_in = f", with {counted(earlier, 'earlier case')} mixed in" if earlier else ""
     verb = "Resuming the fine-tuning of" if plan.is_resumed else "Fine-tuning"
     return f"{verb} {attempt.start.name} on {some_of(attempt.new_cases)}{mixed_in}. Held out: {some_of(held_out)}."
 

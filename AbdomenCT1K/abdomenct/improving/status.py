@@ -7,6 +7,7 @@ from abdomenct.core.errors import UsageError
 from abdomenct.core.files.names import some_of
 from abdomenct.core.progress import Progress, WithWarnings
 from abdomenct.core.request import called_with
+from abdomenct.core.wording import counted
 from abdomenct.improving.attempts import Attempt, latest_attempt, run_of
 from abdomenct.improving.requests import ProjectModelRequest, StopImprovingRequest
 from abdomenct.jobs.run_folder import RunFolder, StepState, fraction_done
@@ -55,7 +56,7 @@ class ModelStatus(WithWarnings):
             return (
                 f"{new} is not proposed, since it is worse than {old} on: {worse}. {remedy} more cases, and try again."
             )
-        patients = f"{report.patients} held-out patient{'s' * (report.patients > 1)}"
+        patients = counted(report.patients, "held-out patient")
         doubt = " The cases are too few to be sure." if report.verdict == Verdict.CANNOT_TELL else ""
         if unchecked := [name for name, organ in report.organs.items() if not organ.cases]:
             doubt += f" Not checked, since no held-out case annotates them: {some_of(unchecked)}."

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from abdomenct.core.evaluation.formatting import UNDEFINED, aligned, number
 from abdomenct.core.files.records import parse_record, read_record, write_record
+from abdomenct.core.wording import counted
 
 RECORD_FILE, PAGE_FILE = "validation.json", "validation.html"
 _FORMAT_VERSION = 1
@@ -104,10 +105,10 @@ class ValidationReport:
 
     @property
     def heading(self) -> str:
-        patients = f"{self.patients} held-out patient{'s' * (self.patients > 1)}"
+        patients = counted(self.patients, "held-out patient")
         source = f" of the {self.split} split" if self.split else ""
         beside = f", beside {self.old_model}" if self.old_model else ""
-        return f"Validated on {patients}{source} ({self.cases} scan{'s' * (self.cases > 1)}){beside}."
+        return f"Validated on {patients}{source} ({counted(self.cases, 'scan')}){beside}."
 
     def table(self) -> list[list[str]]:
         """With its headings first."""

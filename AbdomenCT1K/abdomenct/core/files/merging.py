@@ -9,6 +9,7 @@ from abdomenct.core.body_sides import Guide, split_by_side
 from abdomenct.core.files.limits import UnreadableError
 from abdomenct.core.scheme import LabelScheme, Organ
 from abdomenct.core.volume import Array, Volume
+from abdomenct.core.wording import counted
 
 Warn = Callable[[str], None]
 
@@ -46,7 +47,7 @@ def with_structures(
 def describe_overlap(shared: Array, other: Organ, grid: Volume) -> str:
     places_ijk = np.argwhere(shared)[:, ::-1]
     count, (i, j, k) = len(places_ijk), places_ijk[len(places_ijk) // 2]
-    size = f"{count} voxel{'s' * (count > 1)} ({round(count * grid.voxel_ml, 3):g} ml)"
+    size = f"{counted(count, 'voxel')} ({round(count * grid.voxel_ml, 3):g} ml)"
     return f"overlaps another organ, the {other.name}, in {size} at voxel ({i}, {j}, {k})"
 
 

@@ -16,6 +16,7 @@ from abdomenct.core.files.names import composed, some_of
 from abdomenct.core.patients.columns import EXPORTED_COLUMN, column_keys, hashed, patient_cells
 from abdomenct.core.patients.dicom import BY_ID, BY_STUDY, DicomPatients
 from abdomenct.core.progress import Progress
+from abdomenct.core.wording import counted
 
 Keys = dict[str, str]  # Salted hashes, each with what it rests on. Cases that share one are one patient's.
 
@@ -74,14 +75,14 @@ class Patients:
         """On what the grouping rests."""
         counts = Counter(source for keys in self.keys.values() for source in sorted(set(keys.values())))
         counts.update(_BY_VOXELS for copies in self.copies for _ in copies)
-        sources = ", ".join(f"{source} ({_counted(count, 'case')})" for source, count in counts.most_common())
-        text = f"Patients: {len(self.groups)} in {_counted(len(self.keys), 'case')}"
+        sources = ", ".join(f"{source} ({counted(count, 'case')})" for source, count in counts.most_common())
+        text = f"Patients: {len(self.groups)} in {counted(len(self.keys), 'case')}"
         text += f", grouped by {sources}." if sources else "."
         for reason, cases in self.refused_ids.items():
             text += f" The DICOM PatientID of {some_of(sorted(cases))} is not taken to be one patient's: {reason}."
         if unknown := sum(set(keys.values()) <= {BY_STUDY} for keys in self.keys.values()):
             text += (
-                f" Nothing names the patient of {_counted(unknown, 'case')}; if a patient has several scans, say so in "
+                f" Nothing names the patient of {counted(unknown, 'case')}; if a patient has several scans, say so in "
                 "a 'patient' column of the cases table."
             )
         return text
@@ -138,7 +139,3 @@ def _exported_table(folder: Path) -> dict[str, dict[str, str]]:
     with suppress(AbdomenCTError, OSError):
         return read_cases_table(folder / "cases.csv")
     return {}
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

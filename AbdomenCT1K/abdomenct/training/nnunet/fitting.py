@@ -11,6 +11,7 @@ import torch
 
 from abdomenct.core.errors import AbdomenCTError
 from abdomenct.core.files.records import write_json
+from abdomenct.core.wording import counted
 from abdomenct.jobs.run_folder import RunFolder
 from abdomenct.jobs.step import Context
 from abdomenct.models.nnunet.checkpoint import load_checkpoint
@@ -112,4 +113,4 @@ def _description(step: "Train", scan_count: int) -> str:
     parent, preset = step.prepared.parent, step.preset.name
     how = "Distilled" if step.teacher else f"Fine-tuned from {parent.model.name}" if parent else "Trained"
     how += f" by {step.prepared.method.name}" if step.prepared.method else ""
-    return f"{how} on {scan_count} scans" + ("" if preset == FINE_TUNING else f" with the {preset} preset")
+    return f"{how} on {counted(scan_count, 'scan')}" + ("" if preset == FINE_TUNING else f" with the {preset} preset")
