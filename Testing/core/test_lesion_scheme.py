@@ -49,6 +49,11 @@ def test_a_scheme_without_lesions_is_stored_and_hashed_as_before():
     assert LabelScheme.from_json(json.loads(json.dumps(TUMOURS.to_json()))) == TUMOURS
 
 
+def test_a_step_on_an_organ_with_its_lesions_is_not_taken_for_one_on_the_organ_alone():
+    alone, with_lesions = (LabelScheme("stage", scheme.organs[:1]) for scheme in (load_scheme(), TUMOURS))
+    assert scheme_identity(alone) != scheme_identity(with_lesions)
+
+
 def test_a_users_scheme_says_it_by_fields_or_by_names(tmp_path):
     by_fields = {"name": "Kidney"}, {"name": "stone", "lesion_of": "kidney"}, {"name": "maybe", "uncertain_of": "Stone"}
     by_names = {"name": "Kidney"}, {"name": "renal cyst"}, {"name": "renal cyst (uncertain)"}

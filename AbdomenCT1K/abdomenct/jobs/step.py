@@ -105,4 +105,8 @@ def in_order(goals: Iterable[Step]) -> list[Step]:
 def scheme_identity(scheme: LabelScheme) -> list[Any]:
     """Leaves out colours and codes, which change no label."""
     organs = [[organ.value, organ.name, organ.side, organ.paired, organ.smallest_ml] for organ in scheme.organs]
-    return organs + [[label.name, label.lesion_of, label.uncertain_of] for label in scheme.organs if label.lesion_of]
+    lesions = [[label.name, label.lesion_of, label.uncertain_of] for label in scheme.organs if label.lesion_of]
+    # In a scheme that is cut down, as for a stage of a benchmark, an organ takes in the lesions that were left out.
+    listed = {label.value for label in scheme.organs}
+    taken_in = [[value, organ.name] for organ in scheme.organs for value in organ.part_values if value not in listed]
+    return organs + lesions + taken_in
