@@ -57,6 +57,13 @@ def test_random_shapes_score_as_the_oracle_does(monkeypatch, seed):
         assert astuple(overlaps)[:4] == pytest.approx((*expected[:2], math.nan, math.nan), abs=1e-9, nan_ok=True)
 
 
+def test_masks_that_store_true_as_255_score_the_same():
+    """Pillow's one-bit images give such arrays."""
+    masks = random_pair(np.random.default_rng(0))
+    stored = [(mask * np.uint8(255)).view(bool) for mask in masks]
+    assert compare_masks(*stored, (2, 1, 1)) == compare_masks(*masks, (2, 1, 1))
+
+
 @pytest.mark.parametrize(
     ("reference", "prediction", "organ", "value", "options"),
     [

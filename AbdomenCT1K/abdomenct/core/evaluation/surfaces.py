@@ -82,7 +82,7 @@ class _Grid:
 
     def padded(self, mask_kji: Array) -> Array:
         padded = np.zeros(self._shape, np.uint8)
-        padded[self._mask] = mask_kji.view(np.uint8).swapaxes(0, 1)
+        padded[self._mask] = mask_kji.swapaxes(0, 1)
         return padded.reshape(-1)
 
     def surface(self, mask_kji: Array, unknown: Array | None) -> _Surface:
