@@ -20,6 +20,7 @@ _MODULES_OF_PACKAGE = {
     "pydicom": "pydicom",
     "highdicom": "highdicom",
     "matplotlib": "matplotlib.figure",
+    "pillow": "PIL.Image",
     "filelock": "filelock",
     "jinja2": "jinja2",
     "submitit": "submitit",
