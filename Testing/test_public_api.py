@@ -41,3 +41,17 @@ def test_importing_the_package_loads_no_library_and_none_of_its_modules():
     script = "import sys, abdomenct; print([name for name in sys.modules if name.startswith(('abdomenct.', 'numpy'))])"
     environment = os.environ | {"PYTHONPATH": str(Path(abdomenct.__file__).parents[1])}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "[]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The report is that of GNU's OpenMP.")
+def test_torchs_threads_sleep_while_they_wait_unless_the_user_chooses():
+    environment = os.environ | {"PYTHONPATH": str(Path(abdomenct.__file__).parents[1]), "OMP_DISPLAY_ENV": "verbose"}
+
+    def printed(script):
+        command = [sys.executable, "-c", script]
+        return subprocess.check_output(command, env=environment, text=True, stderr=subprocess.STDOUT)
+
+    del environment["OMP_WAIT_POLICY"]
+    assert "GOMP_SPINCOUNT = '0'" in printed("import abdomenct, torch")
+    environment["OMP_WAIT_POLICY"] = "ACTIVE"
+    assert printed("import abdomenct, os; print(os.environ['OMP_WAIT_POLICY'])") == "ACTIVE\n"

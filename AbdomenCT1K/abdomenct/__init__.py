@@ -18,6 +18,9 @@ LIGHT_ENGINE_VARIABLE = "ABDOMENCT_LIGHT_ENGINE"
 if os.environ.get(LIGHT_ENGINE_VARIABLE):
     sys.path.insert(0, os.environ[LIGHT_ENGINE_VARIABLE])
 
+# Read as torch loads. Its threads would spin while they wait for one that another program has pushed off its core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 if TYPE_CHECKING:
     from abdomenct.benchmarks.comparison import compare_benchmarks as compare_benchmarks
     from abdomenct.benchmarks.exporting import export_benchmark as export_benchmark
