@@ -82,6 +82,11 @@ class PanelTest(unittest.TestCase):
         slicer.util.clickAndDrag(view, start=centre, end=centre, steps=1)
         slicer.app.processEvents()
 
+    def set_for_this_test(self, widget, name, value):
+        """A panel outlives the test, and would keep the choice."""
+        self.addCleanup(setattr, widget, name, getattr(widget, name))
+        setattr(widget, name, value)
+
     @contextmanager
     def on_dialogs(self, act):
         """Calls ``act`` with the dialog that is open, again and again until it closes."""

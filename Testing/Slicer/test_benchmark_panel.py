@@ -35,6 +35,10 @@ class BenchmarkPanelTest(PanelTest):
         self.addCleanup(self.end_run, project.folder / output)
         return project.folder
 
+    def choose_one_short_epoch(self, form):
+        self.set_for_this_test(form.preset_selector, "currentText", "cpu")
+        self.set_for_this_test(form.epochs_box, "value", 1)
+
     def end_run(self, folder):
         if folder.exists():
             inspect_run(folder).cancel()
@@ -61,7 +65,8 @@ class BenchmarkPanelTest(PanelTest):
 
     def test_a_benchmark_is_planned_started_cancelled_resumed_and_shown(self):
         folder, form = self.make_project("benchmarks/full") / "benchmarks/full", self.pages.benchmark
-        form.preset_selector.currentText, form.epochs_box.value, form.jobs_box.value = "cpu", 1, 1
+        self.choose_one_short_epoch(form)
+        self.set_for_this_test(form.jobs_box, "value", 1)
         self.assertRegex(form.command.edit.text, "^abdomenct benchmark run full .* --preset=cpu --epochs=1 .*--jobs=1")
         self.press(form, form.plan_button)
         self.assertRegex(form.plan_view.plainText, r"(?s)^4 of 4 steps are to run.*Split test: 1 case.*Step Train")
@@ -115,7 +120,7 @@ class BenchmarkPanelTest(PanelTest):
 
     def test_one_model_is_trained_through_a_cancel_and_chosen_for_drafting(self):
         folder, form = self.make_project("model") / "model", self.pages.training
-        form.preset_selector.currentText, form.epochs_box.value = "cpu", 1
+        self.choose_one_short_epoch(form)
         self.press(form, form.start_button)
         self.wait_for_status("Epoch 1 of 1")
         self.runs.cancel_button.click()

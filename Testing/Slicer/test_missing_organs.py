@@ -87,7 +87,7 @@ class MissingOrgansTest(WorkspaceTest):
         self.choose(manage.describe_item)
         self.assertIn("Cases described: 2.", manage.outcome.label.text)
         self.assertTrue((self.project.folder / "description/report.html").is_file())
-        manage.layout_selector.currentIndex = manage.layout_selector.findData("nnunet")
+        self.set_for_this_test(manage.layout_selector, "currentIndex", manage.layout_selector.findData("nnunet"))
         self.assertTrue(manage.exported_organs_edit.visible)
         self.screenshot("missing-organs-manage")
 

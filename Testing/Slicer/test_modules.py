@@ -23,6 +23,7 @@ from AbdomenCT1KLib.panels.actions import shared_actions
 from AbdomenCT1KLib.panels.engine_box import EngineBox
 from AbdomenCT1KLib.panels.finding_bar import FindingBar
 from AbdomenCT1KLib.panels.project_box import ProjectBox
+from AbdomenCT1KLib.panels.rater_jobs import RaterJobs
 from AbdomenCT1KLib.panels.review_box import ReviewBox
 from AbdomenCT1KLib.panels.screening_box import ScreeningBox
 from AbdomenCT1KLib.panels.worklist_box import WorklistBox
@@ -117,7 +118,8 @@ class ModulesTest(WorkspaceTest):
         actions = shared_actions()
         self.addCleanup(setattr, actions, "listeners", list(actions.listeners))
         with mock.patch("slicer.i18n.translate", lambda _context, text: f"«{text}»"):
-            boxes = [box(actions) for box in (FindingBar, ProjectBox, ReviewBox, ScreeningBox, WorklistBox, CaseBar)]
+            boxes = [box(actions) for box in (FindingBar, ProjectBox, ReviewBox, ScreeningBox, CaseBar)]
+            boxes += [WorklistBox(actions, RaterJobs(actions, boxes[1].job_view, boxes[1].outcome))]
             boxes += [Pages(), EngineBox(), DraftBox(actions, print, print)]
             boxes += [CompletionBox(lambda: None, print)]
         self.addCleanup(boxes[-2].volume_selector.setMRMLScene, None)

@@ -34,7 +34,7 @@ class TeamTest(WorkspaceTest):
         return k, (self.labels.ijk_to_ras @ [i, j, k, 1])[:3]
 
     @contextmanager
-    def typing(self, text, tick=(), picture=""):
+    def typing(self, text, tick=(), picture="", confirm=press_return):
         """Fills in the one dialog that opens, and presses Return. Yields a list of its labels and cells."""
         shown = []
 
@@ -48,7 +48,7 @@ class TeamTest(WorkspaceTest):
             for edit in dialog.findChildren(qt.QLineEdit):
                 edit.text = text
 
-        with self.on_one_dialog(fill, press_return, picture):
+        with self.on_one_dialog(fill, confirm, picture):
             yield shown
 
     def choose(self, text):
@@ -137,8 +137,16 @@ class TeamTest(WorkspaceTest):
         project = self.make_project("a", "submitted")
         self.open_as("rev")
         self.open_row(0)
-        with self.typing(" "):
+        stayed_open = []
+
+        def try_and_cancel(dialog):
+            press_return(dialog)
+            stayed_open.append(dialog.visible)
+            dialog.reject()
+
+        with self.typing(" ", confirm=try_and_cancel):
             self.segment_panel.review_box.send_back_button.click()
+        self.assertEqual(stayed_open, [True])
         self.assertEqual(project.case("a").history.numbers(), [1])
         with self.typing("The tail of the pancreas"):
             press_key(qt.Qt.Key_R, CTRL)
