@@ -208,6 +208,7 @@ def precision(data, tiny):
 def locator(data, model, tiny):
     """What a locator's few tiles cost a network with real weights, on scans that the starter model has never seen."""
     import abdomenct
+    from abdomenct.core import thickness
     from abdomenct.inference import locator as placing
     from abdomenct.inference.predictor import Predictor
     from abdomenct.inference.sliding_window import NNUNET_SIGMA
@@ -223,13 +224,13 @@ def locator(data, model, tiny):
     ways = {
         "The whole scan": (whole, 0, NNUNET_SIGMA),
         "The fewest tiles": (located, 0, NNUNET_SIGMA),
-        "With a locator": (located, placing._THIN_MM, placing._SIGMA),
+        "With a locator": (located, thickness.THIN_MM, placing._SIGMA),
     }
     scores = {name: [] for name in ways}
     for scan_name, reference_name in pairs[: 1 if tiny == "True" else None]:
         scan = abdomenct.read_scan(Path(data, f"{scan_name}.nii.gz"))
         reference = abdomenct.read_labels(Path(data, f"{reference_name}.nii.gz"), abdomenct.load_scheme())
-        for name, (predictor, placing._THIN_MM, placing._SIGMA) in ways.items():
+        for name, (predictor, thickness.THIN_MM, placing._SIGMA) in ways.items():
             scores[name].append(organ_dscs(predictor.predict(scan).voxels_kji, reference.aligned_to(scan).voxels_kji))
     table(f"Mean DSC of {model}", "", "Liver", "Kidney", "Spleen", "Pancreas", "Its largest loss", "Its largest gain")
     for name, dscs in scores.items():

@@ -162,7 +162,9 @@ def test_no_continual_stage_reads_an_earlier_ones_data_and_heads_grow(
 ):
     weights, for_batch = [], MarginalLoss.for_batch
     monkeypatch.setattr(
-        MarginalLoss, "for_batch", lambda loss, *batch: weights.append(loss.new_organ_weight) or for_batch(loss, *batch)
+        MarginalLoss,
+        "for_batch",
+        lambda loss, *batch: weights.append(float(loss.new_organ_weight)) or for_batch(loss, *batch),
     )
     text = '[stage.spleen]\ncase = "b"\n[stage.liver]\ncase = "c"\n[stage.kidney]\ncase = "d"\n'
     benchmark("continual", project, settings=settings_file(tmp_path, text))
@@ -205,7 +207,7 @@ def test_a_small_new_organ_that_is_predicted_nowhere_still_has_a_gradient():
     labels[0, 0, 0, 0, :5] = 4
     heads = [Head("background", None, 0), Head("pancreas", "pancreas", 0, is_new=True)]
     loss, pulls = MarginalLoss(scheme, heads, {"a": ["pancreas"]}, [1.0]), []
-    for loss.new_organ_weight in (0.0, 0.3):
+    for loss.new_organ_weight in torch.tensor([0.0, 0.3]):
         logits = torch.tensor([0.0, -6]).view(1, 2, 1, 1, 1).repeat(1, 1, 10, 10, 10).requires_grad_()
         loss.for_batch(["a"])([logits], [labels]).backward()
         pulls.append(-logits.grad[0, 1, 0, 0, :5].sum())

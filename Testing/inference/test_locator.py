@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from abdomenct import Volume, load_scheme
-from abdomenct.inference import locator, predictor
+from abdomenct.inference import predictor
 from abdomenct.inference.network_grid import NetworkGrid
 from abdomenct.inference.tiling import rim_of, tiles_covering, tiles_over
 from abdomenct.models.model import Model
@@ -81,7 +81,7 @@ def test_a_thin_organ_where_tiles_meet_gets_a_tile_of_its_own(monkeypatch, pancr
     assert np.array_equal(labels, truth)
     assert tiles < 25
 
-    monkeypatch.setattr(locator, "_THIN_MM", 0)
+    monkeypatch.setattr("abdomenct.core.thickness.THIN_MM", 0)
     assert not np.array_equal(segment(monkeypatch, truth, located, blind_rim=3)[0], truth)
 
 

@@ -12,7 +12,7 @@ from abdomenct.project.pinned import pin
 from abdomenct.training.heads import Head, plan_heads
 from abdomenct.training.nnunet.case_resampling import nearest_annotated
 from abdomenct.training.nnunet.marginal_loss import MarginalLoss
-from abdomenct.training.nnunet.small_trainer import organs_to_generate_in
+from abdomenct.training.nnunet.small_trainer import SmallTrainer, organs_to_generate_in
 from abdomenct.training.nnunet.trainer import _balanced
 from abdomenct.training.steps import Example
 from support.benchmarks import ORGANS, tiny_case, tiny_project
@@ -129,3 +129,35 @@ def test_an_organs_dice_includes_its_lesions_and_no_lesion_lies_outside_an_annot
     assert tumour_loss([0, 1, 2, 1], [0, 1, 5, 5]) == pytest.approx(cross_entropy - (1 + 2 / 3) / 2, abs=1e-2)
     assert tumour_loss([0, 0, 1, 2], [0, 0, 1, 1], ["liver"]) == pytest.approx(-1, abs=1e-2)
     assert tumour_loss([0, 2, 1, 2], [0, 0, 1, 1], ["liver"]) > 1
+
+
+def test_with_one_organ_a_case_only_the_thin_one_keeps_its_weight_and_no_patch_is_on_air(data, tmp_path, monkeypatch):
+    trainers = []
+
+    def run_epoch(trainer):
+        trainers.append(trainer)
+        raise abdomenct.AbdomenCTError("Far enough.")
+
+    monkeypatch.setattr(SmallTrainer, "run_epoch", run_epoch)
+    cases = dict(zip(("hcc_011", "crlm_1006", "hcc_015", "cptac_c3l_00189"), NAMES, strict=True))
+    for folder, suffix in (("images", "_0000"), ("labels", "")):
+        (tmp_path / folder).mkdir()
+        for case in cases:
+            (tmp_path / folder / f"{case}.nii.gz").symlink_to(data / f"cohort/{folder}/{case}{suffix}.nii.gz")
+    rows = "".join(f"{case},{organ}\n" for case, organ in cases.items())
+    (tmp_path / "cases.csv").write_text(f"case,annotated_organs\n{rows}")
+    source = abdomenct.Source(tmp_path / "images", tmp_path / "labels", tmp_path / "cases.csv")
+    project = abdomenct.init_project(tmp_path / "project", source).project
+    with pytest.raises(abdomenct.AbdomenCTError, match="Far enough"):
+        abdomenct.train(project.folder, tmp_path / "model", "cpu", device="cpu")
+
+    (trainer,) = trainers
+    assert (trainer.new_organ_weight_until > 1).tolist() == [name == "pancreas" for name in [None, *NAMES]]
+    sampler = trainer.dataloader_train
+
+    def air_share():
+        scans = torch.cat([sampler._patch(case, on_organ=False)[0] for case in trainer.identifiers * 10])
+        return (scans[..., 20:28, 20:28, 20:28] < -2.5).float().mean()  # Under -250 HU.
+
+    in_turns, sampler.organ_cases = air_share(), []
+    assert in_turns < air_share() / 2

@@ -7,8 +7,9 @@ from scipy import ndimage
 
 from abdomenct.core.patches import Patch
 from abdomenct.core.progress import Progress
-from abdomenct.core.resampling import Box, bounding_box, grown_box, whole_box
+from abdomenct.core.resampling import Box, grown_box, whole_box
 from abdomenct.core.scheme import Organ, load_scheme
+from abdomenct.core.thickness import is_thin
 from abdomenct.core.volume import Array
 from abdomenct.inference.network_grid import BODY_HU, NetworkGrid
 from abdomenct.inference.postprocessing import count_whole_organs, remove_small_components
@@ -21,7 +22,6 @@ _EDGE_MM = 6.0  # A network is unsure at a tile's edge, so an organ that stops t
 _SKIN_MM = 12.0  # What is thinner than twice this is a table, a blanket or a tube.
 # How far from the other organs a displaced one is sought: a kidney or spleen in the pelvis, or a kidney in the chest.
 _BELOW_MM, _ABOVE_MM = 250.0, 100.0
-_THIN_MM = 5.0  # Volume over the voxels' surface. A pancreas has 3 to 4, and a kidney or a spleen about 6.
 # With few tiles, nnU-Net's narrower weighting leaves most voxels to one tile, and so averages no error away.
 _SIGMA = 1 / 6
 _ABDOMINAL_SCHEME = "flare22"
@@ -81,14 +81,7 @@ def _refine_thin_organs(labels: Patch, windows: SlidingWindowAccumulator, model:
 
 
 def _thin_organs(labels: Array, spacing_mm: Array, organs: list[Organ]) -> list[Organ]:
-    thin = []
-    for organ in organs:
-        if not organ.lesion_of and (box := bounding_box(organ.mask_in(labels))):
-            mask = np.pad(organ.mask_in(labels[box]), 1)
-            face_counts = [np.count_nonzero(np.diff(mask, axis=axis)) for axis in range(3)]
-            if np.count_nonzero(mask) / (face_counts / spacing_mm).sum() < _THIN_MM:
-                thin.append(organ)
-    return thin
+    return [organ for organ in organs if not organ.lesion_of and is_thin(organ.mask_in(labels), spacing_mm)]
 
 
 def _centred_on(organs: list[Array], windows: SlidingWindowAccumulator, placed: list[Box]) -> list[Box]:

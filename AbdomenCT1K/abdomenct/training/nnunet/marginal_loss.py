@@ -52,7 +52,8 @@ class MarginalLoss:
             self._regions += self._is_own[host, :, None] & self._is_own[label]
         self._regions.clamp_(max=1)
         self._is_new = torch.tensor([heads[channels[0]].is_new for channels in self._channel_groups])
-        self.new_organ_weight = 0.0  # Of a cross-entropy over a new organ's own voxels, however few they are.
+        # Of a cross-entropy over a new organ's own voxels, however few they are. For all classes, or for each.
+        self.new_organ_weight = torch.tensor(0.0)
         self._allowed, self._is_annotated = {}, {}
         # No label ever says where these classes end, so only the earlier model can.
         self.unannotated = torch.tensor([bool(names) for names in members])
@@ -107,9 +108,10 @@ class MarginalLoss:
         true_positives, labelled = (probabilities.transpose(0, 1) * is_within).sum((1, 2)), is_within.sum((1, 2))
         false_positives = probabilities.masked_fill(may_be, 0).sum((0, 2))
         dice = 2 * true_positives / (true_positives + false_positives + labelled + _SLIVER_SHARE * labels.numel())
-        if self.new_organ_weight:
+        if self.new_organ_weight.any():
             missed = -(log_agreement * is_own).sum((1, 2)) / (is_own.sum((1, 2)) + _SLIVER_SHARE * labels.numel())
-            cross_entropy = cross_entropy + self.new_organ_weight * missed[self._is_new.to(logits.device)].mean()
+            weighted = self.new_organ_weight.to(logits.device) * missed
+            cross_entropy = cross_entropy + weighted[self._is_new.to(logits.device)].mean()
         return cross_entropy - (dice * is_annotated).sum() / is_annotated.sum().clamp(min=1)
 
     def _distilled(self, logits: Tensor, parent_logits: Tensor, is_allowed: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from abdomenct.training.nnunet.warp import Pose, sampling_grid, spread
 WINDOW_HU = {"percentile_00_5": -300, "percentile_99_5": 400, "mean": 50, "std": 120}
 _LOW_HU, _HIGH_HU, _MEAN_HU, _STD_HU = WINDOW_HU.values()
 _CACHED_CASES = 64
+_SOFT_TISSUE_HU = 0
 
 
 class PatchSampler:
@@ -42,7 +43,7 @@ class PatchSampler:
 
     def __next__(self) -> dict[str, Any]:
         # The first patch always holds an organ. The others must also teach what the rest of a body looks like.
-        names, chance = self._draw_cases(), 0.7 if self.organ_cases else 0.4
+        names, chance = self._draw_cases(), 0.6 if self.organ_cases else 0.4
         patches = [self._patch(name, on_organ=index == 0 or self._chance(chance)) for index, name in enumerate(names)]
         scans, labels = (torch.cat(parts) for parts in zip(*patches, strict=True))
         steps = [2**scale for scale in range(self._scale_count)]
@@ -78,6 +79,9 @@ class PatchSampler:
             centre_kji = self._random.choice(places_kji) + offset * (self._patch_kji - 1)
         elif annotated_kji is not None:
             centre_kji = self._random.choice(annotated_kji)
+        elif self.organ_cases:  # Only an organ's few cases can teach what it is not, so no patch is spent on air.
+            tries_kji = self._random.uniform(0, shape_kji, (32, 3))
+            centre_kji = tries_kji[np.argmax(scan_hu.numpy()[0, 0, *tries_kji.astype(int).T] > _SOFT_TISSUE_HU)]
         else:
             centre_kji = self._random.uniform(0, shape_kji)
         if self._is_slice:

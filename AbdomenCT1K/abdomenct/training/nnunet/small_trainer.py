@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
+from abdomenct.core.thickness import is_thin
+from abdomenct.training.heads import channel_groups
 from abdomenct.training.nnunet.muon import MuonAdamW
 from abdomenct.training.nnunet.patches import WINDOW_HU, PatchSampler
 from abdomenct.training.nnunet.trainer import Trainer
@@ -12,6 +15,10 @@ from abdomenct.training.nnunet.trainer import Trainer
 _WARM_UP_BATCHES = 30
 _FREEZE_NORM_AFTER, _MOST_EPOCHS_UNFROZEN = 0.75, 50
 _ONE_ORGAN_PATCH = 48  # Its edge in voxels. It holds a kidney, a spleen or a pancreas.
+# When the extra weight of an organ's own voxels ends, as a share of a training in which organs take turns. Without it a
+# thin organ is drawn too small, and with it the others too large.
+_THIN_WEIGHT_UNTIL, _THICK_WEIGHT_UNTIL = 1.5, 0.4
+_MEASURED_CASES = 5
 _GENERATE_FROM_BATCHES = 3000  # A shorter training is still learning the plain anatomy when it ends.
 _GENERATED_CLASSES = {"background", "liver", "kidney", "spleen", "pancreas", "ignore"}
 
@@ -51,6 +58,29 @@ class SmallTrainer(Trainer):
         """It goes on from a training's last epochs, so it needs neither a warm-up nor new statistics."""
         return bool(self.initial_lr < self.learning_rate)
 
+    @property
+    def _has_few_organs(self) -> bool:
+        """Whether the cases annotate half of the organs or fewer."""
+        annotated_count = sum(map(len, self.organ_cases.values()))
+        return 0 < annotated_count <= len(self.organ_cases) * len(set(self.identifiers or ())) / 2
+
+    def favour_background(self) -> None:
+        super().favour_background()
+        if self._has_few_organs and len(self.configuration_manager.patch_size) == 3:
+            thin = torch.tensor([bool(organ and self._is_thin(organ)) for organ in channel_groups(self.heads)])
+            self.new_organ_weight_until = torch.where(thin, _THIN_WEIGHT_UNTIL, _THICK_WEIGHT_UNTIL)
+
+    def _is_thin(self, organ: str) -> bool:
+        """In most of its first cases. Single annotated slices would make any organ look thin, and do not count."""
+        label, (dataset, _) = self.dataset_json["labels"][organ], self.get_tr_and_val_datasets()
+        region = [label, *(lesion for lesion, host in self.lesion_hosts.items() if host == label)]
+        spacing_mm, votes = np.array(self.configuration_manager.spacing), []
+        for case in self.organ_cases[organ][:_MEASURED_CASES]:
+            labels = dataset.load_case(case)[1][0]
+            if (mask := np.isin(labels, region)).any() and labels.max() != self.label_manager.ignore_label:
+                votes.append(is_thin(mask, spacing_mm))
+        return label not in self.lesion_hosts and sum(votes) > len(votes) / 2
+
     def _do_i_compile(self) -> bool:
         return False
 
@@ -64,15 +94,14 @@ class SmallTrainer(Trainer):
         dataset, _ = self.get_tr_and_val_datasets()
         scale_count = len(self._get_deep_supervision_scales())
         patch, organ_count = self.configuration_manager.patch_size, len(self.label_manager.foreground_labels)
-        batch_size, organ_cases = self.batch_size, list(self.organ_cases.values())
-        has_few_organs = 0 < sum(map(len, organ_cases)) <= len(organ_cases) * len(set(dataset.identifiers)) / 2
-        if has_few_organs and len(patch) == 3:
+        batch_size = self.batch_size
+        if self._has_few_organs and len(patch) == 3:
             # A patch teaches only its case's organs. Smaller ones, for about the same work, teach each in every batch.
             smaller = [min(size, _ONE_ORGAN_PATCH) for size in patch]
             patch, batch_size = smaller, round(batch_size * math.prod(patch) / math.prod(smaller))
         sampler = PatchSampler(dataset, patch, batch_size, scale_count, organ_count)
         sampler.lesion_hosts = self.lesion_hosts
-        sampler.organ_cases = organ_cases if has_few_organs else []
+        sampler.organ_cases = list(self.organ_cases.values()) if self._has_few_organs else []
         if len(patch) == 3 and self.num_epochs * self.num_iterations_per_epoch >= _GENERATE_FROM_BATCHES:
             sampler.generated_organs = organs_to_generate_in(self.dataset_json["labels"])
         return sampler, None

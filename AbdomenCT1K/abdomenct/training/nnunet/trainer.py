@@ -47,7 +47,7 @@ class Trainer(nnUNetTrainer):
     _marginal_loss: MarginalLoss | None = None
     _grows_a_head = False
     # A head that grows on another organ's network draws too little in unseen scans, so a third of its weight stays.
-    new_organ_weight_until = 1.5
+    new_organ_weight_until: float | torch.Tensor = 1.5  # For all classes, or for each.
     _parent: torch.nn.Module | None = None
 
     @classmethod
@@ -140,7 +140,7 @@ class Trainer(nnUNetTrainer):
             patches = next(self.dataloader_train)
             done = (self.current_epoch + batch / self.num_iterations_per_epoch) / self.num_epochs
             if self._marginal_loss and self._grows_a_head:
-                left = max(0, 1 - done / self.new_organ_weight_until)
+                left = torch.as_tensor(1 - done / self.new_organ_weight_until).clamp(min=0)
                 self._marginal_loss.new_organ_weight = _NEW_ORGAN_WEIGHT * left
             if self._marginal_loss:
                 self.loss = self._marginal_loss.for_batch(patches["keys"], self._parent_logits(patches["data"]))
