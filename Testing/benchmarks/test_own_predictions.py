@@ -193,7 +193,7 @@ def test_no_worst_case_is_drawn_from_predictions_that_have_replaced_the_scored_o
             shifted = np.roll(labels.voxels_kji, shift, 1) if case == "s" else labels.voxels_kji
             write_volume(tmp_path / f"out/{case}.nii.gz", labels.with_voxels(shifted))
         benchmark("full", project, predictions={name: tmp_path / "out"}, training=False)
-        return (tmp_path / "run/report.html").read_text(encoding="utf-8").count('src="data:,"')
+        return (tmp_path / "run/report.html").read_text(encoding="utf-8").count('alt="The ')
 
     assert [pictures("one", 1), pictures("two", 1), pictures("three", 2)] == [3, 6, 3]
 
