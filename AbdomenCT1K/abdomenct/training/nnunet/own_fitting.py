@@ -21,7 +21,7 @@ from abdomenct.training.nnunet.own_classes import Classes, inference_network, lo
 from abdomenct.training.nnunet.own_trainer import watched, with_preset
 from abdomenct.training.nnunet.prepared_checks import check_prepared
 from abdomenct.training.nnunet.preparing import StoredCase
-from abdomenct.training.nnunet.trainer import stop_workers
+from abdomenct.training.nnunet.trainer import is_dead_worker, stop_workers
 
 if TYPE_CHECKING:
     from abdomenct.training.steps import Train
@@ -125,7 +125,7 @@ def _trained_weights(trainer: Any, name: str) -> dict[str, torch.Tensor]:
         try:
             trainer.run_training()
         except RuntimeError as error:
-            if "background workers" not in str(error):
+            if not is_dead_worker(error):
                 raise
             raise AbdomenCTError(
                 f"A process that prepares the batches of {name} ended, by an error in its augmentation or for lack of "

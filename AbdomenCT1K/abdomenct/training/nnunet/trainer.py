@@ -123,7 +123,7 @@ class Trainer(nnUNetTrainer):
             stop_workers(self.dataloader_val)
             yield
         except RuntimeError as error:
-            if "background workers" not in str(error):
+            if not is_dead_worker(error):
                 raise
             raise AbdomenCTError(
                 "A process that prepares the training's batches ended, most likely for lack of memory; close other "
@@ -223,6 +223,11 @@ def _balanced(organ_cases: Mapping[str, list[str]]) -> list[str]:
             weights[case] += 1 / len(cases)
     least = min(weights.values())
     return [case for case, weight in weights.items() for _ in range(min(round(weight / least), _MOST_REPEATS))]
+
+
+def is_dead_worker(error: RuntimeError) -> bool:
+    """batchgenerators tells this only in words, and these are the ones that its releases share."""
+    return "background worker" in str(error)
 
 
 def stop_workers(loader: Any) -> None:
