@@ -157,8 +157,8 @@ def _caveats_of_own_training(training: Train, method: str, run: BenchmarkRun) ->
     trained, preset = ModelRecord.read(training.model_folder(run.steps)).training, training.preset
     if (length := (trained["epochs"], trained["batches_per_epoch"])) != (preset.epochs, preset.batches_per_epoch):
         yield (
-            f"Its trainer chose {counted(length[0], 'epoch')} of {counted(length[1], 'batch', 'es')}, where the baseline "
-            f"has {preset.epochs} of {preset.batches_per_epoch}."
+            f"Its trainer chose {counted(length[0], 'epoch')} of {counted(length[1], 'batch', 'es')}, where the "
+            f"baseline has {preset.epochs} of {preset.batches_per_epoch}."
         )
     if PRESETS[preset.name].small_network and method != STOCK_TRAINER:
         yield (
